@@ -1,0 +1,14 @@
+# The image of the daemon and of the movers. From the repository's root:
+#   docker build --file deploy/Dockerfile --tag drover:0.1.0 .
+
+FROM rust:1.95-slim-bookworm AS build
+WORKDIR /drover
+COPY . .
+RUN cargo build --release --locked
+
+# The same Debian release as above, so the binary finds the glibc that it was linked against.
+FROM debian:bookworm-slim
+COPY --from=build /drover/target/release/drover /usr/local/bin/drover
+# Numeric, so that the kubelet can check runAsNonRoot.
+USER 65532:65532
+CMD ["drover", "daemon"]

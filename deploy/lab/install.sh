@@ -1,0 +1,111 @@
+# shellcheck shell=bash
+# Finds what the lab, the demo and the tests need and this machine lacks, and installs only that.
+
+KUBERNETES_VERSION=${LAB_KUBERNETES:-1.34.3}
+KUBERNETES_RELEASES=${LAB_KUBERNETES_RELEASES:-https://dl.k8s.io/release}
+KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
+
+# Each Debian package, by a program or file that shows it is there. Looking for that, and not for
+# the package, leaves alone a copy from elsewhere, such as Docker's containerd.
+declare -A PACKAGE_OF=(
+  [busybox]=busybox-static
+  [cc]=gcc
+  [conntrack]=conntrack
+  [containerd]=containerd
+  [curl]=curl
+  [etcd]=etcd-server
+  [ip]=iproute2
+  [iptables]=iptables
+  [jq]=jq
+  [losetup]=mount
+  [mkfs.ext4]=e2fsprogs
+  [nft]=nftables
+  [openssl]=openssl
+  [pgrep]=procps
+  [runc]=runc
+  [sqlite3]=sqlite3
+  [tini]=tini
+  [unshare]=util-linux
+  [/etc/ssl/certs/ca-certificates.crt]=ca-certificates
+  [/usr/include/stdio.h]=libc6-dev
+  [$CNI_PLUGINS/bridge]=containernetworking-plugins
+)
+
+# These packages start a service for the whole machine. The lab runs its own copies.
+declare -A SERVICE_OF=([containerd]=containerd [etcd-server]=etcd)
+
+missing_packages() {
+  local sign
+  for sign in "${!PACKAGE_OF[@]}"; do
+    [[ $sign == /* && -e $sign ]] || have "$sign" || echo "${PACKAGE_OF[$sign]}"
+  done | sort
+}
+
+# All or none: a lone kubectl, of whatever version, is no reason to leave ours out.
+have_kubernetes() {
+  local program
+  for program in "${KUBERNETES_PROGRAMS[@]}"; do have "$program" || return; done
+}
+
+install_packages() {
+  local package
+  have apt-get || die "this machine has no apt-get; install its equivalents of: $*"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+  for package; do
+    if [[ -d /run/systemd/system && -n ${SERVICE_OF[$package]:-} ]]; then
+      systemctl disable --now "${SERVICE_OF[$package]}"
+    fi
+  done
+}
+
+install_kubernetes_with_conda() {
+  local conda=$1 verb=create
+  [[ ! -d $LAB_TOOLS/conda-meta ]] || verb=install
+  "$conda" "$verb" --yes --quiet --prefix "$LAB_TOOLS" --override-channels --channel conda-forge \
+    "kubernetes-server=$KUBERNETES_VERSION" "kubernetes-client=$KUBERNETES_VERSION"
+}
+
+# Nothing reaches bin/ until every program has passed its checksum.
+download_kubernetes() (
+  local release downloads program checksum
+  release=$KUBERNETES_RELEASES/v$KUBERNETES_VERSION/bin/linux/$(architecture)
+  mkdir -p "$LAB_TOOLS/bin"
+  downloads=$(mktemp -d -p "$LAB_TOOLS")
+  trap 'rm -rf "$downloads"' EXIT
+  for program in "${KUBERNETES_PROGRAMS[@]}"; do
+    say "downloading $release/$program"
+    curl -fsSL --retry 3 --output "$downloads/$program" "$release/$program"
+    checksum=$(curl -fsSL --retry 3 "$release/$program.sha256")
+    sha256sum --check --status <<<"$checksum  $downloads/$program" ||
+      die "$program does not match its published checksum"
+  done
+  chmod 755 "$downloads"/*
+  mv "$downloads"/* "$LAB_TOOLS/bin"
+)
+
+install_kubernetes() {
+  local conda=$1
+  if [[ -n $conda ]]; then
+    install_kubernetes_with_conda "$conda" && return
+    say "${conda##*/} failed; using the official release instead"
+  fi
+  download_kubernetes
+}
+
+install_missing() {
+  local packages conda origin=$KUBERNETES_RELEASES
+  mapfile -t packages < <(missing_packages)
+  conda=$(type -P micromamba || type -P mamba || type -P conda || true)
+  [[ -z $conda ]] || origin="conda-forge, with ${conda##*/}"
+
+  if ((${#packages[@]} == 0)) && have_kubernetes; then
+    say "everything is installed"
+    return
+  fi
+  ((${#packages[@]} == 0)) || say "will install with apt-get: ${packages[*]}"
+  have_kubernetes || say "will install Kubernetes $KUBERNETES_VERSION in $LAB_TOOLS, from $origin"
+
+  ((${#packages[@]} == 0)) || install_packages "${packages[@]}"
+  have_kubernetes || install_kubernetes "$conda"
+}

@@ -1,0 +1,82 @@
+# The daemon's rights in the source cluster. On a destination it uses the ClusterPair's credentials.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: drover
+  namespace: drover-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drover
+rules:
+  # Any kind can be migrated, Secrets and custom resources included.
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: [get, list, watch]
+  # The daemon creates its own CRDs and upgrades them.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [create, patch, update]
+  # Finalizers and status. On Stork's own CRDs, status is part of the object itself.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [migrations, migrations/status, clusterpairs, clusterpairs/status]
+    verbs: [patch, update]
+  # Registrations say how to park the custom resources of operators.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [applicationregistrations]
+    verbs: [create]
+  # A mover is a pod, a Secret with the keys of its transfer, and a Service that reaches it.
+  - apiGroups: [""]
+    resources: [pods, secrets, services]
+    verbs: [create, delete]
+  # Streams to a pod go through the API server. WebSockets are authorised as get, and also as create.
+  - apiGroups: [""]
+    resources: [pods/portforward, pods/exec]
+    verbs: [get, create]
+  # A volume that both clusters reach becomes Retain, so that neither can delete it.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [patch]
+  # Events mark stages, volumes and failures. A repeated one is patched.
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drover
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: drover
+subjects:
+  - kind: ServiceAccount
+    name: drover
+    namespace: drover-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drover-leader-election
+  namespace: kube-system
+rules:
+  # Daemons elect a leader through Leases in the admin namespace.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drover-leader-election
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: drover-leader-election
+subjects:
+  - kind: ServiceAccount
+    name: drover
+    namespace: drover-system
