@@ -1,0 +1,187 @@
+//! `drover copy`: makes one directory a mirror of another, with the real sender and receiver.
+
+use std::{
+    env, fs, io,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+    time::{Instant, UNIX_EPOCH},
+};
+
+use anyhow::{Context, bail, ensure};
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::mover::{self, Contents, MoverError, PassReport, PassRequest};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The directory to copy
+    #[arg(value_name = "SRC")]
+    source: PathBuf,
+
+    /// The directory to make the same; created if missing
+    #[arg(value_name = "DST")]
+    destination: PathBuf,
+
+    /// Compare every file, then read both sides back
+    #[arg(long)]
+    verify: bool,
+
+    /// Replace what DST holds even if it is no earlier copy of SRC, or SRC is empty
+    #[arg(long)]
+    delete: bool,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (source, destination) = prepare(&args.source, &args.destination)?;
+    let record = Record::of(&source, &destination)?;
+    let checkpoint = record.checkpoint();
+    if checkpoint.is_none() {
+        if !args.delete
+            && let Contents::Written { path } = mover::inspect(&destination, None, || Ok(()))?
+        {
+            bail!(
+                "{} holds other files, such as {path}, and is not an earlier copy of {}; \
+                 pass --delete to replace them",
+                destination.display(),
+                source.display(),
+            );
+        }
+        // Recorded before the first write, so that an interrupted copy is recognised and resumed.
+        if let Err(error) = record.save("") {
+            eprintln!("warning: the next copy will need --delete: {error:#}");
+        }
+    }
+
+    let started = Instant::now();
+    let request = PassRequest {
+        checkpoint,
+        verify: args.verify,
+        allow_empty_source: args.delete,
+        ..Default::default()
+    };
+    let report = match copy_with_progress(&source, &destination, request).await {
+        Err(MoverError::EmptySource) => bail!(
+            "{} is empty and {} is not; pass --delete to erase it",
+            source.display(),
+            destination.display()
+        ),
+        outcome => outcome?,
+    };
+    // Without the new checkpoint the next copy only reads more.
+    let _ = record.save(&report.checkpoint);
+
+    warn_of_gaps(&report);
+    println!(
+        "{} {} files, {}, in {:.1}s; sent {}",
+        if args.verify { "Copied and verified" } else { "Copied" },
+        HumanCount(report.progress.files_done),
+        HumanBytes(report.progress.bytes_total),
+        started.elapsed().as_secs_f64(),
+        HumanBytes(report.progress.bytes_sent),
+    );
+    Ok(())
+}
+
+/// Resolves both directories and checks that they are apart. Only then is the destination created.
+fn prepare(source: &Path, destination: &Path) -> anyhow::Result<(PathBuf, PathBuf)> {
+    let source = source.canonicalize().with_context(|| format!("cannot open {}", source.display()))?;
+    ensure!(source.is_dir(), "{} is not a directory", source.display());
+    let destination =
+        resolve(destination).with_context(|| format!("cannot open {}", destination.display()))?;
+    ensure!(destination.is_dir() || !destination.exists(), "{} is not a directory", destination.display());
+    ensure!(
+        !contains(&source, &destination) && !contains(&destination, &source),
+        "{} and {} are nested or the same; choose directories that are apart",
+        source.display(),
+        destination.display(),
+    );
+    fs::create_dir_all(&destination).with_context(|| format!("cannot create {}", destination.display()))?;
+    Ok((source, destination))
+}
+
+/// The canonical form of a path whose last names may not exist yet.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Err(error), Some(parent), Some(name)) if error.kind() == io::ErrorKind::NotFound => {
+            Ok(resolve(parent)?.join(name))
+        }
+        (resolved, ..) => resolved,
+    }
+}
+
+/// Goes by inode, so that a bind mount of `outer` does not hide it.
+fn contains(outer: &Path, inner: &Path) -> bool {
+    let id = |path: &Path| fs::metadata(path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    id(outer).is_some_and(|outer| inner.ancestors().any(|ancestor| id(ancestor) == Some(outer)))
+}
+
+async fn copy_with_progress(
+    source: &Path,
+    destination: &Path,
+    request: PassRequest,
+) -> Result<PassReport, MoverError> {
+    let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {bytes_per_sec} {msg}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
+    let show = |progress: mover::Progress| {
+        bar.set_length(progress.bytes_total);
+        bar.set_position(progress.bytes_done);
+        bar.set_message(format!("{} files", HumanCount(progress.files_done)));
+    };
+    mover::copy_locally(source, destination, request, show).await
+}
+
+fn warn_of_gaps(report: &PassReport) {
+    for skipped in &report.skipped {
+        eprintln!("warning: skipped {skipped}");
+    }
+    if let unnamed @ 1.. = report.skipped_count.saturating_sub(report.skipped.len() as u64) {
+        eprintln!("warning: skipped {unnamed} more");
+    }
+    if let changed @ 1.. = report.changed_during_pass {
+        eprintln!("warning: {changed} entries changed during the copy; stop the writer and copy again");
+    }
+}
+
+/// Remembers, outside both directories, that a destination is a copy of a source.
+struct Record {
+    /// `None` if there is no state directory apart from the two.
+    file: Option<PathBuf>,
+    /// Names the source, and this very destination rather than a later one at its path.
+    pairing: String,
+}
+
+impl Record {
+    fn of(source: &Path, destination: &Path) -> io::Result<Self> {
+        let hash = |path: &Path| blake3::hash(path.as_os_str().as_bytes()).to_hex();
+        let metadata = fs::metadata(destination)?;
+        let born = metadata.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+        let pairing =
+            format!("{} {} {}\n", hash(source), metadata.ino(), born.unwrap_or_default().as_nanos());
+
+        let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|state| state.is_absolute());
+        let file = state
+            .or_else(|| Some(env::home_dir()?.join(".local/state")))
+            .and_then(|state| resolve(&state.join("drover/copies").join(hash(destination).as_str())).ok())
+            .filter(|file| !contains(source, file) && !contains(destination, file));
+        Ok(Self { file, pairing })
+    }
+
+    /// `None` unless the destination is an earlier copy; empty if that copy never finished.
+    fn checkpoint(&self) -> Option<String> {
+        let text = fs::read_to_string(self.file.as_ref()?).ok()?;
+        text.strip_prefix(&self.pairing).map(str::to_owned)
+    }
+
+    fn save(&self, checkpoint: &str) -> anyhow::Result<()> {
+        let file = self.file.as_ref().context("set XDG_STATE_HOME to a directory outside SRC and DST")?;
+        let write = || {
+            let draft = file.with_extension("new");
+            file.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::write(&draft, [&self.pairing, checkpoint].concat())?;
+            fs::rename(draft, file)
+        };
+        write().with_context(|| format!("cannot write {}", file.display()))
+    }
+}

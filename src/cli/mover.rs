@@ -1,0 +1,69 @@
+//! `drover mover`: one end of a volume copy, as it runs in a pod.
+
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::mover::{CONTROL_PORT, DATA_PORT, KeyFiles, Role, Server, ServerOptions};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    end: End,
+}
+
+#[derive(clap::Subcommand)]
+enum End {
+    /// Read a volume and send it when the daemon asks
+    Send(Options),
+    /// Write what the sender sends into a volume
+    Receive(Options),
+}
+
+#[derive(clap::Args)]
+struct Options {
+    /// The volume: a directory or a block device
+    #[arg(long)]
+    path: PathBuf,
+
+    /// The directory that holds this transfer's keys
+    #[arg(long, value_name = "DIRECTORY")]
+    keys: PathBuf,
+
+    /// Listen for the other mover on this address only
+    #[arg(long, value_name = "IP")]
+    data_address: Option<IpAddr>,
+
+    /// The port for the other mover
+    #[arg(long, value_name = "PORT", default_value_t = DATA_PORT)]
+    data_port: u16,
+
+    /// The port for the daemon, on 127.0.0.1
+    #[arg(long, value_name = "PORT", default_value_t = CONTROL_PORT)]
+    control_port: u16,
+
+    /// Exit after this long without a control connection or a transfer
+    #[arg(long, value_name = "DURATION", default_value = "6h", value_parser = humantime::parse_duration)]
+    idle_exit: Duration,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    // As PID 1, a process is deaf to any signal that it does not handle.
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (role, Options { path, keys, data_address, data_port, control_port, idle_exit }) = match args.end {
+        End::Send(options) => (Role::Sender, options),
+        End::Receive(options) => (Role::Receiver, options),
+    };
+    let keys = KeyFiles::read(&keys)?;
+    let server =
+        Server::bind(ServerOptions { role, path, keys, data_address, data_port, control_port, idle_exit })?;
+    println!("data on {}, control on {}", server.data_address()?, server.control_address()?);
+
+    tokio::select! {
+        () = server.run() => return Ok(()),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    // Returning would wait for a thread that may be deep in a flush. A pass is safe to cut anywhere.
+    std::process::exit(0)
+}

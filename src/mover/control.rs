@@ -1,0 +1,92 @@
+//! The daemon's end of a control connection.
+//!
+//! A call is one command, then a frame from the mover twice a second, then its result. The caller
+//! answers each frame with a heartbeat, so either end notices when the other has silently gone.
+
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadHalf, WriteHalf},
+    time::timeout,
+};
+
+use super::{
+    Contents, MoverError, PassReport, PassRequest, Progress, Result,
+    wire::{self, Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT},
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Command {
+    Inspect { checkpoint: Option<String> },
+    Pass(PassRequest),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Reply {
+    Working(Progress),
+    Inspected(Contents),
+    Passed(PassReport),
+    Failed(MoverError),
+}
+
+/// A connection to one mover. Dropping it ends whatever that mover was doing for it.
+pub struct Control<S> {
+    reader: FrameReader<ReadHalf<S>>,
+    writer: FrameWriter<WriteHalf<S>>,
+    /// Stays set if a call is abandoned, whose result must not be taken for the next one's.
+    mid_call: bool,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Control<S> {
+    pub async fn open(mut stream: S) -> Result<Self> {
+        wire::greet(&mut stream, Protocol::Control).await?;
+        let (reader, writer) = tokio::io::split(stream);
+        Ok(Self { reader: FrameReader::new(reader), writer: FrameWriter::new(writer, None), mid_call: false })
+    }
+
+    /// Asks a receiver whether its volume has been written to since the pass that gave `checkpoint`.
+    pub async fn inspect(&mut self, checkpoint: Option<&str>) -> Result<Contents> {
+        match self.call(Command::Inspect { checkpoint: checkpoint.map(str::to_owned) }, |_| {}).await? {
+            Reply::Inspected(contents) => Ok(contents),
+            _ => Err(MoverError::out_of_turn()),
+        }
+    }
+
+    /// Has a sender bring the destination up to date. Success means that it is on disk.
+    pub async fn pass(
+        &mut self,
+        request: PassRequest,
+        on_progress: impl FnMut(Progress),
+    ) -> Result<PassReport> {
+        match self.call(Command::Pass(request), on_progress).await? {
+            Reply::Passed(report) => Ok(report),
+            _ => Err(MoverError::out_of_turn()),
+        }
+    }
+
+    async fn call(&mut self, command: Command, mut on_progress: impl FnMut(Progress)) -> Result<Reply> {
+        if std::mem::replace(&mut self.mid_call, true) {
+            return Err(MoverError::lost("an earlier call on this connection did not finish"));
+        }
+        self.write(Frame::Control(wire::encode(&command)?.into())).await?;
+        loop {
+            let Frame::Control(reply) = self.reader.read().await? else {
+                return Err(MoverError::out_of_turn());
+            };
+            let result = match wire::decode(&reply)? {
+                Reply::Working(progress) => {
+                    on_progress(progress);
+                    self.write(Frame::Heartbeat).await?;
+                    continue;
+                }
+                Reply::Failed(error) => Err(error),
+                reply => Ok(reply),
+            };
+            self.mid_call = false;
+            return result;
+        }
+    }
+
+    async fn write(&mut self, frame: Frame) -> Result<()> {
+        timeout(SILENCE_LIMIT, self.writer.write(frame)).await.map_err(MoverError::lost)?
+    }
+}

@@ -1,0 +1,58 @@
+//! Both movers in one process, over TLS on loopback.
+
+use std::{net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
+
+use tokio::{select, sync::mpsc, time::interval};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    PassReport, PassRequest, Progress, Result, TransferKeys,
+    error::Context,
+    net, receive,
+    send::{self, Tally},
+    volume,
+    wire::{Protocol, greet},
+};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Runs one pass from `source` to `destination`, whatever the request's route.
+///
+/// It opens no control port, which any user of the machine could reach.
+pub async fn copy_locally(
+    source: &Path,
+    destination: &Path,
+    request: PassRequest,
+    mut on_progress: impl FnMut(Progress),
+) -> Result<PassReport> {
+    volume::raise_open_file_limit();
+    let keys = TransferKeys::generate()?;
+    let listener = net::listen(Some(Ipv4Addr::LOCALHOST.into()), 0)?;
+    let address = listener.local_addr().doing("find", "the data port")?;
+    let (admitted, mut arrivals) = mpsc::channel(1);
+    let _door =
+        AbortOnDropHandle::new(tokio::spawn(net::admit(listener, keys.receiver.for_receiver()?, admitted)));
+
+    let destination = destination.to_owned();
+    let _receiver = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Some(mut stream) = arrivals.recv().await {
+            if greet(&mut stream, Protocol::Data).await.is_ok() {
+                // The sender hears of anything that goes wrong.
+                let _ = receive::pass(stream, destination.clone(), &CancellationToken::new()).await;
+            }
+        }
+    }));
+
+    let mut stream = net::dial(&[address.to_string()], &keys.sender.for_sender()?).await?;
+    greet(&mut stream, Protocol::Data).await?;
+    let (tally, cancel) = (Arc::new(Tally::default()), CancellationToken::new());
+    let mut pass =
+        std::pin::pin!(send::pass(stream, source.to_owned(), request, Arc::clone(&tally), &cancel));
+    let mut ticks = interval(PROGRESS_INTERVAL);
+    loop {
+        select! {
+            outcome = &mut pass => return outcome,
+            _ = ticks.tick() => on_progress(tally.progress()),
+        }
+    }
+}

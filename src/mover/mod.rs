@@ -1,0 +1,47 @@
+//! Makes one volume an exact copy of another, over any byte stream.
+//!
+//! A *sender* reads the source and a *receiver* writes the destination. One *pass* brings the
+//! destination up to date, through four stages that run at once and never wait for a round trip:
+//!
+//! ```text
+//!   sender                    receiver
+//!   scanner ──── offers ────▶ planner    deletes what is stale, asks for what may differ
+//!   reader  ◀─── requests ───┘
+//!           └─── changes ───▶ writer     writes in place, then flushes
+//! ```
+//!
+//! Invariants:
+//! - The source is only read, and the receiver writes only inside its volume, whatever it is sent.
+//! - A pass succeeds only once the destination is on disk.
+//! - Movers keep nothing between passes. A checkpoint only saves reading: without one, or after an
+//!   interruption, a pass compares the data itself and sends the blocks that differ.
+//! - Nothing here knows of Kubernetes or of the rest of this crate.
+
+mod checkpoint;
+mod control;
+mod error;
+mod keys;
+mod local;
+mod net;
+mod pass;
+mod receive;
+mod send;
+mod server;
+mod volume;
+mod wire;
+
+pub use control::Control;
+pub use error::MoverError;
+pub use keys::{KeyFiles, TransferKeys};
+pub use local::copy_locally;
+pub use pass::{Contents, PassReport, PassRequest, Progress, Route, SourceState};
+pub use receive::inspect;
+pub use server::{Role, Server, ServerOptions};
+
+/// Where a mover listens for its peer, on every address.
+pub const DATA_PORT: u16 = 7470;
+
+/// Where a mover listens for the daemon, on loopback only.
+pub const CONTROL_PORT: u16 = 7471;
+
+type Result<T, E = MoverError> = std::result::Result<T, E>;

@@ -1,0 +1,97 @@
+//! What a caller asks of the movers, and what it is told.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PassRequest {
+    pub route: Route,
+    /// From the last pass that succeeded between these volumes. Without it every file is compared.
+    pub checkpoint: Option<String>,
+    pub source: SourceState,
+    /// Compare every file whatever the checkpoint says, then read both sides back.
+    pub verify: bool,
+    /// Bytes a second from sender to receiver, after compression.
+    pub bandwidth_limit: Option<u64>,
+    /// Let an empty source erase the destination.
+    pub allow_empty_source: bool,
+}
+
+/// How the sender comes by its connection to the receiver.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Route {
+    /// Try these `host:port` addresses together. The first to prove itself the receiver wins.
+    Dial(Vec<String>),
+    /// Take a connection from the sender's own data port.
+    #[default]
+    Accept,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SourceState {
+    /// Files may change during the pass; those that do are counted.
+    #[default]
+    Live,
+    /// Nothing should be writing, so a change fails the pass.
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The size of the files found so far.
+    pub bytes_total: u64,
+    /// How much of the total was sent or found to be there already.
+    pub bytes_done: u64,
+    /// File data sent by this pass, before compression.
+    pub bytes_sent: u64,
+    /// Entries dealt with, directories aside.
+    pub files_done: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PassReport {
+    pub progress: Progress,
+    /// Opaque and under 1 KiB. It lets a later pass skip what has not changed since this one.
+    pub checkpoint: String,
+    /// Entries seen to change or vanish while they were being copied.
+    pub changed_during_pass: u64,
+    /// The first few things that were not copied, each with its reason.
+    pub skipped: Vec<String>,
+    pub skipped_count: u64,
+}
+
+/// What a receiver finds in its volume.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Contents {
+    /// Nothing, and no checkpoint says that there should be.
+    Empty,
+    /// Just what the checkpoint's pass left.
+    Untouched,
+    /// Something else, such as this path. An interrupted pass also leaves a volume written.
+    Written { path: String },
+}
+
+/// What a pass could not copy: all of it counted, the first few named.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Skipped {
+    pub named: Vec<String>,
+    pub count: u64,
+}
+
+impl Skipped {
+    const MAX_NAMED: usize = 20;
+
+    pub fn add(&mut self, path: impl Display, reason: impl Display) {
+        self.count = self.count.saturating_add(1);
+        if self.named.len() < Self::MAX_NAMED {
+            self.named.push(format!("{path}: {reason}"));
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.named.extend(other.named);
+        self.named.truncate(Self::MAX_NAMED);
+    }
+}

@@ -1,0 +1,150 @@
+//! The last stage: writes contents, links and attributes.
+//!
+//! New entries are created exclusively, so names that the destination cannot tell apart are an error.
+
+use std::{fs::File, os::unix::fs::FileExt};
+
+use rustix::io::Errno;
+
+use super::Pass;
+use crate::mover::{
+    MoverError, Result,
+    error::Context,
+    pass::Skipped,
+    volume::{Attributes, Cursor, IfPresent, Inode, Kind, Shape, Stat, Timestamp, VolumePath, punch_hole},
+    wire::{Change, Inbox},
+};
+
+#[derive(Default)]
+pub struct Written {
+    pub skipped: Skipped,
+    /// The earliest ctime among entries that lack one of their extended attributes.
+    pub oldest_incomplete: Option<Timestamp>,
+}
+
+pub struct Writer<'l> {
+    pass: Pass<'l>,
+    cursor: Cursor<'l>,
+    changes: Inbox<'l, Change>,
+    written: Written,
+}
+
+impl<'l> Writer<'l> {
+    pub fn new(pass: Pass<'l>) -> Self {
+        Self {
+            pass,
+            cursor: pass.volume.cursor(),
+            changes: Inbox::new(pass.link),
+            written: Written::default(),
+        }
+    }
+
+    pub fn run(mut self) -> Result<Written> {
+        let mut change = self.changes.receive()?;
+        if let (Change::PatchDevice, Shape::Device { .. }) = (&change, self.pass.volume.shape()) {
+            change = self.write_contents(self.pass.volume.root(), &VolumePath::ROOT)?;
+        }
+        loop {
+            match change {
+                Change::Create(path) => {
+                    let file = self.cursor.create_file(&path).doing("create", &path)?;
+                    self.write_file(&file, &path)?;
+                }
+                Change::Patch(path) => {
+                    let file = self.cursor.open_to_patch(&path).doing("write to", &path)?;
+                    self.write_file(&file, &path)?;
+                }
+                Change::Directory { path, attributes } => {
+                    let directory = self.cursor.open_directory(&path).doing("open", &path)?;
+                    self.finish(&directory, &path, &attributes)?;
+                }
+                Change::Node { path, kind, target, attributes } => {
+                    self.write_node(&path, kind, &target, &attributes)?;
+                }
+                Change::Link { path, first } => self.link(&path, &first)?,
+                Change::Gone(path) => self.pass.remove(&path)?,
+                Change::End => return Ok(self.written),
+                _ => return Err(MoverError::out_of_turn()),
+            }
+            change = self.changes.receive()?;
+        }
+    }
+
+    fn write_file(&mut self, file: &File, path: &VolumePath) -> Result<()> {
+        let Change::Close { size, attributes } = self.write_contents(file, path)? else {
+            return Err(MoverError::out_of_turn());
+        };
+        if Stat::of(file).doing("examine", path)?.size != size {
+            file.set_len(size).doing("write to", path)?;
+        }
+        self.finish(file, path, &attributes)
+    }
+
+    /// Writes data and holes, and returns the first change that is neither.
+    fn write_contents(&mut self, file: &File, path: &VolumePath) -> Result<Change> {
+        loop {
+            match self.changes.receive()? {
+                Change::Data { offset, len } => file.write_all_at(&self.changes.attachment(len)?, offset),
+                Change::Hole(range) => punch_hole(file, range),
+                other => return Ok(other),
+            }
+            .doing("write to", path)?;
+        }
+    }
+
+    fn finish(&mut self, file: &File, path: &VolumePath, attributes: &Attributes) -> Result<()> {
+        let stat = self.written.apply(attributes, Inode::Open(file), path)?;
+        if !self.pass.volume.flush_covers(&stat) {
+            file.sync_all().doing("flush", path)?;
+        }
+        Ok(())
+    }
+
+    fn write_node(
+        &mut self,
+        path: &VolumePath,
+        kind: Kind,
+        target: &[u8],
+        attributes: &Attributes,
+    ) -> Result<()> {
+        match self.cursor.create(path, kind, target) {
+            // Special files hold no data, and many volumes and sandboxes forbid them.
+            Err(error)
+                if kind != Kind::Symlink
+                    && matches!(Errno::from_io_error(&error), Some(Errno::PERM | Errno::NOTSUP)) =>
+            {
+                self.written.skipped.add(path, format_args!("cannot create this special file: {error}"));
+                Ok(())
+            }
+            created => {
+                created.doing("create", path)?;
+                let inode = self.cursor.inode(path).doing("open", path)?;
+                self.written.apply(attributes, inode, path).map(drop)
+            }
+        }
+    }
+
+    fn link(&mut self, path: &VolumePath, first: &VolumePath) -> Result<()> {
+        let mut id = |path| self.cursor.stat(path).map(|stat| stat.id).if_present().doing("examine", path);
+        match (id(first)?, id(path)?) {
+            (Some(first), Some(ours)) if first == ours => {}
+            (Some(_), _) => self.cursor.hard_link(first, path).doing("link", path)?,
+            (None, Some(_)) => {}
+            (None, None) => {
+                self.written.skipped.add(path, format_args!("a link to {first}, which was not copied"))
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Written {
+    fn apply(&mut self, attributes: &Attributes, inode: Inode<'_>, path: &VolumePath) -> Result<Stat> {
+        let skipped_before = self.skipped.count;
+        let stat = attributes.apply(inode, path, &mut self.skipped)?;
+        if self.skipped.count > skipped_before {
+            self.oldest_incomplete = Some(self.oldest_incomplete.unwrap_or(stat.ctime).min(stat.ctime));
+        }
+        Ok(stat)
+    }
+}

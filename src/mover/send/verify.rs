@@ -1,0 +1,56 @@
+//! Reads the source back after a pass, for the receiver to compare with what reached its disk.
+//!
+//! It hashes whole files, so it does not depend on the block comparison that it is checking.
+
+use std::fs::File;
+
+use super::Pass;
+use crate::mover::{
+    MoverError, Result,
+    error::Context,
+    volume::{
+        Baseline, Chunks, IfPresent, Kind, Shape, Stat, Step, Suspicion, VolumePath, Walk, content_digest,
+    },
+    wire::{Inbox, Offer, Outbox, Request},
+};
+
+/// Returns how many files differ because a live source has changed them since `at_start`.
+pub fn read_back(
+    pass: Pass<'_>,
+    at_start: Baseline,
+    offers: &mut Outbox<'_, Offer>,
+    requests: &mut Inbox<'_, Request>,
+) -> Result<u64> {
+    let mut buffer = Vec::new();
+    let mut digest = |file: &File, size, path: &VolumePath| {
+        content_digest(Chunks::new(file, size, &mut buffer), path, || pass.link.check())
+    };
+    if let Shape::Device { size } = pass.volume.shape() {
+        let digest = digest(pass.volume.root(), size, &VolumePath::ROOT)?;
+        offers.send(&Offer::Check { path: VolumePath::ROOT, size, digest, may_differ: pass.is_live() })?;
+    } else {
+        let (mut cursor, mut suspicion) = (pass.volume.cursor(), Suspicion::new(at_start));
+        for step in Walk::new(pass.volume, VolumePath::ROOT) {
+            match step? {
+                Step::Enter(path, stat, _) => suspicion.enter(&path, &stat),
+                Step::Leave(..) => suspicion.leave(),
+                Step::Leaf(path, Stat { kind: Kind::File, size, .. }) => {
+                    let Some(file) = cursor.open_to_read(&path).if_present().doing("read", &path)? else {
+                        pass.saw_change(&path)?;
+                        continue;
+                    };
+                    let digest = digest(&file, size, &path)?;
+                    let afterwards = Stat::of(&file).doing("examine", &path)?;
+                    let may_differ = pass.is_live() && suspicion.suspects(&afterwards);
+                    offers.send(&Offer::Check { path, size, digest, may_differ })?;
+                }
+                Step::Leaf(..) | Step::Vanished(_) => {}
+            }
+        }
+    }
+    offers.send_now(&Offer::End)?;
+    match requests.receive()? {
+        Request::Checked { differing } => Ok(differing),
+        _ => Err(MoverError::out_of_turn()),
+    }
+}

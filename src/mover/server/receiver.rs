@@ -1,0 +1,56 @@
+//! A receiver between passes: it needs no command, and serves its sender's newest connection.
+
+use std::{convert::Infallible, path::PathBuf, sync::Arc};
+
+use tokio::{
+    sync::mpsc,
+    task::{JoinSet, spawn_blocking},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{activity::Activity, turn::Turns};
+use crate::mover::{
+    Contents, MoverError, Result,
+    keys::TlsStream,
+    receive,
+    wire::{Protocol, greet},
+};
+
+pub struct Receiver {
+    path: PathBuf,
+    turns: Turns<()>,
+}
+
+impl Receiver {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, turns: Turns::default() }
+    }
+
+    pub async fn serve(self: Arc<Self>, mut arrivals: mpsc::Receiver<TlsStream>, activity: Activity) {
+        let mut passes = JoinSet::new();
+        while let Some(stream) = arrivals.recv().await {
+            while passes.try_join_next().is_some() {}
+            let (receiver, busy) = (Arc::clone(&self), activity.begin());
+            passes.spawn(async move {
+                let Err(ending) = receiver.pass(stream).await;
+                tracing::debug!(%ending, "a data connection ended");
+                drop(busy);
+            });
+        }
+    }
+
+    async fn pass(&self, mut stream: TlsStream) -> Result<Infallible> {
+        // A sender may finish several handshakes, but greets only on the connection that it keeps.
+        greet(&mut stream, Protocol::Data).await?;
+        let cancel = CancellationToken::new();
+        let _turn = self.turns.take(&cancel).await?;
+        receive::pass(stream, self.path.clone(), &cancel).await
+    }
+
+    pub async fn inspect(&self, checkpoint: Option<String>, cancel: CancellationToken) -> Result<Contents> {
+        let path = self.path.clone();
+        let check = move || if cancel.is_cancelled() { Err(MoverError::Replaced) } else { Ok(()) };
+        let inspection = spawn_blocking(move || receive::inspect(&path, checkpoint.as_deref(), check));
+        inspection.await.map_err(MoverError::lost)?
+    }
+}

@@ -1,0 +1,71 @@
+//! A sender between passes: it connects by the route it is given, then runs the pass.
+
+use std::{path::PathBuf, sync::Arc};
+
+use tokio::{select, sync::mpsc, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::turn::Turns;
+use crate::mover::{
+    MoverError, PassReport, PassRequest, Result, Route,
+    keys::{Tls, TlsStream},
+    net,
+    send::{self, Tally},
+    wire::{Protocol, SILENCE_LIMIT, greet},
+};
+
+/// Connections to the data port that have proved to be from the receiver, oldest first.
+type Arrivals = mpsc::Receiver<TlsStream>;
+
+pub struct Sender {
+    path: PathBuf,
+    tls: Tls,
+    turns: Turns<Arrivals>,
+}
+
+impl Sender {
+    pub fn new(path: PathBuf, tls: Tls, arrivals: Arrivals) -> Self {
+        Self { path, tls, turns: Turns::new(arrivals) }
+    }
+
+    pub async fn pass(
+        &self,
+        request: PassRequest,
+        tally: Arc<Tally>,
+        cancel: &CancellationToken,
+    ) -> Result<PassReport> {
+        let mut arrivals = self.turns.take(cancel).await?;
+        let connect = self.connect(&request.route, &mut arrivals);
+        let stream = cancel.run_until_cancelled(connect).await.ok_or(MoverError::Replaced)??;
+        send::pass(stream, self.path.clone(), request, tally, cancel).await
+    }
+
+    async fn connect(&self, route: &Route, arrivals: &mut Arrivals) -> Result<TlsStream> {
+        match route {
+            Route::Dial(addresses) => {
+                let mut stream = net::dial(addresses, &self.tls).await?;
+                greet(&mut stream, Protocol::Data).await?;
+                Ok(stream)
+            }
+            Route::Accept => {
+                let stream = timeout(SILENCE_LIMIT, newest_alive(arrivals)).await.ok().flatten();
+                stream.unwrap_or_else(|| Err(MoverError::lost("the receiver never reached the data port")))
+            }
+        }
+    }
+}
+
+/// Earlier attempts may have left dead connections behind, so a newer one always takes over.
+async fn newest_alive(arrivals: &mut Arrivals) -> Option<Result<TlsStream>> {
+    let mut stream = arrivals.recv().await?;
+    loop {
+        stream = select! {
+            biased;
+            newer = arrivals.recv() => newer?,
+            greeted = greet(&mut stream, Protocol::Data) => match greeted {
+                Err(error) if error.is_transient() => arrivals.recv().await?,
+                greeted => return Some(greeted.map(|()| stream)),
+            },
+        };
+    }
+}

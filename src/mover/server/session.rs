@@ -1,0 +1,87 @@
+//! The mover's end of a control connection. A command runs only while its caller is there.
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    select,
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{receiver::Receiver, sender::Sender};
+use crate::mover::{
+    MoverError, Result,
+    control::{Command, Reply},
+    send::Tally,
+    wire::{self, Frame, FrameReader, FrameWriter, Protocol},
+};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+pub enum Mover {
+    Sender(Sender),
+    Receiver(Arc<Receiver>),
+}
+
+impl Mover {
+    async fn obey(self: Arc<Self>, command: Command, tally: Arc<Tally>, cancel: CancellationToken) -> Reply {
+        match (&*self, command) {
+            (Self::Sender(sender), Command::Pass(request)) => {
+                sender.pass(request, tally, &cancel).await.map(Reply::Passed)
+            }
+            (Self::Receiver(receiver), Command::Inspect { checkpoint }) => {
+                receiver.inspect(checkpoint, cancel).await.map(Reply::Inspected)
+            }
+            _ => Err(MoverError::protocol("that command is for the other mover")),
+        }
+        .unwrap_or_else(Reply::Failed)
+    }
+}
+
+/// Callers are silent between commands, so only `idle_limit` tells a dead one from a patient one.
+pub async fn serve(mut stream: TcpStream, mover: Arc<Mover>, idle_limit: Duration) -> Result<Infallible> {
+    stream.set_nodelay(true).map_err(MoverError::lost)?;
+    wire::greet(&mut stream, Protocol::Control).await?;
+    let (reader, writer) = stream.split();
+    let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer, None));
+    loop {
+        let command = match reader.read_with_patience(idle_limit).await? {
+            Frame::Heartbeat => continue,
+            Frame::Control(command) => wire::decode(&command)?,
+            _ => return Err(MoverError::out_of_turn()),
+        };
+        let reply = select! {
+            reply = work(Arc::clone(&mover), command, &mut writer) => reply?,
+            Err(lost) = hear_heartbeats(&mut reader) => return Err(lost),
+        };
+        send(&reply, &mut writer).await?;
+    }
+}
+
+async fn work(
+    mover: Arc<Mover>,
+    command: Command,
+    writer: &mut FrameWriter<impl AsyncWrite + Unpin>,
+) -> Result<Reply> {
+    let (tally, cancel) = (Arc::new(Tally::default()), CancellationToken::new());
+    let _cancel_if_dropped = cancel.clone().drop_guard();
+    // A task of its own, so that a cancelled pass keeps its turn until it has really stopped.
+    let mut task = pin!(tokio::spawn(mover.obey(command, Arc::clone(&tally), cancel)));
+    loop {
+        match timeout(PROGRESS_INTERVAL, &mut task).await {
+            Ok(reply) => return reply.map_err(MoverError::lost),
+            Err(_) => send(&Reply::Working(tally.progress()), writer).await?,
+        }
+    }
+}
+
+async fn hear_heartbeats(reader: &mut FrameReader<impl AsyncRead + Unpin>) -> Result<Infallible> {
+    while reader.read().await? == Frame::Heartbeat {}
+    Err(MoverError::out_of_turn())
+}
+
+async fn send(reply: &Reply, writer: &mut FrameWriter<impl AsyncWrite + Unpin>) -> Result<()> {
+    writer.write(Frame::Control(wire::encode(reply)?.into())).await
+}

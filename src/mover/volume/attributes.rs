@@ -1,0 +1,216 @@
+//! Owners, modes, times and extended attributes: reading them, and making them so.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io,
+    os::fd::{AsRawFd, BorrowedFd},
+};
+
+use rustix::{
+    fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, UTIME_OMIT, Uid, XattrFlags},
+    io::Errno,
+};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::{Kind, Stat, Timestamp, VolumePath};
+use crate::mover::{MoverError, Result, error::Context, pass::Skipped};
+
+/// Keeps one inode's attributes within a frame.
+const MAX_XATTR_BYTES: usize = 512 * 1024;
+
+/// ACLs and file capabilities are extended attributes too.
+type Xattrs = BTreeMap<ByteBuf, ByteBuf>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Attributes {
+    uid: u32,
+    gid: u32,
+    mode: u16,
+    mtime: Timestamp,
+    xattrs: Xattrs,
+}
+
+impl Attributes {
+    pub fn read(inode: Inode<'_>, stat: &Stat) -> io::Result<Self> {
+        Ok(Self { uid: stat.uid, gid: stat.gid, mode: stat.mode, mtime: stat.mtime, xattrs: inode.xattrs()? })
+    }
+
+    /// Changes only what differs, and returns the result as read back.
+    pub fn apply(&self, inode: Inode<'_>, path: &VolumePath, skipped: &mut Skipped) -> Result<Stat> {
+        let before = inode.stat().doing("examine", path)?;
+        // The owner goes first, since changing it clears capabilities and set-id bits.
+        let new_owner = (before.uid, before.gid) != (self.uid, self.gid);
+        if new_owner {
+            inode.set_owner(self.uid, self.gid).doing("set the owner of", path)?;
+        }
+        let old_xattrs = inode.xattrs().doing("read the attributes of", path)?;
+        let new_xattrs = old_xattrs != self.xattrs;
+        if new_xattrs {
+            self.replace_xattrs(&old_xattrs, inode, path, skipped)?;
+        }
+        let has_mode = before.kind != Kind::Symlink;
+        if has_mode && (new_owner || new_xattrs || before.mode != self.mode) {
+            inode.set_mode(self.mode).doing("set the mode of", path)?;
+        }
+        if before.mtime != self.mtime {
+            inode.set_mtime(self.mtime).doing("set the time of", path)?;
+        }
+
+        // Some storage accepts these calls and ignores them.
+        let after = inode.stat().doing("examine", path)?;
+        if (after.uid, after.gid) != (self.uid, self.gid) || (has_mode && after.mode != self.mode) {
+            return Err(MoverError::NotKept {
+                path: path.to_string(),
+                wanted: format!("{}:{} {:04o}", self.uid, self.gid, self.mode),
+                found: format!("{}:{} {:04o}", after.uid, after.gid, after.mode),
+            });
+        }
+        Ok(after)
+    }
+
+    fn replace_xattrs(
+        &self,
+        old: &Xattrs,
+        inode: Inode<'_>,
+        path: &VolumePath,
+        skipped: &mut Skipped,
+    ) -> Result<()> {
+        let removed = old.keys().filter(|name| !self.xattrs.contains_key(*name)).map(|name| (name, None));
+        // In reverse, `user.*` is set before an ACL can take away the right to set it.
+        let set = self.xattrs.iter().rev().filter(|(name, value)| old.get(*name) != Some(value));
+        for (name, value) in removed.chain(set.map(|(name, value)| (name, Some(value.as_slice())))) {
+            match inode.set_xattr(name, value) {
+                Err(errno @ (Errno::NOTSUP | Errno::PERM | Errno::TOOBIG | Errno::RANGE))
+                    if value.is_some() =>
+                {
+                    skipped
+                        .add(path, format_args!("cannot store attribute {}: {errno}", name.escape_ascii()));
+                }
+                // The storage's own, such as an NFS server's view of the mode.
+                Err(Errno::NOTSUP | Errno::INVAL) if value.is_none() => {}
+                outcome => outcome.doing("set the attributes of", path)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A way to reach an inode without following a link.
+#[derive(Clone, Copy)]
+pub enum Inode<'a> {
+    Open(&'a File),
+    Named(BorrowedFd<'a>, &'a [u8]),
+}
+
+impl Inode<'_> {
+    pub fn stat(self) -> io::Result<Stat> {
+        match self {
+            Self::Open(file) => Stat::of(file),
+            Self::Named(parent, name) => Stat::at(parent, name),
+        }
+    }
+
+    fn set_owner(self, uid: u32, gid: u32) -> Result<(), Errno> {
+        let (uid, gid) = (Some(Uid::from_raw_unchecked(uid)), Some(Gid::from_raw_unchecked(gid)));
+        match self {
+            Self::Open(file) => fs::fchown(file, uid, gid),
+            Self::Named(parent, name) => fs::chownat(parent, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW),
+        }
+    }
+
+    /// Not for symbolic links, which this would follow.
+    fn set_mode(self, mode: u16) -> Result<(), Errno> {
+        let mode = Mode::from_raw_mode(mode.into());
+        match self {
+            Self::Open(file) => fs::fchmod(file, mode),
+            Self::Named(parent, name) => fs::chmodat(parent, name, mode, AtFlags::empty()),
+        }
+    }
+
+    fn set_mtime(self, mtime: Timestamp) -> Result<(), Errno> {
+        let times = Timestamps {
+            last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
+            last_modification: Timespec { tv_sec: mtime.seconds, tv_nsec: mtime.nanoseconds.into() },
+        };
+        match self {
+            Self::Open(file) => fs::futimens(file, &times),
+            Self::Named(parent, name) => fs::utimensat(parent, name, &times, AtFlags::SYMLINK_NOFOLLOW),
+        }
+    }
+
+    fn xattrs(self) -> io::Result<Xattrs> {
+        let names = match read_sized(|buffer| self.list_xattrs(buffer)) {
+            Err(Errno::NOTSUP) => Vec::new(),
+            names => names?,
+        };
+        let (mut xattrs, mut total) = (Xattrs::new(), names.len());
+        for name in names.split(|&byte| byte == 0).filter(|name| is_portable(name)) {
+            let value = match read_sized(|buffer| self.get_xattr(name, buffer)) {
+                Err(Errno::NODATA) => continue,
+                value => value?,
+            };
+            total += value.len();
+            if total > MAX_XATTR_BYTES {
+                return Err(io::Error::other("its extended attributes exceed 512 KiB"));
+            }
+            xattrs.insert(name.to_vec().into(), value.into());
+        }
+        Ok(xattrs)
+    }
+
+    fn list_xattrs(self, buffer: &mut [u8]) -> Result<usize, Errno> {
+        match self {
+            Self::Open(file) => fs::flistxattr(file, buffer),
+            Self::Named(parent, name) => fs::llistxattr(through_proc(parent, name), buffer),
+        }
+    }
+
+    fn get_xattr(self, key: &[u8], buffer: &mut [u8]) -> Result<usize, Errno> {
+        match self {
+            Self::Open(file) => fs::fgetxattr(file, key, buffer),
+            Self::Named(parent, name) => fs::lgetxattr(through_proc(parent, name), key, buffer),
+        }
+    }
+
+    /// `None` removes it.
+    fn set_xattr(self, key: &[u8], value: Option<&[u8]>) -> Result<(), Errno> {
+        match (self, value) {
+            (Self::Open(file), Some(value)) => fs::fsetxattr(file, key, value, XattrFlags::empty()),
+            (Self::Open(file), None) => fs::fremovexattr(file, key),
+            (Self::Named(parent, name), Some(value)) => {
+                fs::lsetxattr(through_proc(parent, name), key, value, XattrFlags::empty())
+            }
+            (Self::Named(parent, name), None) => fs::lremovexattr(through_proc(parent, name), key),
+        }
+    }
+}
+
+/// Security labels, SELinux's among them, belong to the node that gave them.
+fn is_portable(name: &[u8]) -> bool {
+    !name.is_empty() && (name == b"security.capability" || !name.starts_with(b"security."))
+}
+
+/// The attribute calls take no directory handle before Linux 6.13.
+fn through_proc(parent: BorrowedFd<'_>, name: &[u8]) -> Vec<u8> {
+    [format!("/proc/self/fd/{}/", parent.as_raw_fd()).as_bytes(), name].concat()
+}
+
+/// Runs a call that gives its result's size when handed an empty buffer.
+fn read_sized(read: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
+    /// The kernel's limit for a value and for a list of names.
+    const LARGEST: usize = 64 * 1024;
+
+    let fill = |size| {
+        let mut buffer = vec![0; size];
+        let len = read(&mut buffer)?;
+        buffer.truncate(len);
+        Ok(buffer)
+    };
+    match read(&mut [])? {
+        0 => Ok(Vec::new()),
+        // It may grow between the two calls.
+        size => fill(size).or_else(|errno| if errno == Errno::RANGE { fill(LARGEST) } else { Err(errno) }),
+    }
+}

@@ -1,0 +1,203 @@
+//! File contents as holes and data, and the hashes by which two sides compare them.
+//!
+//! Blocks lie on a fixed grid, which suits databases that rewrite pages in place, and transfers that
+//! resume part-way.
+
+use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
+
+use rustix::{
+    fs::{self, Advice, FallocateFlags, SeekFrom},
+    io::Errno,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{Digest, short_hash, truncate};
+use crate::mover::{Result, error::Context};
+
+/// The unit of comparison: one PostgreSQL page.
+const BLOCK: u64 = 8 * 1024;
+
+/// The unit of reading.
+const CHUNK: u64 = 32 * BLOCK;
+
+pub enum Chunk<'a> {
+    Hole(Range<u64>),
+    Data { offset: u64, bytes: &'a [u8] },
+}
+
+/// Reads the first `size` bytes of a file, front to back. If it shrinks, the rest is a hole.
+pub struct Chunks<'a> {
+    file: &'a File,
+    size: u64,
+    position: u64,
+    /// The extent of data that holds `position`, or else the next one.
+    extent: Range<u64>,
+    buffer: &'a mut Vec<u8>,
+}
+
+impl<'a> Chunks<'a> {
+    /// `buffer` is scratch space, worth keeping from one file to the next.
+    pub fn new(file: &'a File, size: u64, buffer: &'a mut Vec<u8>) -> Self {
+        buffer.resize(CHUNK as usize, 0);
+        Self { file, size, position: 0, extent: 0..0, buffer }
+    }
+
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub fn read(&mut self) -> io::Result<Option<Chunk<'_>>> {
+        self.read_before(self.size)
+    }
+
+    /// The next chunk, cut short at `limit`.
+    pub fn read_before(&mut self, limit: u64) -> io::Result<Option<Chunk<'_>>> {
+        let (offset, limit) = (self.position, limit.min(self.size));
+        if offset >= limit {
+            return Ok(None);
+        }
+        if offset >= self.extent.end {
+            self.extent = self.next_extent()?;
+        }
+        if offset >= self.extent.start {
+            let end = limit.min(self.extent.end).min(offset - offset % CHUNK + CHUNK);
+            let read = self.file.read_at(&mut self.buffer[..(end - offset) as usize], offset)?;
+            if read > 0 {
+                self.position += read as u64;
+                return Ok(Some(Chunk::Data { offset, bytes: &self.buffer[..read] }));
+            }
+            self.extent = self.size..self.size;
+        }
+        self.position = limit.min(self.extent.start);
+        Ok(Some(Chunk::Hole(offset..self.position)))
+    }
+
+    fn next_extent(&self) -> io::Result<Range<u64>> {
+        let extent = fs::seek(self.file, SeekFrom::Data(self.position))
+            .and_then(|start| Ok(start..fs::seek(self.file, SeekFrom::Hole(start))?));
+        match extent {
+            Ok(extent) if extent.start >= self.position && !extent.is_empty() => Ok(extent),
+            Err(Errno::NXIO) => Ok(self.size..self.size),
+            // Devices and some filesystems cannot say. Reading everything is always right.
+            Ok(_) | Err(Errno::INVAL | Errno::NOTSUP) => Ok(self.position..self.size),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+}
+
+/// Cuts data that starts at `offset` along the grid, giving ranges of `bytes`.
+fn blocks(offset: u64, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let first_end = bytes.len().min((BLOCK - offset % BLOCK) as usize);
+    std::iter::successors(Some(0..first_end), |last| {
+        (last.end < bytes.len()).then(|| last.end..bytes.len().min(last.end + BLOCK as usize))
+    })
+}
+
+/// The hash of each block in one stretch of the destination's data.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sums {
+    pub range: Range<u64>,
+    hashes: Vec<Digest>,
+}
+
+impl Sums {
+    pub fn of(offset: u64, bytes: &[u8]) -> Self {
+        let hashes = blocks(offset, bytes).map(|block| short_hash(&bytes[block])).collect();
+        Self { range: offset..offset + bytes.len() as u64, hashes }
+    }
+
+    /// The runs of `bytes` that the destination lacks. They must lie within this stretch.
+    pub fn differences(&self, offset: u64, bytes: &[u8]) -> Vec<Range<usize>> {
+        let first = (offset / BLOCK).saturating_sub(self.range.start / BLOCK);
+        let mut hashes = self.hashes.iter().skip(first as usize);
+        let mut runs: Vec<Range<usize>> = Vec::new();
+        for block in blocks(offset, bytes) {
+            if hashes.next() != Some(&short_hash(&bytes[block.clone()])) {
+                match runs.last_mut() {
+                    Some(run) if run.end == block.start => run.end = block.end,
+                    _ => runs.push(block),
+                }
+            }
+        }
+        runs
+    }
+}
+
+/// Hashes what a reader would see, wherever the holes are and without reading them.
+///
+/// `check` is called between chunks, and stops the work by failing.
+pub fn content_digest(
+    mut chunks: Chunks<'_>,
+    subject: impl std::fmt::Display,
+    check: impl Fn() -> Result<()>,
+) -> Result<Digest> {
+    /// Every hole starts and ends on a multiple of this.
+    const SECTOR: usize = 512;
+
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(&chunks.size.to_le_bytes());
+    let mut nonzero = Vec::new();
+    while let Some(chunk) = chunks.read().doing("read", &subject)? {
+        check()?;
+        let Chunk::Data { offset, bytes } = chunk else { continue };
+        nonzero.clear();
+        for (sector, offset) in bytes.chunks(SECTOR).zip((offset..).step_by(SECTOR)) {
+            if sector != &[0; SECTOR][..sector.len()] {
+                nonzero.extend_from_slice(&offset.to_le_bytes());
+                nonzero.extend_from_slice(sector);
+            }
+        }
+        hasher.update(&nonzero);
+    }
+    Ok(truncate(hasher.finalize()))
+}
+
+/// Makes a range of at most one chunk read as zeros, freeing its space where the filesystem can.
+pub fn punch_hole(file: &File, range: Range<u64>) -> io::Result<()> {
+    let len = range.end.checked_sub(range.start).filter(|len| *len <= CHUNK).ok_or(Errno::INVAL)?;
+    match fs::fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, range.start, len) {
+        Err(Errno::NOTSUP) => file.write_all_at(&vec![0; len as usize], range.start),
+        punched => Ok(punched?),
+    }
+}
+
+/// Asks that the next read come from the storage rather than from memory.
+pub fn forget_cached(file: &File) {
+    // It is only advice, and some filesystems have no cache to drop.
+    let _ = fs::fadvise(file, 0, None, Advice::DontNeed);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbouring_changed_blocks_make_one_run() {
+        let old = vec![1; 40_000];
+        let mut new = old.clone();
+        for changed in [0, 4096, 30_000] {
+            new[changed] = 2;
+        }
+        assert_eq!(Sums::of(4096, &old).differences(4096, &new), [0..12_288, 28_672..36_864]);
+    }
+
+    #[test]
+    fn half_a_block_never_matches_the_whole() {
+        let half = [7; 4096];
+        let differences = Sums::of(0, &[7; 8192]).differences(4096, &half);
+        assert_eq!(differences.first(), Some(&(0..4096)));
+    }
+
+    #[test]
+    fn the_digest_follows_contents_and_not_holes() {
+        let digest = |writes: &[(u64, &[u8])]| {
+            let file = tempfile::tempfile().unwrap();
+            writes.iter().for_each(|(offset, bytes)| file.write_all_at(bytes, *offset).unwrap());
+            file.set_len(1 << 20).unwrap();
+            content_digest(Chunks::new(&file, 1 << 20, &mut Vec::new()), "file", || Ok(())).unwrap()
+        };
+        let sparse = digest(&[(300_000, b"data")]);
+        assert_eq!(sparse, digest(&[(0, &vec![0; 1 << 20]), (300_000, b"data")]));
+        assert_ne!(sparse, digest(&[(300_512, b"data")]));
+    }
+}

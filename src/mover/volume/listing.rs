@@ -1,0 +1,61 @@
+//! The names in one directory, sorted, and packed so that millions fit in memory.
+
+use std::{fs::File, io, ops::Range};
+
+use rustix::fs::Dir;
+
+#[derive(Debug, Default)]
+pub struct Listing {
+    bytes: Vec<u8>,
+    names: Vec<Range<u32>>,
+}
+
+impl Listing {
+    pub(super) fn read(directory: File) -> io::Result<Self> {
+        let (mut bytes, mut names) = (Vec::new(), Vec::new());
+        let offset = |bytes: &Vec<u8>| u32::try_from(bytes.len()).map_err(|_| io::ErrorKind::OutOfMemory);
+        for entry in Dir::new(directory)? {
+            let entry = entry?;
+            let name = entry.file_name().to_bytes();
+            if !matches!(name, b"." | b"..") {
+                let start = offset(&bytes)?;
+                bytes.extend_from_slice(name);
+                names.push(start..offset(&bytes)?);
+            }
+        }
+        names.sort_unstable_by_key(|name| slice(&bytes, name));
+        // A directory that changes while it is read may give a name twice.
+        names.dedup_by_key(|name| slice(&bytes, name));
+        Ok(Self { bytes, names })
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty()
+    }
+
+    pub fn get(&self, index: usize) -> Option<&[u8]> {
+        self.names.get(index).map(|name| slice(&self.bytes, name))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.names.iter().map(|name| slice(&self.bytes, name))
+    }
+
+    pub fn position(&self, wanted: &[u8]) -> Option<usize> {
+        self.names.binary_search_by_key(&wanted, |name| slice(&self.bytes, name)).ok()
+    }
+
+    pub(super) fn remove(&mut self, name: &[u8]) {
+        if let Some(index) = self.position(name) {
+            self.names.remove(index);
+        }
+    }
+}
+
+fn slice<'a>(bytes: &'a [u8], name: &Range<u32>) -> &'a [u8] {
+    &bytes[name.start as usize..name.end as usize]
+}

@@ -1,0 +1,128 @@
+//! The filesystem, as both movers see it.
+//!
+//! Every access goes through a [`Cursor`], which descends from the volume's own handle one checked
+//! name at a time and follows no link. That is what confines a mover to its volume.
+
+mod attributes;
+mod baseline;
+mod blocks;
+mod cursor;
+mod listing;
+mod path;
+mod stat;
+mod survey;
+mod walk;
+
+use std::{
+    fs::{self, File},
+    io::{Seek, SeekFrom},
+    os::{fd::AsFd, unix::fs::FileTypeExt},
+    path::Path,
+};
+
+use rustix::fs::{Mode, OFlags};
+
+pub use self::{
+    attributes::{Attributes, Inode},
+    baseline::{Baseline, BaselineBuilder, Suspicion},
+    blocks::{Chunk, Chunks, Sums, content_digest, forget_cached, punch_hole},
+    cursor::{Cursor, IfPresent},
+    listing::Listing,
+    path::VolumePath,
+    stat::{FileId, Kind, Stat, Timestamp},
+    survey::Survey,
+    walk::{Step, Walk},
+};
+use super::{Result, error::Context};
+
+/// BLAKE3, cut to 128 bits.
+pub type Digest = [u8; 16];
+
+/// The first `N` bytes of a BLAKE3 hash.
+pub fn short_hash<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    truncate(blake3::hash(bytes))
+}
+
+fn truncate<const N: usize>(hash: blake3::Hash) -> [u8; N] {
+    const { assert!(N <= blake3::OUT_LEN) };
+    std::array::from_fn(|index| hash.as_bytes()[index])
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Tree,
+    Device { size: u64 },
+}
+
+/// A directory tree or a raw block device, open for the length of one pass or inspection.
+pub struct Volume {
+    root: File,
+    shape: Shape,
+    /// The filesystem that [`Self::flush`] is known to cover.
+    flushed_filesystem: Option<u64>,
+}
+
+impl Volume {
+    pub fn for_reading(path: &Path) -> Result<Self> {
+        Self::open(path, OFlags::RDONLY).doing("open", path.display())
+    }
+
+    /// Refuses a device that is mounted.
+    pub fn for_writing(path: &Path) -> Result<Self> {
+        Self::open(path, OFlags::RDWR | OFlags::EXCL).doing("open", path.display())
+    }
+
+    fn open(path: &Path, device_flags: OFlags) -> std::io::Result<Self> {
+        const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
+
+        let open = |flags| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty()).map(File::from);
+        if fs::metadata(path)?.file_type().is_block_device() {
+            let mut root = open(device_flags)?;
+            let size = root.seek(SeekFrom::End(0))?;
+            // Its other users may bypass the page cache, leaving stale pages there.
+            forget_cached(&root);
+            return Ok(Self { root, shape: Shape::Device { size }, flushed_filesystem: None });
+        }
+        let root = open(OFlags::RDONLY | OFlags::DIRECTORY)?;
+        // FUSE accepts `syncfs` without passing it on.
+        let obeys_syncfs = rustix::fs::fstatfs(&root)?.f_type != FUSE_SUPER_MAGIC;
+        let flushed_filesystem = obeys_syncfs.then_some(Stat::of(&root)?.id.filesystem);
+        Ok(Self { root, shape: Shape::Tree, flushed_filesystem })
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// The root directory, or the device.
+    pub fn root(&self) -> &File {
+        &self.root
+    }
+
+    pub fn cursor(&self) -> Cursor<'_> {
+        Cursor::new(self.root.as_fd())
+    }
+
+    /// Puts everything written so far on disk: one call, however many files.
+    pub fn flush(&self) -> Result<()> {
+        match self.shape {
+            Shape::Tree => rustix::fs::syncfs(&self.root),
+            Shape::Device { .. } => rustix::fs::fsync(&self.root),
+        }
+        .doing("flush", "the volume")
+    }
+
+    /// Whether [`Self::flush`] covers this entry. If not, it needs an `fsync` of its own.
+    pub fn flush_covers(&self, stat: &Stat) -> bool {
+        self.flushed_filesystem == Some(stat.id.filesystem)
+    }
+}
+
+/// A cursor holds a handle for each level, so a deep tree needs more than the usual 1,024.
+pub fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+    let limit = getrlimit(Resource::Nofile);
+    // Ordinary trees fit without it, and a deeper one fails by name.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}

@@ -1,0 +1,89 @@
+//! Paths that cannot leave their volume.
+
+use std::fmt::{self, Write};
+
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+
+/// Names as bytes, joined by `/`, from the volume's root. No name is empty, `.` or `..`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct VolumePath(#[serde(with = "serde_bytes")] Vec<u8>);
+
+impl VolumePath {
+    pub const ROOT: Self = Self(Vec::new());
+    pub const MAX_LEN: usize = 32 * 1024;
+
+    pub fn parse(bytes: Vec<u8>) -> Option<Self> {
+        let path = Self(bytes);
+        let is_plain = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.contains(&0);
+        (path.0.len() <= Self::MAX_LEN && path.names().all(is_plain)).then_some(path)
+    }
+
+    /// The path of an entry that a listing of this directory gave.
+    pub fn join(&self, name: &[u8]) -> Self {
+        if self.is_root() { Self(name.to_vec()) } else { Self([&self.0, &b"/"[..], name].concat()) }
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn names(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
+        (!self.is_root()).then(|| self.0.split(|&byte| byte == b'/')).into_iter().flatten()
+    }
+
+    /// The last name; `.` for the root.
+    pub fn name(&self) -> &[u8] {
+        self.names().next_back().unwrap_or(b".")
+    }
+}
+
+impl<'de> Deserialize<'de> for VolumePath {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(serde_bytes::deserialize(deserializer)?).ok_or_else(|| D::Error::custom("unsafe path"))
+    }
+}
+
+/// One line of bounded length, whatever the bytes.
+impl fmt::Display for VolumePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const MAX_SHOWN: usize = 400;
+
+        let hidden = self.0.len().saturating_sub(MAX_SHOWN);
+        if self.is_root() {
+            f.write_char('.')?;
+        } else if hidden > 0 {
+            f.write_str("...")?;
+        }
+        for chunk in self.0[hidden..].utf8_chunks() {
+            for c in chunk.valid().chars() {
+                if c.is_control() { write!(f, "{}", c.escape_default())? } else { f.write_char(c)? }
+            }
+            write!(f, "{}", chunk.invalid().escape_ascii())?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_could_escape_does_not_decode() {
+        let decode = |path: &str| postcard::from_bytes::<VolumePath>(&postcard::to_stdvec(path).unwrap());
+        for path in ["..", "a/../..", "/etc", "a//b", "a/", ".", "a\0b", &"a".repeat(40_000)] {
+            assert!(decode(path).is_err(), "{path:?}");
+        }
+        assert_eq!(decode("a/...").unwrap(), VolumePath::ROOT.join(b"a").join(b"..."));
+    }
+
+    #[test]
+    fn any_name_is_shown_on_one_line() {
+        assert_eq!(VolumePath::ROOT.to_string(), ".");
+        assert_eq!(VolumePath::ROOT.join("é\n".as_bytes()).join(b"\xff").to_string(), r"é\n/\xff");
+    }
+}

@@ -1,0 +1,104 @@
+//! What the filesystem says of one inode.
+
+use std::{
+    io,
+    os::fd::AsFd,
+    time::{Duration, SystemTime},
+};
+
+use rustix::fs::{AtFlags, FileType, StatxFlags, StatxTimestamp, makedev, statx};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timestamp {
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
+impl Timestamp {
+    /// By this machine's clock.
+    pub fn ago(age: Duration) -> Self {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(age);
+        Self { seconds: since_epoch.as_secs().cast_signed(), nanoseconds: since_epoch.subsec_nanos() }
+    }
+}
+
+impl From<StatxTimestamp> for Timestamp {
+    fn from(time: StatxTimestamp) -> Self {
+        Self { seconds: time.tv_sec, nanoseconds: time.tv_nsec }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    File,
+    Directory,
+    Symlink,
+    Fifo,
+    Socket,
+    CharacterDevice(u64),
+    BlockDevice(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileId {
+    pub filesystem: u64,
+    pub inode: u64,
+}
+
+/// Leaves out the access time, so two are equal unless the inode was changed in between.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stat {
+    pub id: FileId,
+    pub kind: Kind,
+    /// The permission, set-id and sticky bits.
+    pub mode: u16,
+    pub uid: u32,
+    pub gid: u32,
+    pub links: u32,
+    /// Zero for all but regular files: other sizes vary between filesystems.
+    pub size: u64,
+    pub mtime: Timestamp,
+    pub ctime: Timestamp,
+    pub born: Option<Timestamp>,
+}
+
+impl Stat {
+    pub fn of(file: impl AsFd) -> io::Result<Self> {
+        Self::at(file, b"")
+    }
+
+    pub(super) fn at(directory: impl AsFd, name: &[u8]) -> io::Result<Self> {
+        let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
+        let raw = statx(directory, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
+        let device = makedev(raw.stx_rdev_major, raw.stx_rdev_minor);
+        let kind = match FileType::from_raw_mode(raw.stx_mode.into()) {
+            FileType::RegularFile => Kind::File,
+            FileType::Directory => Kind::Directory,
+            FileType::Symlink => Kind::Symlink,
+            FileType::Fifo => Kind::Fifo,
+            FileType::Socket => Kind::Socket,
+            FileType::CharacterDevice => Kind::CharacterDevice(device),
+            FileType::BlockDevice => Kind::BlockDevice(device),
+            FileType::Unknown => return Err(io::Error::other("unknown type of file")),
+        };
+        Ok(Self {
+            id: FileId { filesystem: makedev(raw.stx_dev_major, raw.stx_dev_minor), inode: raw.stx_ino },
+            kind,
+            mode: raw.stx_mode & 0o7777,
+            uid: raw.stx_uid,
+            gid: raw.stx_gid,
+            links: raw.stx_nlink,
+            size: if kind == Kind::File { raw.stx_size } else { 0 },
+            mtime: raw.stx_mtime.into(),
+            ctime: raw.stx_ctime.into(),
+            born: (raw.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| raw.stx_btime.into()),
+        })
+    }
+
+    /// Whether the two agree in everything that a copy keeps.
+    pub fn looks_like(&self, other: &Self) -> bool {
+        let kept = |stat: &Self| (stat.kind, stat.size, stat.mtime, stat.mode, stat.uid, stat.gid);
+        kept(self) == kept(other)
+    }
+}

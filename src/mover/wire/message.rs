@@ -1,0 +1,147 @@
+//! What the four stages say to each other. Any change here needs a new protocol version.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_bytes::ByteBuf;
+
+use super::frame::Lane;
+use crate::mover::{
+    pass::Skipped,
+    volume::{Attributes, Baseline, Digest, Kind, Stat, Sums, VolumePath},
+};
+
+pub trait Message: Serialize + DeserializeOwned {
+    const LANE: Lane;
+}
+
+/// An entry of the source, as the scanner found it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub path: VolumePath,
+    pub stat: Stat,
+    /// It may have changed since the checkpoint, whatever its size and mtime say.
+    pub suspect: bool,
+}
+
+/// From scanner to planner: what the source holds, depth first.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Offer {
+    /// Opens a pass over a tree.
+    Tree {
+        baseline: Baseline,
+        may_erase: bool,
+    },
+    /// Opens a pass over a block device, and is its only offer.
+    Device {
+        size: u64,
+    },
+    /// A directory. Its names come first, so that stale entries go before new ones need the space.
+    Enter(VolumePath),
+    Names(Vec<ByteBuf>),
+    EndOfNames,
+    Leaf(Entry),
+    /// A further name for an inode already offered.
+    Link {
+        path: VolumePath,
+        first: VolumePath,
+    },
+    /// It was among the names, but has gone since.
+    Gone(VolumePath),
+    Leave(Entry),
+    /// After the receipt: read this back and compare. The root stands for a device.
+    Check {
+        path: VolumePath,
+        size: u64,
+        digest: Digest,
+        may_differ: bool,
+    },
+    /// Ends the offers, and later the checks.
+    End,
+}
+
+/// From planner to reader: what the destination needs. The reader remembers no offers.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// A leaf of this size is there already.
+    Held {
+        size: u64,
+    },
+    /// Send all of this entry. For a directory, whose children are done, that is its attributes.
+    Fetch(Entry),
+    /// Send what differs from the sums that follow.
+    Patch(Entry),
+    PatchDevice,
+    /// In rising order. Whatever they leave out is a hole.
+    Sums(Sums),
+    EndOfSums,
+    /// Echo this, so that it reaches the writer after the first name has.
+    Link {
+        path: VolumePath,
+        first: VolumePath,
+    },
+    End,
+    /// Everything is on disk.
+    Receipt(Receipt),
+    /// Answers the checks, with the number that were allowed to differ and did.
+    Checked {
+        differing: u64,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    pub baseline: Baseline,
+    pub contents: Digest,
+    pub skipped: Skipped,
+}
+
+/// From reader to writer: what to write.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Change {
+    /// Data follows, then `Close`.
+    Create(VolumePath),
+    /// Data and holes follow, then `Close`.
+    Patch(VolumePath),
+    /// Data follows, to the end of the pass.
+    PatchDevice,
+    /// Followed in the same frame by `len` raw bytes.
+    Data {
+        offset: u64,
+        len: usize,
+    },
+    Hole(Range<u64>),
+    Close {
+        size: u64,
+        attributes: Attributes,
+    },
+    /// A symbolic link, with its text, or a special file.
+    Node {
+        path: VolumePath,
+        kind: Kind,
+        target: ByteBuf,
+        attributes: Attributes,
+    },
+    Directory {
+        path: VolumePath,
+        attributes: Attributes,
+    },
+    Link {
+        path: VolumePath,
+        first: VolumePath,
+    },
+    Gone(VolumePath),
+    End,
+}
+
+impl Message for Offer {
+    const LANE: Lane = Lane::Offers;
+}
+
+impl Message for Request {
+    const LANE: Lane = Lane::Requests;
+}
+
+impl Message for Change {
+    const LANE: Lane = Lane::Changes;
+}

@@ -1,0 +1,31 @@
+//! The protocol, from bytes up: a greeting, then frames, which carry lanes of messages.
+//!
+//! Nothing that a peer sends is trusted for its size or its order.
+
+mod compression;
+mod frame;
+mod lane;
+mod link;
+mod message;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+pub use self::{
+    frame::{Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT, greet},
+    lane::{Inbox, Outbox},
+    link::{Link, Side},
+    message::{Change, Entry, Offer, Receipt, Request},
+};
+use super::{MoverError, Result};
+
+pub fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_stdvec(message).map_err(MoverError::protocol)
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(malformed)
+}
+
+fn malformed(error: postcard::Error) -> MoverError {
+    MoverError::protocol(format_args!("a malformed message ({error})"))
+}
