@@ -58,6 +58,14 @@ delegate_controllers() {
   done
 }
 
+# move_to_leaf PID FILE: for a process that is in a node's cgroup but outside its PID namespace.
+# The node cannot see it to move it, yet on v2 it would keep the controllers from being passed on.
+move_to_leaf() {
+  has_cgroup_v2 || return 0
+  mkdir -p "$(<"$2")/init"
+  echo "$1" >"$(<"$2")/init/cgroup.procs"
+}
+
 # Retries, because a process that forks during the move leaves its child behind.
 prepare_cgroup_root() {
   if has_cgroup_v2; then await "cgroup controllers to be delegated" delegate_controllers; fi

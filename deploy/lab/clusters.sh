@@ -51,7 +51,7 @@ run_on_src_network() { enter src "$LAB_STATE/kubeconfig" --net -- "$@"; }
 run_in_node() { enter "$1" "$LAB_STATE/$1/kubeconfig" --all -- "${@:2}"; }
 
 launch_cluster() {
-  local cluster=$1 mode=$2 directory=$LAB_STATE/$1
+  local cluster=$1 mode=$2 directory=$LAB_STATE/$1 keeper
   # The checksum keeps apart the cgroups of labs that run side by side.
   cgroup_directories "drover-lab-$(cksum <<<"$LAB_STATE" | cut -d' ' -f1)-$cluster" >"$directory/cgroups"
   (
@@ -61,7 +61,10 @@ launch_cluster() {
       tini -- "$LAB_SOURCES/boot" "$cluster" "$mode"
   ) </dev/null &>"$directory/boot.log" {LOCK}>&- &
   disown
-  process_identity $! >"$directory/keeper"
+  keeper=$!
+  process_identity "$keeper" >"$directory/keeper"
+  await_cluster "$cluster" "the namespaces" pgrep --parent "$keeper" --exact tini
+  move_to_leaf "$keeper" "$directory/cgroups"
 }
 
 # await_cluster CLUSTER WHAT CMD...: as `await`, but gives up as soon as the cluster dies.
@@ -74,10 +77,6 @@ await_cluster() {
 dead_or() { ! keeper_of "$1" >/dev/null || "${@:2}"; }
 
 connect_clusters() {
-  local cluster
-  for cluster in "${CLUSTERS[@]}"; do
-    await_cluster "$cluster" "the namespaces" pgrep --parent "$(keeper_of "$cluster")" --exact tini
-  done
   ip link add wan netns "$(keeper_of src)" type veth peer wan netns "$(keeper_of dst)"
 }
 
