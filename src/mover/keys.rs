@@ -141,7 +141,7 @@ impl Tls {
     }
 }
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider built in")]
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider built in")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

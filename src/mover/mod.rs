@@ -27,6 +27,8 @@ mod pass;
 mod receive;
 mod send;
 mod server;
+#[cfg(test)]
+mod tests;
 mod volume;
 mod wire;
 

@@ -9,7 +9,7 @@ mod planner;
 mod verify;
 mod writer;
 
-use std::{convert::Infallible, path::PathBuf};
+use std::{convert::Infallible, path::PathBuf, time::Duration};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
@@ -19,7 +19,7 @@ use self::writer::Writer;
 use super::{
     MoverError, Result,
     error::Context,
-    volume::{Step, Volume, VolumePath, Walk},
+    volume::{Step, Timestamp, Volume, VolumePath, Walk},
     wire::{Inbox, Link, Outbox, Receipt, Request, Side},
 };
 
@@ -48,6 +48,8 @@ impl Pass<'_> {
             self.link.both(|| planner::plan(self, &mut offers, &mut requests), || Writer::new(self).run())?;
         let ((), (mut baseline, contents)) =
             self.link.both(|| self.volume.flush(), || inspect::record(self.volume, || self.link.check()))?;
+        // One ctime from a clock that has since been set back must not hide later writes.
+        baseline.settled = baseline.settled.min(Timestamp::ago(Duration::ZERO));
         // What could not be stored stays suspect, so that every pass tries it and reports it.
         if let Some(incomplete) = written.oldest_incomplete {
             baseline.settled.seconds = incomplete.seconds.saturating_sub(1);

@@ -15,7 +15,7 @@ use crate::mover::{
     MoverError, Result,
     control::{Command, Reply},
     send::Tally,
-    wire::{self, Frame, FrameReader, FrameWriter, Protocol},
+    wire::{self, Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT},
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
@@ -47,7 +47,7 @@ pub async fn serve(mut stream: TcpStream, mover: Arc<Mover>, idle_limit: Duratio
     let (reader, writer) = stream.split();
     let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer, None));
     loop {
-        let command = match reader.read_with_patience(idle_limit).await? {
+        let command = match reader.read_with_patience(idle_limit.max(SILENCE_LIMIT)).await? {
             Frame::Heartbeat => continue,
             Frame::Control(command) => wire::decode(&command)?,
             _ => return Err(MoverError::out_of_turn()),

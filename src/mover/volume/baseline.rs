@@ -117,3 +117,70 @@ impl Suspicion {
         stat.ctime > self.baseline.settled || self.levels.last().is_none_or(|level| level.maybe_moved)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mover::volume::{FileId, Kind};
+
+    fn stat(inode: u64, ctime: i64) -> Stat {
+        Stat {
+            id: FileId { filesystem: 1, inode },
+            kind: Kind::Directory,
+            mode: 0o755,
+            uid: 0,
+            gid: 0,
+            links: 1,
+            size: 0,
+            mtime: Timestamp::default(),
+            ctime: Timestamp { seconds: ctime, nanoseconds: 0 },
+            born: None,
+        }
+    }
+
+    fn directory(inode: u64) -> VolumePath {
+        VolumePath::ROOT.join(inode.to_string().as_bytes())
+    }
+
+    /// A root, inode 1, over directories 2 to 99, each heavier than the last. All date from time 10.
+    fn baseline() -> Baseline {
+        let mut builder = BaselineBuilder::default();
+        builder.observe(&Step::Enter(VolumePath::ROOT, stat(1, 10), Default::default()));
+        for inode in 2..100 {
+            builder.observe(&Step::Enter(directory(inode), stat(inode, 10), Default::default()));
+            builder.observe(&Step::Leaf(directory(inode).join(b"file"), Stat { size: inode, ..stat(0, 10) }));
+            builder.observe(&Step::Leave(directory(inode), stat(inode, 10)));
+        }
+        builder.observe(&Step::Leave(VolumePath::ROOT, stat(1, 10)));
+        builder.finish()
+    }
+
+    fn suspects_old_file(root: Stat, path: &VolumePath, directory: Stat) -> bool {
+        let mut suspicion = Suspicion::new(baseline());
+        suspicion.enter(&VolumePath::ROOT, &root);
+        suspicion.enter(path, &directory);
+        assert!(suspicion.suspects(&stat(0, 11)), "a new ctime is always suspect");
+        suspicion.suspects(&stat(0, 10))
+    }
+
+    #[test]
+    fn a_changed_directory_in_an_unchanged_one_has_not_moved() {
+        assert!(!suspects_old_file(stat(1, 10), &directory(2), stat(2, 11)));
+    }
+
+    #[test]
+    fn only_a_landmark_is_trusted_when_its_parent_has_changed_too() {
+        assert!(!suspects_old_file(stat(1, 11), &directory(99), stat(99, 11)));
+        assert!(suspects_old_file(stat(1, 11), &directory(2), stat(2, 11)));
+    }
+
+    #[test]
+    fn a_landmark_in_the_place_of_another_is_suspect() {
+        assert!(suspects_old_file(stat(1, 11), &directory(99), stat(98, 11)));
+    }
+
+    #[test]
+    fn another_root_makes_everything_suspect() {
+        assert!(suspects_old_file(stat(500, 10), &directory(99), stat(99, 10)));
+    }
+}

@@ -108,7 +108,11 @@ impl<'v> Cursor<'v> {
     }
 
     pub fn read_link(&mut self, path: &VolumePath) -> io::Result<Vec<u8>> {
-        Ok(fs::readlinkat(self.parent(path)?, path.name(), Vec::new())?.into_bytes())
+        match fs::readlinkat(self.parent(path)?, path.name(), Vec::new()) {
+            // Something else has just taken the link's place.
+            Err(Errno::INVAL) => Err(Errno::NOENT.into()),
+            target => Ok(target?.into_bytes()),
+        }
     }
 
     pub fn create_file(&mut self, path: &VolumePath) -> io::Result<File> {

@@ -203,3 +203,44 @@ impl Pace {
         len as usize
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::duplex;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn frames_survive_a_stream_that_takes_three_bytes_at_a_time() {
+        let frames = [
+            Frame::Heartbeat,
+            Frame::Control("command".into()),
+            Frame::Batch { lane: Lane::Changes, compressed: true, payload: "batch".into() },
+            Frame::Credit { lane: Lane::Requests, amount: 70_000 },
+            Frame::Failure("reason".into()),
+        ];
+        let (near, far) = duplex(3);
+        let (mut writer, mut reader) = (FrameWriter::new(near, None), FrameReader::new(far));
+        for frame in frames {
+            let (written, read) = tokio::join!(writer.write(frame.clone()), reader.read());
+            assert_eq!((written, read), (Ok(()), Ok(frame)));
+        }
+    }
+
+    #[test]
+    fn an_oversized_frame_is_refused_on_its_header() {
+        let mut header = BytesMut::from(&[2, 0, 0, 0x10, 0, 1][..]);
+        assert!(matches!(Frame::decode(&mut header), Err(MoverError::Protocol(_))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_link_keeps_its_rate_and_is_never_silent() {
+        let frame = Frame::Control(vec![0; 100_000].into());
+        let (near, far) = duplex(MAX_PAYLOAD);
+        let (mut writer, mut reader) = (FrameWriter::new(near, NonZeroU64::new(1000)), FrameReader::new(far));
+        let start = Instant::now();
+        let (_, read) = tokio::join!(writer.write(frame.clone()), reader.read());
+        assert_eq!(read, Ok(frame));
+        assert_eq!(start.elapsed().as_secs(), 100, "on the paused clock");
+    }
+}

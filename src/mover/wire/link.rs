@@ -29,7 +29,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::frame::{Frame, FrameReader, FrameWriter, Lane, SILENCE_LIMIT};
+use super::frame::{Frame, FrameReader, FrameWriter, Lane, MAX_PAYLOAD, SILENCE_LIMIT};
 use crate::mover::{MoverError, Result};
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
@@ -51,6 +51,15 @@ fn cost(payload: &Bytes) -> u32 {
 pub enum Side {
     Sender { bytes_per_second: Option<NonZeroU64> },
     Receiver,
+}
+
+impl Side {
+    fn rate_limit(self) -> Option<NonZeroU64> {
+        match self {
+            Self::Sender { bytes_per_second } => bytes_per_second,
+            Self::Receiver => None,
+        }
+    }
 }
 
 pub struct Link {
@@ -84,6 +93,11 @@ impl Link {
     ) -> Result<T> {
         let (outgoing, queued) = unbounded_channel();
         let lanes = Lane::ALL.map(LaneState::new);
+        if let Some(rate) = side.rate_limit() {
+            // Queue about a second's worth, or progress would run far ahead of the link.
+            let useful = (rate.get() as usize).saturating_add(MAX_PAYLOAD);
+            lanes[Lane::Changes as usize].room.forget_permits(window(Lane::Changes).saturating_sub(useful));
+        }
         let link =
             Arc::new(Self { lanes, outgoing, failure: OnceLock::new(), stopped: cancel.child_token() });
         let _stop_if_dropped = link.stopped.clone().drop_guard();
@@ -185,12 +199,9 @@ impl Link {
         side: Side,
         mut queued: UnboundedReceiver<Frame>,
     ) -> Result<Infallible> {
-        let limit = match side {
-            Side::Sender { bytes_per_second } => bytes_per_second,
-            Side::Receiver => None,
-        };
         let (reader, writer) = tokio::io::split(stream);
-        let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer, limit));
+        let (mut reader, mut writer) =
+            (FrameReader::new(reader), FrameWriter::new(writer, side.rate_limit()));
         let read = async {
             loop {
                 self.deliver(reader.read().await?, side)?;

@@ -10,6 +10,8 @@ mod message;
 
 use serde::{Serialize, de::DeserializeOwned};
 
+#[cfg(test)]
+pub use self::frame::Lane;
 pub use self::{
     frame::{Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT, greet},
     lane::{Inbox, Outbox},

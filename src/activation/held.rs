@@ -1,0 +1,96 @@
+//! Bare Pods and stashed resources, which wait in ConfigMaps instead of being parked.
+
+use serde_json::json;
+
+use super::{Report, Switchboard, is_migrated};
+use crate::api::{Kind, Object, Owner, keys};
+use crate::cluster::{Dependents, Persist, Query};
+use crate::plan::{hold, select};
+use crate::supervision::Failure;
+
+impl Switchboard<'_> {
+    pub(super) async fn create_held(&self) -> Result<(), Failure> {
+        for selector in hold::SELECTORS {
+            for holder in self
+                .cluster
+                .list(&Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(selector))
+                .await?
+            {
+                if let Err(failure) = self.create_from(&holder).await {
+                    (self.report)(Report::Failed(holder.reference(&Kind::CONFIG_MAP), failure));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The holder stays, so that the next run finds it unchanged and deactivation can be undone.
+    async fn create_from(&self, holder: &Object) -> Result<(), Failure> {
+        let mut object = hold::open(holder, &self.registry).map_err(Failure::permanent)?;
+        let served = self.catalog.find(hold::kind_of(&object)).filter(|served| served.namespaced);
+        let versions = served.into_iter().flat_map(|served| &served.versions);
+        let Some(kind) = versions.into_iter().find(|kind| kind.api_version() == object.text("/apiVersion"))
+        else {
+            return Err(Failure::permanent(
+                "this cluster does not serve the kind that it holds; install its CRD",
+            ));
+        };
+        let created = match self.cluster.get(&object.reference(kind)).await? {
+            Some(existing) if existing.is_terminating() => {
+                return Err(Failure::permanent("what it holds is still being deleted; try again"));
+            }
+            Some(existing) => existing,
+            None => {
+                object.annotate(keys::STARTED, "true");
+                let created = self.cluster.create(kind, &object, Persist::Yes).await?;
+                (self.report)(Report::Changed(created.reference(kind)));
+                created
+            }
+        };
+        for (claim, owner) in hold::owned_claims(holder) {
+            let (api_version, kind, name) =
+                (kind.api_version(), kind.name.to_string(), created.name().to_owned());
+            self.link(&claim, &Owner { api_version, kind, name, uid: created.uid().to_owned(), ..owner })
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn link(&self, claim: &str, owner: &Owner) -> Result<(), Failure> {
+        let link = |claim: &mut Object| {
+            let mut owners = claim.owners();
+            owners.retain(|other| (&other.kind, &other.name) != (&owner.kind, &owner.name));
+            owners.push(owner.clone());
+            claim.set("/metadata/ownerReferences", json!(owners));
+            Ok(())
+        };
+        self.cluster.modify(&Kind::CLAIM.at(self.namespace, claim), link).await.map(drop)
+    }
+
+    pub(super) async fn hold_bare_pods(&self, all: bool) -> Result<(), Failure> {
+        for pod in self.list(&Kind::POD).await? {
+            let is_running = select::verdict(&Kind::POD, &pod, &Default::default()) == select::Verdict::Move;
+            if is_running && (all || is_migrated(&pod)) {
+                let reference = pod.reference(&Kind::POD);
+                (self.report)(match self.hold_pod(&pod).await {
+                    Ok(()) => Report::Changed(reference),
+                    Err(failure) => Report::Failed(reference, failure),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the pod only once its holder is stored.
+    async fn hold_pod(&self, pod: &Object) -> Result<(), Failure> {
+        let holder = hold::wrap_running_pod(pod);
+        let stored = self.cluster.create_if_absent(&Kind::CONFIG_MAP, &holder).await?;
+        if hold::peek(&stored).is_none_or(|held| held.name() != pod.name()) {
+            return Err(Failure::permanent(format!(
+                "ConfigMap {} is in the way of holding it; remove that",
+                stored.name()
+            )));
+        }
+        Ok(self.cluster.delete(&Kind::POD, pod, Dependents::Keep).await?)
+    }
+}

@@ -1,0 +1,194 @@
+//! Starting and parking the migrated applications of one namespace, with the user's own rights.
+
+mod claims;
+mod held;
+
+use std::time::Duration;
+
+use crate::api::{Kind, Object, ObjectRef, keys};
+use crate::cluster::{Catalog, Cluster, Dependents, Query};
+use crate::plan::park::{Switches, WORKLOADS, dotted};
+use crate::plan::{Registry, needs, select};
+use crate::supervision::Failure;
+
+/// How long a webhook's backend may take to start.
+const BACKEND_PATIENCE: Duration = Duration::from_secs(120);
+
+pub enum Report {
+    Changed(ObjectRef),
+    Warning(String),
+    Failed(ObjectRef, Failure),
+}
+
+pub struct Switchboard<'a> {
+    cluster: &'a Cluster,
+    namespace: &'a str,
+    registry: Registry,
+    catalog: Catalog,
+    report: &'a dyn Fn(Report),
+}
+
+pub struct StartOptions<'a> {
+    /// Where to check that no pod still mounts a reattached claim.
+    pub source: Option<&'a Cluster>,
+    pub force: bool,
+}
+
+impl<'a> Switchboard<'a> {
+    pub async fn new(
+        cluster: &'a Cluster,
+        namespace: &'a str,
+        report: &'a dyn Fn(Report),
+    ) -> Result<Self, Failure> {
+        let registry = Registry::new(list_if_allowed(cluster, &Query::all(&Kind::REGISTRATION)).await?);
+        let is_wanted = |group: &str| {
+            WORKLOADS.iter().any(|kind| kind.group == group) || registry.groups().any(|known| known == group)
+        };
+        let catalog = cluster.discover(is_wanted).await?;
+        for (group, cause) in &catalog.gaps {
+            report(Report::Warning(format!(
+                "API group {group} did not answer, so its objects were left: {cause}"
+            )));
+        }
+        Ok(Self { cluster, namespace, registry, catalog, report })
+    }
+
+    /// An error means that nothing was started. One object's failure is only reported.
+    pub async fn activate(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
+        self.take_claims(options).await?;
+        self.create_held().await?;
+        for kind in self.switchable_kinds().into_iter().rev() {
+            for workload in self.list(kind).await?.iter().filter(|workload| is_migrated(workload)) {
+                self.start(kind, workload).await;
+            }
+        }
+        for (kind, webhook) in self.webhooks().await? {
+            match self.await_backends(&webhook).await {
+                Ok(()) => self.start(&kind, &webhook).await,
+                Err(failure) => (self.report)(Report::Failed(webhook.reference(&kind), failure)),
+            }
+        }
+        Ok(())
+    }
+
+    /// With `all`, also parks what no migration put there.
+    pub async fn deactivate(&self, all: bool) -> Result<(), Failure> {
+        for (kind, webhook) in self.webhooks().await? {
+            self.park(&kind, &webhook).await;
+        }
+        for kind in self.switchable_kinds() {
+            for workload in self.list(kind).await?.iter().filter(|workload| all || is_migrated(workload)) {
+                self.park(kind, workload).await;
+                self.delete_named_pods(kind, workload).await?;
+            }
+        }
+        self.hold_bare_pods(all).await
+    }
+
+    /// Those that would wake others come first: operators' resources, then autoscalers.
+    fn switchable_kinds(&self) -> Vec<&Kind> {
+        let registered =
+            self.catalog.kinds().filter(|served| served.namespaced).map(|served| served.preferred());
+        let registered = registered.filter(|kind| {
+            self.registry.registration(kind).is_some() && !WORKLOADS.iter().any(|workload| workload.is(kind))
+        });
+        let built_in =
+            WORKLOADS.iter().filter_map(|kind| self.catalog.preferred(kind.id())).collect::<Vec<_>>();
+        registered.chain(built_in).collect()
+    }
+
+    async fn list(&self, kind: &Kind) -> Result<Vec<Object>, Failure> {
+        let is_its_own = |object: Object| (!select::is_replica(kind, &object)).then_some(object);
+        Ok(self.cluster.list_as(&Query::within(kind, self.namespace), is_its_own).await?)
+    }
+
+    async fn webhooks(&self) -> Result<Vec<(Kind, Object)>, Failure> {
+        let is_served_here = |webhook: &Object| {
+            is_migrated(webhook)
+                && needs::webhook_backends(webhook).iter().any(|(there, _)| *there == self.namespace)
+        };
+        let mut found = Vec::new();
+        for kind in Kind::WEBHOOKS {
+            let all = list_if_allowed(self.cluster, &Query::all(&kind)).await?;
+            found.extend(all.into_iter().filter(is_served_here).map(|webhook| (kind.clone(), webhook)));
+        }
+        Ok(found)
+    }
+
+    async fn await_backends(&self, webhook: &Object) -> Result<(), Failure> {
+        for (namespace, service) in needs::webhook_backends(webhook) {
+            self.cluster.await_backend(namespace, service, BACKEND_PATIENCE).await?;
+        }
+        Ok(())
+    }
+
+    async fn start(&self, kind: &Kind, workload: &Object) {
+        let started = self.switch(kind, workload, |switches, object| {
+            switches.unpark(object);
+            if switches.are_on(object) {
+                object.annotate(keys::STARTED, "true");
+            }
+        });
+        if started.await && kind.id() == ("batch", "CronJob") {
+            let name = workload.name();
+            (self.report)(Report::Warning(format!(
+                "CronJob {name} may at once fire a run that it missed while parked"
+            )));
+        }
+    }
+
+    async fn park(&self, kind: &Kind, workload: &Object) {
+        self.switch(kind, workload, |switches, object| {
+            if switches.are_on(object) && !select::is_finished(kind, object) {
+                switches.park(object);
+                object.annotate(keys::STARTED, "true");
+            }
+        })
+        .await;
+    }
+
+    /// Returns whether that turned the workload on or off.
+    async fn switch(&self, kind: &Kind, workload: &Object, edit: impl Fn(&Switches, &mut Object)) -> bool {
+        let (reference, mut is_turned) = (workload.reference(kind), false);
+        let edit = |object: &mut Object| {
+            let switches = Switches::of(kind, object, &self.registry).map_err(Failure::permanent)?;
+            let was_on = switches.are_on(object);
+            edit(&switches, object);
+            is_turned = was_on != switches.are_on(object);
+            Ok(())
+        };
+        match self.cluster.modify(&reference, edit).await {
+            Ok(_) if is_turned => (self.report)(Report::Changed(reference)),
+            Ok(_) => {}
+            Err(failure) => {
+                (self.report)(Report::Failed(reference, failure));
+                return false;
+            }
+        }
+        is_turned
+    }
+
+    /// Some operators only stop managing their pods when they are paused.
+    async fn delete_named_pods(&self, kind: &Kind, resource: &Object) -> Result<(), Failure> {
+        let Ok(Some(registered)) = self.registry.find(kind) else { return Ok(()) };
+        let names = resource.items(&dotted(&registered.pods_path)).iter().filter_map(|name| name.as_str());
+        for name in names.filter(|name| !name.is_empty()) {
+            if let Some(pod) = self.cluster.get(&Kind::POD.at(self.namespace, name)).await? {
+                self.cluster.delete(&Kind::POD, &pod, Dependents::Delete).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_migrated(object: &Object) -> bool {
+    object.annotation(keys::PARKED).is_some() || keys::is_true(object.annotation(keys::MIGRATED))
+}
+
+/// For cluster-scoped kinds, which a tenant may not list and can do without.
+async fn list_if_allowed(cluster: &Cluster, query: &Query) -> Result<Vec<Object>, Failure> {
+    match cluster.list_if_served(query).await {
+        Err(error) if error.is_forbidden() => Ok(Vec::new()),
+        found => Ok(found?),
+    }
+}

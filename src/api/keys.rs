@@ -1,0 +1,74 @@
+//! Labels, annotations and finalizers. Anybody who can edit an object can forge these, so none
+//! of them grants authority.
+
+pub const FINALIZER: &str = "stork.libopenstorage.org/finalizer-cleanup";
+
+pub const DROVER_PREFIX: &str = "drover.io/";
+
+pub const MIGRATED: &str = "stork.libopenstorage.org/migrated";
+pub const MIGRATION_NAME: &str = "stork.libopenstorage.org/migrationName";
+pub const MIGRATION_NAMESPACE: &str = "stork.libopenstorage.org/migrationNamespace";
+pub const MIGRATION_TIME: &str = "stork.libopenstorage.org/migrationTime";
+pub const REPLICAS: &str = "stork.libopenstorage.org/migrationReplicas";
+pub const RESOURCE_HASH: &str = "stork.libopenstorage.org/resource-hash";
+
+pub const RECLAIM_POLICY: &str = "stork.libopenstorage.org/reclaimPolicy";
+
+/// A registered resource's saved value: the older form, and the prefix of the newer, one per path.
+pub const CRD_ACTIVATE: &str = "stork.libopenstorage.org/migrationCRDActivate";
+pub const CRD_DEACTIVATE: &str = "stork.libopenstorage.org/migrationCRDDeactivate";
+pub const STORK_PREFIX: &str = "stork.libopenstorage.org/";
+
+pub const CREATED_BY_STORK: &str = "stork.libopenstorage.org/created-by-stork";
+pub const INCLUDE_RESOURCE: &str = "stork.libopenstorage.org/include-resource";
+pub const SKIP_MODIFY: &str = "stork.libopenstorage.org/skip-modify-resource";
+pub const SKIP_OWNER_CHECK: &str = "stork.libopenstorage.org/skip-owner-ref-check";
+pub const SKIP_RESOURCE: &str = "stork.libopenstorage.org/skip-resource";
+pub const SKIP_RESOURCE_OLD: &str = "stork.libopenstorage.org/skipresource";
+
+/// The UID of the source cluster's `kube-system` namespace.
+pub const SOURCE_CLUSTER: &str = "drover.io/source-cluster";
+pub const SOURCE_NAMESPACE: &str = "drover.io/source-namespace";
+/// On a claim: the UID of the claim whose data it holds.
+pub const SOURCE_CLAIM: &str = "drover.io/source-claim";
+
+/// What parking overwrote, as a JSON map of pointer to value.
+pub const PARKED: &str = "drover.io/parked";
+/// This copy has run, so its side may hold newer data than the source.
+pub const STARTED: &str = "drover.io/started";
+/// Label of a ConfigMap that holds a bare Pod until activation.
+pub const HELD_POD: &str = "drover.io/held-pod";
+
+/// On a merged object: the list items that Drover added, so that it can take them out again.
+pub const MERGED: &str = "drover.io/merged";
+/// On a Service: fail rather than take other node ports.
+pub const PIN_NODE_PORTS: &str = "drover.io/pin-node-ports";
+/// On a Service: the source's node ports that the destination could not give it.
+pub const REASSIGNED_PORTS: &str = "drover.io/reassigned-ports";
+
+/// On a destination claim: how far its data has come.
+pub const COPY_STATE: &str = "drover.io/copy-state";
+pub const COPY_PENDING: &str = "Pending";
+pub const COPY_REATTACHED: &str = "Reattached";
+pub const COPY_INCOMPLETE: &str = "Incomplete";
+pub const COPY_COMPLETE: &str = "Complete";
+pub const COPY_CONSISTENCY: &str = "drover.io/copy-consistency";
+/// The mover's record of the last whole pass.
+pub const COPY_CHECKPOINT: &str = "drover.io/copy-checkpoint";
+
+/// Label of Drover's own objects, which never move: `api`, `mover` or `pair`.
+pub const COMPONENT: &str = "drover.io/component";
+/// Labels of movers: the Migration's UID, the mover's name, and the keys it was given.
+pub const RUN: &str = "drover.io/run";
+pub const MOVER: &str = "drover.io/mover";
+pub const TRANSFER: &str = "drover.io/transfer";
+
+/// Changing this on a ClusterPair asks for a probe; `status.observedProbe` answers it.
+pub const PROBE: &str = "drover.io/probe";
+/// On a ClusterPair: the destination namespace in which to probe its rights, if not its own.
+pub const DESTINATION_NAMESPACE: &str = "drover.io/destination-namespace";
+
+/// Whether an annotation says yes, in any spelling that Stork accepts.
+pub fn is_true(value: Option<&str>) -> bool {
+    matches!(value, Some("1" | "t" | "T" | "true" | "TRUE" | "True"))
+}

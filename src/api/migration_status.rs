@@ -1,0 +1,203 @@
+//! What a Migration reports. Field comments become the CRD's descriptions.
+
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MigrationStatus {
+    /// How far the run has come.
+    pub stage: Stage,
+    /// How the run stands, or how it ended.
+    pub status: State,
+    /// What the run is waiting for, or why it did not succeed.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// `Complete` or `Failed` once the run has ended, as on a Job.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// Exact counts, however short the lists are cut.
+    pub summary: Summary,
+    /// One entry for each claim, failures first. Absent until volumes are started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volumes: Option<Vec<VolumeEntry>>,
+    /// One entry for each object, failures first. Successes are listed once the run has ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<ResourceEntry>,
+    /// The destination namespaces in which this run may have started movers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mover_namespaces: Vec<String>,
+    /// What this run must still undo in the application, however it ends.
+    #[serde(skip_serializing_if = "RuleDebts::is_empty")]
+    pub rules: RuleDebts,
+    /// When the run was admitted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_timestamp: Option<Time>,
+    /// When the last volume was done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume_migration_finish_timestamp: Option<Time>,
+    /// When the last object was done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_migration_finish_timestamp: Option<Time>,
+    /// When the run ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finish_timestamp: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Stage {
+    #[default]
+    #[serde(rename = "")]
+    Initial,
+    PreExecRule,
+    PostExecRule,
+    Volumes,
+    Applications,
+    Final,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    #[default]
+    #[serde(rename = "")]
+    Initial,
+    Pending,
+    InProgress,
+    Failed,
+    PartialSuccess,
+    Successful,
+    Purged,
+    Skipped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Time>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    /// Claims whose data is meant to move.
+    pub total_number_of_volumes: u64,
+    pub num_of_migrated_volumes: u64,
+    pub num_of_failed_volumes: u64,
+    /// Objects meant to move, unchanged ones included and skipped ones not.
+    pub total_number_of_resources: u64,
+    /// Objects that the destination now has, unchanged ones included.
+    pub num_of_migrated_resources: u64,
+    pub num_of_unchanged_resources: u64,
+    pub num_of_failed_resources: u64,
+    pub num_of_skipped_resources: u64,
+    pub num_of_purged_resources: u64,
+    /// Volume data sent by this run.
+    pub total_bytes_migrated: u64,
+    pub elapsed_time_for_volume_migration: String,
+    pub elapsed_time_for_resource_migration: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ResourceEntry {
+    pub name: String,
+    /// The namespace at the source.
+    pub namespace: String,
+    /// The API group; `core` for the unnamed one.
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub status: State,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct VolumeEntry {
+    pub persistent_volume_claim: String,
+    /// The namespace at the source.
+    pub namespace: String,
+    /// The source's PersistentVolume.
+    pub volume: String,
+    pub status: State,
+    pub reason: String,
+    /// The size of the volume's files.
+    pub bytes_total: u64,
+    /// How much of that the destination is known to hold.
+    pub bytes_done: u64,
+    /// How much had to be sent.
+    pub bytes_sent: u64,
+    /// The current rate while copying; the average afterwards.
+    pub bytes_per_second: u64,
+    /// What the application was doing while its data was read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consistency: Option<Consistency>,
+    /// How the movers reached each other.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transport: Option<NetworkPath>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Consistency {
+    Live,
+    Held,
+    Snapshot,
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NetworkPath {
+    Direct,
+    Tunnel,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RuleDebts {
+    /// Containers in which a command of the pre rule may be running.
+    pub held: Vec<HeldContainer>,
+    /// Namespaces in which the post rule is yet to run.
+    pub post_rule_due: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HeldContainer {
+    pub namespace: String,
+    pub pod: String,
+    pub container: String,
+    /// Names the command's directory in the container.
+    pub task: String,
+}
+
+impl RuleDebts {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Consistency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

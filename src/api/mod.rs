@@ -1,0 +1,28 @@
+//! The vocabulary shared with clusters: Drover's resources, other people's objects, and the
+//! labels and annotations that Drover reads and writes. Everything stored under these names is
+//! a public format.
+
+mod cluster_pair;
+mod crds;
+pub mod keys;
+mod kind;
+mod lenient;
+mod migration;
+mod migration_status;
+pub mod names;
+mod object;
+pub mod quantity;
+mod registration;
+mod rule;
+
+pub use cluster_pair::{ClusterPair, ClusterPairSpec, ClusterPairStatus, PairState, Transport};
+pub use crds::crds;
+pub use kind::Kind;
+pub use migration::{Migration, MigrationSpec, OnConflict};
+pub use migration_status::{
+    Condition, Consistency, HeldContainer, MigrationStatus, NetworkPath, ResourceEntry, RuleDebts, Stage,
+    State, VolumeEntry,
+};
+pub use object::{Object, ObjectRef, Owner, Packed};
+pub use registration::{RegisteredKind, Registration, Suspend, SuspendType, built_in_registrations};
+pub use rule::{Rule, RuleAction, RuleItem};

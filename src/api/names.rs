@@ -1,0 +1,69 @@
+//! Checking, deriving and suggesting names.
+
+/// A valid namespace name.
+pub fn is_label(name: &str) -> bool {
+    name.len() <= 63 && is_segment(name)
+}
+
+/// A valid name for most kinds of object.
+pub fn is_subdomain(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(is_segment)
+}
+
+fn is_segment(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    !text.is_empty() && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+/// A short, stable name for a list of parts, fit for a label value.
+pub fn digest(parts: &[&str]) -> String {
+    blake3::hash(parts.join("\0").as_bytes()).to_hex()[..12].to_owned()
+}
+
+/// `prefix-name`, cut and made unique again if it would pass `limit`.
+pub fn prefixed(prefix: &str, name: &str, limit: usize) -> String {
+    let whole = format!("{prefix}-{name}");
+    if whole.len() <= limit {
+        return whole;
+    }
+    let digest = digest(&[name]);
+    let head = &whole[..whole.floor_char_boundary(limit - digest.len() - 1)];
+    format!("{}-{digest}", head.trim_end_matches(['-', '.']))
+}
+
+/// ` (did you mean "x"?)` when one of `known` is close to `typed`, otherwise nothing.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let typed = typed.to_lowercase();
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, name)) if score > 0.85 => format!(" (did you mean {name:?}?)"),
+        _ => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_could_change_a_url_are_invalid() {
+        for name in ["", "..", "a/b", "a?b", "A", "-a", "a b"] {
+            assert!(!is_subdomain(name), "{name}");
+        }
+        assert!(is_subdomain("a.b-c") && !is_label("a.b-c"));
+    }
+
+    #[test]
+    fn long_names_stay_valid_and_distinct() {
+        let stem = format!("{}.", "a".repeat(45)).repeat(2);
+        let (one, two) = (prefixed("pod", &format!("{stem}1"), 63), prefixed("pod", &format!("{stem}2"), 63));
+        assert!(one.len() <= 63 && is_subdomain(&one), "{one}");
+        assert_ne!(one, two);
+    }
+
+    #[test]
+    fn only_near_misses_get_a_suggestion() {
+        assert_eq!(suggestion("aplies", ["applies", "volumes"]), " (did you mean \"applies\"?)");
+        assert_eq!(suggestion("zebra", ["applies", "volumes"]), "");
+    }
+}

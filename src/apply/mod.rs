@@ -1,0 +1,100 @@
+//! The apply actor: brings one object on the destination to what was planned.
+//!
+//! An actor exists only while it holds a permit. Each attempt reads, decides and writes once, so
+//! it is safe after a lost reply; retries are restarts by its supervisor.
+
+mod attempt;
+mod users;
+
+use std::rc::Rc;
+
+use actix::prelude::*;
+use tracing::{Instrument, info_span};
+
+pub use self::attempt::classify;
+pub use self::users::claim_users;
+use crate::cluster::Cluster;
+use crate::plan::{Item, Links, Planner};
+use crate::supervision::{Blueprint, Failure, Permit, RetryPolicy, Share, Worker, faults, supervise};
+
+/// Everything that the apply actors of one run share.
+#[derive(Clone)]
+pub struct Applier {
+    pub cluster: Cluster,
+    pub planner: Rc<Planner>,
+    pub permits: Share,
+    pub policy: RetryPolicy,
+}
+
+#[derive(Clone)]
+pub struct Order {
+    pub item: Rc<Item>,
+    pub links: Links,
+    /// A listing found no such object, so the first attempt need not look.
+    pub believed_absent: bool,
+}
+
+#[derive(Clone)]
+pub enum Applied {
+    Present { uid: String, change: Change, note: Option<String> },
+    Skipped(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Created,
+    Updated,
+    Recreated,
+    Unchanged,
+}
+
+struct ApplyActor {
+    applier: Applier,
+    order: Order,
+    _permit: Permit,
+}
+
+struct ApplyBlueprint<'a> {
+    applier: &'a Applier,
+    order: Order,
+}
+
+impl Order {
+    /// For an object about which nothing is known yet.
+    pub fn new(item: Rc<Item>) -> Self {
+        Self { item, links: Links::Unknown, believed_absent: false }
+    }
+}
+
+impl Applier {
+    pub async fn apply(&self, order: Order) -> Result<Applied, Failure> {
+        let span = info_span!("object", object = %order.item.target);
+        supervise(ApplyBlueprint { applier: self, order }, self.policy).instrument(span).await
+    }
+}
+
+impl Blueprint for ApplyBlueprint<'_> {
+    type Worker = ApplyActor;
+
+    async fn build(&mut self) -> ApplyActor {
+        let _permit = self.applier.permits.acquire().await;
+        let order = self.order.clone();
+        // A failed attempt's write may have landed.
+        self.order.believed_absent = false;
+        ApplyActor { applier: self.applier.clone(), order, _permit }
+    }
+}
+
+impl Actor for ApplyActor {
+    type Context = Context<Self>;
+}
+
+impl Worker for ApplyActor {
+    type Output = Applied;
+
+    fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<Applied, Failure>> {
+        faults::panic_if_asked("apply", &self.order.item.target.name);
+        let attempt = attempt::Attempt::new(&self.applier, self.order.clone());
+        Box::pin(attempt.run().into_actor(self))
+    }
+}

@@ -1,0 +1,77 @@
+//! `drover activate` and `drover deactivate`: start and park the applications of a namespace.
+
+use std::cell::Cell;
+
+use anyhow::{bail, ensure};
+
+use super::connection::Flags;
+use super::output::{plain, say};
+use crate::activation::{Report, StartOptions, Switchboard};
+use crate::api::Kind;
+use crate::supervision::Failure;
+
+#[derive(clap::Args)]
+pub struct StartArgs {
+    /// The source's context, in which to check that no pod still mounts a reattached claim
+    #[arg(long, value_name = "CONTEXT")]
+    source_context: Option<String>,
+
+    /// Start even on a copy that is not complete, or a disk that the source may still be using
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ParkArgs {
+    /// Also park what no migration put there, such as the source's own applications
+    #[arg(long)]
+    all: bool,
+}
+
+pub async fn start(args: StartArgs, connection: &Flags) -> anyhow::Result<()> {
+    let source = match &args.source_context {
+        Some(context) => Some(connection.with_context(context).connect().await?),
+        None => None,
+    };
+    let options = StartOptions { source: source.as_ref(), force: args.force };
+    switch(connection, "Started", async |board| board.activate(&options).await).await
+}
+
+pub async fn park(args: ParkArgs, connection: &Flags) -> anyhow::Result<()> {
+    switch(connection, "Parked", async |board| board.deactivate(args.all).await).await
+}
+
+async fn switch(
+    connection: &Flags,
+    verb: &str,
+    work: impl AsyncFnOnce(&Switchboard) -> Result<(), Failure>,
+) -> anyhow::Result<()> {
+    let cluster = connection.connect().await?;
+    let namespace = cluster.default_namespace();
+    if let Ok(None) = cluster.once().get(&Kind::NAMESPACE.named(namespace)).await {
+        bail!("namespace {namespace} does not exist on {}; check -n and --context", cluster.name());
+    }
+    let (changed, failed) = (Cell::new(0), Cell::new(0));
+    let report = |report| match report {
+        Report::Changed(object) => {
+            changed.update(|count| count + 1);
+            say(format_args!("{verb} {object}"));
+        }
+        Report::Warning(warning) => eprintln!("warning: {}", plain(&warning)),
+        Report::Failed(object, failure) => {
+            failed.update(|count| count + 1);
+            eprintln!("error: {object}: {}", plain(&failure.to_string()));
+        }
+    };
+    work(&Switchboard::new(&cluster, namespace, &report).await?).await?;
+    ensure!(
+        failed.get() == 0,
+        "{} of the objects in {namespace} could not be {}",
+        failed.get(),
+        verb.to_lowercase()
+    );
+    if changed.get() == 0 {
+        say(format_args!("Nothing in {namespace} needed to be {}", verb.to_lowercase()));
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! `drover get`: lists migrations or pairs.
+
+use anyhow::{Context, ensure};
+use comfy_table::{Table, presets};
+use indicatif::HumanBytes;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::connection::Flags;
+use super::output::{plain, say};
+use crate::api::{Kind, MigrationStatus, Object};
+use crate::cluster::Query;
+
+#[derive(clap::Args)]
+pub struct Args {
+    what: What,
+
+    /// Only this one
+    name: Option<String>,
+
+    /// In every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+
+    #[arg(short, long, default_value = "table", value_name = "FORMAT")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum What {
+    #[value(alias = "migration")]
+    Migrations,
+    #[value(aliases = ["pair", "clusterpair", "clusterpairs"])]
+    Pairs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
+    let cluster = connection.connect().await?;
+    let namespace = cluster.default_namespace();
+    let kind = match args.what {
+        What::Migrations => Kind::MIGRATION,
+        What::Pairs => Kind::CLUSTER_PAIR,
+    };
+    let mut query = if args.all_namespaces { Query::all(&kind) } else { Query::within(&kind, namespace) };
+    if let Some(name) = &args.name {
+        query = query.with_field("metadata.name", name);
+    }
+    let mut objects = match cluster.list(&query).await {
+        Err(error) if error.is_not_found() => None,
+        found => Some(found?),
+    }
+    .context(super::pair::NO_DAEMON)?;
+    ensure!(args.name.is_none() || !objects.is_empty(), "there is no such {kind} among {query}");
+    objects.iter_mut().for_each(hide_credentials);
+
+    let document = match &objects[..] {
+        [only] if args.name.is_some() => json!(only),
+        _ => json!({"apiVersion": "v1", "kind": "List", "items": objects}),
+    };
+    match args.output {
+        Format::Json => say(format_args!("{document:#}")),
+        Format::Yaml => say(serde_saphyr::to_string(&document)?.trim_end()),
+        Format::Table if objects.is_empty() => eprintln!("There are no {query}."),
+        Format::Table => say(table(&args, &objects)),
+    }
+    Ok(())
+}
+
+fn hide_credentials(object: &mut Object) {
+    object.remove("/metadata/managedFields");
+    if object.text("/kind") == Kind::CLUSTER_PAIR.name {
+        object.remove_annotation("kubectl.kubernetes.io/last-applied-configuration");
+        for field in ["/spec/config/users", "/spec/options/token"] {
+            object.set(field, (!object.at(field).is_null()).then_some("(hidden)"));
+        }
+    }
+}
+
+type Cells = fn(&Object) -> Vec<String>;
+
+fn table(args: &Args, objects: &[Object]) -> String {
+    let (columns, cells): (&[&str], Cells) = match args.what {
+        What::Migrations => {
+            (&["CLUSTERPAIR", "STAGE", "STATUS", "VOLUMES", "RESOURCES", "SENT", "ELAPSED"], migration_cells)
+        }
+        What::Pairs => (&["STORAGE", "SCHEDULER"], pair_cells),
+    };
+    let skipped = usize::from(!args.all_namespaces);
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table
+        .set_header([&["NAMESPACE", "NAME"], columns, &["AGE", "REASON"]].concat().into_iter().skip(skipped));
+    for object in objects {
+        let identity = [object.namespace().unwrap_or_default(), object.name()].map(str::to_owned);
+        let age = between(object.text("/metadata/creationTimestamp"), "");
+        let row =
+            identity.into_iter().chain(cells(object)).chain([age, object.text("/status/reason").to_owned()]);
+        table.add_row(row.skip(skipped).map(|cell| plain(&cell)));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt()
+}
+
+fn migration_cells(migration: &Object) -> Vec<String> {
+    let MigrationStatus { stage, status, summary, .. } = migration.parse("status").unwrap_or_default();
+    vec![
+        migration.text("/spec/clusterPair").to_owned(),
+        stage.to_string(),
+        status.to_string(),
+        format!("{}/{}", summary.num_of_migrated_volumes, summary.total_number_of_volumes),
+        format!("{}/{}", summary.num_of_migrated_resources, summary.total_number_of_resources),
+        HumanBytes(summary.total_bytes_migrated).to_string(),
+        between(migration.text("/metadata/creationTimestamp"), migration.text("/status/finishTimestamp")),
+    ]
+}
+
+fn pair_cells(pair: &Object) -> Vec<String> {
+    ["/status/storageStatus", "/status/schedulerStatus"].map(|field| pair.text(field).to_owned()).into()
+}
+
+/// Roughly, as kubectl shows ages. With no end, until now.
+fn between(start: &str, end: &str) -> String {
+    let Ok(start) = start.parse::<Timestamp>() else { return String::new() };
+    match end.parse().unwrap_or(Timestamp::now()).duration_since(start).as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}

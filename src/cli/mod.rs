@@ -1,0 +1,100 @@
+//! The command line: one file for each command.
+
+mod activate;
+mod config;
+mod connection;
+mod copy;
+mod crds;
+mod daemon;
+mod get;
+mod migrate;
+mod mover;
+mod output;
+mod pair;
+mod progress;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Moves running, stateful applications between Kubernetes clusters
+#[derive(Parser)]
+#[command(name = "drover", version)]
+struct Cli {
+    #[command(flatten)]
+    connection: connection::Flags,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Give this cluster credentials for another
+    Pair(pair::Args),
+    /// Migrate namespaces, and follow the run to its end
+    Migrate(migrate::Args),
+    /// List migrations or pairs
+    Get(get::Args),
+    /// Start the parked applications of a namespace
+    Activate(activate::StartArgs),
+    /// Park the migrated applications of a namespace
+    Deactivate(activate::ParkArgs),
+    /// Make directory DST a mirror of SRC, as a volume is copied
+    Copy(copy::Args),
+    /// Run the controllers
+    Daemon(daemon::Args),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Work with the daemon's settings
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Run one end of a volume copy, as a mover pod does
+    #[command(hide = true)]
+    Mover(mover::Args),
+}
+
+/// Runs the command that this process was given.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // Actors share one thread. Connections and their TLS get the others.
+    let runtime =
+        || tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("threads to run on");
+    let system = actix::System::with_tokio_rt(runtime);
+    let outcome = system.block_on(cli.run());
+    // Dropping it would wait for threads that are blocked, in a login plugin say.
+    std::mem::forget(system);
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Cli {
+    async fn run(self) -> anyhow::Result<()> {
+        let connection = &self.connection;
+        match self.command {
+            Command::Pair(args) => pair::run(args, connection).await,
+            Command::Migrate(args) => migrate::run(args, connection).await,
+            Command::Get(args) => get::run(args, connection).await,
+            Command::Activate(args) => activate::start(args, connection).await,
+            Command::Deactivate(args) => activate::park(args, connection).await,
+            Command::Copy(args) => copy::run(args).await,
+            Command::Daemon(args) => daemon::run(args, connection).await,
+            Command::Crds => crds::run(),
+            Command::Config(command) => config::run(command),
+            Command::Mover(args) => mover::run(args).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_flags_clash() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

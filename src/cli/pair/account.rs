@@ -1,0 +1,136 @@
+//! The ServiceAccount that stands for a pair on its destination.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::upsert;
+use crate::api::{Kind, Object, ObjectRef, keys, names};
+use crate::cluster::Cluster;
+use crate::plan::select;
+
+const TOKEN_PATIENCE: Duration = Duration::from_secs(30);
+/// Never `*`, which would include `escalate` and `bind`.
+const VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
+
+pub struct Account<'a> {
+    source: &'a Cluster,
+    destination: &'a Cluster,
+    pub reference: ObjectRef,
+}
+
+impl<'a> Account<'a> {
+    /// Its name is this pair's alone, so that deleting it revokes no other's token.
+    pub async fn new(source: &'a Cluster, destination: &'a Cluster, pair: &str) -> anyhow::Result<Self> {
+        let identity = source.identity().await?.unwrap_or_default();
+        let name = format!("drover-{}", names::digest(&[&identity, source.default_namespace(), pair]));
+        Ok(Self {
+            source,
+            destination,
+            reference: Kind::SERVICE_ACCOUNT.at(destination.default_namespace(), &name),
+        })
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.destination.default_namespace()
+    }
+
+    /// Returns its token.
+    pub async fn create(&self, is_admin: bool) -> anyhow::Result<String> {
+        self.ensure_namespace().await?;
+        self.ensure(&self.reference, json!({})).await?;
+        if is_admin {
+            self.bind(Kind::CLUSTER_ROLE_BINDING.named(&self.reference.name), "ClusterRole", "cluster-admin")
+                .await?;
+        } else {
+            self.bind(self.beside(Kind::ROLE_BINDING, ""), "ClusterRole", "admin").await?;
+            if let Err(error) = self.grant_custom_resources().await {
+                eprintln!(
+                    "warning: the pair can move only the custom resources that the admin role covers: {error:#}"
+                );
+            }
+        }
+        self.token().await
+    }
+
+    /// The pair will have no right to make it, or to label it later.
+    async fn ensure_namespace(&self) -> anyhow::Result<()> {
+        let reference = Kind::NAMESPACE.named(self.namespace());
+        if let Ok(None) = self.destination.get(&reference).await {
+            let original = self.source.get(&Kind::NAMESPACE.named(self.source.default_namespace())).await;
+            let labels = original.ok().flatten().unwrap_or_default().at("/metadata/labels").clone();
+            let mut namespace = Object::new(&reference, json!({"metadata": {"labels": labels}}));
+            namespace.retain_keys("/metadata/labels", |key| !key.contains("cattle.io"));
+            self.destination.create_if_absent(&Kind::NAMESPACE, &namespace).await?;
+        }
+        Ok(())
+    }
+
+    /// Kubernetes' own groups are left to `admin`, which withholds quotas and the namespace itself.
+    async fn grant_custom_resources(&self) -> anyhow::Result<()> {
+        let is_custom = |group: &str| {
+            group.contains('.') && (!group.ends_with(".k8s.io") || group == "gateway.networking.k8s.io")
+        };
+        let catalog = self.source.discover(|group| is_custom(group) && select::wants_group(group)).await?;
+        let namespaced =
+            catalog.kinds().filter(|served| served.namespaced).map(|served| &*served.preferred().group);
+        let groups: BTreeSet<&str> = namespaced.filter(|group| is_custom(group)).collect();
+        if groups.is_empty() {
+            return Ok(());
+        }
+        let role = self.beside(Kind::ROLE, "-custom");
+        let rules = json!([{"apiGroups": groups, "resources": ["*"], "verbs": VERBS}]);
+        upsert(self.destination, &Kind::ROLE, &labelled(&role, json!({})), |role| {
+            role.set("/rules", rules.clone())
+        })
+        .await?;
+        self.bind(self.beside(Kind::ROLE_BINDING, "-custom"), "Role", &role.name).await
+    }
+
+    async fn bind(&self, binding: ObjectRef, role_kind: &str, role: &str) -> anyhow::Result<()> {
+        let body = json!({
+            "roleRef": {"apiGroup": binding.kind.group, "kind": role_kind, "name": role},
+            "subjects": [{"kind": "ServiceAccount", "namespace": self.namespace(), "name": self.reference.name}],
+        });
+        self.ensure(&binding, body).await
+    }
+
+    async fn token(&self) -> anyhow::Result<String> {
+        let secret = self.beside(Kind::SECRET, "");
+        let body = json!({
+            "type": "kubernetes.io/service-account-token",
+            "metadata": {"annotations": {"kubernetes.io/service-account.name": self.reference.name}},
+        });
+        self.ensure(&secret, body).await?;
+        let is_issued = |secret: &Object| !secret.text("/data/token").is_empty();
+        let found = self
+            .destination
+            .wait_until(&secret, TOKEN_PATIENCE, |found| found.is_some_and(is_issued))
+            .await?;
+        let found = found.unwrap_or_default();
+        ensure!(is_issued(&found), "the destination put no token in {secret}; check its controller manager");
+        let token = BASE64_STANDARD
+            .decode(found.text("/data/token"))
+            .ok()
+            .and_then(|token| String::from_utf8(token).ok());
+        token.with_context(|| format!("{secret} holds no readable token; delete it, and pair again"))
+    }
+
+    async fn ensure(&self, object: &ObjectRef, body: Value) -> anyhow::Result<()> {
+        self.destination.create_if_absent(&object.kind, &labelled(object, body)).await?;
+        Ok(())
+    }
+
+    fn beside(&self, kind: Kind, suffix: &str) -> ObjectRef {
+        kind.at(self.namespace(), &format!("{}{suffix}", self.reference.name))
+    }
+}
+
+fn labelled(reference: &ObjectRef, body: Value) -> Object {
+    let mut object = Object::new(reference, body);
+    object.set_label(keys::COMPONENT, "pair");
+    object
+}

@@ -1,0 +1,116 @@
+//! Shows a run as it goes: bars on a terminal, and plain lines anywhere else.
+
+use std::collections::HashMap;
+use std::io::{IsTerminal, stderr};
+
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::output::{plain, say};
+use crate::api::{MigrationStatus, ResourceEntry, Stage, State, VolumeEntry};
+
+const LISTED: usize = 20;
+
+#[derive(Default)]
+pub struct Progress {
+    bars: MultiProgress,
+    rows: HashMap<String, Row>,
+}
+
+struct Row {
+    bar: ProgressBar,
+    last_line: String,
+}
+
+impl Progress {
+    pub fn show(&mut self, status: &MigrationStatus) {
+        if status.status == State::Pending {
+            self.draw("run", (0, 0), &status.reason, "");
+        } else {
+            self.rows.remove("run");
+        }
+        for volume in status.volumes.iter().flatten() {
+            let name = format!("{}/{}", volume.namespace, volume.persistent_volume_claim);
+            if volume.status != State::InProgress {
+                self.rows.remove(&name);
+                continue;
+            }
+            let (done, total, rate) = (volume.bytes_done, volume.bytes_total, volume.bytes_per_second);
+            let figures = format!("{} of {} at {}/s", HumanBytes(done), HumanBytes(total), HumanBytes(rate));
+            self.draw(&name, (done, total), &volume.reason, if total > 0 { &figures } else { "" });
+        }
+        let (done, total) =
+            (status.summary.num_of_migrated_resources, status.summary.total_number_of_resources);
+        if status.stage == Stage::Applications && total > 0 {
+            self.draw("objects", (done, total), "Applying", &format!("{done} of {total}"));
+        }
+    }
+
+    fn draw(&mut self, name: &str, (done, total): (u64, u64), activity: &str, figures: &str) {
+        let row = self.rows.entry(name.to_owned()).or_insert_with(|| {
+            let style = ProgressStyle::with_template("{prefix:24!} {bar:24} {wide_msg}");
+            let bar = ProgressBar::new(1).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+            let bar = bar.with_prefix(plain(name)).with_finish(ProgressFinish::AndClear);
+            Row { bar: self.bars.add(bar), last_line: String::new() }
+        });
+        let line = plain(format!("{activity} {figures}").trim_end());
+        if !stderr().is_terminal() && line != row.last_line {
+            eprintln!("{}: {line}", plain(name));
+        }
+        row.bar.set_length(total.max(1));
+        row.bar.set_position(done);
+        row.bar.set_message(line.clone());
+        row.last_line = line;
+    }
+}
+
+pub fn summarise(status: &MigrationStatus) {
+    status.volumes.iter().flatten().for_each(|volume| say(plain(&describe_volume(volume))));
+    let is_notable = |entry: &&ResourceEntry| entry.status != State::Successful || entry.reason.contains(';');
+    let notable: Vec<_> = status.resources.iter().filter(is_notable).collect();
+    for ResourceEntry { status, kind, namespace, name, reason, .. } in notable.iter().take(LISTED) {
+        let name = format!("{namespace}/{name}");
+        say(plain(&format!(
+            "{status:<10} {kind} {}: {reason}",
+            name.trim_start_matches('/'),
+            status = status.to_string()
+        )));
+    }
+    if notable.len() > LISTED {
+        say("There are more in the Migration's status.");
+    }
+    let summary = &status.summary;
+    let extras = [
+        (summary.num_of_unchanged_resources, "unchanged"),
+        (summary.num_of_skipped_resources, "skipped"),
+        (summary.num_of_purged_resources, "purged"),
+    ];
+    let extras: String = extras
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, how)| format!(", {count} {how}"))
+        .collect();
+    say(format_args!(
+        "{}: {} of {} volumes, {} of {} objects{extras}",
+        status.status,
+        summary.num_of_migrated_volumes,
+        summary.total_number_of_volumes,
+        summary.num_of_migrated_resources,
+        summary.total_number_of_resources,
+    ));
+}
+
+fn describe_volume(volume: &VolumeEntry) -> String {
+    let VolumeEntry { namespace, persistent_volume_claim: claim, status, reason, .. } = volume;
+    let heading = format!("{:<10} Claim {namespace}/{claim}", status.to_string());
+    let Some(consistency) = volume.consistency.filter(|_| *status == State::Successful) else {
+        return format!("{heading}: {reason}");
+    };
+    let (total, sent, rate) = (volume.bytes_total, volume.bytes_sent, volume.bytes_per_second);
+    let notes = reason.find(';').map_or("", |start| &reason[start..]);
+    format!(
+        "{heading}: {}, sent {} at {}/s, consistency {consistency}{notes}",
+        HumanBytes(total),
+        HumanBytes(sent),
+        HumanBytes(rate)
+    )
+}

@@ -1,0 +1,124 @@
+//! Listing in pages. A list is whole or it is an error.
+
+use std::fmt;
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::error::Cause;
+use super::transport::{Call, collection_url};
+use super::{Cluster, ClusterError};
+use crate::api::{Kind, Object};
+
+/// How often a list may start over because its continue token expired.
+const RESTARTS: usize = 5;
+
+/// Some objects of one kind.
+#[derive(Clone)]
+pub struct Query {
+    pub(super) kind: Kind,
+    pub(super) namespace: Option<String>,
+    pub(super) labels: String,
+    pub(super) fields: String,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    metadata: Cursor,
+    /// Unparsed, so that only one object at a time takes up a tree's worth of memory.
+    items: Option<Vec<Box<RawValue>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cursor {
+    r#continue: String,
+}
+
+impl Query {
+    pub fn all(kind: &Kind) -> Self {
+        Self { kind: kind.clone(), namespace: None, labels: String::new(), fields: String::new() }
+    }
+
+    pub fn within(kind: &Kind, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..Self::all(kind) }
+    }
+
+    pub fn labelled(self, selector: impl Into<String>) -> Self {
+        Self { labels: selector.into(), ..self }
+    }
+
+    pub fn with_field(self, field: &str, value: &str) -> Self {
+        let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        Self { fields: format!("{field}={value}"), ..self }
+    }
+
+    fn page_size(&self) -> &'static str {
+        // These can be a mebibyte each.
+        if [Kind::SECRET, Kind::CONFIG_MAP, Kind::CRD].iter().any(|kind| self.kind.is(kind)) {
+            "100"
+        } else {
+            "500"
+        }
+    }
+}
+
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} in {namespace}", self.kind.resource()),
+            None => f.write_str(&self.kind.resource()),
+        }
+    }
+}
+
+impl Cluster {
+    pub async fn list(&self, query: &Query) -> Result<Vec<Object>, ClusterError> {
+        self.list_as(query, Some).await
+    }
+
+    /// Keeps only what `digest` makes of each object. It may see an object more than once.
+    pub async fn list_as<T>(
+        &self,
+        query: &Query,
+        digest: impl Fn(Object) -> Option<T>,
+    ) -> Result<Vec<T>, ClusterError> {
+        let action = format!("list {query}");
+        let (mut kept, mut cursor, mut restarts) = (Vec::new(), String::new(), 0);
+        loop {
+            let call = Call::new(Method::GET, collection_url(&query.kind, query.namespace.as_deref()))
+                .with("limit", query.page_size())
+                .with("continue", &cursor)
+                .with("labelSelector", &query.labels)
+                .with("fieldSelector", &query.fields);
+            let page: Page = match self.call(&action, call).await {
+                Err(error) if error.code() == Some(410) && restarts < RESTARTS => {
+                    (kept, cursor, restarts) = (Vec::new(), String::new(), restarts + 1);
+                    continue;
+                }
+                other => other?,
+            };
+            for item in page.items.into_iter().flatten() {
+                let Ok(mut object) = serde_json::from_str::<Object>(item.get()) else {
+                    return Err(ClusterError { action, cause: Cause::Garbled, given_up: None });
+                };
+                object.set_kind(&query.kind);
+                kept.extend(digest(object));
+            }
+            cursor = page.metadata.r#continue;
+            if cursor.is_empty() {
+                return Ok(kept);
+            }
+        }
+    }
+
+    /// As [`Self::list`], but a kind that this cluster does not serve has no objects.
+    pub async fn list_if_served(&self, query: &Query) -> Result<Vec<Object>, ClusterError> {
+        match self.list(query).await {
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            other => other,
+        }
+    }
+}

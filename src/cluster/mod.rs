@@ -1,0 +1,92 @@
+//! API servers: connecting, discovering, reading, writing, watching and reaching into pods.
+//!
+//! Every call has a deadline and is retried under the one [`RetryPolicy`]. kube's own retries
+//! are off, since they would multiply ours.
+
+mod discovery;
+mod error;
+mod events;
+mod kubeconfig;
+mod list;
+mod objects;
+mod readiness;
+mod streams;
+mod transport;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use discovery::{Catalog, Served};
+pub use error::ClusterError;
+pub use events::Severity;
+pub use kubeconfig::{Kubeconfig, Trust};
+pub use list::Query;
+pub use objects::{Dependents, Persist};
+pub use streams::PortStream;
+use tokio::sync::Notify;
+pub use watch::Change;
+
+use crate::config::Config;
+use crate::supervision::{RetryPolicy, Share};
+
+/// A backstop for watches and upgraded connections, just above the watches' own renewal.
+const LONGEST_SILENCE: Duration = Duration::from_secs(310);
+
+/// A handle on one API server. Clones share connections.
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    /// How messages name it, such as `the destination`.
+    name: Arc<str>,
+    deadline: Duration,
+    policy: RetryPolicy,
+    attempts: Attempts,
+    /// Signalled by each call that found the server out of reach.
+    suspicion: Arc<Notify>,
+}
+
+#[derive(Clone)]
+enum Attempts {
+    One,
+    /// Until the policy gives up; each under a permit, if there is a share to take it from.
+    Many(Option<Share>),
+}
+
+impl Cluster {
+    pub fn new(name: &str, mut settings: kube::Config, config: &Config) -> Result<Self, kube::Error> {
+        settings.default_retry = false;
+        settings.read_timeout = Some(LONGEST_SILENCE);
+        Ok(Self {
+            client: settings.try_into()?,
+            name: name.into(),
+            deadline: config.timeouts.request,
+            policy: config.retry,
+            attempts: Attempts::Many(None),
+            suspicion: Arc::default(),
+        })
+    }
+
+    /// For callers whose supervisor does the retrying.
+    pub fn once(&self) -> Self {
+        Self { attempts: Attempts::One, ..self.clone() }
+    }
+
+    /// Takes a permit for each attempt, and holds none while backing off.
+    pub fn limited(&self, share: Share) -> Self {
+        Self { attempts: Attempts::Many(Some(share)), ..self.clone() }
+    }
+
+    /// Gives up after `budget`, if that is sooner.
+    pub fn impatient(&self, budget: Duration) -> Self {
+        Self { policy: self.policy.with_budget(budget.min(self.policy.give_up_after)), ..self.clone() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+}

@@ -1,0 +1,169 @@
+//! Reading and writing one object.
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::transport::{Call, collection_url, object_url};
+use super::{Cluster, ClusterError};
+use crate::api::{Kind, Object, ObjectRef};
+
+const FIELD_MANAGER: &str = "drover";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Persist {
+    Yes,
+    /// Validate and admit, but store nothing.
+    DryRun,
+}
+
+/// What becomes of the objects that a deleted object owns.
+#[derive(Clone, Copy)]
+pub enum Dependents {
+    Delete,
+    Keep,
+}
+
+impl Cluster {
+    pub async fn get(&self, object: &ObjectRef) -> Result<Option<Object>, ClusterError> {
+        found(self.call(&format!("read {object}"), Call::new(Method::GET, object_url(object))).await)
+    }
+
+    pub async fn create(&self, kind: &Kind, body: &Object, persist: Persist) -> Result<Object, ClusterError> {
+        let call = write(Method::POST, collection_url(kind, body.namespace()), persist).sending(body);
+        self.call(&format!("create {}", body.reference(kind)), call).await
+    }
+
+    /// Creates the object, or returns the one that is there. Safe to repeat after a lost reply.
+    pub async fn create_if_absent(&self, kind: &Kind, body: &Object) -> Result<Object, ClusterError> {
+        match self.create(kind, body, Persist::Yes).await {
+            Err(error) if error.is_conflict() => self.get(&body.reference(kind)).await?.ok_or(error),
+            other => other,
+        }
+    }
+
+    /// Fails with a conflict unless the object is still at the body's `resourceVersion`.
+    pub async fn replace(
+        &self,
+        kind: &Kind,
+        body: &Object,
+        persist: Persist,
+    ) -> Result<Object, ClusterError> {
+        let object = body.reference(kind);
+        self.call(&format!("update {object}"), write(Method::PUT, object_url(&object), persist).sending(body))
+            .await
+    }
+
+    /// Reads the object and writes what `edit` makes of it, again if somebody else wrote
+    /// meanwhile. Writes nothing if nothing changed. `None` means that there is no such object.
+    pub async fn modify<E: From<ClusterError>>(
+        &self,
+        object: &ObjectRef,
+        mut edit: impl FnMut(&mut Object) -> Result<(), E>,
+    ) -> Result<Option<Object>, E> {
+        let mut backoff = self.policy.backoff();
+        loop {
+            let Some(before) = self.get(object).await? else { return Ok(None) };
+            let mut after = before.clone();
+            edit(&mut after)?;
+            if after == before {
+                return Ok(Some(after));
+            }
+            match self.replace(&object.kind, &after, Persist::Yes).await {
+                Err(error) if error.is_conflict() => {
+                    tokio::time::sleep(backoff.next(Default::default()).ok_or(error)?).await;
+                }
+                other => return Ok(found(other)?),
+            }
+        }
+    }
+
+    /// A JSON merge patch.
+    pub async fn patch(&self, object: &ObjectRef, patch: &Value) -> Result<Object, ClusterError> {
+        let call =
+            write(Method::PATCH, object_url(object), Persist::Yes).of_type("application/merge-patch+json");
+        self.call(&format!("update {object}"), call.sending(patch)).await
+    }
+
+    /// Replaces the status of the object with this UID, whether or not its CRD has a status
+    /// subresource: Stork's have none. Does nothing if the object has gone.
+    pub async fn write_status(
+        &self,
+        object: &ObjectRef,
+        uid: &str,
+        status: Value,
+    ) -> Result<(), ClusterError> {
+        let patch = json!([
+            {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let action = format!("write the status of {object}");
+        for url in [format!("{}/status", object_url(object)), object_url(object)] {
+            let call = Call::new(Method::PATCH, url).with("fieldManager", FIELD_MANAGER);
+            let call = call.of_type("application/json-patch+json").sending(&patch);
+            if found(self.call::<serde::de::IgnoredAny>(&action, call).await)?.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes this very object, and not a successor of the same name. One that has gone is fine.
+    pub async fn delete(
+        &self,
+        kind: &Kind,
+        object: &Object,
+        dependents: Dependents,
+    ) -> Result<(), ClusterError> {
+        let policy = match dependents {
+            Dependents::Delete => "Background",
+            Dependents::Keep => "Orphan",
+        };
+        let options = json!({"propagationPolicy": policy, "preconditions": {"uid": object.uid()}});
+        let object = object.reference(kind);
+        let call = Call::new(Method::DELETE, object_url(&object)).sending(&options);
+        match self.call::<serde::de::IgnoredAny>(&format!("delete {object}"), call).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the credentials may create this resource, such as `pods/portforward`.
+    pub async fn may_create(
+        &self,
+        group: &str,
+        resource: &str,
+        namespace: Option<&str>,
+    ) -> Result<bool, ClusterError> {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let question = json!({"spec": {"resourceAttributes": {
+            "verb": "create", "group": group, "resource": resource, "subresource": subresource, "namespace": namespace,
+        }}});
+        let call = Call::new(Method::POST, collection_url(&Kind::ACCESS_REVIEW, None)).sending(&question);
+        Ok(self.call::<Object>("check the credentials' rights", call).await?.at("/status/allowed") == true)
+    }
+
+    /// The UID of `kube-system`, which names a cluster whatever its address. Credentials that
+    /// are confined to a namespace cannot read it.
+    pub async fn identity(&self) -> Result<Option<String>, ClusterError> {
+        match self.get(&Kind::NAMESPACE.named("kube-system")).await {
+            Err(error) if error.is_forbidden() => Ok(None),
+            other => Ok(other?.map(|namespace| namespace.uid().to_owned())),
+        }
+    }
+}
+
+/// Strict, so that a field which this server does not know is an error and not a silent loss.
+fn write(method: Method, url: String, persist: Persist) -> Call {
+    let dry_run = if persist == Persist::DryRun { "All" } else { "" };
+    Call::new(method, url)
+        .with("fieldManager", FIELD_MANAGER)
+        .with("fieldValidation", "Strict")
+        .with("dryRun", dry_run)
+}
+
+fn found<T>(answer: Result<T, ClusterError>) -> Result<Option<T>, ClusterError> {
+    match answer {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,177 @@
+//! One call to an API server: its URL, deadline, permit and retries.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Method;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use kube::client::Body;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracing::debug;
+
+use super::error::Cause;
+use super::{Attempts, Cluster, ClusterError};
+use crate::api::{Kind, ObjectRef};
+
+/// Above any page of objects that etcd can hold; a pair's server may be anybody's.
+const LARGEST_ANSWER: usize = 1 << 30;
+/// How long a server may fail to answer before it counts as down.
+const OUTAGE: Duration = Duration::from_secs(2);
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+pub(super) struct Call {
+    method: Method,
+    url: String,
+    content_type: &'static str,
+    body: Bytes,
+}
+
+impl Call {
+    pub fn new(method: Method, url: String) -> Self {
+        Self { method, url, content_type: "application/json", body: Bytes::new() }
+    }
+
+    /// Adds a query parameter, unless it is empty.
+    pub fn with(mut self, key: &str, value: &str) -> Self {
+        if !value.is_empty() {
+            let separator = if self.url.contains('?') { '&' } else { '?' };
+            self.url = format!("{}{separator}{key}={}", self.url, encode(value));
+        }
+        self
+    }
+
+    pub fn sending(self, body: &impl Serialize) -> Self {
+        Self { body: serde_json::to_vec(body).expect("JSON values always serialize").into(), ..self }
+    }
+
+    pub fn of_type(self, content_type: &'static str) -> Self {
+        Self { content_type, ..self }
+    }
+}
+
+pub(super) fn version_url(group: &str, version: &str) -> String {
+    match group {
+        "" => format!("/api/{}", encode(version)),
+        _ => format!("/apis/{}/{}", encode(group), encode(version)),
+    }
+}
+
+pub(super) fn collection_url(kind: &Kind, namespace: Option<&str>) -> String {
+    let scope = namespace.map(|name| format!("/namespaces/{}", encode(name))).unwrap_or_default();
+    format!("{}{scope}/{}", version_url(&kind.group, &kind.version), encode(&kind.plural))
+}
+
+pub(super) fn object_url(object: &ObjectRef) -> String {
+    format!("{}/{}", collection_url(&object.kind, object.namespace.as_deref()), encode(&object.name))
+}
+
+fn encode(text: &str) -> impl Display {
+    utf8_percent_encode(text, RESERVED)
+}
+
+impl Cluster {
+    /// `action` completes "cannot ...", such as `read Secret shop/db`.
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        action: &str,
+        call: Call,
+    ) -> Result<T, ClusterError> {
+        self.retrying(action, async || {
+            serde_json::from_slice(&self.exchange(&call).await?).map_err(|_| Cause::Garbled)
+        })
+        .await
+    }
+
+    pub(super) async fn retrying<T>(
+        &self,
+        action: &str,
+        attempt: impl AsyncFn() -> Result<T, Cause>,
+    ) -> Result<T, ClusterError> {
+        let mut backoff = self.policy.backoff();
+        loop {
+            let permit = match &self.attempts {
+                Attempts::Many(Some(share)) => Some(share.acquire().await),
+                _ => None,
+            };
+            let cause = match tokio::time::timeout(self.deadline, attempt()).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(cause)) => cause,
+                Err(_) => Cause::TimedOut(self.deadline),
+            };
+            drop(permit);
+            if cause.suggests_outage() {
+                self.suspicion.notify_waiters();
+            }
+            let mut error =
+                ClusterError { action: format!("{action} on {}", self.name), cause, given_up: None };
+            let (Some(at_least), Attempts::Many(_)) = (error.cause.retry_after(), &self.attempts) else {
+                return Err(error);
+            };
+            let Some(delay) = backoff.next(at_least) else {
+                error.given_up = Some(backoff.account());
+                return Err(error);
+            };
+            debug!(action, code = error.code(), ?delay, "retrying a call");
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    async fn exchange(&self, call: &Call) -> Result<Bytes, Cause> {
+        let request = http::Request::builder()
+            .method(&call.method)
+            .uri(&call.url)
+            .header(ACCEPT, "application/json")
+            .header(CONTENT_TYPE, call.content_type)
+            .body(Body::from(call.body.clone()))
+            .map_err(kube::Error::HttpError)?;
+        let (head, body) = self.client.send(request).await?.into_parts();
+        let body = match Limited::new(body, LARGEST_ANSWER).collect().await {
+            Ok(body) => body.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => return Err(Cause::Garbled),
+            Err(error) => return Err(kube::Error::Service(error).into()),
+        };
+        if head.status.is_success() {
+            Ok(body)
+        } else {
+            Err(Cause::refused(head.status, &head.headers, &body))
+        }
+    }
+
+    /// Succeeds if the server answers and accepts the credentials. It is only brief with its
+    /// retries, and leaves the error transient, so that the caller can wait without a permit.
+    pub async fn ping(&self) -> Result<(), ClusterError> {
+        let brief = Self { attempts: Attempts::Many(None), ..self.impatient(OUTAGE) };
+        let answer =
+            brief.call::<serde::de::IgnoredAny>("reach the API", Call::new(Method::GET, "/api".into()));
+        answer.await.map(drop).map_err(|error| ClusterError { given_up: None, ..error })
+    }
+
+    /// Resolves once calls are failing because the whole server is down.
+    pub async fn outage(&self) -> ClusterError {
+        loop {
+            self.suspicion.notified().await;
+            if let Err(error) = self.ping().await {
+                return error;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn users_text_stays_text_in_urls() {
+        let url = object_url(&Kind::ROLE.at("shop", "a?b#c/d"));
+        assert_eq!(url, "/apis/rbac.authorization.k8s.io/v1/namespaces/shop/roles/a%3Fb%23c%2Fd");
+        assert_eq!(
+            Call::new(Method::GET, "/x".into()).with("a", "b&c=d").with("e", "").url,
+            "/x?a=b%26c%3Dd"
+        );
+    }
+}

@@ -1,0 +1,123 @@
+//! The daemon's settings. `config/drover.toml` is both their manual and their defaults, so the
+//! two cannot drift apart.
+
+mod load;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::OnConflict;
+use crate::supervision::RetryPolicy;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Config {
+    pub admin_namespace: String,
+    pub watch_selector: String,
+    pub http: Http,
+    pub leader_election: LeaderElection,
+    pub log: Log,
+    pub limits: Limits,
+    pub retry: RetryPolicy,
+    pub timeouts: Timeouts,
+    pub migration: MigrationDefaults,
+    pub mover: Mover,
+    pub rules: Rules,
+    pub pairs: Pairs,
+    pub stork: Stork,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Http {
+    pub listen: SocketAddr,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct LeaderElection {
+    pub enabled: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Log {
+    pub level: LogLevel,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Limits {
+    pub migrations: usize,
+    pub volumes: usize,
+    pub applies: usize,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Timeouts {
+    #[serde(with = "humantime_serde")]
+    pub request: Duration,
+    #[serde(with = "humantime_serde")]
+    pub reference: Duration,
+    #[serde(with = "humantime_serde")]
+    pub mover_start: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct MigrationDefaults {
+    pub on_conflict: OnConflict,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Mover {
+    pub image: String,
+    pub image_pull_policy: PullPolicy,
+    pub image_pull_secrets: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum PullPolicy {
+    IfNotPresent,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Rules {
+    #[serde(with = "humantime_serde")]
+    pub command_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub max_hold: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Pairs {
+    #[serde(with = "humantime_serde")]
+    pub probe_interval: Duration,
+    pub allowed_servers: Vec<String>,
+    pub allowed_plugins: Vec<String>,
+    pub allow_proxy: bool,
+    pub allow_insecure_tls: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Stork {
+    pub wait_for_lock: bool,
+    pub lock_namespace: String,
+    pub lock_name: String,
+}

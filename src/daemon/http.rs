@@ -1,0 +1,45 @@
+//! The endpoints that the kubelet probes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use tokio::net::TcpListener;
+use tracing::{error, info};
+
+#[derive(Clone, Default)]
+pub struct Health(Arc<AtomicBool>);
+
+impl Health {
+    pub fn set_ready(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+pub async fn serve(address: SocketAddr) -> anyhow::Result<Health> {
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("cannot listen on {address}; change http.listen"))?;
+    info!(address = %listener.local_addr()?, "listening");
+    let health = Health::default();
+    let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
+    let routes = routes.with_state(health.clone());
+    tokio::spawn(async move {
+        if let Err(error) = axum::serve(listener, routes).await {
+            error!(%error, "no longer listening");
+        }
+    });
+    Ok(health)
+}
+
+async fn readiness(State(Health(is_ready)): State<Health>) -> (StatusCode, &'static str) {
+    if is_ready.load(Ordering::Relaxed) {
+        (StatusCode::OK, "ok\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "the CRDs are not served yet\n")
+    }
+}

@@ -1,0 +1,31 @@
+//! Creates the CRDs that are missing and upgrades Drover's own. Anybody else's stay as they are.
+
+use futures::future::try_join_all;
+use tracing::info;
+
+use crate::api::{Kind, Object, built_in_registrations, crds, keys};
+use crate::cluster::Cluster;
+use crate::supervision::Failure;
+
+pub async fn definitions(cluster: &Cluster) -> Result<(), Failure> {
+    try_join_all(crds().iter().map(|crd| definition(cluster, crd))).await?;
+    let registrations = built_in_registrations();
+    let seed = async |registration| cluster.create_if_absent(&Kind::REGISTRATION, registration).await;
+    try_join_all(registrations.iter().map(seed)).await?;
+    Ok(())
+}
+
+async fn definition(cluster: &Cluster, wanted: &Object) -> Result<(), Failure> {
+    let upgrade = |live: &mut Object| {
+        if live.label(keys::COMPONENT).is_some() {
+            live.set("/spec/versions", wanted.at("/spec/versions").clone());
+        } else {
+            info!(crd = live.name(), "using a CRD that somebody else installed");
+        }
+        Ok::<_, Failure>(())
+    };
+    if cluster.modify(&wanted.reference(&Kind::CRD), upgrade).await?.is_none() {
+        cluster.create_if_absent(&Kind::CRD, wanted).await?;
+    }
+    cluster.await_established(wanted.name()).await
+}

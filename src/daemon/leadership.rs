@@ -1,0 +1,121 @@
+//! Leader election on a Lease.
+//!
+//! A candidate times a Lease by how long it has seen it unchanged, so no two clocks need agree.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::api::{Kind, Object, ObjectRef};
+use crate::cluster::{Cluster, ClusterError, Persist};
+use crate::config::Config;
+
+const TERM: Duration = Duration::from_secs(15);
+/// A leader that cannot renew stands down this soon, well before anybody may replace it.
+const PATIENCE: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_secs(2);
+const HOLDER: &str = "/spec/holderIdentity";
+
+pub struct Election {
+    cluster: Cluster,
+    /// `None` when elections are off.
+    lease: Option<ObjectRef>,
+    identity: String,
+    stopping: CancellationToken,
+}
+
+/// Somebody else's hold, and when it was first seen as it now is.
+type Sighting = Option<(Object, Instant)>;
+
+impl Election {
+    pub fn new(cluster: &Cluster, config: &Config, lease: &str, stopping: &CancellationToken) -> Self {
+        // A restarted container has the same of both, and so need not wait for its own Lease.
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Self {
+            cluster: cluster.once(),
+            lease: config.leader_election.enabled.then(|| Kind::LEASE.at(&config.admin_namespace, lease)),
+            identity: format!("{host}_{}", std::process::id()),
+            stopping: stopping.clone(),
+        }
+    }
+
+    /// Runs `work` whenever this daemon leads, and drops it the moment that it does not.
+    pub async fn while_leading(&self, work: impl AsyncFn()) {
+        let Some(lease) = &self.lease else { return work().await };
+        while let Some(elected) = self.stopping.run_until_cancelled(self.campaign(lease)).await {
+            info!(lease = lease.name, "leading");
+            tokio::select! {
+                () = work() => return self.resign(lease).await,
+                () = self.keep(lease, elected) => warn!(lease = lease.name, "no longer leading"),
+            }
+        }
+    }
+
+    async fn campaign(&self, lease: &ObjectRef) -> Instant {
+        let mut sighting = None;
+        loop {
+            let asked = Instant::now();
+            match self.try_to_hold(lease, &mut sighting).await {
+                Ok(true) => return asked,
+                Err(error) if !error.is_conflict() => warn!(%error, "cannot stand for election"),
+                _ => {}
+            }
+            sleep(INTERVAL).await;
+        }
+    }
+
+    /// Returns when the Lease is lost.
+    async fn keep(&self, lease: &ObjectRef, mut renewed: Instant) {
+        loop {
+            let renew = async {
+                sleep(INTERVAL).await;
+                (Instant::now(), self.try_to_hold(lease, &mut None).await)
+            };
+            match timeout_at(renewed + PATIENCE, renew).await {
+                Ok((asked, Ok(true))) => renewed = asked,
+                Ok((_, Err(error))) => warn!(%error, "cannot renew the Lease"),
+                Ok((_, Ok(false))) | Err(_) => return,
+            }
+        }
+    }
+
+    async fn try_to_hold(&self, lease: &ObjectRef, sighting: &mut Sighting) -> Result<bool, ClusterError> {
+        let spec = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": TERM.as_secs(),
+            "renewTime": format!("{:.6}", Timestamp::now()),
+        });
+        let Some(mut current) = self.cluster.get(lease).await? else {
+            self.cluster
+                .create(&Kind::LEASE, &Object::new(lease, json!({"spec": spec})), Persist::Yes)
+                .await?;
+            return Ok(true);
+        };
+        if !["", &self.identity].contains(&current.text(HOLDER)) {
+            sighting.take_if(|(seen, _)| *seen != current);
+            if sighting.get_or_insert_with(|| (current.clone(), Instant::now())).1.elapsed() < TERM {
+                return Ok(false);
+            }
+        }
+        current.set("/spec", spec);
+        self.cluster.replace(&Kind::LEASE, &current, Persist::Yes).await?;
+        Ok(true)
+    }
+
+    /// Spares the successor the wait.
+    async fn resign(&self, lease: &ObjectRef) {
+        let vacate = |lease: &mut Object| {
+            if lease.text(HOLDER) == self.identity {
+                lease.remove(HOLDER);
+            }
+            Ok::<_, ClusterError>(())
+        };
+        if let Err(error) = self.cluster.modify(lease, vacate).await {
+            warn!(%error, "cannot give up the Lease, which will lapse");
+        }
+    }
+}

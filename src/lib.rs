@@ -1,0 +1,19 @@
+//! Drover moves running, stateful applications between Kubernetes clusters.
+//!
+//! The product is the `drover` command; this library exports only its entry point.
+//! `docs/architecture.md` shows the actors and how the modules are layered.
+
+mod activation;
+mod api;
+mod apply;
+mod cli;
+mod cluster;
+mod config;
+mod daemon;
+mod migration;
+mod mover;
+mod plan;
+mod roster;
+mod supervision;
+
+pub use cli::main;

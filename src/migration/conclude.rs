@@ -1,0 +1,98 @@
+//! What is done however a run ends: release the application, remove the movers, say how it
+//! ended, and only then let the Migration go.
+
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::actor::Reporter;
+use super::ledger::{Fact, Ledger};
+use super::lifecycle::{Ending, Subject, is_final};
+use super::{pair, rules, volume};
+use crate::api::{Kind, MigrationSpec};
+use crate::cluster::{Cluster, Severity};
+use crate::supervision::Failure;
+
+pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -> Result<(), Failure> {
+    // If somebody has stripped the finalizer, what was last seen still says what to undo.
+    let migration = subject.read().await?.unwrap_or_else(|| subject.last_seen());
+    let spec: MigrationSpec = migration.parse("spec").unwrap_or_default();
+    let (ledger, failure) = match ending {
+        Ending::Finished(ledger, failure) if !is_final(&migration) => ((**ledger).clone(), failure.clone()),
+        Ending::GivenUp(failure) => (Ledger::stored(&migration), Some(failure.clone())),
+        _ => (Ledger::stored(&migration), None),
+    };
+    let (debts, mover_namespaces) = (ledger.debts().clone(), ledger.mover_namespaces().to_vec());
+    reporter.open(ledger);
+
+    if is_final(&migration) {
+        if !mover_namespaces.is_empty() {
+            sweep_destination(subject, &spec, &mover_namespaces).await?;
+            reporter.commit(Fact::MoverNamespaces(Vec::new())).await?;
+        }
+        return subject.set_finalizer(false).await;
+    }
+    let unsettled = match rules::settle(subject, reporter, &spec, debts).await {
+        Err(failure) if failure.is_transient() => return Err(failure),
+        outcome => outcome.err(),
+    };
+    if matches!(ending, Ending::Suspended) {
+        return Ok(());
+    }
+    let mut swept = Ok(());
+    if !mover_namespaces.is_empty() {
+        volume::sweep_source(subject).await?;
+        swept = sweep_destination(subject, &spec, &mover_namespaces).await;
+        if swept.is_ok() {
+            reporter.tell(Fact::MoverNamespaces(Vec::new()));
+        }
+    }
+    if matches!(ending, Ending::Cancelled) {
+        info!("cancelled");
+    } else {
+        // A dead destination delays the clean-up there, but not the news.
+        let causes: Vec<_> = failure.iter().chain(&unsettled).map(Failure::to_string).collect();
+        reporter.commit(Fact::Ended((!causes.is_empty()).then(|| causes.join("; then ")))).await?;
+    }
+    swept?;
+    subject.set_finalizer(false).await
+}
+
+/// Keeps failing for as long as the pair exists and the movers cannot be reached.
+async fn sweep_destination(
+    subject: &Subject,
+    spec: &MigrationSpec,
+    namespaces: &[String],
+) -> Result<(), Failure> {
+    let source = &subject.shared.source;
+    let warn = async |message: String| {
+        warn!("{message}");
+        source
+            .publish_event(&subject.reference, &subject.uid, Severity::Warning, "MoversLeft", &message)
+            .await;
+    };
+    let Some(destination) = reconnect(subject, spec).await? else {
+        warn(format!(
+            "the pair has gone, so movers may be left in {} on the destination",
+            namespaces.join(", ")
+        ))
+        .await;
+        return Ok(());
+    };
+    volume::sweep_destination(subject, &destination.once(), namespaces).await.map_err(|failure| {
+        failure.reword(|cause| {
+            format!("movers are left on the destination; delete the pair to abandon them: {cause}")
+        })
+    })
+}
+
+async fn reconnect(subject: &Subject, spec: &MigrationSpec) -> Result<Option<Cluster>, Failure> {
+    let shared = &subject.shared;
+    let reference = Kind::CLUSTER_PAIR.at(subject.namespace(), &spec.cluster_pair);
+    let Some(pair) = shared.source.once().get(&reference).await? else { return Ok(None) };
+    match pair::connect(shared, &pair, Duration::ZERO).await {
+        Ok(connection) => Ok(Some(connection.cluster)),
+        Err(failure) if failure.is_transient() => Err(failure),
+        Err(_) => Ok(None),
+    }
+}

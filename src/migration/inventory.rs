@@ -1,0 +1,144 @@
+//! Reading the source: every wanted kind in every namespace, planned as it arrives.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::run::Run;
+use crate::api::{Kind, Object, ObjectRef, State};
+use crate::cluster::{Query, Served};
+use crate::plan::{Item, Omission, Presence, pods, select, settle};
+use crate::supervision::Failure;
+
+/// Each has a list of its own for every kind, so a few keep the permits busy.
+const NAMESPACES_AT_ONCE: usize = 4;
+/// Stands for the objects of a kind that could not be listed.
+const UNKNOWN: &str = "*";
+
+#[derive(Default)]
+pub struct Inventory {
+    pub items: Vec<Item>,
+    pub omissions: Vec<Omission>,
+    /// By source namespace.
+    pub presence: BTreeMap<String, Presence>,
+    /// Workloads that were meant to start and must not, by source UID, with the reason.
+    pub held_back: HashMap<String, String>,
+}
+
+impl Inventory {
+    pub fn fail(&mut self, source: ObjectRef, reason: String) {
+        self.omissions.push(Omission { source, state: State::Failed, reason });
+    }
+
+    /// Takes out the items that `reason_to_fail` has one for.
+    pub fn fail_where(&mut self, reason_to_fail: impl Fn(&Item) -> Option<String>) {
+        for item in std::mem::take(&mut self.items) {
+            match reason_to_fail(&item) {
+                Some(reason) => self.fail(item.source, reason),
+                None => self.items.push(item),
+            }
+        }
+    }
+
+    pub fn bound_claims(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(|item| item.volume.is_some())
+    }
+
+    fn absorb(mut self, other: Self) -> Self {
+        self.items.extend(other.items);
+        self.omissions.extend(other.omissions);
+        self.presence.extend(other.presence);
+        self
+    }
+}
+
+impl Run {
+    /// With no data to copy, the objects are what the rules protect.
+    pub async fn read_between_rules(&self) -> Result<Inventory, Failure> {
+        let quiesced = self.rules.around(self.read_everything()).await?;
+        quiesced.post_rule.and(quiesced.output)
+    }
+
+    pub async fn read_everything(&self) -> Result<Inventory, Failure> {
+        let mut inventory = self.read(|_| true).await?;
+        for (group, cause) in self.served_here.gaps.iter().filter(|_| self.spec().includes_resources()) {
+            let kind = Kind { group: group.clone().into(), ..Kind::new("", "", UNKNOWN, UNKNOWN) };
+            let reason = format!("this API group did not answer, so its objects are unknown: {cause}");
+            inventory.fail(kind.named(UNKNOWN), reason);
+        }
+        Ok(inventory)
+    }
+
+    pub async fn read(&self, is_wanted: impl Fn(&Kind) -> bool) -> Result<Inventory, Failure> {
+        let kinds = self
+            .served_here
+            .kinds()
+            .filter(|served| served.namespaced)
+            .map(|served| self.version_to_read(served));
+        let kinds: Vec<_> =
+            kinds.filter(|kind| select::wants_kind(kind, self.spec()) && is_wanted(kind)).collect();
+        let namespaces =
+            stream::iter(&self.planner.namespaces).map(|namespace| self.read_namespace(namespace, &kinds));
+        let merge = async |all: Inventory, one| Ok(all.absorb(one));
+        namespaces.buffered(NAMESPACES_AT_ONCE).try_fold(Inventory::default(), merge).await
+    }
+
+    /// One that both clusters serve, if there is one.
+    fn version_to_read<'a>(&self, served: &'a Served) -> &'a Kind {
+        let there = self.served_there.find(served.preferred().id());
+        let common = served
+            .versions
+            .iter()
+            .find(|version| there.is_some_and(|there| there.versions.contains(version)));
+        common.unwrap_or(served.preferred())
+    }
+
+    async fn read_namespace(&self, namespace: &str, kinds: &[&Kind]) -> Result<Inventory, Failure> {
+        let source = self.here();
+        let list = async |kind: &&Kind| {
+            source
+                .list_as(&Query::within(kind, namespace), |object| Some(self.planner.sight(kind, object)))
+                .await
+        };
+        let (mut inventory, mut presence, mut sightings) =
+            (Inventory::default(), Presence::default(), Vec::new());
+        for (kind, listing) in kinds.iter().zip(join_all(kinds.iter().map(list)).await) {
+            match listing {
+                Ok(found) => {
+                    presence.record(kind, found.iter().map(|sighting| sighting.source.name.clone()));
+                    sightings.extend(found);
+                }
+                // Its CRD was deleted a moment ago.
+                Err(error) if error.is_not_found() => {}
+                Err(error) if kind.is(&Kind::CLAIM) => return Err(error.into()),
+                Err(error) => inventory.fail(kind.at(namespace, UNKNOWN), error.to_string()),
+            }
+        }
+        let pairs = source.list(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
+        let secret_of = |pair: &Object| pair.text("/spec/kubeconfigSecretRef/name").to_owned();
+        let (items, omissions) = settle(sightings, &pairs.iter().map(secret_of).collect::<HashSet<_>>());
+        let presence = [(namespace.to_owned(), presence)].into();
+        Ok(inventory.absorb(Inventory { items, omissions, presence, ..Default::default() }))
+    }
+
+    /// Keeps whatever might use this claim from starting. Any operator's resource might.
+    pub fn hold_back_users(&self, inventory: &mut Inventory, claim: &ObjectRef, reason: &str) {
+        if !self.spec().start_applications {
+            return;
+        }
+        for item in std::mem::take(&mut inventory.items) {
+            let might_use_it = item.source.namespace == claim.namespace
+                && (self.planner.registry.registration(&item.source.kind).is_some()
+                    || pods::uses_claim(&item.desired.unpack(), &claim.name));
+            match if might_use_it { self.planner.hold_back(&item) } else { Ok(None) } {
+                Ok(None) => inventory.items.push(item),
+                Ok(Some(parked)) => {
+                    inventory.held_back.insert(item.source_uid, format!("claim {} {reason}", claim.name));
+                    inventory.items.push(parked);
+                }
+                Err(error) => inventory.fail(item.source, error.to_string()),
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! One Migration, from its creation to the removal of its finalizer.
+
+use std::rc::Rc;
+
+use tokio_util::task::TaskTracker;
+use tracing::{Instrument, error, info_span};
+
+use super::Shared;
+use super::actor::{Assignment, Mission};
+use super::ledger::Ledger;
+use super::stork::WHY_WAITING;
+use crate::api::{Kind, Object, ObjectRef, keys};
+use crate::cluster::Severity;
+use crate::roster::{Duty, Updates};
+use crate::supervision::{Failure, supervise};
+
+pub struct Migrations(pub Rc<Shared>);
+
+/// One Migration, for as long as this daemon tends it.
+pub struct Subject {
+    pub shared: Rc<Shared>,
+    pub reference: ObjectRef,
+    pub uid: String,
+    /// Requests that create movers. They outlive a cancelled run, and its clean-up waits for them.
+    pub creations: TaskTracker,
+    updates: Updates,
+}
+
+#[derive(Clone)]
+pub enum Ending {
+    /// The run reached its end, or a failure that no retry could mend.
+    Finished(Box<Ledger>, Option<Failure>),
+    /// The run kept failing, and left only what it had saved.
+    GivenUp(Failure),
+    Cancelled,
+    /// Somebody will carry on later: this daemon's successor, or Stork.
+    Suspended,
+}
+
+impl Duty for Migrations {
+    fn needs_tending(&self, migration: &Object) -> bool {
+        has_finalizer(migration) || !(is_final(migration) || migration.is_terminating())
+    }
+
+    async fn tend(&self, updates: Updates) {
+        let (reference, uid) = {
+            let migration = updates.borrow();
+            (migration.reference(&Kind::MIGRATION), migration.uid().to_owned())
+        };
+        let span = info_span!("migration", migration = %reference.path());
+        let subject =
+            Subject { shared: self.0.clone(), reference, uid, creations: TaskTracker::new(), updates };
+        Rc::new(subject).see_through().instrument(span).await;
+    }
+}
+
+impl Subject {
+    async fn see_through(self: Rc<Self>) {
+        let Shared { config, stork, stopping, .. } = &*self.shared;
+        while self.outwait_stork().await {
+            let ending = tokio::select! {
+                biased;
+                () = self.deleted() => Ending::Cancelled,
+                () = stopping.cancelled() => Ending::Suspended,
+                () = stork.arrives() => Ending::Suspended,
+                ending = supervise(Assignment::new(&self, Mission::Migrate), config.retry) => {
+                    ending.unwrap_or_else(Ending::GivenUp)
+                }
+            };
+            let resumes = matches!(ending, Ending::Suspended);
+            let conclusion = Assignment::new(&self, Mission::Conclude(ending));
+            if let Err(failure) = supervise(conclusion, config.retry.forever()).await {
+                error!(%failure, "cannot conclude");
+            }
+            if !resumes {
+                return;
+            }
+        }
+    }
+
+    /// Whether to go on. A run is not begun while Stork might begin it too.
+    async fn outwait_stork(&self) -> bool {
+        let Shared { source, stork, stopping, .. } = &*self.shared;
+        let wait = async {
+            if stork.is_live().await && !is_final(&self.last_seen()) {
+                source
+                    .publish_event(&self.reference, &self.uid, Severity::Warning, "Pending", WHY_WAITING)
+                    .await;
+            }
+            let mut updates = self.updates.clone();
+            tokio::select! {
+                biased;
+                () = stork.leaves() => true,
+                _ = updates.wait_for(|_| false) => false,
+            }
+        };
+        stopping.run_until_cancelled(wait).await == Some(true)
+    }
+
+    async fn deleted(&self) {
+        // An error means that it has gone altogether.
+        let _ = self.updates.clone().wait_for(Object::is_terminating).await;
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.reference.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.shared.is_admin(self.namespace())
+    }
+
+    /// Whether this Migration has authority over a source namespace, whatever its status claims.
+    pub fn may_touch(&self, namespace: &str) -> bool {
+        self.is_admin() || namespace == self.namespace()
+    }
+
+    pub fn last_seen(&self) -> Object {
+        self.updates.borrow().clone()
+    }
+
+    /// The Migration as it is now. The watch may lag behind this daemon's own writes.
+    pub async fn read(&self) -> Result<Option<Object>, Failure> {
+        Ok(self.shared.source.once().get(&self.reference).await?.filter(|found| found.uid() == self.uid))
+    }
+
+    pub async fn set_finalizer(&self, wanted: bool) -> Result<(), Failure> {
+        let edit = |migration: &mut Object| {
+            if migration.uid() == self.uid && has_finalizer(migration) != wanted {
+                let mut finalizers = migration.items("/metadata/finalizers").to_vec();
+                finalizers.retain(|name| name != keys::FINALIZER);
+                finalizers.extend(wanted.then(|| keys::FINALIZER.into()));
+                migration.set("/metadata/finalizers", finalizers);
+            }
+            Ok(())
+        };
+        self.shared.source.once().modify(&self.reference, edit).await.map(drop)
+    }
+}
+
+pub fn is_final(migration: &Object) -> bool {
+    migration.text("/status/stage") == "Final"
+}
+
+fn has_finalizer(migration: &Object) -> bool {
+    migration.items("/metadata/finalizers").iter().any(|name| name == keys::FINALIZER)
+}

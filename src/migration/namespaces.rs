@@ -1,0 +1,99 @@
+//! The destination's namespaces: checked before anything is written, then created or merged.
+
+use std::rc::Rc;
+
+use futures::future::try_join_all;
+
+use super::run::Run;
+use crate::api::{Kind, Object};
+use crate::apply::Order;
+use crate::cluster::Cluster;
+use crate::supervision::Failure;
+
+/// Credentials that may create none of these are of no use to a run.
+const EVERYDAY: [(&str, &str); 4] =
+    [("", "configmaps"), ("", "persistentvolumeclaims"), ("", "secrets"), ("apps", "deployments")];
+
+impl Run {
+    pub fn destination_namespaces(&self) -> impl Iterator<Item = &str> {
+        self.planner.namespaces.iter().map(|source| self.spec().destination_namespace(source))
+    }
+
+    pub async fn refuse_to_migrate_onto_itself(&self) -> Result<(), Failure> {
+        for namespace in
+            self.destination_namespaces().filter(|there| self.planner.namespaces.contains(*there))
+        {
+            let is_itself = match &self.destination.identity {
+                Some(identity) => *identity == self.planner.source_cluster,
+                None => self.share_their_default_account(namespace).await?,
+            };
+            if is_itself {
+                return Err(Failure::permanent(format!(
+                    "the pair leads back to the source cluster, where namespace {namespace} would be overwritten; \
+                     pair with another cluster, or map every namespace to a new one with spec.namespaceMapping"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells two clusters apart with no right outside the namespace.
+    async fn share_their_default_account(&self, namespace: &str) -> Result<bool, Failure> {
+        let account = Kind::SERVICE_ACCOUNT.at(namespace, "default");
+        let there = match self.there(Some(namespace)).get(&account).await {
+            Err(error) if error.is_forbidden() => None,
+            other => other?,
+        };
+        Ok(there.zip(self.here().get(&account).await?).is_some_and(|(there, here)| there.uid() == here.uid()))
+    }
+
+    pub async fn check_rights(&self) -> Result<(), Failure> {
+        let cluster = &self.destination.cluster;
+        if cluster.may_create("", "configmaps", None).await? {
+            return Ok(());
+        }
+        for namespace in self.destination_namespaces() {
+            if !may_create_anything(cluster, namespace).await? {
+                return Err(Failure::permanent(format!(
+                    "unauthorised: the pair's credentials may create nothing in namespace {namespace} on the \
+                     destination; grant them rights there, or make the pair again with `drover pair`"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Credentials that may not manage namespaces must find theirs already there.
+    pub async fn prepare_namespaces(&self) -> Result<(), Failure> {
+        let manages_them = self.there(None).may_create("", "namespaces", None).await?;
+        try_join_all(self.namespaces.iter().map(|namespace| self.prepare_namespace(namespace, manages_them)))
+            .await?;
+        Ok(())
+    }
+
+    async fn prepare_namespace(&self, namespace: &Object, manages_them: bool) -> Result<(), Failure> {
+        let item = self.planner.item(&Kind::NAMESPACE, namespace.clone()).map_err(Failure::permanent)?;
+        let target = item.target.clone();
+        if manages_them {
+            let applied = self.applier(&target).apply(Order::new(Rc::new(item))).await;
+            return applied.map(drop).map_err(|failure| failure.reword(|cause| format!("{target}: {cause}")));
+        }
+        match self.there(None).get(&target).await {
+            Ok(None) => Err(Failure::permanent(format!(
+                "{target} does not exist on the destination, and the pair's credentials may not create it; \
+                 create it there, or set spec.adminClusterPair"
+            ))),
+            Err(error) if !error.is_forbidden() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+async fn may_create_anything(cluster: &Cluster, namespace: &str) -> Result<bool, Failure> {
+    for (group, resource) in EVERYDAY {
+        if cluster.may_create(group, resource, Some(namespace)).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

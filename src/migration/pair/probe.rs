@@ -1,0 +1,138 @@
+//! The pair actor. It probes its destination on each change and at intervals.
+//!
+//! The status is for people. Runs never rely on it, since it may be stale or forged.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use actix::prelude::*;
+use serde_json::json;
+use tracing::{Instrument, error, info, info_span};
+
+use super::{Connection, connect, missing_mover_right};
+use crate::api::{ClusterPairStatus, Kind, Object, PairState, keys};
+use crate::cluster::Severity;
+use crate::migration::Shared;
+use crate::roster::{Duty, Updates};
+use crate::supervision::{Blueprint, Failure, Worker, supervise};
+
+/// A pair that is broken is tried sooner, since somebody is probably mending it.
+const RETRY_BROKEN: Duration = Duration::from_secs(10);
+/// Enough for a Secret that arrives in the same manifest.
+const SECRET_PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Pairs(pub Rc<Shared>);
+
+#[derive(Clone)]
+struct PairActor {
+    shared: Rc<Shared>,
+    updates: Updates,
+}
+
+impl Duty for Pairs {
+    fn needs_tending(&self, _: &Object) -> bool {
+        true
+    }
+
+    async fn tend(&self, mut updates: Updates) {
+        let reference = updates.borrow().reference(&Kind::CLUSTER_PAIR);
+        let span = info_span!("pair", pair = %reference.path());
+        let actor = PairActor { shared: self.0.clone(), updates: updates.clone() };
+        tokio::select! {
+            Err(failure) = supervise(actor, self.0.config.retry.forever()).instrument(span) => {
+                error!(%reference, %failure, "no longer probed");
+            }
+            _ = updates.wait_for(Object::is_terminating) => {}
+            () = self.0.stopping.cancelled() => {}
+        }
+    }
+}
+
+impl Blueprint for PairActor {
+    type Worker = Self;
+
+    async fn build(&mut self) -> Self {
+        self.clone()
+    }
+}
+
+impl Actor for PairActor {
+    type Context = Context<Self>;
+}
+
+impl Worker for PairActor {
+    type Output = ();
+
+    fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
+        Box::pin(fut::wrap_future(self.clone().keep_probing()))
+    }
+}
+
+impl PairActor {
+    async fn keep_probing(self) -> Result<(), Failure> {
+        let mut updates = self.updates.clone();
+        loop {
+            self.shared.stork.leaves().await;
+            let pair = updates.borrow_and_update().clone();
+            let is_a_new_question = |now: &Object| {
+                now.at("/spec") != pair.at("/spec")
+                    || now.annotation(keys::PROBE) != pair.annotation(keys::PROBE)
+            };
+            tokio::select! {
+                probed = self.probe_and_rest(&pair) => probed.map_err(Failure::transient)?,
+                true = async { updates.wait_for(is_a_new_question).await.is_ok() } => {}
+            }
+        }
+    }
+
+    async fn probe_and_rest(&self, pair: &Object) -> Result<(), Failure> {
+        let Shared { source, config, .. } = &*self.shared;
+        let observed_probe = pair.annotation(keys::PROBE).unwrap_or_default().to_owned();
+        let status = ClusterPairStatus { observed_probe, ..self.probe(pair).await.unwrap_or_else(broken) };
+        if pair.parse::<ClusterPairStatus>("status").ok().as_ref() != Some(&status) {
+            let reference = pair.reference(&Kind::CLUSTER_PAIR);
+            source.once().write_status(&reference, pair.uid(), json!(status)).await?;
+            let (severity, message) = match status.reason.as_str() {
+                "" => (Severity::Normal, "The destination is ready"),
+                reason => (Severity::Warning, reason),
+            };
+            info!("{message}");
+            source
+                .publish_event(&reference, pair.uid(), severity, &status.storage_status.to_string(), message)
+                .await;
+        }
+        let interval = config.pairs.probe_interval;
+        tokio::time::sleep(if status.reason.is_empty() { interval } else { interval.min(RETRY_BROKEN) })
+            .await;
+        Ok(())
+    }
+
+    async fn probe(&self, pair: &Object) -> Result<ClusterPairStatus, Failure> {
+        let Connection { cluster, .. } = connect(&self.shared, pair, SECRET_PATIENCE).await?;
+        cluster.ping().await?;
+        let cluster = cluster.impatient(RETRY_BROKEN);
+        let own = pair.namespace().unwrap_or_default();
+        // `drover pair` notes where a tenant's rights lie, if that is not under the same name.
+        let there = pair.annotation(keys::DESTINATION_NAMESPACE).unwrap_or(own);
+        let missing = missing_mover_right(&cluster, Some(there)).await?;
+        Ok(ClusterPairStatus {
+            scheduler_status: PairState::Ready,
+            storage_status: if missing.is_some() { PairState::Error } else { PairState::Ready },
+            remote_storage_id: cluster.identity().await?.unwrap_or_default(),
+            reason: missing.map_or_else(String::new, |resource| {
+                format!("the credentials may not create {resource} in {there}, so no volume can be copied; grant that")
+            }),
+            ..Default::default()
+        })
+    }
+}
+
+fn broken(failure: Failure) -> ClusterPairStatus {
+    let reason = failure.to_string();
+    ClusterPairStatus {
+        scheduler_status: PairState::Error,
+        storage_status: PairState::Error,
+        reason,
+        ..Default::default()
+    }
+}

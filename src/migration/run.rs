@@ -1,0 +1,205 @@
+//! The story of a run. Every step is safe to repeat, so a restart simply tells it again.
+
+use std::rc::Rc;
+
+use jiff::Timestamp;
+
+use super::actor::Reporter;
+use super::destination::{Destination, Site};
+use super::ledger::{Fact, Outcome};
+use super::lifecycle::Subject;
+use super::rules::{self, Rules};
+use super::volume::{Copy, Driver, Reattach};
+use crate::api::{Kind, MigrationSpec, Object, ObjectRef, Stage, keys};
+use crate::apply::Applier;
+use crate::cluster::{Catalog, Cluster, Query};
+use crate::config::Config;
+use crate::plan::scope::{self, Scope, SpecError};
+use crate::plan::{Planner, Registry, select};
+use crate::supervision::{Failure, Permits, Share};
+
+/// Everything that the steps of one admitted run share.
+pub struct Run {
+    pub subject: Rc<Subject>,
+    pub reporter: Reporter,
+    pub planner: Rc<Planner>,
+    pub destination: Destination,
+    pub rules: Rules,
+    /// The source namespaces, as they were read.
+    pub namespaces: Vec<Object>,
+    pub served_here: Catalog,
+    pub served_there: Catalog,
+    /// Under `spec.bandwidthLimit`, volumes take turns at the whole of it.
+    pub link: Option<Share>,
+    applies: Share,
+}
+
+pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Object) -> Result<(), Failure> {
+    let shared = &subject.shared;
+    let spec: MigrationSpec = migration.parse("spec")?;
+    rules::settle(subject, reporter, &spec, reporter.ledger().await?.debts().clone()).await?;
+    scope::check(&spec)?;
+    let (scope, namespaces) = resolve_scope(subject, &spec).await?;
+    let rules = Rules::find(subject, reporter, &spec, &scope.namespaces).await?;
+    let destination = Destination::reach(subject, reporter, &spec).await?;
+
+    let site = |source: &String| Site {
+        cluster: destination.identity.clone(),
+        namespace: spec.destination_namespace(source).to_owned(),
+    };
+    let sites = shared.sites.take(scope.namespaces.iter().map(site).collect());
+    let _sites =
+        reporter.waiting_for(|| "another run into the same namespace to end".to_owned(), sites).await;
+    let turn = shared.migrations.share(subject.namespace());
+    let _turn = reporter.waiting_for(|| "its turn, under limits.migrations".to_owned(), turn.acquire()).await;
+    reporter.tell(Fact::Entered(Stage::Initial));
+
+    let run = Rc::new(Run::begin(subject, reporter, spec, &scope, namespaces, rules, destination).await?);
+    // Waiting out a dead cluster here would keep the permits from runs that could use them.
+    tokio::select! {
+        outcome = run.carry_out() => outcome,
+        error = run.destination.outage() => Err(Failure::transient(error)),
+        error = shared.source.outage() => Err(Failure::transient(error)),
+    }
+}
+
+async fn resolve_scope(subject: &Subject, spec: &MigrationSpec) -> Result<(Scope, Vec<Object>), Failure> {
+    let source = subject.shared.source.once();
+    let mut existing = match &spec.namespaces[..] {
+        [only] if spec.namespace_selectors.is_empty() => {
+            Vec::from_iter(source.get(&Kind::NAMESPACE.named(only)).await?)
+        }
+        _ => source.list(&Query::all(&Kind::NAMESPACE)).await?,
+    };
+    let scope = scope::resolve(spec, &existing, subject.namespace(), &subject.shared.config.admin_namespace)?;
+    existing.retain(|namespace| scope.namespaces.contains(namespace.name()));
+    Ok((scope, existing))
+}
+
+impl Run {
+    async fn begin(
+        subject: &Rc<Subject>,
+        reporter: &Reporter,
+        spec: MigrationSpec,
+        scope: &Scope,
+        namespaces: Vec<Object>,
+        rules: Rules,
+        destination: Destination,
+    ) -> Result<Self, Failure> {
+        let shared = &subject.shared;
+        let registrations = Query::all(&Kind::REGISTRATION);
+        let (source_cluster, registrations, served_here, served_there) = tokio::try_join!(
+            shared.source.identity(),
+            shared.source.list_if_served(&registrations),
+            shared.source.discover(select::wants_group),
+            destination.cluster.discover(select::wants_group),
+        )?;
+        let planner = Planner {
+            namespaces: scope.namespaces.clone(),
+            source_cluster: source_cluster.ok_or_else(|| {
+                Failure::permanent("the daemon may not read namespace kube-system; grant that")
+            })?,
+            destination_cluster: destination.identity.clone(),
+            on_conflict: spec.on_conflict.unwrap_or(shared.config.migration.on_conflict),
+            registry: Registry::new(registrations),
+            rancher_projects: destination
+                .cluster_wide_pair()
+                .platform_options
+                .rancher
+                .project_mappings
+                .clone(),
+            signature: vec![
+                (keys::MIGRATION_NAME, subject.reference.name.clone()),
+                (keys::MIGRATION_NAMESPACE, subject.namespace().to_owned()),
+                (keys::MIGRATION_TIME, Timestamp::now().strftime("%F-%H%M%S").to_string()),
+            ],
+            spec,
+        };
+        let run = Self {
+            subject: subject.clone(),
+            reporter: reporter.clone(),
+            link: planner.spec.bytes_per_second().map(|_| Permits::new(1).share(&subject.uid)),
+            planner: Rc::new(planner),
+            applies: shared.applies.share(&subject.uid),
+            destination,
+            rules,
+            namespaces,
+            served_here,
+            served_there,
+        };
+        for missing in &scope.missing {
+            let reason = "it does not exist at the source, or is being deleted".to_owned();
+            run.report_unplanned(Kind::NAMESPACE.named(missing), Outcome::Skipped(reason));
+        }
+        Ok(run)
+    }
+
+    async fn carry_out(self: &Rc<Self>) -> Result<(), Failure> {
+        let spec = self.spec();
+        if spec.includes_volumes() {
+            self.carry_out_with(Copy::new(self).await?).await
+        } else if spec.includes_resources() || self.destination.cluster_wide_pair().shared_storage {
+            self.carry_out_with(Reattach(self)).await
+        } else {
+            Err(SpecError::NothingIncluded.into())
+        }
+    }
+
+    async fn carry_out_with(&self, mut driver: impl Driver) -> Result<(), Failure> {
+        self.refuse_to_migrate_onto_itself().await?;
+        self.check_rights().await?;
+        driver.check().await?;
+        self.prepare_namespaces().await?;
+
+        let mut inventory = driver.start().await?;
+        self.reporter.tell(Fact::VolumesDone);
+        // From here a workload may be started, after which its volume must not be copied again.
+        self.reporter.commit(Fact::Entered(Stage::Applications)).await?;
+        self.add_needs(&mut inventory).await?;
+        driver.rewrite(&mut inventory).await?;
+
+        let presence = std::mem::take(&mut inventory.presence);
+        self.apply_all(inventory).await;
+        if self.spec().purge_deleted_resources {
+            self.purge(&presence).await;
+        }
+        self.reporter.tell(Fact::ResourcesDone);
+        Ok(())
+    }
+
+    pub fn spec(&self) -> &MigrationSpec {
+        &self.planner.spec
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.subject.shared.config
+    }
+
+    /// The source, within this run's share of `limits.applies`.
+    pub fn here(&self) -> Cluster {
+        self.subject.shared.source.limited(self.applies.clone())
+    }
+
+    /// The destination, with the credentials for objects of this namespace or of none, and
+    /// within this run's share of `limits.applies`.
+    pub fn there(&self, namespace: Option<&str>) -> Cluster {
+        let destination = &self.destination;
+        let cluster = if namespace.is_some() { &destination.cluster } else { destination.cluster_wide() };
+        cluster.limited(self.applies.clone())
+    }
+
+    pub fn applier(&self, target: &ObjectRef) -> Applier {
+        Applier {
+            cluster: self.there(target.namespace.as_deref()),
+            planner: self.planner.clone(),
+            permits: self.applies.clone(),
+            policy: self.config().retry,
+        }
+    }
+
+    /// Reports on an object that was not among those planned.
+    pub fn report_unplanned(&self, object: ObjectRef, outcome: Outcome) {
+        self.reporter.tell(Fact::Planned(1));
+        self.reporter.tell(Fact::Resource(object, outcome));
+    }
+}

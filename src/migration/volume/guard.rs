@@ -1,0 +1,116 @@
+//! Keeps a copy from overwriting a destination that has taken writes.
+//!
+//! There are three witnesses, since any one can miss it: the workloads and pods that use the
+//! claim, the marks that activation leaves, and the files themselves.
+
+use futures::future::try_join_all;
+
+use super::actor::{Volume, vanished};
+use super::movers::Movers;
+use super::transfer;
+use crate::api::{Kind, Object, ObjectRef, keys};
+use crate::cluster::Query;
+use crate::mover::Contents;
+use crate::plan::park::{Switches, WORKLOADS};
+use crate::plan::{overwrite_entry, pods, select};
+use crate::supervision::Failure;
+
+/// Refuses a claim that has been in use, unless told to by name. Then it stops its users.
+pub async fn check_unused(volume: &Volume) -> Result<(), Failure> {
+    let (planner, target, there) = (&volume.run.planner, &volume.claim.target, volume.there());
+    let started = started_workloads(volume).await?;
+    let is_marked = there.get(target).await?.is_some_and(|claim| claim.annotation(keys::STARTED).is_some());
+    if is_marked || !started.is_empty() {
+        let unnamed = started.iter().chain([target]).filter(|object| !planner.may_overwrite(object));
+        let unnamed: Vec<_> = unnamed.map(overwrite_entry).collect();
+        if !unnamed.is_empty() {
+            return Err(refusal("it has been started on the destination", &unnamed.join(", ")));
+        }
+    }
+    try_join_all(started.iter().map(|workload| park(volume, workload))).await?;
+
+    let holder = |pods: &[Object]| pods.iter().find(|pod| pods::holds_claim(pod, &target.name)).cloned();
+    let is_settled =
+        |pods: &[Object]| holder(pods).is_none_or(|pod| started.is_empty() && !pod.is_terminating());
+    let query = Query::within(&Kind::POD, target.namespace.as_deref().unwrap_or_default());
+    match holder(&there.wait_until_all(&query, volume.run.config().timeouts.mover_start, is_settled).await?) {
+        Some(pod) => Err(Failure::permanent(format!(
+            "pod {} uses the claim on the destination; stop it there, with `drover deactivate` or by hand",
+            pod.name()
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// The destination's workloads that use the claim, and are running or have run.
+async fn started_workloads(volume: &Volume) -> Result<Vec<ObjectRef>, Failure> {
+    let (run, target, there) = (&volume.run, &volume.claim.target, volume.there());
+    let list = async |kind: &Kind| {
+        let started = |workload: Object| {
+            let is_on =
+                Switches::of(kind, &workload, &run.planner.registry).is_ok_and(|all| all.are_on(&workload));
+            let is_live = !select::is_replica(kind, &workload) && !select::is_finished(kind, &workload);
+            let has_run = is_on || workload.annotation(keys::STARTED).is_some();
+            (is_live && has_run && pods::uses_claim(&workload, &target.name))
+                .then(|| workload.reference(kind))
+        };
+        there.list_as(&Query::within(kind, target.namespace.as_deref().unwrap_or_default()), started).await
+    };
+    let kinds = WORKLOADS.iter().filter(|kind| kind.group != "keda.sh");
+    Ok(try_join_all(kinds.filter_map(|kind| run.served_there.preferred(kind.id())).map(list)).await?.concat())
+}
+
+async fn park(volume: &Volume, workload: &ObjectRef) -> Result<(), Failure> {
+    let park = |object: &mut Object| {
+        Switches::of(&workload.kind, object, &volume.run.planner.registry)
+            .map_err(Failure::permanent)?
+            .park(object);
+        object.remove_annotation(keys::STARTED);
+        Ok(())
+    };
+    volume.there().modify(workload, park).await.map(drop)
+}
+
+pub async fn check_contents(
+    volume: &Volume,
+    movers: &Movers<'_>,
+    checkpoint: Option<&str>,
+) -> Result<(), Failure> {
+    let target = &volume.claim.target;
+    if volume.run.planner.may_overwrite(target) {
+        return Ok(());
+    }
+    match transfer::inspect(volume, movers, checkpoint).await? {
+        Contents::Empty | Contents::Untouched => Ok(()),
+        Contents::Written { path } => {
+            let finding =
+                format!("the destination's volume holds data that no migration put there, such as {path}");
+            Err(refusal(&finding, &overwrite_entry(target)))
+        }
+    }
+}
+
+/// Activation marks the same claim, and refuses an incomplete one. Each writes only if the claim
+/// is as it read it, so they cannot both go ahead.
+pub async fn mark_incomplete(volume: &Volume, seen: &Object) -> Result<(), Failure> {
+    let target = &volume.claim.target;
+    let mark = |claim: &mut Object| {
+        if claim.uid() != seen.uid() {
+            return Err(vanished());
+        }
+        if claim.annotation(keys::STARTED).is_some() && !volume.run.planner.may_overwrite(target) {
+            return Err(refusal("it has been started on the destination", &overwrite_entry(target)));
+        }
+        claim.remove_annotation(keys::STARTED);
+        claim.remove_annotation(keys::COPY_CONSISTENCY);
+        claim.annotate(keys::COPY_STATE, keys::COPY_INCOMPLETE);
+        Ok(())
+    };
+    volume.there().modify(target, mark).await?.map(drop).ok_or_else(vanished)
+}
+
+fn refusal(finding: &str, entries: &str) -> Failure {
+    Failure::permanent(format!(
+        "{finding}, which may be newer than the source; to overwrite it anyway, add {entries} to spec.overwriteStarted"
+    ))
+}

@@ -1,0 +1,28 @@
+//! Stage `Volumes`: the two ways in which a claim's data reaches the destination.
+
+mod actor;
+mod copy;
+mod guard;
+mod manifests;
+mod movers;
+mod reattach;
+mod sweep;
+mod transfer;
+
+pub use self::copy::Copy;
+pub use self::reattach::Reattach;
+pub use self::sweep::{sweep_destination, sweep_source};
+use super::inventory::Inventory;
+use crate::supervision::Failure;
+
+/// A driver reports its progress to the migration actor. Dropping one of its futures cancels it.
+pub trait Driver {
+    /// Finds what would make it fail, before anything is written.
+    async fn check(&self) -> Result<(), Failure>;
+
+    /// Moves whatever data it must, with the rules where they belong, and reads the objects.
+    async fn start(&mut self) -> Result<Inventory, Failure>;
+
+    /// Leaves in the inventory only those bound claims whose data the destination can reach.
+    async fn rewrite(&self, inventory: &mut Inventory) -> Result<(), Failure>;
+}

@@ -1,0 +1,82 @@
+//! Talking to running movers, and finding their data a way across.
+
+use tokio::io::copy_bidirectional_with_sizes;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::info;
+
+use super::actor::Volume;
+use super::movers::{End, Movers};
+use crate::api::{NetworkPath, Transport};
+use crate::cluster::PortStream;
+use crate::mover::{
+    CONTROL_PORT, Contents, Control, DATA_PORT, MoverError, PassReport, PassRequest, Progress, Route,
+};
+use crate::plan::overwrite_entry;
+use crate::supervision::Failure;
+
+const TUNNEL_BUFFER: usize = 128 << 10;
+
+pub async fn inspect(
+    volume: &Volume,
+    movers: &Movers<'_>,
+    checkpoint: Option<&str>,
+) -> Result<Contents, Failure> {
+    let mut receiver = control(volume, &movers.receiver).await?;
+    receiver.inspect(checkpoint).await.map_err(|error| failure(volume, error))
+}
+
+/// `known_path` is the way that an earlier pass found.
+pub async fn pass(
+    volume: &Volume,
+    movers: &Movers<'_>,
+    request: PassRequest,
+    known_path: Option<NetworkPath>,
+    on_progress: impl Fn(Progress, NetworkPath),
+) -> Result<PassReport, Failure> {
+    let transport = volume.run.destination.pair.transport;
+    let mut sender = control(volume, &movers.sender).await?;
+    let mut by = async |path, route| {
+        let request = PassRequest { route, ..request.clone() };
+        let has_begun = |progress: &Progress| *progress != Progress::default();
+        let show = |progress| {
+            Some(progress).filter(has_begun).into_iter().for_each(|progress| on_progress(progress, path))
+        };
+        sender.pass(request, show).await.inspect(|report| on_progress(report.progress, path))
+    };
+    if transport != Transport::Tunnel && known_path != Some(NetworkPath::Tunnel) {
+        match by(NetworkPath::Direct, Route::Dial(movers.direct_addresses().await?)).await {
+            Err(error) if error.is_unreachable() && transport == Transport::Auto => {
+                info!(%error, "using the tunnel")
+            }
+            outcome => return outcome.map_err(|error| failure(volume, error)),
+        }
+    }
+    let _tunnel = tunnel(movers).await?;
+    by(NetworkPath::Tunnel, Route::Accept).await.map_err(|error| failure(volume, error))
+}
+
+/// Joins the movers' data ports through the two API servers. Their TLS runs inside it.
+async fn tunnel(movers: &Movers<'_>) -> Result<AbortOnDropHandle<()>, Failure> {
+    let open = async |end: &End| end.cluster.connect_to_port(&end.pod, DATA_PORT).await;
+    let (mut near, mut far) = tokio::try_join!(open(&movers.sender), open(&movers.receiver))?;
+    // Off the actors' thread. If it breaks, the sender says so.
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        let _ = copy_bidirectional_with_sizes(&mut near, &mut far, TUNNEL_BUFFER, TUNNEL_BUFFER).await;
+    })))
+}
+
+async fn control(volume: &Volume, end: &End) -> Result<Control<PortStream>, Failure> {
+    let stream = end.cluster.connect_to_port(&end.pod, CONTROL_PORT).await?;
+    Control::open(stream).await.map_err(|error| failure(volume, error))
+}
+
+fn failure(volume: &Volume, error: MoverError) -> Failure {
+    match error {
+        MoverError::EmptySource => {
+            let entry = overwrite_entry(&volume.claim.target);
+            Failure::permanent(format!("{error}, or add {entry} to spec.overwriteStarted"))
+        }
+        error if error.is_transient() => Failure::transient(error),
+        error => Failure::permanent(error),
+    }
+}

@@ -1,0 +1,319 @@
+//! Compares an item with what the destination has, and says what to do about it.
+
+use serde_json::Value;
+
+use super::park::Switches;
+use super::{Item, Planner, overwrite_entry, select};
+use crate::api::{Kind, Object, OnConflict, Owner, keys};
+
+/// Set by the server, or written by Drover only to say when.
+const BOOKKEEPING: [&str; 6] =
+    ["managedFields", "generation", "creationTimestamp", "selfLink", "resourceVersion", "uid"];
+const SIGNATURE: [&str; 3] = [keys::MIGRATION_NAME, keys::MIGRATION_NAMESPACE, keys::MIGRATION_TIME];
+
+/// Kinds that hold no data and reach nothing outside the cluster when they are deleted.
+const RECREATABLE: [(&str, &str); 12] = [
+    ("", "ConfigMap"),
+    ("", "Secret"),
+    ("", "Service"),
+    ("apps", "DaemonSet"),
+    ("apps", "Deployment"),
+    ("apps", "ReplicaSet"),
+    ("apps", "StatefulSet"),
+    ("batch", "Job"),
+    ("discovery.k8s.io", "EndpointSlice"),
+    ("", "ResourceQuota"),
+    ("rbac.authorization.k8s.io", "RoleBinding"),
+    ("scheduling.k8s.io", "PriorityClass"),
+];
+const IMMUTABLE: [&str; 5] = [
+    "immutable",
+    "updates to statefulset spec",
+    "cannot change roleRef",
+    "may not change once set",
+    "may not be changed",
+];
+
+#[derive(Debug)]
+pub enum Step {
+    Create(Object),
+    Update(Object),
+    Keep,
+    Skip(Refusal),
+    Refuse(Refusal),
+    /// It may come right by itself.
+    Wait(Refusal),
+}
+
+/// An item's owners, by their UIDs on the destination.
+#[derive(Clone)]
+pub enum Links {
+    /// Not yet known, so whatever references it has stay.
+    Unknown,
+    Known(Vec<Owner>),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "the destination has a different one that {0}; delete it there, or set spec.onConflict to Skip or Overwrite"
+    )]
+    Foreign(String),
+    #[error("the destination has a different one that {0}, and spec.onConflict is Skip")]
+    LeftAlone(String),
+    #[error(
+        "it has been started on the destination, which may now hold newer data; \
+         to park it anyway, add {0} to spec.overwriteStarted"
+    )]
+    Started(String),
+    #[error(
+        "the destination's claim holds the data of an earlier claim of this name; \
+         to discard that, add {0} to spec.overwriteStarted"
+    )]
+    EarlierClaim(String),
+    #[error(
+        "its {field} is {there} on the destination, and cannot become {wanted}; delete it there, or change the mapping"
+    )]
+    Fixed { field: &'static str, there: Value, wanted: Value },
+    #[error("it is being deleted on the destination{0}")]
+    Terminating(String),
+    #[error("the destination is the source itself; map the namespace to another with spec.namespaceMapping")]
+    SameObject,
+}
+
+impl Planner {
+    pub fn decide(&self, item: &Item, links: &Links, live: Option<&Object>) -> Step {
+        let desired = item.desired.unpack();
+        let Some(live) = live else {
+            return Step::Create(self.signed(self.fresh(item, links, desired)));
+        };
+        let kind = &item.target.kind;
+        if live.uid() == item.source_uid {
+            // Within one cluster, the namespaces share their cluster-scoped objects.
+            let is_shared =
+                item.source.namespace.is_none() && !kind.is(&Kind::NAMESPACE) && !kind.is(&Kind::VOLUME);
+            return if is_shared { Step::Keep } else { Step::Refuse(Refusal::SameObject) };
+        }
+        if live.is_terminating() {
+            return Step::Wait(Refusal::Terminating(blockers(live)));
+        }
+        let is_ours = self.is_ours(item, live);
+        if is_ours && let Some(refusal) = self.guard(item, &desired, live) {
+            return Step::Refuse(refusal);
+        }
+        if !is_ours
+            && [Kind::CRD, Kind::REGISTRATION, Kind::STORAGE_CLASS].iter().any(|shared| kind.is(shared))
+        {
+            return Step::Keep;
+        }
+        let merged = self.merge(item, links, desired, live);
+        if !is_ours && !is_shared_with_others(item, live) {
+            // A claim that looks the same may hold anything.
+            if item.volume.is_none() && merged.as_ref().is_ok_and(|merged| looks_the_same(merged, live)) {
+                return Step::Keep;
+            }
+            match self.on_conflict {
+                OnConflict::Fail => return Step::Refuse(Refusal::Foreign(provenance(live))),
+                OnConflict::Skip => return Step::Skip(Refusal::LeftAlone(provenance(live))),
+                OnConflict::Overwrite => {}
+            }
+        }
+        match merged {
+            Err(refusal) => Step::Refuse(refusal),
+            Ok(merged) if is_unchanged(&merged, live, &merged) => Step::Keep,
+            Ok(mut merged) => {
+                merged.set("/metadata/resourceVersion", live.at("/metadata/resourceVersion").clone());
+                Step::Update(if merged.annotation(keys::MIGRATED).is_some() {
+                    self.signed(merged)
+                } else {
+                    merged
+                })
+            }
+        }
+    }
+
+    /// Whether the server's own defaults and webhooks would turn an update into what is there.
+    pub fn would_change_nothing(&self, sent: &Object, rehearsed: &Object, live: &Object) -> bool {
+        sent.at("/status").is_null() && is_unchanged(rehearsed, live, sent)
+    }
+
+    /// Whether an update that the server refused with `message` may be made by deleting the
+    /// object and creating it again.
+    pub fn may_recreate(&self, item: &Item, live: &Object, message: &str) -> bool {
+        let kind = &item.target.kind;
+        RECREATABLE.contains(&kind.id())
+            && IMMUTABLE.iter().any(|phrase| message.contains(phrase))
+            && self.is_ours(item, live)
+            && !select::is_finished(kind, live)
+    }
+
+    pub fn is_ours(&self, item: &Item, live: &Object) -> bool {
+        let is_the_original = item.copied_from.as_ref().is_some_and(|(cluster, namespace)| {
+            Some(cluster) == self.destination_cluster.as_ref() && *namespace == item.target.namespace
+        });
+        let is_storks =
+            live.annotation(keys::SOURCE_CLUSTER).is_none() && keys::is_true(live.annotation(keys::MIGRATED));
+        is_the_original || is_storks || self.is_stamped(live, item.source.namespace.as_deref())
+    }
+
+    pub(super) fn is_stamped(&self, live: &Object, source_namespace: Option<&str>) -> bool {
+        live.annotation(keys::SOURCE_CLUSTER) == Some(&self.source_cluster)
+            && live.annotation(keys::SOURCE_NAMESPACE) == source_namespace
+    }
+
+    fn guard(&self, item: &Item, desired: &Object, live: &Object) -> Option<Refusal> {
+        if self.may_overwrite(&item.target) {
+            return None;
+        }
+        let is_running =
+            || Switches::of(&item.target.kind, live, &self.registry).is_ok_and(|all| all.are_on(live));
+        if desired.annotation(keys::PARKED).is_some() && is_running() {
+            return Some(Refusal::Started(overwrite_entry(&item.target)));
+        }
+        let holds_another = live.annotation(keys::SOURCE_CLAIM).is_some_and(|uid| uid != item.source_uid);
+        let was_copied =
+            live.annotation(keys::COPY_STATE).is_some_and(|state| state != keys::COPY_REATTACHED);
+        (holds_another && was_copied && self.is_stamped(live, item.source.namespace.as_deref()))
+            .then(|| Refusal::EarlierClaim(overwrite_entry(&item.target)))
+    }
+
+    fn signed(&self, mut object: Object) -> Object {
+        self.signature.iter().for_each(|(key, value)| object.annotate(key, value));
+        object
+    }
+}
+
+/// Objects that belong to nobody alone, and so are merged into and never conflict.
+fn is_shared_with_others(item: &Item, live: &Object) -> bool {
+    match item.target.kind.id() {
+        ("", "Namespace" | "ServiceAccount") => true,
+        ("rbac.authorization.k8s.io", "ClusterRoleBinding") => {
+            item.desired.unpack().at("/roleRef") == live.at("/roleRef")
+        }
+        _ => false,
+    }
+}
+
+/// The status counts only if `wanted` has one.
+fn is_unchanged(one: &Object, other: &Object, wanted: &Object) -> bool {
+    essence(one, wanted) == essence(other, wanted)
+}
+
+fn essence(object: &Object, wanted: &Object) -> Object {
+    let mut object = object.clone();
+    object.retain_keys("/metadata", |key| !BOOKKEEPING.contains(&key));
+    object.retain_keys("/metadata/annotations", |key| !SIGNATURE.contains(&key));
+    if wanted.at("/status").is_null() {
+        object.remove("/status");
+    }
+    object
+}
+
+/// The same but for what tools have written on it.
+fn looks_the_same(merged: &Object, live: &Object) -> bool {
+    let bare = |object| {
+        let mut object = essence(object, merged);
+        let is_a_tools = |key: &str| {
+            [keys::DROVER_PREFIX, keys::STORK_PREFIX, "kubectl.kubernetes.io/"]
+                .iter()
+                .any(|prefix| key.starts_with(prefix))
+        };
+        object.retain_keys("/metadata/annotations", |key| !is_a_tools(key));
+        object.retain_keys("/metadata/labels", |key| !is_a_tools(key));
+        object.remove("/metadata/ownerReferences");
+        object
+    };
+    bare(merged) == bare(live)
+}
+
+fn provenance(live: &Object) -> String {
+    match (live.annotation(keys::SOURCE_CLUSTER), live.annotation(keys::SOURCE_NAMESPACE)) {
+        (Some(cluster), Some(namespace)) => format!("came from namespace {namespace} of cluster {cluster}"),
+        (Some(cluster), None) => format!("came from cluster {cluster}"),
+        (None, _) => "no migration put there".to_owned(),
+    }
+}
+
+fn blockers(live: &Object) -> String {
+    let finalizers = [live.items("/metadata/finalizers"), live.items("/spec/finalizers")].concat();
+    match finalizers.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ") {
+        names if names.is_empty() => names,
+        names => format!(", held by the finalizer {names}; let its controller finish, then run again"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::park::WORKLOADS;
+
+    fn planner() -> Planner {
+        let signature = vec![(keys::MIGRATION_TIME, "now".to_owned())];
+        Planner {
+            source_cluster: "a".into(),
+            destination_cluster: Some("b".into()),
+            signature,
+            ..Planner::default()
+        }
+    }
+
+    fn item(planner: &Planner, kind: &Kind, body: Value) -> Item {
+        let mut object = Object::new(&kind.at("shop", "x"), body);
+        object.set("/metadata/uid", "source-uid");
+        planner.item(kind, object).unwrap()
+    }
+
+    fn decide(planner: &Planner, item: &Item, live: &Object) -> Step {
+        planner.decide(item, &Links::Known(Vec::new()), Some(live))
+    }
+
+    fn created(planner: &Planner, item: &Item) -> Object {
+        let Step::Create(object) = planner.decide(item, &Links::Unknown, None) else { panic!("not created") };
+        object
+    }
+
+    #[test]
+    fn a_later_run_keeps_what_an_earlier_one_created() {
+        let item = item(&planner(), &Kind::SECRET, json!({"data": {"a": "Yg=="}}));
+        let later = Planner { signature: vec![(keys::MIGRATION_TIME, "later".to_owned())], ..planner() };
+        assert!(matches!(decide(&later, &item, &created(&planner(), &item)), Step::Keep));
+    }
+
+    #[test]
+    fn only_this_sources_objects_and_their_originals_are_ours() {
+        let stamps = |cluster: &str, namespace: &str| json!({keys::SOURCE_CLUSTER: cluster, keys::SOURCE_NAMESPACE: namespace, keys::MIGRATED: "true"});
+        let updates = |at_source: Value, at_destination: Value| {
+            let item = item(
+                &planner(),
+                &Kind::SECRET,
+                json!({"metadata": {"annotations": at_source}, "data": {"a": "Yg=="}}),
+            );
+            let live = Object::new(&item.target, json!({"metadata": {"annotations": at_destination}}));
+            matches!(decide(&planner(), &item, &live), Step::Update(_))
+        };
+        assert!(updates(json!({}), stamps("a", "shop")));
+        assert!(updates(json!({}), json!({keys::MIGRATED: "true"})));
+        assert!(updates(stamps("b", "shop"), json!({})));
+        assert!(!updates(json!({}), json!({})));
+        assert!(!updates(json!({}), stamps("c", "shop")));
+        assert!(!updates(json!({}), stamps("a", "other")));
+        assert!(!updates(stamps("c", "shop"), json!({})));
+    }
+
+    #[test]
+    fn a_started_workload_is_parked_only_by_name() {
+        let mut planner = planner();
+        let item = item(&planner, &WORKLOADS[4], json!({"spec": {"replicas": 2}}));
+        let mut live = created(&planner, &item);
+        live.set("/spec/replicas", 1);
+        assert!(
+            matches!(decide(&planner, &item, &live), Step::Refuse(Refusal::Started(name)) if name == "shop/Deployment/x")
+        );
+        planner.spec.overwrite_started = vec!["deployment/x".into()];
+        assert!(
+            matches!(decide(&planner, &item, &live), Step::Update(update) if update.at("/spec/replicas") == 0)
+        );
+    }
+}

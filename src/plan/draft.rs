@@ -1,0 +1,222 @@
+//! From the objects read at the source to the items that a run applies.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::order::{Wave, wave};
+use super::park::{ParkError, Switches};
+use super::select::{self, Verdict};
+use super::{Planner, clean, hold};
+use crate::api::{Kind, Object, ObjectRef, Owner, Packed, State, keys};
+
+/// One object that is meant to move.
+#[derive(Clone)]
+pub struct Item {
+    pub source: ObjectRef,
+    pub source_uid: String,
+    /// Where it goes, which for a held object is a ConfigMap.
+    pub target: ObjectRef,
+    pub desired: Packed,
+    pub wave: Wave,
+    /// Its owners, by their UIDs at the source.
+    pub owners: Vec<Owner>,
+    pub owns_claims: bool,
+    /// The PersistentVolume of a bound claim.
+    pub volume: Option<String>,
+    /// The cluster and namespace that the source's object was itself migrated from.
+    pub copied_from: Option<(String, Option<String>)>,
+}
+
+/// An object that will not be applied, and has an entry that says why.
+pub struct Omission {
+    pub source: ObjectRef,
+    pub state: State,
+    pub reason: String,
+}
+
+/// What one object comes to by itself, before the rest of its namespace is considered.
+pub struct Sighting {
+    pub source: ObjectRef,
+    fate: Fate,
+}
+
+enum Fate {
+    Move { item: Box<Item>, rebuilt_by_owner: bool, selects_pods: bool },
+    Omit(State, String),
+    Ignore,
+}
+
+impl Planner {
+    pub fn sight(&self, kind: &Kind, object: Object) -> Sighting {
+        let source = object.reference(kind);
+        let fate = match select::verdict(kind, &object, &self.spec) {
+            Verdict::Ignore => Fate::Ignore,
+            Verdict::Skip(reason) => Fate::Omit(State::Skipped, reason.to_owned()),
+            Verdict::Move if kind.is(&Kind::CLAIM) && object.text("/status/phase") == "Lost" => Fate::Omit(
+                State::Failed,
+                "its volume is lost at the source; restore it, or delete the claim".to_owned(),
+            ),
+            Verdict::Move => {
+                let rebuilt_by_owner = select::is_rebuilt_by_owner(kind, &object, &self.spec);
+                let selects_pods =
+                    kind.is(&Kind::SERVICE) && object.entries("/spec/selector").next().is_some();
+                match self.item(kind, object) {
+                    Ok(item) => Fate::Move { item: Box::new(item), rebuilt_by_owner, selects_pods },
+                    Err(error) => Fate::Omit(State::Failed, error.to_string()),
+                }
+            }
+        };
+        Sighting { source, fate }
+    }
+
+    /// The object as the destination should have it, whether or not it would be selected.
+    pub fn item(&self, kind: &Kind, mut object: Object) -> Result<Item, ParkError> {
+        let (source, source_uid, owners) = (object.reference(kind), object.uid().to_owned(), object.owners());
+        let stamp = |key| object.annotation(key).map(str::to_owned);
+        let copied_from = stamp(keys::SOURCE_CLUSTER).map(|cluster| (cluster, stamp(keys::SOURCE_NAMESPACE)));
+        let is_bound_claim = kind.is(&Kind::CLAIM) && object.text("/status/phase") == "Bound";
+        let volume = is_bound_claim.then(|| object.text("/spec/volumeName").to_owned());
+
+        clean::clean(kind, &mut object, &self.spec);
+        if !self.registry.find(kind).map_err(ParkError::Registration)?.is_some_and(|kind| kind.keep_status) {
+            object.remove("/status");
+        }
+        self.translate(kind, &mut object);
+        self.stamp(&mut object, &source);
+        if kind.is(&Kind::CLAIM) {
+            object.annotate(keys::SOURCE_CLAIM, &source_uid);
+        }
+        if is_bound_claim {
+            let state = if self.spec.includes_volumes() { keys::COPY_PENDING } else { keys::COPY_REATTACHED };
+            object.annotate(keys::COPY_STATE, state);
+        }
+        let (target, wave) = (object.reference(kind), wave(kind, &object));
+        let (target, object) = if self.spec.start_applications {
+            (target, self.started(kind, object))
+        } else {
+            self.parked(&source, object)?
+        };
+        let desired = object.pack();
+        Ok(Item {
+            source,
+            source_uid,
+            target,
+            desired,
+            wave,
+            owners,
+            owns_claims: false,
+            volume,
+            copied_from,
+        })
+    }
+
+    /// Parks an item of a run that otherwise starts applications. `None` if it is no workload.
+    pub fn hold_back(&self, item: &Item) -> Result<Option<Item>, ParkError> {
+        let mut object = item.desired.unpack();
+        if object.annotation(keys::STARTED).is_none() {
+            return Ok(None);
+        }
+        object.remove_annotation(keys::STARTED);
+        let (target, object) = self.parked(&item.source, object)?;
+        Ok(Some(Item { target, desired: object.pack(), ..item.clone() }))
+    }
+
+    fn stamp(&self, object: &mut Object, source: &ObjectRef) {
+        object.annotate(keys::MIGRATED, "true");
+        object.annotate(keys::SOURCE_CLUSTER, &self.source_cluster);
+        if let Some(namespace) = &source.namespace {
+            object.annotate(keys::SOURCE_NAMESPACE, namespace);
+        }
+    }
+
+    fn is_held(&self, kind: &Kind) -> bool {
+        kind.is(&Kind::POD) || self.registry.stashes(kind.id())
+    }
+
+    fn started(&self, kind: &Kind, mut object: Object) -> Object {
+        let switches = Switches::of(kind, &object, &self.registry).ok();
+        if let Some(switches) = switches.as_ref().filter(|_| object.annotation(keys::PARKED).is_some()) {
+            switches.unpark(&mut object);
+        }
+        if self.is_held(kind) || switches.is_none_or(|switches| switches.are_on(&object)) {
+            object.annotate(keys::STARTED, "true");
+        }
+        object
+    }
+
+    fn parked(&self, source: &ObjectRef, mut object: Object) -> Result<(ObjectRef, Object), ParkError> {
+        if self.is_held(&source.kind) {
+            let mut holder = hold::wrap(&source.kind, &object);
+            self.stamp(&mut holder, source);
+            return Ok((holder.reference(&Kind::CONFIG_MAP), holder));
+        }
+        let switches = Switches::of(&source.kind, &object, &self.registry)?;
+        if switches.exist() {
+            switches.park(&mut object);
+            object.set_label(keys::MIGRATED, "true");
+        }
+        Ok((object.reference(&source.kind), object))
+    }
+}
+
+impl Item {
+    pub fn is_held(&self) -> bool {
+        self.source.kind != self.target.kind
+    }
+}
+
+/// Decides what depends on an object's neighbours. `credentials` names the Secrets that the
+/// namespace's ClusterPairs refer to.
+pub fn settle(sightings: Vec<Sighting>, credentials: &HashSet<String>) -> (Vec<Item>, Vec<Omission>) {
+    let (mut moving, mut selecting) = (HashSet::new(), HashSet::new());
+    let mut owned_claims: HashMap<String, BTreeMap<String, Owner>> = HashMap::new();
+    for Sighting { source, fate } in &sightings {
+        let Fate::Move { item, selects_pods, .. } = fate else { continue };
+        moving.insert(item.source_uid.clone());
+        selecting.extend(selects_pods.then(|| source.name.clone()));
+        for owner in item.owners.iter().filter(|_| source.kind.is(&Kind::CLAIM)) {
+            owned_claims.entry(owner.uid.clone()).or_default().insert(source.name.clone(), owner.clone());
+        }
+    }
+    let (mut items, mut omissions) = (Vec::new(), Vec::new());
+    for Sighting { source, fate } in sightings {
+        let (mut item, rebuilt_by_owner) = match fate {
+            Fate::Move { item, rebuilt_by_owner, .. } => (*item, rebuilt_by_owner),
+            Fate::Omit(state, reason) => {
+                omissions.push(Omission { source, state, reason });
+                continue;
+            }
+            Fate::Ignore => continue,
+        };
+        let mut skip =
+            |reason| omissions.push(Omission { source: source.clone(), state: State::Skipped, reason });
+        if source.kind.is(&Kind::SECRET) && credentials.contains(&source.name) {
+            skip("holds a ClusterPair's credentials".to_owned());
+        } else if let Some(owner) =
+            item.owners.iter().find(|owner| rebuilt_by_owner && moving.contains(&owner.uid))
+        {
+            skip(format!("its owner, {} {}, will make it again", owner.kind, owner.name));
+        } else if !are_managed_endpoints(&item, &selecting) {
+            if let Some(claims) = owned_claims.get(&item.source_uid) {
+                note_claims(&mut item, claims);
+            }
+            items.push(item);
+        }
+    }
+    (items, omissions)
+}
+
+/// Those of a Service with a selector, which older clusters do not label as generated.
+fn are_managed_endpoints(item: &Item, selecting: &HashSet<String>) -> bool {
+    item.source.kind.id() == ("", "Endpoints")
+        && selecting.contains(&item.source.name)
+        && item.desired.unpack().annotation(keys::INCLUDE_RESOURCE).is_none()
+}
+
+fn note_claims(owner: &mut Item, claims: &BTreeMap<String, Owner>) {
+    owner.owns_claims = true;
+    if owner.is_held() {
+        let mut holder = owner.desired.unpack();
+        hold::set_owned_claims(&mut holder, claims);
+        owner.desired = holder.pack();
+    }
+}

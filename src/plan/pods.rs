@@ -1,0 +1,81 @@
+//! Which claims pods and workloads use.
+
+use serde_json::Value;
+
+use super::hold;
+use super::select::is_finished;
+use crate::api::{Kind, Object, keys};
+
+/// The pod spec of a Pod or a workload, or null.
+pub fn pod_spec(object: &Object) -> &Value {
+    let places = ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"];
+    places
+        .iter()
+        .map(|place| object.at(place))
+        .find(|spec| spec["containers"].is_array())
+        .unwrap_or(&Value::Null)
+}
+
+/// Whether a Pod, a held Pod or the pods of a workload mount this claim.
+pub fn uses_claim(object: &Object, claim: &str) -> bool {
+    let mounts = |object: &Object| {
+        let mut volumes = pod_spec(object)["volumes"].as_array().into_iter().flatten();
+        volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == claim)
+    };
+    let stamps_out = |template: &Value| {
+        let prefix =
+            format!("{}-{}-", template["metadata"]["name"].as_str().unwrap_or_default(), object.name());
+        claim.strip_prefix(&prefix).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
+    };
+    mounts(object)
+        || object.items("/spec/volumeClaimTemplates").iter().any(stamps_out)
+        || hold::peek(object).is_some_and(|held| mounts(&held))
+}
+
+/// Whether this pod, other than a mover, has or may come to have the claim mounted. One that is
+/// being deleted still counts: it can write until it has gone.
+pub fn holds_claim(pod: &Object, claim: &str) -> bool {
+    pod.label(keys::MOVER).is_none() && !is_finished(&Kind::POD, pod) && uses_claim(pod, claim)
+}
+
+/// Whether deleting an object of this kind with all its dependents can take no claim with it.
+pub fn owns_only_pods(kind: &Kind) -> bool {
+    matches!(
+        kind.id(),
+        ("apps", "Deployment" | "ReplicaSet" | "DaemonSet")
+            | ("batch", _)
+            | ("", "Service" | "ReplicationController" | "ConfigMap" | "Secret" | "PersistentVolumeClaim")
+    )
+}
+
+/// Why a volume cannot be reached from another cluster, if it cannot.
+pub fn node_local_reason(volume: &Object) -> Option<&'static str> {
+    let terms = volume.items("/spec/nodeAffinity/required/nodeSelectorTerms").iter();
+    let mut keys = terms
+        .filter_map(|term| term["matchExpressions"].as_array())
+        .flatten()
+        .filter_map(|rule| rule["key"].as_str());
+    if !volume.at("/spec/hostPath").is_null() || !volume.at("/spec/local").is_null() {
+        Some("a directory or disk of one node")
+    } else if keys.any(|key| ["/hostname", "/node", "/nodename"].iter().any(|suffix| key.ends_with(suffix))) {
+        Some("tied to one node")
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stateful_set_uses_the_claims_of_its_templates_alone() {
+        let set = Object::from(
+            json!({"metadata": {"name": "db"}, "spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}}]}}),
+        );
+        assert!(uses_claim(&set, "data-db-12"));
+        assert!(!uses_claim(&set, "data-db-old-0") && !uses_claim(&set, "data"));
+    }
+}

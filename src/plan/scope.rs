@@ -1,0 +1,224 @@
+//! Whether a spec is possible, and which namespaces it may touch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::json;
+
+use crate::api::{MigrationSpec, Object, names};
+use crate::supervision::Failure;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum SpecError {
+    #[error("spec.{field} is not a field that Drover knows{suggestion}; correct or remove it")]
+    UnknownField { field: String, suggestion: String },
+    #[error(
+        "spec.clusterPair is empty; name a ClusterPair of this namespace, or make one with `drover pair`"
+    )]
+    NoPair,
+    #[error("spec.{field}: {value:?} is not {expected}")]
+    Invalid { field: &'static str, value: String, expected: &'static str },
+    #[error("spec.transformSpecs is not supported; remove it")]
+    Transforms,
+    #[error(
+        "includeResources and includeVolumes are both false, and the pair shares no storage, so nothing would move"
+    )]
+    NothingIncluded,
+    #[error("there is no namespace to migrate; set spec.namespaces")]
+    NoNamespaces,
+    #[error(
+        "there is no namespace to migrate: none that the spec names or selects exists; check spec.namespaces"
+    )]
+    NoneExists,
+    #[error("namespace {0} does not exist; correct spec.namespaces, or set skipDeletedNamespaces")]
+    Missing(String),
+    #[error(
+        "a Migration in {own} may migrate only {own}, not {other}; \
+         to span namespaces, create it in the admin namespace, {admin}"
+    )]
+    NotAdmin { own: String, other: String, admin: String },
+    #[error("spec.namespaceMapping maps {0}, which is not being migrated; correct or remove it")]
+    UnusedMapping(String),
+    #[error("spec.namespaceMapping sends both {0} and {1} to {2}; give each its own")]
+    Collision(String, String, String),
+}
+
+impl From<SpecError> for Failure {
+    fn from(error: SpecError) -> Self {
+        Self::permanent(error)
+    }
+}
+
+/// The first field of `unknown`, with the nearest field of `Spec`.
+pub fn check_fields<Spec: Default + serde::Serialize>(
+    unknown: &BTreeMap<String, serde_json::Value>,
+) -> Result<(), SpecError> {
+    let Some(field) = unknown.keys().next() else { return Ok(()) };
+    let known = Object::from(json!(Spec::default()));
+    let suggestion = names::suggestion(field, known.entries("").map(|(name, _)| name.as_str()));
+    Err(SpecError::UnknownField { field: field.clone(), suggestion })
+}
+
+/// The checks that need no cluster.
+pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
+    check_fields::<MigrationSpec>(&spec.unknown)?;
+    if spec.cluster_pair.is_empty() {
+        return Err(SpecError::NoPair);
+    }
+    if spec.namespaces.is_empty() && spec.namespace_selectors.is_empty() {
+        return Err(SpecError::NoNamespaces);
+    }
+    if !spec.transform_specs.is_empty() {
+        return Err(SpecError::Transforms);
+    }
+    if spec.bandwidth_limit.is_some() && spec.bytes_per_second().is_none() {
+        let value = json!(spec.bandwidth_limit).to_string().replace('"', "");
+        return Err(SpecError::Invalid {
+            field: "bandwidthLimit",
+            value,
+            expected: "a quantity of 1Ki or more, such as 50Mi",
+        });
+    }
+    for (field, name) in [
+        ("clusterPair", &spec.cluster_pair),
+        ("adminClusterPair", &spec.admin_cluster_pair),
+        ("preExecRule", &spec.pre_exec_rule),
+        ("postExecRule", &spec.post_exec_rule),
+    ] {
+        each(field, [name], "an object's name", |name| name.is_empty() || names::is_subdomain(name))?;
+    }
+    each("namespaces", &spec.namespaces, "a namespace's name", names::is_label)?;
+    each("namespaceMapping", spec.namespace_mapping.values(), "a namespace's name", names::is_label)?;
+    each(
+        "storageClassMapping",
+        spec.storage_class_mapping.values(),
+        "a storage class's name",
+        names::is_subdomain,
+    )?;
+    each(
+        "includeOptionalResourceTypes",
+        &spec.include_optional_resource_types,
+        "Job, the one optional kind",
+        is_job,
+    )?;
+    each("overwriteStarted", &spec.overwrite_started, "KIND/NAME or NAMESPACE/KIND/NAME", |entry| {
+        (2..=3).contains(&entry.split('/').count()) && !entry.split('/').any(str::is_empty)
+    })
+}
+
+pub fn is_job(kind: &str) -> bool {
+    kind.eq_ignore_ascii_case("job") || kind.eq_ignore_ascii_case("jobs")
+}
+
+fn each<'a>(
+    field: &'static str,
+    values: impl IntoIterator<Item = &'a String>,
+    expected: &'static str,
+    is_valid: impl Fn(&str) -> bool,
+) -> Result<(), SpecError> {
+    match values.into_iter().find(|value| !is_valid(value)) {
+        Some(value) => Err(SpecError::Invalid { field, value: value.clone(), expected }),
+        None => Ok(()),
+    }
+}
+
+pub struct Scope {
+    pub namespaces: BTreeSet<String>,
+    /// Listed, but absent or being deleted.
+    pub missing: BTreeSet<String>,
+}
+
+/// Resolves a spec against the namespaces that exist, for a Migration in `own`.
+pub fn resolve(
+    spec: &MigrationSpec,
+    existing: &[Object],
+    own: &str,
+    admin: &str,
+) -> Result<Scope, SpecError> {
+    let is_selected = |namespace: &&Object| {
+        spec.namespace_selectors.iter().any(|(key, value)| namespace.label(key) == Some(value))
+    };
+    let alive = || existing.iter().filter(|namespace| !namespace.is_terminating());
+    let selected = alive().filter(is_selected).map(|namespace| namespace.name().to_owned());
+    let wanted: BTreeSet<String> = spec.namespaces.iter().cloned().chain(selected).collect();
+
+    if let Some(other) = wanted.iter().find(|name| *name != own).filter(|_| own != admin) {
+        // What a selector found is not the tenant's to know.
+        let other = if spec.namespaces.contains(other) {
+            other
+        } else {
+            "others that spec.namespaceSelectors matches"
+        };
+        return Err(SpecError::NotAdmin { own: own.into(), other: other.into(), admin: admin.into() });
+    }
+    let is_unused =
+        |name: &&String| !wanted.contains(*name) && (spec.namespace_selectors.is_empty() || own != admin);
+    if let Some(name) = spec.namespace_mapping.keys().find(is_unused) {
+        return Err(SpecError::UnusedMapping(name.clone()));
+    }
+    let mut sources = BTreeMap::new();
+    for name in &wanted {
+        let target = spec.destination_namespace(name);
+        if let Some(other) = sources.insert(target, name) {
+            return Err(SpecError::Collision(other.clone(), name.clone(), target.to_owned()));
+        }
+    }
+    let alive: BTreeSet<&str> = alive().map(Object::name).collect();
+    let (namespaces, missing): (BTreeSet<_>, BTreeSet<_>) =
+        wanted.into_iter().partition(|name| alive.contains(&**name));
+    match missing.first() {
+        Some(name) if !spec.skips_deleted_namespaces() => Err(SpecError::Missing(name.clone())),
+        _ if namespaces.is_empty() => Err(SpecError::NoneExists),
+        _ => Ok(Scope { namespaces, missing }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn spec(fields: Value) -> MigrationSpec {
+        MigrationSpec { cluster_pair: "remote".into(), ..serde_json::from_value(fields).unwrap() }
+    }
+
+    fn resolve_in(own: &str, fields: Value) -> Result<Vec<String>, SpecError> {
+        let namespace =
+            |name: &str, team: &str| json!({"metadata": {"name": name, "labels": {team: "yes"}}}).into();
+        let existing = [namespace("a", "red"), namespace("b", "blue"), namespace("c", "green")];
+        resolve(&spec(fields), &existing, own, "admin").map(|scope| scope.namespaces.into_iter().collect())
+    }
+
+    #[test]
+    fn a_misspelt_field_is_named_with_its_nearest() {
+        let error = check(&spec(json!({"namespaces": ["a"], "startAplications": true}))).unwrap_err();
+        assert!(error.to_string().contains("spec.startAplications is not a field"), "{error}");
+        assert!(error.to_string().contains("\"startApplications\"?"), "{error}");
+    }
+
+    #[test]
+    fn selectors_are_alternatives_that_add_to_the_list() {
+        let fields =
+            json!({"namespaces": ["c", "gone"], "namespaceSelectors": {"red": "yes", "blue": "yes"}});
+        assert_eq!(resolve_in("admin", fields).unwrap(), ["a", "b", "c"]);
+    }
+
+    #[test]
+    fn a_tenant_reaches_no_other_namespace() {
+        assert_eq!(resolve_in("a", json!({"namespaceSelectors": {"red": "yes"}})).unwrap(), ["a"]);
+        for fields in [json!({"namespaces": ["a", "gone"]}), json!({"namespaceSelectors": {"blue": "yes"}})] {
+            assert!(matches!(resolve_in("a", fields), Err(SpecError::NotAdmin { .. })));
+        }
+    }
+
+    #[test]
+    fn mappings_must_be_used_and_distinct() {
+        let typo = json!({"namespaces": ["a"], "namespaceMapping": {"aa": "x"}});
+        assert_eq!(resolve_in("admin", typo), Err(SpecError::UnusedMapping("aa".into())));
+        let merged = json!({"namespaces": ["a", "b"], "namespaceMapping": {"a": "b"}});
+        assert_eq!(
+            resolve_in("admin", merged),
+            Err(SpecError::Collision("a".into(), "b".into(), "b".into()))
+        );
+    }
+}

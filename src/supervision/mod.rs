@@ -1,0 +1,17 @@
+//! Supervision, retries and permits: how every actor is kept going and kept in bounds.
+//!
+//! actix's own `Supervisor` does not survive a panic, and restarts with no delay or limit, so
+//! it is not used. Here a restart and a retry are the same thing, under one [`RetryPolicy`].
+
+mod failure;
+pub mod faults;
+mod locks;
+mod permits;
+mod retry;
+mod supervise;
+
+pub use failure::Failure;
+pub use locks::{Conflict, Locks};
+pub use permits::{Permit, Permits, Share};
+pub use retry::RetryPolicy;
+pub use supervise::{Blueprint, Worker, supervise};

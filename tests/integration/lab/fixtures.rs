@@ -1,0 +1,114 @@
+//! The bodies of ordinary objects.
+
+use super::*;
+
+pub const CLAIM: &str = "PersistentVolumeClaim";
+pub const CRD: &str = "CustomResourceDefinition";
+
+pub fn claim() -> Value {
+    json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}})
+}
+
+pub fn data(value: &str) -> Value {
+    json!({"data": {"key": value}})
+}
+
+pub fn pod(app: &str) -> Value {
+    json!({
+        "metadata": {"labels": {"app": app}},
+        "spec": {"terminationGracePeriodSeconds": 0, "containers": [{"name": "main", "image": "lab.local/busybox:1"}]},
+    })
+}
+
+/// With the claim at `/data`.
+pub fn pod_on(app: &str, claim: &str) -> Value {
+    let mut pod = pod(app);
+    pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+    pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
+    pod
+}
+
+/// One that is never scheduled, for tests that need no running pod.
+pub fn idle_pod(app: &str) -> Value {
+    merged(pod(app), json!({"spec": {"schedulerName": "nobody"}}))
+}
+
+/// A Deployment, StatefulSet or ReplicaSet.
+pub fn workload(replicas: u32, pod: Value) -> Value {
+    json!({"spec": {"replicas": replicas, "selector": {"matchLabels": pod["metadata"]["labels"]}, "template": pod}})
+}
+
+pub fn job(pod: Value) -> Value {
+    json!({"spec": {"template": merged(pod, json!({"spec": {"restartPolicy": "Never"}}))}})
+}
+
+pub fn service(app: &str) -> Value {
+    json!({"spec": {"selector": {"app": app}, "ports": [{"name": "web", "port": 80}]}})
+}
+
+pub fn labelled(body: Value, key: &str, value: &str) -> Value {
+    merged(body, json!({"metadata": {"labels": {key: value}}}))
+}
+
+pub fn annotated(body: Value, key: &str, value: &str) -> Value {
+    merged(body, json!({"metadata": {"annotations": {key: value}}}))
+}
+
+pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
+    text(&object["metadata"]["annotations"][key])
+}
+
+pub fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+pub fn owned_by(body: Value, owner: &Value) -> Value {
+    let reference = json!({
+        "apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": owner["metadata"]["name"], "uid": uid(owner),
+    });
+    merged(body, json!({"metadata": {"ownerReferences": [reference]}}))
+}
+
+pub fn binding(role_kind: &str, role: &str, subjects: Value) -> Value {
+    json!({"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": role}, "subjects": subjects})
+}
+
+pub fn account(namespace: &str, name: &str) -> Value {
+    json!({"kind": "ServiceAccount", "namespace": namespace, "name": name})
+}
+
+pub fn crd_version(name: &str) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({"name": name, "served": true, "storage": true, "schema": schema})
+}
+
+pub fn noise(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(length as u64).fill(&mut bytes);
+    bytes
+}
+
+impl Scene {
+    /// Defines `kind`, given as `group/version/Kind`, with `changes` to the usual spec. The CRD is
+    /// later removed, and so is any copy of it on the destination.
+    pub fn define(&self, place: &Place, kind: &str, changes: Value) -> String {
+        let [group, version, bare] = kind.split('/').collect::<Vec<_>>()[..] else { panic!("{kind}") };
+        let plural = format!("{}s", bare.to_lowercase());
+        let spec = json!({
+            "group": group, "scope": "Namespaced", "names": {"kind": bare, "plural": plural}, "versions": [crd_version(version)],
+        });
+        let (cluster, name) = (place.side.cluster(), format!("{plural}.{group}"));
+        self.discard_later(&cluster, CRD, &name);
+        self.discard_later(&DST.cluster(), CRD, &name);
+        until("the CRD's name to be free", || !cluster.has(CRD, &name));
+        cluster.create(CRD, &name, json!({"spec": merged(spec, changes)}));
+        let is_established = |entry: &Value| entry["type"] == "Established" && entry["status"] == "True";
+        cluster.wait(CRD, &name, |crd| items(&crd["status"]["conditions"]).iter().any(is_established));
+        name
+    }
+
+    /// A kind in an API group of this scene's own.
+    pub fn kind(&self, name: &str) -> String {
+        format!("{}.test/v1/{name}", self.name)
+    }
+}

@@ -1,0 +1,76 @@
+//! What the tests need to work with the lab.
+
+mod api;
+mod daemon;
+mod fixtures;
+mod proxy;
+mod run;
+mod scene;
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use api::{DST, Place, SRC};
+pub use daemon::Daemon;
+pub use fixtures::*;
+pub use proxy::{Fault, Proxy};
+pub use run::{Ended, Run};
+pub use scene::Scene;
+pub use serde_json::{Value, json};
+
+pub const DROVER: &str = env!("CARGO_BIN_EXE_drover");
+pub const ADMIN: &str = "kube-system";
+
+/// Only a hang should ever reach this.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+#[track_caller]
+pub fn eventually<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = find() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// Everything that a command printed, as an error if it failed.
+pub fn output(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(text) } else { Err(text) }
+}
+
+pub fn drover(arguments: &str) -> Result<String, String> {
+    output(Command::new(DROVER).args(arguments.split(' ')))
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, words: &[&str]) {
+    assert!(words.iter().all(|word| text.contains(word)), "expected {words:?} in: {text}");
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// `base` with a JSON merge patch applied.
+pub fn merged(mut base: Value, patch: Value) -> Value {
+    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), &patch) else { return patch };
+    for (key, change) in changes {
+        let old = fields.remove(key).unwrap_or_default();
+        fields.extend((!change.is_null()).then(|| (key.clone(), merged(old, change.clone()))));
+    }
+    base
+}

@@ -1,0 +1,169 @@
+//! Stands between a daemon and a real API server, to watch its requests and to spoil some.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use kube::client::Body;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::api::{RUNTIME, Side};
+use super::*;
+
+/// The source's node, which both the tests and the daemon's pod can reach.
+const ADDRESS: &str = "10.77.0.1";
+
+pub enum Fault {
+    None,
+    Delay(Duration),
+    /// A Kubernetes `Status` with this code. A 429 asks for two seconds.
+    Refuse(u16),
+    /// Not an API server's answer at all.
+    Page(u16, &'static str),
+    Reset,
+    /// The request is carried out, and then the connection is reset.
+    LoseReply,
+}
+
+#[derive(Clone)]
+pub struct Seen {
+    pub method: String,
+    pub url: String,
+    /// The name in the body, if any.
+    pub name: String,
+    /// How many requests like this one came before it.
+    pub repeat: usize,
+    pub start: Instant,
+    pub end: Option<Instant>,
+}
+
+struct Relay {
+    client: kube::Client,
+    decide: Box<dyn Fn(&Seen) -> Fault + Send + Sync>,
+    seen: Mutex<Vec<Seen>>,
+}
+
+pub struct Proxy {
+    pub kubeconfig: Value,
+    relay: Arc<Relay>,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl Seen {
+    pub fn writes(&self) -> bool {
+        self.method != "GET" && !self.url.contains("dryRun=") && !self.url.contains("accessreviews")
+    }
+
+    pub fn creates(&self, resource: &str) -> bool {
+        self.method == "POST" && self.url.contains(&format!("/{resource}?"))
+    }
+}
+
+impl Proxy {
+    pub fn to(side: &Side, decide: impl Fn(&Seen) -> Fault + Send + Sync + 'static) -> Self {
+        let identity = rcgen::generate_simple_self_signed([ADDRESS.to_owned()]).unwrap();
+        #[expect(deprecated, reason = "ring is the one provider built in")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let tls = tls.unwrap().with_no_client_auth();
+        let tls =
+            tls.with_single_cert(vec![identity.cert.der().clone()], identity.signing_key.into()).unwrap();
+        let listener = RUNTIME.block_on(TcpListener::bind((ADDRESS, 0))).unwrap();
+        let mut kubeconfig = side.kubeconfig();
+        kubeconfig["clusters"][0]["cluster"] = json!({
+            "server": format!("https://{}", listener.local_addr().unwrap()),
+            "certificate-authority-data": BASE64_STANDARD.encode(identity.cert.pem()),
+        });
+        let relay =
+            Arc::new(Relay { client: side.client.clone(), decide: Box::new(decide), seen: Mutex::default() });
+        let server = RUNTIME.spawn(serve(listener, Arc::new(tls).into(), relay.clone()));
+        Self { kubeconfig, relay, _server: AbortOnDropHandle::new(server) }
+    }
+
+    /// An administrator's pair through this proxy, and the spec that uses it.
+    pub fn pair(&self, scene: &Scene) -> Value {
+        scene.pair_in(ADMIN, &self.kubeconfig, json!({}))
+    }
+
+    pub fn seen(&self, is_wanted: impl Fn(&Seen) -> bool) -> Vec<Seen> {
+        self.relay.seen.lock().iter().filter(|seen| is_wanted(seen)).cloned().collect()
+    }
+
+    pub fn forget(&self) {
+        self.relay.seen.lock().iter_mut().for_each(|seen| seen.method = "GET".into());
+    }
+
+    /// The most of these requests that were ever in flight at once.
+    pub fn peak(&self, is_wanted: impl Fn(&Seen) -> bool) -> usize {
+        let all = self.seen(is_wanted);
+        let during = |moment| {
+            all.iter().filter(|seen| seen.start <= moment && seen.end.is_none_or(|end| moment < end)).count()
+        };
+        all.iter().map(|seen| during(seen.start)).max().unwrap_or(0)
+    }
+}
+
+async fn serve(listener: TcpListener, tls: tokio_rustls::TlsAcceptor, relay: Arc<Relay>) {
+    let mut connections = tokio::task::JoinSet::new();
+    while let Ok((stream, _)) = listener.accept().await {
+        let (tls, relay) = (tls.clone(), relay.clone());
+        stream.set_nodelay(true).unwrap();
+        connections.spawn(async move {
+            let service = hyper::service::service_fn(|request| relay.pass_on(request));
+            let stream = TokioIo::new(tls.accept(stream).await.ok()?);
+            hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await.ok()
+        });
+    }
+}
+
+impl Relay {
+    async fn pass_on(&self, request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
+        let (mut head, body) = request.into_parts();
+        let body = body.collect().await?.to_bytes();
+        let name =
+            text(&serde_json::from_slice::<Value>(&body).unwrap_or_default()["metadata"]["name"]).to_owned();
+        let (index, fault) = self.note(head.method.to_string(), head.uri.to_string(), name);
+        head.headers.remove("host");
+        let send = self.client.send(Request::from_parts(head, Body::from(body)));
+        let answer =
+            |code, body: String| Response::builder().status(code).body(Body::from(body.into_bytes()));
+        let response = match fault {
+            Fault::None => send.await?,
+            Fault::Delay(delay) => {
+                tokio::time::sleep(delay).await;
+                send.await?
+            }
+            Fault::Refuse(code) => {
+                let mut response =
+                    answer(code, json!({"kind": "Status", "code": code, "message": "injected"}).to_string())?;
+                response.headers_mut().extend((code == 429).then(|| (http::header::RETRY_AFTER, 2.into())));
+                response
+            }
+            Fault::Page(code, page) => {
+                let mut response = answer(code, page.to_owned())?;
+                response.headers_mut().insert("location", "/elsewhere".parse()?);
+                response
+            }
+            Fault::Reset => anyhow::bail!("reset"),
+            Fault::LoseReply => anyhow::bail!("lost {}", send.await?.status()),
+        };
+        self.seen.lock()[index].end = Some(Instant::now());
+        Ok(response)
+    }
+
+    fn note(&self, method: String, url: String, name: String) -> (usize, Fault) {
+        let mut all = self.seen.lock();
+        let repeat =
+            all.iter().filter(|seen| (&seen.method, &seen.url, &seen.name) == (&method, &url, &name)).count();
+        let seen = Seen { method, url, name, repeat, start: Instant::now(), end: None };
+        let fault = (self.decide)(&seen);
+        all.push(seen);
+        (all.len() - 1, fault)
+    }
+}

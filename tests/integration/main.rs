@@ -1,0 +1,17 @@
+//! Drover's behaviour on the lab's real clusters. `tests/run` starts them and deploys the daemon.
+
+mod activation;
+mod bad_input;
+mod commands;
+mod copy;
+mod custom_resources;
+mod lab;
+mod limits;
+mod objects;
+mod reattach;
+mod restarts;
+mod retries;
+mod rules;
+mod stork;
+mod tenancy;
+mod volumes;

@@ -1,0 +1,118 @@
+//! Faults between the daemon and the API servers, and inside the daemon.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use crate::lab::*;
+
+#[test]
+fn transient_faults_are_retried_and_a_permanent_one_fails_its_object_alone() {
+    let scene = Scene::new("faults");
+    let _daemon = Daemon::start(&scene, &[("DROVER_TIMEOUTS__REQUEST", "3s")]);
+    let proxy = Proxy::to(&DST, |seen| match (seen.name.as_str(), seen.repeat) {
+        ("throttled", 0) => Fault::Refuse(429),
+        ("broken", 0..3) => Fault::Refuse(503),
+        ("expired", 0) => Fault::Refuse(401),
+        ("reset", 0) => Fault::Reset,
+        ("landed", 0) => Fault::LoseReply,
+        ("hung", 0) => Fault::Delay(Duration::from_secs(3600)),
+        ("forbidden", _) => Fault::Refuse(403),
+        _ => Fault::None,
+    });
+    let attempts = [
+        ("throttled", 2),
+        ("broken", 4),
+        ("expired", 2),
+        ("reset", 2),
+        ("landed", 1),
+        ("hung", 2),
+        ("forbidden", 1),
+    ];
+    attempts.iter().for_each(|(name, _)| drop(scene.src.create("ConfigMap", name, data("1"))));
+
+    let ended = scene.migrate(proxy.pair(&scene)).failed_only(&["ConfigMap/forbidden"]);
+    assert_eq!(
+        ended.says("ConfigMap/forbidden", &["Error applying resource: "]).count("numOfMigratedResources"),
+        6
+    );
+    for (name, count) in attempts {
+        assert_eq!(proxy.seen(|seen| seen.name == name).len(), count, "{name}");
+    }
+    let throttled = proxy.seen(|seen| seen.name == "throttled");
+    assert!(throttled[1].start - throttled[0].start >= Duration::from_secs(2));
+}
+
+#[test]
+fn a_run_outlasts_an_outage_of_its_destination() {
+    let scene = Scene::new("outage");
+    let (is_down, has_fallen) = (Arc::new(AtomicBool::new(false)), AtomicBool::new(false));
+    let proxy = Proxy::to(&DST, {
+        let is_down = is_down.clone();
+        move |seen| {
+            is_down.fetch_or(
+                seen.name == "map-20" && !has_fallen.swap(true, Ordering::SeqCst),
+                Ordering::SeqCst,
+            );
+            if is_down.load(Ordering::SeqCst) { Fault::Reset } else { Fault::None }
+        }
+    });
+    (0..50).for_each(|index| drop(scene.src.create("ConfigMap", &format!("map-{index}"), data("1"))));
+    let run = scene.start(proxy.pair(&scene));
+    run.wait(|status| text(&status["reason"]).contains("unreachable"));
+    is_down.store(false, Ordering::SeqCst);
+    assert_eq!(run.end().succeeded().count("totalNumberOfResources"), 50);
+}
+
+#[test]
+fn a_panic_restarts_that_actor_alone() {
+    let scene = Scene::new("panics");
+    let faults = format!("apply:shaky:2,apply:doomed:999,volume:shaky-data:2,migration:{}-0:1", scene.name);
+    let daemon = Daemon::start(&scene, &[("FAULT_PANICS", &faults), ("DROVER_RETRY__GIVE_UP_AFTER", "8s")]);
+    let proxy = Proxy::to(&DST, |_| Fault::None);
+    ["shaky-data", "steady-data"].iter().for_each(|name| drop(scene.claim_with(name, &[("file", b"kept")])));
+    assert_eq!(scene.migrate(json!({})).succeeded().count("numOfMigratedVolumes"), 2);
+    assert_eq!(daemon.log().matches("movers created").count(), 2);
+
+    ["shaky", "steady", "doomed"]
+        .iter()
+        .for_each(|name| drop(scene.src.create("ConfigMap", name, data("1"))));
+    let spec = merged(proxy.pair(&scene), json!({"excludeResourceTypes": [CLAIM]}));
+    scene.migrate(spec).failed_only(&["ConfigMap/doomed"]).says("ConfigMap/doomed", &["panicked", "gave up"]);
+    let created: Vec<_> =
+        proxy.seen(|seen| seen.creates("configmaps")).into_iter().map(|seen| seen.name).collect();
+    assert_eq!(created, ["steady", "shaky"]);
+    assert_eq!(
+        daemon.log().lines().filter(|line| line.contains("actor panicked") && line.contains("shaky")).count(),
+        4
+    );
+}
+
+/// Gives the daemon a source that it reaches through `proxy`.
+fn daemon_behind(proxy: &Proxy, scene: &Scene) -> Daemon {
+    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&kubeconfig, proxy.kubeconfig.to_string()).unwrap();
+    Daemon::start(scene, &[("KUBECONFIG", kubeconfig.path().to_str().unwrap())])
+}
+
+#[test]
+fn a_list_starts_over_when_its_token_expires_and_a_partial_one_purges_nothing() {
+    let scene = Scene::new("pages");
+    let (is_forbidden, has_expired) = (Arc::new(AtomicBool::new(false)), AtomicBool::new(false));
+    let proxy = Proxy::to(&SRC, {
+        let is_forbidden = is_forbidden.clone();
+        move |seen| match seen.url.contains("/configmaps") && seen.url.contains("continue=") {
+            true if !has_expired.swap(true, Ordering::SeqCst) => Fault::Refuse(410),
+            true if is_forbidden.load(Ordering::SeqCst) => Fault::Refuse(403),
+            _ => Fault::None,
+        }
+    });
+    let _daemon = daemon_behind(&proxy, &scene);
+    (0..150).for_each(|index| drop(scene.src.create("ConfigMap", &format!("map-{index}"), data("1"))));
+    assert_eq!(scene.migrate(json!({})).succeeded().count("totalNumberOfResources"), 150);
+
+    is_forbidden.store(true, Ordering::SeqCst);
+    scene.src.delete("ConfigMap", "map-0");
+    scene.migrate(json!({"purgeDeletedResources": true})).failed_only(&["ConfigMap/*"]);
+    assert_eq!(scene.dst.list("ConfigMap").len(), 151);
+}

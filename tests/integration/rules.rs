@@ -1,0 +1,188 @@
+//! Rules, through real exec.
+
+use std::fs;
+
+use crate::lab::*;
+
+const HOLD: &str = "echo hold >> /data/log; ${WAIT_CMD}; echo release >> /data/log";
+
+fn command(value: &str) -> Value {
+    json!({"type": "command", "value": value})
+}
+
+fn background(value: &str) -> Value {
+    merged(command(value), json!({"background": true}))
+}
+
+fn rule(place: &Place, name: &str, actions: &[Value]) {
+    place.create("Rule", name, json!({"rules": [{"podSelector": {"app": "db"}, "actions": actions}]}));
+}
+
+/// A database whose rules write to a log on its volume.
+struct Database {
+    scene: Scene,
+    log: std::path::PathBuf,
+}
+
+impl Database {
+    fn new(stem: &str, pre: &[Value]) -> Self {
+        let scene = Scene::new(stem);
+        let log = scene.claim_with("data", &[("log", b"")]).join("log");
+        scene.src.create("Pod", "db", pod_on("db", "data"));
+        rule(&scene.src, "pre", pre);
+        rule(&scene.src, "post", &[command("echo post >> /data/log")]);
+        scene.src.running("db", 1);
+        Self { scene, log }
+    }
+
+    fn start(&self, spec: Value) -> Run {
+        self.scene.start(merged(json!({"preExecRule": "pre", "postExecRule": "post"}), spec))
+    }
+
+    /// Its pre rule goes on, while holding, until a file `go` appears.
+    fn stalled(stem: &str) -> Self {
+        Self::new(
+            stem,
+            &[
+                background(HOLD),
+                command("echo stall >> /data/log; until [ -e /data/go ]; do sleep 0.1; done"),
+            ],
+        )
+    }
+
+    fn start_and_stall(&self) -> Run {
+        let run = self.start(json!({"excludeResourceTypes": [CLAIM]}));
+        until("the hold", || self.log() == "hold stall");
+        run
+    }
+
+    fn go(&self) {
+        fs::write(self.log.with_file_name("go"), "").unwrap();
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap().trim().replace('\n', " ")
+    }
+}
+
+#[test]
+fn the_application_is_held_for_the_final_pass_alone() {
+    let saw_warm_pass = command("until [ -e /data/go ]; do sleep 0.1; done; echo flush >> /data/log");
+    let db = Database::new("order", &[saw_warm_pass, background(HOLD)]);
+    fs::write(db.log.with_file_name("table"), "rows").unwrap();
+    let run = db.start(json!({}));
+    run.wait(|status| status["stage"] == "PreExecRule");
+    let copy = db.scene.dst.volume("data");
+    assert_eq!(fs::read_to_string(copy.join("table")).unwrap(), "rows");
+    db.go();
+
+    assert_eq!(run.end().succeeded().volume()["consistency"], "Held");
+    assert_eq!(fs::read_to_string(copy.join("log")).unwrap(), "flush\nhold\n");
+    assert_eq!(db.log(), "flush hold release post");
+    assert_eq!(
+        db.scene.src.exec("db", "main", "ls -d /tmp/drover-* /dev/shm/drover-* 2>/dev/null; true"),
+        ""
+    );
+    assert!(!db.scene.activate().unwrap().contains("warning"));
+}
+
+#[test]
+fn actions_choose_their_pods_and_containers() {
+    let scene = Scene::new("choose");
+    let mut template = pod("db");
+    let side = json!({"name": "side", "image": "lab.local/busybox:1", "securityContext": {"readOnlyRootFilesystem": true}});
+    template["spec"]["containers"] = json!([template["spec"]["containers"][0], side]);
+    scene.src.create("Deployment", "db", workload(2, template));
+    let single = merged(command("echo single >> /log"), json!({"runInSinglePod": true}));
+    let rules = json!([
+        {"actions": [command("echo all >> /log"), single]},
+        {"container": "side", "podSelector": {"app": "db"}, "actions": [background("${WAIT_CMD} && echo side > /dev/shm/log")]},
+        {"podSelector": {"app": "db,x in (y)"}, "actions": [command("exit 1")]},
+    ]);
+    scene.create_outside(&SRC.within(ADMIN), "Rule", &scene.name, json!({"rules": rules}));
+    let pods = scene.src.running("db", 2);
+
+    scene.migrate(json!({"preExecRule": scene.name, "includeVolumes": false})).succeeded();
+    assert_eq!(scene.src.exec(&pods[0], "main", "cat /log"), "all\nsingle\n");
+    assert_eq!(scene.src.exec(&pods[1], "main", "cat /log"), "all\n");
+    assert_eq!(scene.src.exec(&pods[1], "side", "cat /dev/shm/log"), "side\n");
+}
+
+#[test]
+fn a_failing_rule_fails_the_run_and_leaves_nothing_held() {
+    let db = Database::new("failing", &[background(HOLD), command("echo hunter2; exit 7")]);
+    let ended =
+        db.start(json!({"excludeResourceTypes": [CLAIM]})).end().failed(&["/pre", "status 7", "gave up"]);
+    assert!(!ended.0.to_string().contains("hunter2"));
+    assert_eq!(db.log(), "hold release post");
+
+    rule(&db.scene.src, "broken", &[command("exit 3")]);
+    db.scene
+        .migrate(json!({"postExecRule": "broken", "excludeResourceTypes": [CLAIM]}))
+        .failed(&["/broken", "status 3"]);
+    db.scene.migrate(json!({"postExecRule": "pre"})).failed(&["post rule cannot have a background action"]);
+}
+
+#[test]
+fn a_cancel_releases_and_runs_the_post_rule_after_the_command_in_progress() {
+    let db = Database::stalled("cancel");
+    let run = db.start_and_stall();
+    run.place.discard("Migration", &run.name);
+    until("the release", || db.log() == "hold stall release");
+    db.go();
+    run.cancel();
+    assert_eq!(db.log(), "hold stall release post");
+}
+
+#[test]
+fn sigterm_releases_the_application_before_the_daemon_exits() {
+    let db = Database::stalled("sigterm");
+    let mut daemon = Daemon::start(&db.scene, &[]);
+    let run = db.start_and_stall();
+    std::thread::scope(|threads| {
+        let log = &db.log;
+        threads.spawn(move || {
+            until("the release", || fs::read_to_string(log).unwrap().contains("release"));
+            fs::write(log.with_file_name("go"), "").unwrap();
+        });
+        assert!(daemon.terminate().success());
+    });
+    assert_eq!(db.log(), "hold stall release post");
+    let _daemon = Daemon::start(&db.scene, &[]);
+    run.end().succeeded();
+}
+
+#[test]
+fn a_daemon_killed_mid_rule_releases_on_its_return_and_runs_the_rule_again() {
+    let db = Database::stalled("killed");
+    let daemon = Daemon::start(&db.scene, &[]);
+    let run = db.start_and_stall();
+    let _daemon = daemon.kill_and_replace(&db.scene, &[]);
+    until("the release", || db.log().contains("release"));
+    db.go();
+    run.end().succeeded();
+    assert_eq!(db.log(), "hold stall release post hold stall release post");
+}
+
+#[test]
+fn a_hold_ends_by_itself_if_the_daemon_never_returns() {
+    let db = Database::stalled("forgotten");
+    let daemon = Daemon::start(&db.scene, &[("DROVER_RULES__MAX_HOLD", "8s")]);
+    let run = db.start_and_stall();
+    drop(daemon);
+    until("the hold to end", || db.log() == "hold stall release");
+    run.place.patch("Migration", &run.name, json!({"metadata": {"finalizers": null}}));
+}
+
+#[test]
+fn a_pass_that_outlasts_its_hold_fails() {
+    let db = Database::new(
+        "outlasted",
+        &[background(HOLD), command("until grep -q release /data/log; do sleep 0.1; done")],
+    );
+    let _daemon = Daemon::start(&db.scene, &[("DROVER_RULES__MAX_HOLD", "1s")]);
+    let ended = db.start(json!({})).end().failed(&["the hold ended by itself", "rules.max_hold"]);
+    assert_eq!([&ended.volume()["status"], &ended.volume()["consistency"]], ["Failed", "Live"]);
+    assert_eq!(db.log(), "hold release post");
+    db.scene.assert_no_movers();
+}
