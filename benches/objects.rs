@@ -1,1 +1,157 @@
-fn main() {}
+//! How long 5,000 objects take to migrate, beside the same objects sent as plain POSTs.
+//!
+//! `benches/run objects` starts the lab and runs this.
+
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::Client;
+use kube::config::KubeConfigOptions;
+use serde_json::{Value, json};
+
+const DROVER: &str = env!("CARGO_BIN_EXE_drover");
+const NAMESPACES: usize = 10;
+const APPLICATIONS: usize = 100;
+const AT_ONCE: usize = 32;
+const ROUNDS: usize = 3;
+const GOAL_RATIO: f64 = 1.2;
+const GOAL_MIB: f64 = 100.0;
+
+/// A collection's URL, and an object to post there.
+type Post = (String, Value);
+
+struct Daemon(Child);
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let (source, destination) = (connect("src").await?, connect("dst").await?);
+    let daemon = Daemon(Command::new(DROVER).arg("daemon").stderr(Stdio::null()).spawn()?);
+    populate(&source, "app").await?;
+    drover(&["pair", "dst", "--to", "dst"])?;
+
+    let (mut floors, mut runs) = (Vec::new(), Vec::new());
+    for round in 0..ROUNDS {
+        // The destination slows as it fills, so the two take turns at going first.
+        for is_floor in [round % 2 == 0, round % 2 == 1] {
+            settle().await?;
+            let start = Instant::now();
+            if is_floor {
+                populate(&destination, &format!("floor{round}")).await?;
+                floors.push(start.elapsed().as_secs_f64());
+            } else {
+                migrate(&format!("copy{round}"), "5000 of 5000 objects")?;
+                runs.push(start.elapsed().as_secs_f64());
+            }
+        }
+        println!("round {round}: floor {:.1} s, Drover {:.1} s", floors[round], runs[round]);
+    }
+    settle().await?;
+    let start = Instant::now();
+    migrate("copy0", "5000 unchanged")?;
+    println!("unchanged: {:.1} s", start.elapsed().as_secs_f64());
+
+    let (ratio, memory) = (runs.iter().sum::<f64>() / floors.iter().sum::<f64>(), daemon.peak_mib()?);
+    println!("time: {ratio:.2} times the floor (goal: {GOAL_RATIO})");
+    println!("peak memory: {memory:.0} MiB (goal: {GOAL_MIB})");
+    ensure!(ratio <= GOAL_RATIO && memory <= GOAL_MIB, "a goal was missed");
+    Ok(())
+}
+
+async fn connect(context: &str) -> Result<Client> {
+    let options = KubeConfigOptions { context: Some(context.to_owned()), ..Default::default() };
+    let settings =
+        kube::Config::from_kubeconfig(&options).await.context("this needs the lab: use benches/run")?;
+    Ok(settings.try_into()?)
+}
+
+async fn populate(cluster: &Client, prefix: &str) -> Result<()> {
+    let names = || (0..NAMESPACES).map(|index| format!("{prefix}-{index}"));
+    let namespace = |name| ("/api/v1/namespaces".to_owned(), json!({"metadata": {"name": name}}));
+    post_all(cluster, names().map(namespace)).await?;
+    let applications = |name: String| (0..APPLICATIONS).flat_map(move |index| application(&name, index));
+    post_all(cluster, names().flat_map(applications)).await
+}
+
+async fn post_all(cluster: &Client, posts: impl Iterator<Item = Post>) -> Result<()> {
+    let post = async |(url, body): Post| {
+        let request = http::Request::post(url).header("content-type", "application/json");
+        cluster.request_text(request.body(body.to_string().into_bytes())?).await?;
+        Ok(())
+    };
+    stream::iter(posts).map(Ok).try_for_each_concurrent(AT_ONCE, post).await
+}
+
+/// Its Deployment has no replicas, as a parked one has none.
+fn application(namespace: &str, index: usize) -> [Post; 5] {
+    let name = format!("app-{index}");
+    let labels = json!({"app": name});
+    let container = json!({
+        "name": "main",
+        "image": "lab.local/busybox:1",
+        "envFrom": [{"configMapRef": {"name": name}}, {"secretRef": {"name": name}}],
+    });
+    let template = json!({"metadata": {"labels": labels}, "spec": {"serviceAccountName": name, "containers": [container]}});
+    let deployment =
+        json!({"spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template}});
+    [
+        ("api/v1", "serviceaccounts", json!({})),
+        ("api/v1", "configmaps", json!({"data": {"settings": "x".repeat(1000)}})),
+        ("api/v1", "secrets", json!({"stringData": {"password": "y".repeat(32)}})),
+        ("api/v1", "services", json!({"spec": {"selector": labels, "ports": [{"port": 80}]}})),
+        ("apis/apps/v1", "deployments", deployment),
+    ]
+    .map(|(group, resource, mut body)| {
+        body["metadata"] = json!({"name": name, "labels": labels});
+        (format!("/{group}/namespaces/{namespace}/{resource}"), body)
+    })
+}
+
+fn migrate(prefix: &str, expected: &str) -> Result<()> {
+    let mut arguments = vec!["migrate".to_owned(), "--pair=dst".to_owned()];
+    for index in 0..NAMESPACES {
+        arguments.extend([format!("app-{index}"), format!("--map-namespace=app-{index}={prefix}-{index}")]);
+    }
+    let output = drover(&arguments)?;
+    ensure!(output.contains(expected), "expected {expected:?} in: {output}");
+    Ok(())
+}
+
+fn drover(arguments: &[impl AsRef<std::ffi::OsStr>]) -> Result<String> {
+    let output = Command::new(DROVER).args(arguments).args(["-n", "kube-system"]).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Waits until the machine is mostly idle, so that no measurement pays for the last one's controllers.
+async fn settle() -> Result<()> {
+    let idle_and_all = || -> Result<(u64, u64)> {
+        let stat = std::fs::read_to_string("/proc/stat")?;
+        let ticks: Vec<u64> = stat.split_whitespace().skip(1).take(8).flat_map(str::parse).collect();
+        Ok((ticks[3], ticks.iter().sum()))
+    };
+    for _ in 0..60 {
+        let before = idle_and_all()?;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let after = idle_and_all()?;
+        if (after.0 - before.0) * 4 >= (after.1 - before.1) * 3 {
+            return Ok(());
+        }
+    }
+    anyhow::bail!("the machine stays busy, so nothing measured on it would mean much")
+}
+
+impl Daemon {
+    fn peak_mib(&self) -> Result<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}

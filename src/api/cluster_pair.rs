@@ -28,6 +28,7 @@ use serde_json::Value;
 pub struct ClusterPairSpec {
     /// Credentials as `storkctl generate clusterpair` writes them: clusters, users and contexts
     /// as maps keyed by name. They must be inline. Prefer `kubeconfigSecretRef`.
+    #[schemars(schema_with = "any_object")]
     pub config: BTreeMap<String, Value>,
     /// An ordinary kubeconfig, with inline credentials, in a Secret of this namespace.
     pub kubeconfig_secret_ref: Option<SecretKeyRef>,
@@ -109,6 +110,11 @@ pub enum PairState {
     Degraded,
     Deleting,
     NotProvided,
+}
+
+/// The API server would prune whatever lies below the keys of an ordinary map.
+fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 impl SecretKeyRef {

@@ -1,13 +1,13 @@
 //! Layers the defaults, a file and the environment, and refuses by name whatever cannot work.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use toml::{Table, Value};
 
 use super::Config;
-use crate::api::names;
+use crate::api::{names, quantity};
 
 const DEFAULTS: &str = include_str!("../../config/drover.toml");
 const ENV_PREFIX: &str = "DROVER_";
@@ -59,6 +59,9 @@ impl Config {
         let Self { limits, retry, timeouts, mover, .. } = self;
         let is_image = !mover.image.is_empty() && !mover.image.contains(char::is_whitespace);
         let are_secrets = mover.image_pull_secrets.iter().all(|name| names::is_subdomain(name));
+        let is_class = mover.priority_class.is_empty() || names::is_subdomain(&mover.priority_class);
+        let are_quantities =
+            |all: &BTreeMap<_, String>| all.values().all(|text| quantity::parse(text).is_some());
         let rules = [
             rule("admin_namespace", names::is_label(&self.admin_namespace), "must be a namespace's name"),
             limit("limits.migrations", limits.migrations),
@@ -85,6 +88,9 @@ impl Config {
             ),
             rule("stork.lock_name", names::is_subdomain(&self.stork.lock_name), "must be an object's name"),
             rule("mover.image", is_image, "must be an image reference"),
+            rule("mover.priority_class", is_class, "must be a PriorityClass's name"),
+            rule("mover.requests", are_quantities(&mover.requests), "must hold quantities, such as \"64Mi\""),
+            rule("mover.limits", are_quantities(&mover.limits), "must hold quantities, such as \"1Gi\""),
             rule("mover.image_pull_secrets", are_secrets, "must be names of Secrets"),
         ];
         rules.into_iter().find(|(_, holds, _)| !holds).map(|(key, _, rule)| (key, rule))

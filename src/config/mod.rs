@@ -3,6 +3,7 @@
 
 mod load;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -88,6 +89,10 @@ pub struct Mover {
     pub image: String,
     pub image_pull_policy: PullPolicy,
     pub image_pull_secrets: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub priority_class: String,
+    pub requests: BTreeMap<String, String>,
+    pub limits: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use super::{
     net, receive,
     send::{self, Tally},
     volume,
-    wire::{Protocol, greet},
+    wire::{Protocol, answer, greet},
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -36,7 +36,7 @@ pub async fn copy_locally(
     let destination = destination.to_owned();
     let _receiver = AbortOnDropHandle::new(tokio::spawn(async move {
         while let Some(mut stream) = arrivals.recv().await {
-            if greet(&mut stream, Protocol::Data).await.is_ok() {
+            if answer(&mut stream, Protocol::Data).await.is_ok() {
                 // The sender hears of anything that goes wrong.
                 let _ = receive::pass(stream, destination.clone(), &CancellationToken::new()).await;
             }

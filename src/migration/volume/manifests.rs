@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api::{Kind, Object, ObjectRef, keys};
-use crate::config::PullPolicy;
+use crate::config;
 use crate::mover::{DATA_PORT, KeyFiles, Role};
 
 const CONTAINER: &str = "mover";
@@ -21,7 +21,7 @@ pub struct Manifest<'a> {
     /// The same on both ends only if their keys match.
     pub transfer: &'a str,
     pub image: &'a str,
-    pub pull_policy: PullPolicy,
+    pub settings: &'a config::Mover,
     pub pull_secrets: &'a [String],
     /// A pod that has the claim mounted, whose node the mover must share.
     pub beside: Option<&'a Object>,
@@ -51,6 +51,7 @@ impl Manifest<'_> {
             "imagePullSecrets": self.pull_secrets.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
             // No fsGroup: mounting would then change the owners of the application's files.
             "securityContext": {"runAsUser": 0, "runAsGroup": 0, "seccompProfile": {"type": "RuntimeDefault"}},
+            "priorityClassName": self.settings.priority_class,
             "containers": [self.container()],
             "volumes": [
                 // Read-only here would ask for another kind of attachment than the application has.
@@ -58,7 +59,8 @@ impl Manifest<'_> {
                 {"name": "keys", "secret": {"secretName": self.pod.name}},
             ],
         });
-        let mut pod = self.object(Kind::POD, json!({"spec": spec}));
+        let mut pod =
+            self.object(Kind::POD, json!({"metadata": {"labels": self.settings.labels}, "spec": spec}));
         pod.set_label("sidecar.istio.io/inject", "false");
         pod.annotate("linkerd.io/inject", "disabled");
         pod.annotate("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
@@ -84,11 +86,10 @@ impl Manifest<'_> {
         json!({
             "name": CONTAINER,
             "image": self.image,
-            "imagePullPolicy": self.pull_policy,
+            "imagePullPolicy": self.settings.image_pull_policy,
             "command": ["drover", "mover", verb, "--path", VOLUME_PATH, "--keys", KEYS_PATH],
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            // A namespace with a quota accepts no pod that leaves these out.
-            "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "4", "memory": "1Gi"}},
+            "resources": {"requests": self.settings.requests, "limits": self.settings.limits},
             "securityContext": {
                 "allowPrivilegeEscalation": false,
                 "readOnlyRootFilesystem": true,
@@ -109,6 +110,19 @@ impl Manifest<'_> {
         object.annotate(keys::MIGRATION_NAMESPACE, self.migration.namespace.as_deref().unwrap_or_default());
         object
     }
+}
+
+/// A pod that asks for less, if what `refusal` says might be met that way.
+pub fn concede(pod: &Object, refusal: &str) -> Option<Object> {
+    let mut humbler = pod.clone();
+    if ["failed quota", "exceeded quota", " per Container", " per Pod"]
+        .iter()
+        .any(|phrase| refusal.contains(phrase))
+    {
+        let least = json!({"cpu": "250m", "memory": "256Mi"});
+        humbler.set("/spec/containers/0/resources", json!({"requests": least, "limits": least}));
+    }
+    (humbler != *pod).then_some(humbler)
 }
 
 /// By affinity, since `nodeName` would skip the scheduler and its checks.

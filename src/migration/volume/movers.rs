@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tracing::{info, warn};
 
 use super::actor::Volume;
-use super::manifests::{COMPONENT, Manifest};
+use super::manifests::{COMPONENT, Manifest, concede};
 use crate::api::{Kind, Object, ObjectRef, Transport, keys, names};
 use crate::apply::classify;
 use crate::cluster::{Cluster, Dependents, Persist};
@@ -120,7 +120,7 @@ impl<'a> Movers<'a> {
             run: &run.subject.uid,
             transfer: &transfer,
             image: &settings.image,
-            pull_policy: settings.image_pull_policy,
+            settings,
             pull_secrets: &settings.image_pull_secrets,
             beside,
         };
@@ -145,10 +145,17 @@ impl<'a> Movers<'a> {
                 outcome => outcome?,
             }
         }
-        self.post(&self.receiver, Kind::POD, receiver.pod()).await?;
+        self.post_pod(&self.receiver, receiver.pod()).await?;
         self.post(&self.sender, Kind::SECRET, sender.secret(&keys.sender)).await?;
-        self.post(&self.sender, Kind::POD, sender.pod()).await?;
+        self.post_pod(&self.sender, sender.pod()).await?;
         info!(sender = self.sender.pod.name, receiver = self.receiver.pod.name, "movers created");
+        Ok(())
+    }
+
+    async fn post_pod(&self, end: &End, mut pod: Object) -> Result<(), Failure> {
+        while let Err(failure) = self.post(end, Kind::POD, pod.clone()).await {
+            pod = concede(&pod, &failure.to_string()).ok_or(failure)?;
+        }
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use crate::mover::{
     Contents, MoverError, Result,
     keys::TlsStream,
     receive,
-    wire::{Protocol, greet},
+    wire::{Protocol, answer},
 };
 
 pub struct Receiver {
@@ -41,7 +41,7 @@ impl Receiver {
 
     async fn pass(&self, mut stream: TlsStream) -> Result<Infallible> {
         // A sender may finish several handshakes, but greets only on the connection that it keeps.
-        greet(&mut stream, Protocol::Data).await?;
+        answer(&mut stream, Protocol::Data).await?;
         let cancel = CancellationToken::new();
         let _turn = self.turns.take(&cancel).await?;
         receive::pass(stream, self.path.clone(), &cancel).await

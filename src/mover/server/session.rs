@@ -43,7 +43,7 @@ impl Mover {
 /// Callers are silent between commands, so only `idle_limit` tells a dead one from a patient one.
 pub async fn serve(mut stream: TcpStream, mover: Arc<Mover>, idle_limit: Duration) -> Result<Infallible> {
     stream.set_nodelay(true).map_err(MoverError::lost)?;
-    wire::greet(&mut stream, Protocol::Control).await?;
+    wire::answer(&mut stream, Protocol::Control).await?;
     let (reader, writer) = stream.split();
     let (mut reader, mut writer) = (FrameReader::new(reader), FrameWriter::new(writer, None));
     loop {

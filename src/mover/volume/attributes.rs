@@ -197,20 +197,14 @@ fn through_proc(parent: BorrowedFd<'_>, name: &[u8]) -> Vec<u8> {
     [format!("/proc/self/fd/{}/", parent.as_raw_fd()).as_bytes(), name].concat()
 }
 
-/// Runs a call that gives its result's size when handed an empty buffer.
+/// Runs a call that fills a buffer, with a small one first, since nearly every result is small.
 fn read_sized(read: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
     /// The kernel's limit for a value and for a list of names.
     const LARGEST: usize = 64 * 1024;
 
-    let fill = |size| {
-        let mut buffer = vec![0; size];
-        let len = read(&mut buffer)?;
-        buffer.truncate(len);
-        Ok(buffer)
-    };
-    match read(&mut [])? {
-        0 => Ok(Vec::new()),
-        // It may grow between the two calls.
-        size => fill(size).or_else(|errno| if errno == Errno::RANGE { fill(LARGEST) } else { Err(errno) }),
+    let fill = |buffer: &mut [u8]| read(buffer).map(|len| buffer[..len].to_vec());
+    match fill(&mut [0; 256]) {
+        Err(Errno::RANGE) => fill(&mut vec![0; LARGEST]),
+        small => small,
     }
 }

@@ -27,25 +27,52 @@ pub enum Protocol {
     Control,
 }
 
-/// Trades magic bytes and versions. These ten bytes must keep their form in every version.
-pub async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), protocol: Protocol) -> Result<()> {
-    let magic = match protocol {
-        Protocol::Data => b"DROVER/D",
-        Protocol::Control => b"DROVER/C",
-    };
-    let exchange = async {
-        stream.write_all(&[&magic[..], &VERSION.to_be_bytes()].concat()).await?;
-        stream.flush().await?;
-        let mut theirs = [0; 10];
-        stream.read_exact(&mut theirs).await.map(|_| theirs)
-    };
-    let [their_magic @ .., high, low] =
-        timeout(SILENCE_LIMIT, exchange).await.map_err(|_| silent())?.map_err(MoverError::lost)?;
-    match u16::from_be_bytes([high, low]) {
-        _ if their_magic != *magic => Err(MoverError::protocol("the peer is not a Drover mover")),
-        VERSION => Ok(()),
-        theirs => Err(MoverError::Version { ours: VERSION, theirs }),
+impl Protocol {
+    /// Magic bytes and a version. These ten bytes must keep their form in every version.
+    fn greeting(self) -> Vec<u8> {
+        let magic = match self {
+            Self::Data => b"DROVER/D",
+            Self::Control => b"DROVER/C",
+        };
+        [&magic[..], &VERSION.to_be_bytes()].concat()
     }
+
+    async fn say(self, stream: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+        stream.write_all(&self.greeting()).await.map_err(MoverError::lost)?;
+        stream.flush().await.map_err(MoverError::lost)
+    }
+
+    fn check(self, [magic @ .., high, low]: [u8; 10]) -> Result<()> {
+        match u16::from_be_bytes([high, low]) {
+            _ if !self.greeting().starts_with(&magic) => {
+                Err(MoverError::protocol("the peer is not a Drover mover"))
+            }
+            VERSION => Ok(()),
+            theirs => Err(MoverError::Version { ours: VERSION, theirs }),
+        }
+    }
+}
+
+/// Speaks first, and checks the answer.
+pub async fn greet(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), protocol: Protocol) -> Result<()> {
+    protocol.say(stream).await?;
+    protocol.check(hear(stream).await?)
+}
+
+/// Speaks second, so that its answer proves the connection to be alive.
+pub async fn answer(stream: &mut (impl AsyncRead + AsyncWrite + Unpin), protocol: Protocol) -> Result<()> {
+    let theirs = hear(stream).await?;
+    protocol.say(stream).await?;
+    protocol.check(theirs)
+}
+
+async fn hear(stream: &mut (impl AsyncRead + Unpin)) -> Result<[u8; 10]> {
+    let mut theirs = [0; 10];
+    timeout(SILENCE_LIMIT, stream.read_exact(&mut theirs))
+        .await
+        .map_err(|_| silent())?
+        .map_err(MoverError::lost)?;
+    Ok(theirs)
 }
 
 fn silent() -> MoverError {

@@ -13,7 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 #[cfg(test)]
 pub use self::frame::Lane;
 pub use self::{
-    frame::{Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT, greet},
+    frame::{Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT, answer, greet},
     lane::{Inbox, Outbox},
     link::{Link, Side},
     message::{Change, Entry, Offer, Receipt, Request},

@@ -43,6 +43,7 @@ fn one_of_everything() -> Scene {
     set_xattr(&at("shared/private"), "system.posix_acl_access", ACL);
     set_xattr(&at("shared"), "system.posix_acl_default", ACL);
     set_xattr(&at("shared"), "user.note", b"\0binary\xff");
+    set_xattr(&at("empty"), "user.long", &[7; 1000]);
     chown(at("shared"), Some(999), Some(999)).unwrap();
     set_mode(&at("shared"), 0o3770);
     set_mode(&at("empty"), 0);
