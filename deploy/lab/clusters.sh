@@ -21,7 +21,15 @@ keeper_of() {
   [[ $(process_identity "${recorded%% *}") == "$recorded" ]] && echo "${recorded%% *}"
 }
 
-clusters_are_alive() { keeper_of src >/dev/null && keeper_of dst >/dev/null; }
+members() {
+  local member
+  for member in "${MEMBERS[@]}"; do [[ ! -d $LAB_STATE/$member ]] || echo "$member"; done
+}
+
+clusters_are_alive() {
+  local member
+  for member in "${CLUSTERS[@]}" $(members); do keeper_of "$member" >/dev/null || return; done
+}
 
 lab_is_up() { [[ -e $LAB_STATE/ready ]] && clusters_are_alive; }
 
@@ -32,13 +40,13 @@ report_status() {
 
 require_nodes() {
   lab_is_up || die "the lab is down; run '$LAB up'"
-  [[ $(<"$LAB_STATE/ready") == nodes ]] || die "the lab was started with --no-nodes, so it takes no images"
+  [[ $(<"$LAB_STATE/ready") != no-nodes ]] || die "the lab was started with --no-nodes, so it takes no images"
 }
 
 # enter CLUSTER KUBECONFIG NSENTER_ARGUMENT...: replaces this process with one in that cluster.
 enter() {
   local cluster=$1 keeper
-  [[ " ${CLUSTERS[*]} " == *" $cluster "* ]] || die "there is no cluster '$cluster'; choose src or dst"
+  [[ " ${MEMBERS[*]} " == *" $cluster "* ]] || die "there is no '$cluster'; choose one of: ${MEMBERS[*]}"
   keeper=$(keeper_of "$cluster") || die "$cluster is down; run '$LAB up'"
   # No proxy can be reached from the lab, and no discovery cache should outlive it.
   unset {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
@@ -80,6 +88,15 @@ connect_clusters() {
   ip link add wan netns "$(keeper_of src)" type veth peer wan netns "$(keeper_of dst)"
 }
 
+# A second node has one link, to the first, which routes for it.
+add_second_node() {
+  local cluster=$1 member=$1-2
+  mkdir "$LAB_STATE/$member"
+  cp "$LAB_STATE/$cluster"/{kubeconfig,ca.crt,authorization.header} "$LAB_STATE/$member"
+  launch_cluster "$member" nodes
+  ip link add lan netns "$(keeper_of "$cluster")" type veth peer wan netns "$(keeper_of "$member")"
+}
+
 # Prints the end of the logs, which are about to be deleted, and leaves nothing behind.
 abandon_start() {
   local status=$?
@@ -98,8 +115,8 @@ start_lab() {
   local mode cluster
   case ${1:-} in
     '') mode=nodes ;;
-    --no-nodes) mode=no-nodes ;;
-    *) die "up takes no argument but --no-nodes" ;;
+    --no-nodes | --two-nodes) mode=${1#--} ;;
+    *) die "up takes no argument but --no-nodes or --two-nodes" ;;
   esac
   require_programs
   require_control_plane_support
@@ -111,7 +128,7 @@ start_lab() {
   trap 'exit 130' INT TERM HUP
   install -d -m 700 "$LAB_STATE"
   touch "$STATE_MARKER"
-  if [[ $mode == nodes ]]; then
+  if [[ $mode != no-nodes ]]; then
     require_node_support
     pack_programs "$BUSYBOX_IMAGE" >"$LAB_STATE/busybox.tar"
   fi
@@ -120,10 +137,11 @@ start_lab() {
     mkdir "$LAB_STATE/$cluster"
     make_credentials "$cluster"
     launch_cluster "$cluster" "$mode"
+    [[ $mode != two-nodes ]] || add_second_node "$cluster"
   done
   connect_clusters
   merge_kubeconfigs
-  for cluster in "${CLUSTERS[@]}"; do
+  for cluster in $(members); do
     await_cluster "$cluster" "the end of the boot" test -e "$LAB_STATE/$cluster/booted"
   done
   echo "$mode" >"$LAB_STATE/ready"
@@ -140,10 +158,10 @@ remove_lab() {
   [[ -d $LAB_STATE ]] || return 0
   [[ -e $STATE_MARKER || -z $(ls -A "$LAB_STATE") ]] ||
     die "$LAB_STATE holds something other than a lab; remove it or set LAB_STATE"
-  for cluster in "${CLUSTERS[@]}"; do
+  for cluster in "${MEMBERS[@]}"; do
     if keeper=$(keeper_of "$cluster"); then kill -KILL "$keeper"; fi
   done
-  for cluster in "${CLUSTERS[@]}"; do
+  for cluster in "${MEMBERS[@]}"; do
     [[ ! -e $LAB_STATE/$cluster/cgroups ]] || remove_cgroups "$LAB_STATE/$cluster/cgroups"
   done
   await "loop devices to detach" no_loop_device_is_attached

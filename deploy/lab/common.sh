@@ -8,9 +8,11 @@ export LAB_STATE LAB_TOOLS
 # shellcheck disable=SC2034 # Read by the scripts that source this one.
 {
   CLUSTERS=(src dst)
-  declare -A NODE_ADDRESS=([src]=10.77.0.1 [dst]=10.77.0.2)
+  # A cluster's first node has its control plane, and its name.
+  MEMBERS=(src dst src-2 dst-2)
+  declare -A NODE_ADDRESS=([src]=10.77.0.1 [dst]=10.77.0.2 [src-2]=10.78.1.2 [dst-2]=10.78.2.2)
   declare -A SERVICE_PREFIX=([src]=10.96 [dst]=10.97)
-  declare -A POD_PREFIX=([src]=10.244 [dst]=10.245)
+  declare -A POD_PREFIX=([src]=10.244 [dst]=10.245 [src-2]=10.246 [dst-2]=10.247)
   BUSYBOX_IMAGE=lab.local/busybox:1
   CNI_PLUGINS=/usr/lib/cni
 }

@@ -54,7 +54,7 @@ load_image() (
   archive=$(mktemp -p "$LAB_STATE")
   trap 'rm -f "$archive"' EXIT
   "$@" >"$archive"
-  for cluster in "${CLUSTERS[@]}"; do
+  for cluster in $(members); do
     (run_in_node "$cluster" ctr --namespace k8s.io images import "$archive") >/dev/null
   done
 )

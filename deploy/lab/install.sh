@@ -22,6 +22,7 @@ declare -A PACKAGE_OF=(
   [nft]=nftables
   [openssl]=openssl
   [pgrep]=procps
+  [rsync]=rsync
   [runc]=runc
   [sqlite3]=sqlite3
   [tini]=tini

@@ -4,12 +4,15 @@ def provisioner: "lab.local/volumes";
 
 def volume_name: "pvc-\(.metadata.uid)";
 
+# A claim that no pod has placed goes to the first node.
+def home: .metadata.annotations["volume.kubernetes.io/selected-node"] // (env.NODE | rtrimstr("-2"));
+
 # A directory cannot be a block device, a clone or somebody's labelled volume.
 def wants_an_empty_directory:
   .spec | .volumeMode == "Filesystem" and .dataSourceRef == null and .selector == null;
 
 def order_for_claim:
-  select(.metadata.deletionTimestamp == null)
+  select(.metadata.deletionTimestamp == null and home == env.NODE)
   | select(.metadata.annotations["volume.kubernetes.io/storage-provisioner"] == provisioner)
   | .spec.resources.requests.storage as $size
   | if .spec.volumeName == null and wants_an_empty_directory then
@@ -24,17 +27,18 @@ def order_for_claim:
 def order_for_volume:
   select(.metadata.annotations["pv.kubernetes.io/provisioned-by"] == provisioner)
   | select(.status.phase == "Released" and .spec.persistentVolumeReclaimPolicy == "Delete")
+  | select(.spec.nodeAffinity.required.nodeSelectorTerms[0].matchExpressions[0].values == [env.NODE])
   | ["reclaim", .metadata.name]
   | join("\t");
 
-# Takes a StorageClass. Gives the volume's name, cap and manifest, or nothing if it is not due here.
-def plan_volume($claim; $node; $volumes):
+# Takes a StorageClass. Gives the volume's name, cap and manifest, or nothing if it is not due yet.
+def plan_volume($claim; $volumes):
   ($claim | volume_name) as $name
   | $claim.spec.resources.requests.storage as $size
   | $claim.metadata.annotations as $annotations
   | $annotations["volume.kubernetes.io/selected-node"] as $selected
   | select(.provisioner == provisioner)
-  | select($selected == $node or ($selected == null and .volumeBindingMode == "Immediate"))
+  | select($selected != null or .volumeBindingMode == "Immediate")
   | ($annotations["lab.local/capped"] == "true" or .parameters.capped == "true") as $capped
   | {
       apiVersion: "v1",
@@ -48,7 +52,7 @@ def plan_volume($claim; $node; $volumes):
         claimRef: ({apiVersion: "v1", kind: "PersistentVolumeClaim"} + ($claim.metadata | {namespace, name, uid})),
         local: {path: "\($volumes)/\($name)"},
         nodeAffinity: {required: {nodeSelectorTerms: [
-          {matchExpressions: [{key: "kubernetes.io/hostname", operator: "In", values: [$node]}]}
+          {matchExpressions: [{key: "kubernetes.io/hostname", operator: "In", values: [env.NODE]}]}
         ]}}
       }
     }
