@@ -39,6 +39,8 @@ pub struct ClusterPairSpec {
     /// How volume data travels: straight between the movers, through the two API servers, or
     /// (the default) straight when there is a route.
     pub transport: Transport,
+    /// How the movers reach each other when they do so directly.
+    pub direct: DirectOptions,
     /// Both clusters reach the same volumes, so a run with `includeVolumes: false` may reattach them.
     pub shared_storage: bool,
     /// On a pair in the admin namespace: the namespaces whose Migrations may name it as their
@@ -80,6 +82,34 @@ pub enum Transport {
     Auto,
     Direct,
     Tunnel,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DirectOptions {
+    /// The side whose mover gets a Service. The other dials it. Default: `Destination`.
+    pub listener: Listener,
+    /// Default: `NodePort`.
+    pub service_type: ServiceType,
+    /// Annotations for that Service, such as one that asks for an internal load balancer.
+    pub service_annotations: BTreeMap<String, String>,
+    /// A host name or IP address that leads to the listening side's node ports, to dial in
+    /// place of the addresses that its cluster reports.
+    pub address: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Listener {
+    #[default]
+    Destination,
+    Source,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    #[default]
+    NodePort,
+    LoadBalancer,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

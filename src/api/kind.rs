@@ -31,6 +31,7 @@ impl Kind {
     pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease", "leases");
     pub const MIGRATION: Self = Self::new(STORK, "v1alpha1", "Migration", "migrations");
     pub const NAMESPACE: Self = Self::new("", "v1", "Namespace", "namespaces");
+    pub const NODE: Self = Self::new("", "v1", "Node", "nodes");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
     pub const PRIORITY_CLASS: Self = Self::new("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
     pub const REGISTRATION: Self =

@@ -15,7 +15,10 @@ pub mod quantity;
 mod registration;
 mod rule;
 
-pub use cluster_pair::{ClusterPair, ClusterPairSpec, ClusterPairStatus, PairState, Transport};
+pub use cluster_pair::{
+    ClusterPair, ClusterPairSpec, ClusterPairStatus, DirectOptions, Listener, PairState, ServiceType,
+    Transport,
+};
 pub use crds::crds;
 pub use kind::Kind;
 pub use migration::{Migration, MigrationSpec, OnConflict};

@@ -18,6 +18,8 @@ enum End {
     Send(Options),
     /// Write what the sender sends into a volume
     Receive(Options),
+    /// Do nothing until stopped, as a pod that only stands in for an application does
+    Wait,
 }
 
 #[derive(clap::Args)]
@@ -53,6 +55,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (role, Options { path, keys, data_address, data_port, control_port, idle_exit }) = match args.end {
         End::Send(options) => (Role::Sender, options),
         End::Receive(options) => (Role::Receiver, options),
+        End::Wait => {
+            terminate.recv().await;
+            return Ok(());
+        }
     };
     let keys = KeyFiles::read(&keys)?;
     let server =

@@ -67,6 +67,7 @@ impl Config {
             limit("limits.migrations", limits.migrations),
             limit("limits.volumes", limits.volumes),
             limit("limits.applies", limits.applies),
+            limit("mover.per_node", mover.per_node),
             wait("retry.first_delay", retry.first_delay),
             wait("retry.max_delay", retry.max_delay),
             wait("retry.give_up_after", retry.give_up_after),

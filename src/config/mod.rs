@@ -89,6 +89,7 @@ pub struct Mover {
     pub image: String,
     pub image_pull_policy: PullPolicy,
     pub image_pull_secrets: Vec<String>,
+    pub per_node: usize,
     pub labels: BTreeMap<String, String>,
     pub priority_class: String,
     pub requests: BTreeMap<String, String>,

@@ -19,6 +19,8 @@ mod run;
 mod stork;
 mod volume;
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use tokio_util::sync::CancellationToken;
@@ -38,6 +40,8 @@ pub struct Shared {
     migrations: Permits,
     volumes: Permits,
     applies: Permits,
+    /// By source node, for `mover.per_node`.
+    nodes: RefCell<HashMap<String, Permits>>,
     /// One run at a time writes to a destination namespace.
     sites: Locks<Site>,
     stork: Stork,
@@ -50,6 +54,7 @@ impl Shared {
             migrations: Permits::new(config.limits.migrations),
             volumes: Permits::new(config.limits.volumes),
             applies: Permits::new(config.limits.applies),
+            nodes: RefCell::default(),
             sites: Locks::new(),
             stork: Stork::watch(&source, &config.stork),
             source,
@@ -71,6 +76,12 @@ impl Shared {
 
     fn roster<D>(&self, query: Query, duty: D) -> Roster<D> {
         Roster { cluster: self.source.clone(), query, duty: Rc::new(duty), stopping: self.stopping.clone() }
+    }
+
+    fn permits_of_node(&self, node: &str) -> Permits {
+        let mut nodes = self.nodes.borrow_mut();
+        nodes.retain(|_, permits| permits.is_in_use());
+        nodes.entry(node.to_owned()).or_insert_with(|| Permits::new(self.config.mover.per_node)).clone()
     }
 
     fn is_admin(&self, namespace: &str) -> bool {

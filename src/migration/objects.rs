@@ -14,7 +14,7 @@ use super::run::Run;
 use crate::api::{Kind, Object, Owner, State};
 use crate::apply::{Applied, Change, Order};
 use crate::cluster::Query;
-use crate::plan::{Item, Links, Omission, Step, Wave, needs, node_ports};
+use crate::plan::{Item, Links, Omission, Step, Wave, hold, needs, node_ports, placement};
 use crate::supervision::Failure;
 
 /// How many objects may be backing off before the rest of their wave waits for them.
@@ -233,6 +233,7 @@ impl Application<'_> {
                 Outcome::Failed(format!("it was parked instead of started, because {reason}"))
             }
             (Ok(Applied::Present { change, note, .. }), None) => {
+                let note = note.or_else(|| unmoved_data(item));
                 Outcome::Migrated { unchanged: change == Change::Unchanged, note }
             }
             (Ok(Applied::Skipped(reason)), _) => Outcome::Skipped(reason),
@@ -245,4 +246,10 @@ impl Application<'_> {
 /// An owner may be in a later wave, so links are made once all the waves are done.
 fn first_links(item: &Item) -> Links {
     if item.owners.is_empty() || item.is_held() { Links::Known(Vec::new()) } else { Links::Unknown }
+}
+
+fn unmoved_data(item: &Item) -> Option<String> {
+    let object = (item.wave == Wave::Workloads).then(|| item.desired.unpack())?;
+    let volumes = placement::unmoved_volumes(&hold::peek(&object).unwrap_or(object));
+    (!volumes.is_empty()).then(|| format!("the data in {} does not move", volumes.join(" and ")))
 }

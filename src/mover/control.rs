@@ -18,6 +18,8 @@ use super::{
 pub(super) enum Command {
     Inspect { checkpoint: Option<String> },
     Pass(PassRequest),
+    Dial(Vec<String>),
+    Measure { enough: u64 },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,6 +28,8 @@ pub(super) enum Reply {
     Inspected(Contents),
     Passed(PassReport),
     Failed(MoverError),
+    Connected,
+    Measured(u64),
 }
 
 /// A connection to one mover. Dropping it ends whatever that mover was doing for it.
@@ -47,6 +51,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Control<S> {
     pub async fn inspect(&mut self, checkpoint: Option<&str>) -> Result<Contents> {
         match self.call(Command::Inspect { checkpoint: checkpoint.map(str::to_owned) }, |_| {}).await? {
             Reply::Inspected(contents) => Ok(contents),
+            _ => Err(MoverError::out_of_turn()),
+        }
+    }
+
+    /// Has a receiver connect to its sender, for a pass that will [accept](super::Route::Accept).
+    pub async fn dial(&mut self, addresses: Vec<String>) -> Result<()> {
+        match self.call(Command::Dial(addresses), |_| {}).await? {
+            Reply::Connected => Ok(()),
+            _ => Err(MoverError::out_of_turn()),
+        }
+    }
+
+    /// Asks a sender how much room its files take. An answer within `enough` may be too high.
+    pub async fn measure(&mut self, enough: u64) -> Result<u64> {
+        match self.call(Command::Measure { enough }, |_| {}).await? {
+            Reply::Measured(bytes) => Ok(bytes),
             _ => Err(MoverError::out_of_turn()),
         }
     }

@@ -10,7 +10,7 @@ use super::Result;
 /// Errors cross the control connection whole, so they hold text rather than their causes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum MoverError {
-    #[error("no address of the receiving mover answered ({attempts}); open a route or use the tunnel")]
+    #[error("no address of the other mover answered ({attempts}); open a route or use the tunnel")]
     Unreachable { attempts: String },
 
     #[error("lost the connection to a mover: {cause}")]

@@ -13,6 +13,7 @@ pub mod needs;
 pub mod node_ports;
 mod order;
 pub mod park;
+pub mod placement;
 pub mod pods;
 mod purge;
 mod registry;

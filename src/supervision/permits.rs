@@ -44,6 +44,11 @@ impl Permits {
         Share { permits: self.clone(), owner: owner.into() }
     }
 
+    /// Whether any share, permit or other handle of this pool exists.
+    pub fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     fn hand_out(&self) {
         loop {
             let Some((owner, waiter)) = self.0.lock().grant() else { return };

@@ -1,6 +1,6 @@
 //! `drover copy` and `drover mover`, run as a user would run them. These need root and no cluster.
 
-mod exact;
+pub mod exact;
 mod pod;
 mod random;
 mod refusals;
@@ -63,7 +63,7 @@ fn write(path: &Path, contents: &str) {
 }
 
 /// Overwrites part of a file and puts its mtime back.
-fn write_unseen(path: &Path, offset: u64, bytes: &[u8]) {
+pub fn write_unseen(path: &Path, offset: u64, bytes: &[u8]) {
     let file = fs::File::options().write(true).open(path).unwrap();
     let mtime = file.metadata().unwrap().modified().unwrap();
     file.write_all_at(bytes, offset).unwrap();

@@ -8,19 +8,22 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use actix::prelude::*;
-use futures::future::OptionFuture;
+use futures::{StreamExt, stream};
 use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
 use super::movers::Movers;
-use super::{guard, transfer};
+use super::survey::{self, Usage};
+use super::{guard, room, transfer};
 use crate::api::{Consistency, Kind, NetworkPath, Object, State, VolumeEntry, keys};
 use crate::apply::{Applied, Order, claim_users};
 use crate::cluster::{Cluster, ClusterError};
 use crate::migration::ledger::Fact;
+use crate::migration::lifecycle::Subject;
 use crate::migration::run::Run;
 use crate::mover::{PassReport, PassRequest, Progress};
 use crate::plan::Item;
+use crate::plan::placement::Consumer;
 use crate::supervision::{Blueprint, Failure, Permit, Share, Worker, faults, supervise};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +39,9 @@ pub enum Pass {
 pub struct Volume {
     pub(super) run: Rc<Run>,
     pub(super) claim: Rc<Item>,
+    pub(super) consumer: Consumer,
+    /// The limits that a pass takes a permit from, narrowest first, so as not to sit on a wide one.
+    limits: Vec<Share>,
     entry: RefCell<VolumeEntry>,
     /// Files that changed during the last pass.
     changed: Cell<u64>,
@@ -49,16 +55,14 @@ struct PassBlueprint {
 struct VolumeActor {
     volume: Rc<Volume>,
     pass: Pass,
-    _permits: (Option<Permit>, Permit),
+    _permits: Vec<Permit>,
 }
 
 impl Blueprint for PassBlueprint {
     type Worker = VolumeActor;
 
     async fn build(&mut self) -> VolumeActor {
-        let Run { subject, link, .. } = &*self.volume.run;
-        let link = OptionFuture::from(link.as_ref().map(Share::acquire)).await;
-        let _permits = (link, subject.shared.volumes.share(&subject.uid).acquire().await);
+        let _permits = stream::iter(&self.volume.limits).then(Share::acquire).collect().await;
         VolumeActor { volume: self.volume.clone(), pass: self.pass, _permits }
     }
 
@@ -86,7 +90,7 @@ impl Worker for VolumeActor {
 }
 
 impl Volume {
-    pub fn new(run: &Rc<Run>, claim: Item, bytes_sent: u64) -> Rc<Self> {
+    pub fn new(run: &Rc<Run>, claim: Item, usage: &Usage, bytes_sent: u64) -> Rc<Self> {
         let entry = VolumeEntry {
             persistent_volume_claim: claim.source.name.clone(),
             namespace: claim.source.namespace.clone().unwrap_or_default(),
@@ -94,7 +98,24 @@ impl Volume {
             bytes_sent,
             ..Default::default()
         };
-        Rc::new(Self { run: run.clone(), claim: Rc::new(claim), entry: entry.into(), changed: Cell::new(0) })
+        let Subject { shared, uid, .. } = &*run.subject;
+        let on_node = usage.node_of(&claim.source.name).map(|node| shared.permits_of_node(node).share(uid));
+        Rc::new(Self {
+            limits: run.link.iter().cloned().chain(on_node).chain([shared.volumes.share(uid)]).collect(),
+            consumer: usage.consumer_of(&claim.source.name),
+            run: run.clone(),
+            claim: Rc::new(claim),
+            entry: entry.into(),
+            changed: Cell::new(0),
+        })
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.claim.desired.unpack().text("/spec/volumeMode") == "Block"
+    }
+
+    pub fn allows(&self, access_mode: &str) -> bool {
+        self.claim.desired.unpack().items("/spec/accessModes").contains(&access_mode.into())
     }
 
     pub fn announce(&self) {
@@ -136,6 +157,9 @@ impl Volume {
         if claim.annotation(keys::COPY_STATE) != Some(keys::COPY_INCOMPLETE) && pass != Pass::Final {
             guard::check_contents(self, &movers, checkpoint.as_deref()).await?;
         }
+        if pass != Pass::Final {
+            room::make(self, &movers, checkpoint.is_none()).await?;
+        }
         guard::mark_incomplete(self, &claim).await?;
 
         self.enter(
@@ -167,7 +191,7 @@ impl Volume {
     }
 
     /// Creates or converges the destination's claim. `None` if it is to be left alone.
-    async fn claim_there(&self) -> Result<Option<Object>, Failure> {
+    pub(super) async fn claim_there(&self) -> Result<Option<Object>, Failure> {
         guard::check_unused(self).await?;
         if let Applied::Skipped(reason) =
             self.run.applier(&self.claim.target).apply(Order::new(self.claim.clone())).await?
@@ -190,7 +214,13 @@ impl Volume {
             });
         };
         let known_path = self.entry.borrow().transport;
-        transfer::pass(self, movers, request, known_path, show).await
+        tokio::select! {
+            report = transfer::pass(self, movers, request, known_path, show) => report,
+            pod = survey::wanted_elsewhere(self, &movers.senders_node), if !self.allows("ReadWriteMany") => {
+                movers.remove().await?;
+                Err(Failure::transient(format!("pod {pod} needs the volume on another node, so the mover follows it")))
+            }
+        }
     }
 
     async fn mark_complete(&self, report: &PassReport, consistency: Consistency) -> Result<Object, Failure> {

@@ -1,14 +1,15 @@
 //! The copy driver: a new claim on the destination, filled by a pair of movers.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::rc::Rc;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 
 use super::actor::{Pass, Volume};
-use super::{Driver, sweep_destination, sweep_source};
+use super::survey::Usage;
+use super::{Driver, binding, sweep_destination, sweep_source};
 use crate::api::{Kind, Object, Stage, keys};
-use crate::apply::Order;
+use crate::apply::{Order, claim_users};
 use crate::cluster::Query;
 use crate::migration::inventory::Inventory;
 use crate::migration::ledger::Fact;
@@ -30,8 +31,21 @@ impl<'a> Copy<'a> {
     pub async fn new(run: &'a Rc<Run>) -> Result<Self, Failure> {
         let ledger = run.reporter.ledger().await?;
         let claims = run.read(|kind| kind.is(&Kind::CLAIM)).await?;
-        let volume = |claim: &Item| Volume::new(run, claim.clone(), ledger.bytes_sent(&claim.source));
-        let volumes = claims.bound_claims().map(volume).collect();
+        let mut by_namespace: BTreeMap<&str, Vec<&Item>> = BTreeMap::new();
+        for claim in claims.bound_claims() {
+            by_namespace
+                .entry(claim.source.namespace.as_deref().unwrap_or_default())
+                .or_default()
+                .push(claim);
+        }
+        let survey = async |(namespace, claims): (&str, Vec<&Item>)| {
+            let names: Vec<_> = claims.iter().map(|claim| claim.source.name.as_str()).collect();
+            let usage = Usage::of(run, namespace, &names).await?;
+            let volume =
+                |claim: &Item| Volume::new(run, claim.clone(), &usage, ledger.bytes_sent(&claim.source));
+            Ok::<Vec<_>, Failure>(claims.into_iter().map(volume).collect())
+        };
+        let volumes = try_join_all(by_namespace.into_iter().map(survey)).await?.concat();
         Ok(Self { run, volumes, is_resumed: ledger.volumes_are_done(), settled: HashSet::new() })
     }
 
@@ -47,6 +61,7 @@ impl<'a> Copy<'a> {
         self.volumes.iter().for_each(|volume| volume.announce());
         run.reporter.commit(Fact::MoverNamespaces(namespaces.clone())).await?;
         self.carry_pull_secrets().await?;
+        binding::bind_as_the_application_would(run, &self.volumes).await?;
 
         let mut last_pass = Pass::Only;
         if run.rules.hold_the_application() {
@@ -99,6 +114,25 @@ impl<'a> Copy<'a> {
         Ok(())
     }
 
+    async fn check_access(&self, volume: &Volume) -> Result<(), Failure> {
+        let claim = &volume.claim.source;
+        if volume.allows("ReadWriteOncePod") {
+            if let Some(pod) = claim_users(&self.run.here(), claim).await?.first() {
+                return Err(Failure::permanent(format!(
+                    "{claim} is ReadWriteOncePod, so no mover can read it while pod {} has it; stop the application \
+                     first, with `drover deactivate --all`, and expect the whole copy to fall in its downtime",
+                    pod.name()
+                )));
+            }
+        } else if !volume.allows("ReadWriteOnce") && !volume.allows("ReadWriteMany") {
+            return Err(Failure::permanent(format!(
+                "{claim} is ReadOnlyMany, so its copy could not be written; annotate it {}, and fill it by other means",
+                keys::SKIP_RESOURCE
+            )));
+        }
+        Ok(())
+    }
+
     async fn check_class(&self, claim: &Item, classes: &[Object]) -> Result<(), Failure> {
         let is_default = |class: &Object| {
             let mut annotations = class.entries("/metadata/annotations");
@@ -127,6 +161,7 @@ impl Driver for Copy<'_> {
         if self.volumes.is_empty() || self.is_resumed {
             return Ok(());
         }
+        try_join_all(self.volumes.iter().map(|volume| self.check_access(volume))).await?;
         let destination = &self.run.destination.cluster;
         if pair::missing_mover_right(destination, None).await?.is_some() {
             for namespace in self.destination_namespaces() {

@@ -2,29 +2,29 @@
 
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Object, ObjectRef, keys};
-use crate::config;
-use crate::mover::{DATA_PORT, KeyFiles, Role};
+use crate::api::{DirectOptions, Kind, Object, ObjectRef, keys};
+use crate::migration::run::Run;
+use crate::mover::{DATA_PORT, KeyFiles};
+use crate::plan::placement::{Consumer, spread_over};
 
-const CONTAINER: &str = "mover";
 const VOLUME_PATH: &str = "/volume";
 const KEYS_PATH: &str = "/keys";
+const CONTAINER: &str = "/spec/containers/0";
+const NOBODY: u32 = 65532;
 pub const COMPONENT: &str = "mover";
 
 pub struct Manifest<'a> {
-    pub role: Role,
+    pub run: &'a Run,
     pub pod: &'a ObjectRef,
-    pub claim: &'a str,
-    pub is_block: bool,
-    pub migration: &'a ObjectRef,
-    pub run: &'a str,
     /// The same on both ends only if their keys match.
     pub transfer: &'a str,
-    pub image: &'a str,
-    pub settings: &'a config::Mover,
-    pub pull_secrets: &'a [String],
-    /// A pod that has the claim mounted, whose node the mover must share.
-    pub beside: Option<&'a Object>,
+    pub consumer: &'a Consumer,
+}
+
+/// How a mover reaches its volume.
+pub struct Attachment<'a> {
+    pub claim: &'a str,
+    pub is_block: bool,
 }
 
 impl Manifest<'_> {
@@ -32,97 +32,175 @@ impl Manifest<'_> {
         self.object(Kind::SECRET, json!({"immutable": true, "stringData": keys.files()}))
     }
 
-    pub fn service(&self) -> Object {
+    pub fn service(&self, options: &DirectOptions) -> Object {
         let spec = json!({
-            "type": "NodePort",
+            "type": options.service_type,
             "selector": {keys::MOVER: self.pod.name},
             "ports": [{"name": "tls-data", "port": DATA_PORT}],
             "publishNotReadyAddresses": true,
         });
-        self.object(Kind::SERVICE, json!({"spec": spec}))
+        self.object(
+            Kind::SERVICE,
+            json!({"metadata": {"annotations": options.service_annotations}, "spec": spec}),
+        )
     }
 
-    pub fn pod(&self) -> Object {
-        let spec = json!({
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": 5,
-            "imagePullSecrets": self.pull_secrets.iter().map(|name| json!({"name": name})).collect::<Vec<_>>(),
-            // No fsGroup: mounting would then change the owners of the application's files.
-            "securityContext": {"runAsUser": 0, "runAsGroup": 0, "seccompProfile": {"type": "RuntimeDefault"}},
-            "priorityClassName": self.settings.priority_class,
-            "containers": [self.container()],
-            "volumes": [
-                // Read-only here would ask for another kind of attachment than the application has.
-                {"name": "volume", "persistentVolumeClaim": {"claimName": self.claim}},
-                {"name": "keys", "secret": {"secretName": self.pod.name}},
-            ],
-        });
-        let mut pod =
-            self.object(Kind::POD, json!({"metadata": {"labels": self.settings.labels}, "spec": spec}));
-        pod.set_label("sidecar.istio.io/inject", "false");
-        pod.annotate("linkerd.io/inject", "disabled");
-        pod.annotate("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
-        if let Some(neighbour) = self.beside {
+    /// `beside` is a pod that has the claim mounted, whose node the sender must share.
+    pub fn sender(&self, volume: &Attachment, beside: Option<&Object>) -> Object {
+        let mut pod = self.mover("send", volume, &["DAC_OVERRIDE"]);
+        // Read-only in the claim too, or the kubelet might relabel the application's files.
+        pod.set("/spec/volumes/1/persistentVolumeClaim/readOnly", true);
+        if !volume.is_block {
+            pod.set(&format!("{CONTAINER}/volumeMounts/1/readOnly"), true);
+        }
+        pod.set("/spec/securityContext/seLinuxOptions", self.consumer.se_linux_options().clone());
+        if let Some(neighbour) = beside {
             pod.set("/spec/tolerations", neighbour.at("/spec/tolerations").clone());
             pod.set("/spec/affinity", on_node(neighbour.text("/spec/nodeName")));
         }
         pod
     }
 
-    fn container(&self) -> Value {
-        let (verb, capabilities): (_, &[_]) = match self.role {
-            Role::Sender => ("send", &["DAC_OVERRIDE"]),
-            Role::Receiver => ("receive", &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP"]),
-        };
-        let mut mounts = vec![json!({"name": "keys", "mountPath": KEYS_PATH, "readOnly": true})];
-        let mut devices = Vec::new();
-        if self.is_block {
-            devices.push(json!({"name": "volume", "devicePath": VOLUME_PATH}));
-        } else {
-            mounts.push(json!({"name": "volume", "mountPath": VOLUME_PATH, "readOnly": verb == "send"}));
+    pub fn receiver(&self, volume: &Attachment) -> Object {
+        let capabilities = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP"];
+        let mut pod = self.on_destination(self.mover("receive", volume, &capabilities));
+        let others = json!({"matchLabels": {keys::RUN: self.run.subject.uid}});
+        pod.set("/spec/topologySpreadConstraints", vec![spread_over("kubernetes.io/hostname", &others)]);
+        pod
+    }
+
+    /// Takes the application's place before the scheduler, and mounts nothing.
+    pub fn stand_in(&self, claims: &[&str]) -> Object {
+        let mut pod = self.on_destination(self.bare_pod(&["drover", "mover", "wait"]));
+        let fellows = json!({"matchLabels": {keys::TRANSFER: self.transfer}});
+        for (field, value) in self.consumer.constraints(&fellows).entries("") {
+            pod.set(&format!("/spec/{field}"), value.clone());
         }
-        json!({
-            "name": CONTAINER,
-            "image": self.image,
-            "imagePullPolicy": self.settings.image_pull_policy,
-            "command": ["drover", "mover", verb, "--path", VOLUME_PATH, "--keys", KEYS_PATH],
+        let volume = |(index, claim)| json!({"name": format!("claim-{index}"), "persistentVolumeClaim": {"claimName": claim}});
+        pod.set("/spec/volumes", claims.iter().enumerate().map(volume).collect::<Value>());
+        pod.set("/spec/securityContext/runAsUser", NOBODY);
+        pod.set("/spec/securityContext/runAsNonRoot", true);
+        pod
+    }
+
+    fn mover(&self, verb: &str, volume: &Attachment, capabilities: &[&str]) -> Object {
+        let mut pod = self.bare_pod(&["drover", "mover", verb, "--path", VOLUME_PATH, "--keys", KEYS_PATH]);
+        let volumes = json!([
+            {"name": "keys", "secret": {"secretName": self.pod.name}},
+            {"name": "volume", "persistentVolumeClaim": {"claimName": volume.claim}},
+        ]);
+        pod.set("/spec/volumes", volumes);
+        let mut mounts = vec![json!({"name": "keys", "mountPath": KEYS_PATH, "readOnly": true})];
+        if volume.is_block {
+            pod.set(
+                &format!("{CONTAINER}/volumeDevices"),
+                json!([{"name": "volume", "devicePath": VOLUME_PATH}]),
+            );
+        } else {
+            mounts.push(json!({"name": "volume", "mountPath": VOLUME_PATH}));
+        }
+        pod.set(&format!("{CONTAINER}/volumeMounts"), mounts);
+        pod.set(&format!("{CONTAINER}/securityContext/capabilities/add"), capabilities);
+        // No fsGroup: mounting would then change the owners of the application's files.
+        pod.set("/spec/securityContext/runAsUser", 0);
+        pod.set("/spec/securityContext/runAsGroup", 0);
+        pod
+    }
+
+    fn bare_pod(&self, command: &[&str]) -> Object {
+        let settings = &self.run.config().mover;
+        let container = json!({
+            "name": "mover",
+            "image": settings.image,
+            "imagePullPolicy": settings.image_pull_policy,
+            "command": command,
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            "resources": {"requests": self.settings.requests, "limits": self.settings.limits},
+            "resources": {"requests": settings.requests, "limits": settings.limits},
             "securityContext": {
                 "allowPrivilegeEscalation": false,
                 "readOnlyRootFilesystem": true,
-                "capabilities": {"drop": ["ALL"], "add": capabilities},
+                "capabilities": {"drop": ["ALL"]},
             },
-            "volumeMounts": mounts,
-            "volumeDevices": devices,
-        })
+        });
+        let spec = json!({
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "terminationGracePeriodSeconds": 5,
+            "imagePullSecrets": settings.image_pull_secrets.iter().map(|name| json!({"name": name})).collect::<Value>(),
+            "priorityClassName": settings.priority_class,
+            "tolerations": self.consumer.tolerations(),
+            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [container],
+        });
+        let mut pod = self.object(Kind::POD, json!({"metadata": {"labels": settings.labels}, "spec": spec}));
+        pod.set_label("sidecar.istio.io/inject", "false");
+        pod.annotate("linkerd.io/inject", "disabled");
+        pod.annotate("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
+        pod
+    }
+
+    /// A pair may choose the image on its own side only.
+    fn on_destination(&self, mut pod: Object) -> Object {
+        let pair = &self.run.destination.pair;
+        if !pair.mover_image.is_empty() {
+            pod.set(&format!("{CONTAINER}/image"), pair.mover_image.as_str());
+        }
+        if !pair.mover_image_pull_secret.is_empty() {
+            pod.set("/spec/imagePullSecrets", json!([{"name": pair.mover_image_pull_secret}]));
+        }
+        pod
     }
 
     fn object(&self, kind: Kind, body: Value) -> Object {
+        let subject = &self.run.subject;
         let mut object = Object::new(&ObjectRef { kind, ..self.pod.clone() }, body);
         object.set_label(keys::COMPONENT, COMPONENT);
-        object.set_label(keys::RUN, self.run);
+        object.set_label(keys::RUN, &subject.uid);
         object.set_label(keys::MOVER, &self.pod.name);
         object.set_label(keys::TRANSFER, self.transfer);
-        object.annotate(keys::MIGRATION_NAME, &self.migration.name);
-        object.annotate(keys::MIGRATION_NAMESPACE, self.migration.namespace.as_deref().unwrap_or_default());
+        object.annotate(keys::MIGRATION_NAME, &subject.reference.name);
+        object.annotate(keys::MIGRATION_NAMESPACE, subject.namespace());
         object
     }
 }
 
+pub fn forbids_root(refusal: &str) -> bool {
+    ["violates PodSecurity", "security context constraint"].iter().any(|phrase| refusal.contains(phrase))
+}
+
 /// A pod that asks for less, if what `refusal` says might be met that way.
-pub fn concede(pod: &Object, refusal: &str) -> Option<Object> {
+pub fn concede(pod: &Object, refusal: &str, consumer: &Consumer) -> Option<Object> {
     let mut humbler = pod.clone();
     if ["failed quota", "exceeded quota", " per Container", " per Pod"]
         .iter()
         .any(|phrase| refusal.contains(phrase))
     {
         let least = json!({"cpu": "250m", "memory": "256Mi"});
-        humbler.set("/spec/containers/0/resources", json!({"requests": least, "limits": least}));
+        humbler.set(&format!("{CONTAINER}/resources"), json!({"requests": least, "limits": least}));
+    }
+    if let Some(identity) = consumer.identity().filter(|_| forbids_root(refusal)) {
+        run_as(&mut humbler, &identity);
     }
     (humbler != *pod).then_some(humbler)
+}
+
+fn run_as(pod: &mut Object, identity: &Value) {
+    let mut set = |field: &str, value: Value| pod.set(&format!("/spec/securityContext/{field}"), value);
+    let listed = identity["supplementalGroups"].as_array().into_iter().flatten();
+    set(
+        "supplementalGroups",
+        listed.chain([&identity["fsGroup"]]).filter(|group| !group.is_null()).cloned().collect(),
+    );
+    set("runAsUser", identity["runAsUser"].clone());
+    set("runAsGroup", identity["runAsGroup"].clone());
+    set("runAsNonRoot", true.into());
+    // A new volume belongs to root, until an fsGroup opens it as it will for the application.
+    if pod.text(&format!("{CONTAINER}/command/2")) == "receive" && !identity["fsGroup"].is_null() {
+        pod.set("/spec/securityContext/fsGroup", identity["fsGroup"].clone());
+        pod.set("/spec/securityContext/fsGroupChangePolicy", "OnRootMismatch");
+    }
+    pod.remove(&format!("{CONTAINER}/securityContext/capabilities/add"));
 }
 
 /// By affinity, since `nodeName` would skip the scheduler and its checks.

@@ -1,11 +1,16 @@
 //! Stage `Volumes`: the two ways in which a claim's data reaches the destination.
 
 mod actor;
+mod binding;
 mod copy;
+mod end;
 mod guard;
 mod manifests;
 mod movers;
 mod reattach;
+mod room;
+mod route;
+mod survey;
 mod sweep;
 mod transfer;
 

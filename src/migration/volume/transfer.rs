@@ -5,8 +5,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
 use super::actor::Volume;
-use super::movers::{End, Movers};
-use crate::api::{NetworkPath, Transport};
+use super::end::End;
+use super::movers::Movers;
+use super::route;
+use crate::api::{Listener, NetworkPath, Transport};
 use crate::cluster::PortStream;
 use crate::mover::{
     CONTROL_PORT, Contents, Control, DATA_PORT, MoverError, PassReport, PassRequest, Progress, Route,
@@ -23,6 +25,10 @@ pub async fn inspect(
 ) -> Result<Contents, Failure> {
     let mut receiver = control(volume, &movers.receiver).await?;
     receiver.inspect(checkpoint).await.map_err(|error| failure(volume, error))
+}
+
+pub async fn measure(volume: &Volume, movers: &Movers<'_>, enough: u64) -> Result<u64, Failure> {
+    control(volume, &movers.sender).await?.measure(enough).await.map_err(|error| failure(volume, error))
 }
 
 /// `known_path` is the way that an earlier pass found.
@@ -44,7 +50,14 @@ pub async fn pass(
         sender.pass(request, show).await.inspect(|report| on_progress(report.progress, path))
     };
     if transport != Transport::Tunnel && known_path != Some(NetworkPath::Tunnel) {
-        match by(NetworkPath::Direct, Route::Dial(movers.direct_addresses().await?)).await {
+        let addresses = route::addresses(volume, movers.listener()).await?;
+        let route = match volume.run.destination.pair.direct.listener {
+            Listener::Destination => Ok(Route::Dial(addresses)),
+            Listener::Source => {
+                control(volume, &movers.receiver).await?.dial(addresses).await.map(|()| Route::Accept)
+            }
+        };
+        match async { by(NetworkPath::Direct, route?).await }.await {
             Err(error) if error.is_unreachable() && transport == Transport::Auto => {
                 info!(%error, "using the tunnel")
             }

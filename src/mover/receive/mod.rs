@@ -50,6 +50,7 @@ impl Pass<'_> {
             self.link.both(|| self.volume.flush(), || inspect::record(self.volume, || self.link.check()))?;
         // One ctime from a clock that has since been set back must not hide later writes.
         baseline.settled = baseline.settled.min(Timestamp::ago(Duration::ZERO));
+        baseline.settled.outwait();
         // What could not be stored stays suspect, so that every pass tries it and reports it.
         if let Some(incomplete) = written.oldest_incomplete {
             baseline.settled.seconds = incomplete.seconds.saturating_sub(1);

@@ -56,7 +56,7 @@ impl<'l> Writer<'l> {
                 }
                 Change::Directory { path, attributes } => {
                     let directory = self.cursor.open_directory(&path).doing("open", &path)?;
-                    self.finish(&directory, &path, &attributes)?;
+                    self.finish_directory(&directory, &path, &attributes)?;
                 }
                 Change::Node { path, kind, target, attributes } => {
                     self.write_node(&path, kind, &target, &attributes)?;
@@ -90,6 +90,24 @@ impl<'l> Writer<'l> {
             }
             .doing("write to", path)?;
         }
+    }
+
+    fn finish_directory(
+        &mut self,
+        directory: &File,
+        path: &VolumePath,
+        attributes: &Attributes,
+    ) -> Result<()> {
+        let user = rustix::process::geteuid();
+        // A new volume's root is root's, and an ordinary user may only write in it.
+        if path.is_root()
+            && !user.is_root()
+            && Stat::of(directory).doing("examine", path)?.uid != user.as_raw()
+        {
+            self.written.skipped.add(path, "the volume's root keeps its own owner, mode and time");
+            return Ok(());
+        }
+        self.finish(directory, path, attributes)
     }
 
     fn finish(&mut self, file: &File, path: &VolumePath, attributes: &Attributes) -> Result<()> {

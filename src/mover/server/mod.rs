@@ -85,7 +85,7 @@ impl Server {
         let mover = Arc::new(match role {
             Role::Sender => Mover::Sender(Sender::new(path, tls.clone(), peers)),
             Role::Receiver => {
-                let receiver = Arc::new(Receiver::new(path));
+                let receiver = Arc::new(Receiver::new(path, tls.clone(), admitted.clone()));
                 tasks.spawn(Arc::clone(&receiver).serve(peers, activity.clone()));
                 Mover::Receiver(receiver)
             }

@@ -11,19 +11,26 @@ use tokio_util::sync::CancellationToken;
 use super::{activity::Activity, turn::Turns};
 use crate::mover::{
     Contents, MoverError, Result,
-    keys::TlsStream,
-    receive,
+    keys::{Tls, TlsStream},
+    net, receive,
     wire::{Protocol, answer},
 };
 
 pub struct Receiver {
     path: PathBuf,
+    tls: Tls,
+    /// Where connections to the sender go, whichever end made them.
+    admitted: mpsc::Sender<TlsStream>,
     turns: Turns<()>,
 }
 
 impl Receiver {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, turns: Turns::default() }
+    pub fn new(path: PathBuf, tls: Tls, admitted: mpsc::Sender<TlsStream>) -> Self {
+        Self { path, tls, admitted, turns: Turns::default() }
+    }
+
+    pub async fn dial(&self, addresses: &[String]) -> Result<()> {
+        self.admitted.send(net::dial(addresses, &self.tls).await?).await.map_err(MoverError::lost)
     }
 
     pub async fn serve(self: Arc<Self>, mut arrivals: mpsc::Receiver<TlsStream>, activity: Activity) {

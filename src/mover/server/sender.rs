@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use tokio::{select, sync::mpsc, time::timeout};
+use tokio::{select, sync::mpsc, task::spawn_blocking, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::turn::Turns;
@@ -11,6 +11,7 @@ use crate::mover::{
     keys::{Tls, TlsStream},
     net,
     send::{self, Tally},
+    volume::Volume,
     wire::{Protocol, SILENCE_LIMIT, greet},
 };
 
@@ -38,6 +39,14 @@ impl Sender {
         let connect = self.connect(&request.route, &mut arrivals);
         let stream = cancel.run_until_cancelled(connect).await.ok_or(MoverError::Replaced)??;
         send::pass(stream, self.path.clone(), request, tally, cancel).await
+    }
+
+    pub async fn measure(&self, enough: u64, cancel: CancellationToken) -> Result<u64> {
+        let path = self.path.clone();
+        let check = move || if cancel.is_cancelled() { Err(MoverError::Replaced) } else { Ok(()) };
+        spawn_blocking(move || Volume::for_reading(&path)?.usage(enough, check))
+            .await
+            .map_err(MoverError::lost)?
     }
 
     async fn connect(&self, route: &Route, arrivals: &mut Arrivals) -> Result<TlsStream> {

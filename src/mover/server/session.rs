@@ -34,6 +34,12 @@ impl Mover {
             (Self::Receiver(receiver), Command::Inspect { checkpoint }) => {
                 receiver.inspect(checkpoint, cancel).await.map(Reply::Inspected)
             }
+            (Self::Receiver(receiver), Command::Dial(addresses)) => {
+                receiver.dial(&addresses).await.map(|()| Reply::Connected)
+            }
+            (Self::Sender(sender), Command::Measure { enough }) => {
+                sender.measure(enough, cancel).await.map(Reply::Measured)
+            }
             _ => Err(MoverError::protocol("that command is for the other mover")),
         }
         .unwrap_or_else(Reply::Failed)

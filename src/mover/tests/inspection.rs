@@ -53,3 +53,19 @@ async fn every_kind_of_write_is_noticed_and_named() {
         assert_eq!(movers.inspect(Some(&checkpoint)).await, written(path));
     }
 }
+
+#[tokio::test]
+async fn a_write_in_the_same_clock_tick_as_a_pass_is_noticed() {
+    use std::os::unix::fs::FileExt;
+
+    let volumes = Volumes::with(&[("file", b"same")]);
+    let movers = volumes.movers();
+    for _ in 0..10 {
+        let report = movers.pass(movers.direct()).await.unwrap();
+        let file = fs::File::options().write(true).open(volumes.destination("file")).unwrap();
+        let before = volume::Stat::of(&file).unwrap();
+        file.write_all_at(b"gone", 0).unwrap();
+        let settled = checkpoint::Checkpoint::decode(&report.checkpoint).unwrap().destination.settled;
+        assert!(before.ctime <= settled && settled < volume::Stat::of(&file).unwrap().ctime);
+    }
+}

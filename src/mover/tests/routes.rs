@@ -1,5 +1,6 @@
 //! How the movers find each other, and whom they turn away.
 
+use futures::FutureExt;
 use tokio::io::{AsyncWriteExt, copy_bidirectional, duplex};
 
 use super::*;
@@ -21,11 +22,18 @@ async fn a_tunnel_may_come_before_or_after_the_command() {
     let abandoned = tunnel(&movers).await;
     sleep(Duration::from_millis(200)).await;
     drop(abandoned);
-    let (second, _late) = tokio::join!(movers.pass(PassRequest::default()), async {
-        sleep(Duration::from_millis(200)).await;
-        tunnel(&movers).await
-    });
+    let late = sleep(Duration::from_millis(200)).then(|()| tunnel(&movers));
+    let (second, _late) = tokio::join!(movers.pass(PassRequest::default()), late);
     assert_eq!(second.unwrap().progress.bytes_sent, 0);
+    volumes.assert_copied("file");
+}
+
+#[tokio::test]
+async fn the_receiver_may_dial_instead() {
+    let volumes = Volumes::with(&[("file", b"data")]);
+    let movers = volumes.movers();
+    movers.receiver.control().await.dial(vec![movers.sender.data.to_string()]).await.unwrap();
+    movers.pass(PassRequest::default()).await.unwrap();
     volumes.assert_copied("file");
 }
 

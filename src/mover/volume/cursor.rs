@@ -72,6 +72,12 @@ impl<'v> Cursor<'v> {
         Stat::at(self.parent(path)?, path.name())
     }
 
+    /// The bytes that an entry takes on disk.
+    pub fn allocated(&mut self, path: &VolumePath) -> io::Result<u64> {
+        let flags = AtFlags::SYMLINK_NOFOLLOW;
+        Ok(fs::statx(self.parent(path)?, path.name(), flags, fs::StatxFlags::BLOCKS)?.stx_blocks * 512)
+    }
+
     /// For entries that must not be opened: links, devices, FIFOs and sockets.
     pub fn inode<'a>(&'a mut self, path: &'a VolumePath) -> io::Result<Inode<'a>> {
         Ok(Inode::Named(self.parent(path)?, path.name()))

@@ -103,6 +103,25 @@ impl Volume {
         Cursor::new(self.root.as_fd())
     }
 
+    /// The room that a tree takes. It is walked only if its whole filesystem, which others may
+    /// share, uses more than `enough`.
+    pub fn usage(&self, enough: u64, check: impl Fn() -> Result<()>) -> Result<u64> {
+        let filesystem = rustix::fs::fstatvfs(&self.root).doing("measure", "the volume")?;
+        let used = filesystem.f_blocks.saturating_sub(filesystem.f_bfree).saturating_mul(filesystem.f_frsize);
+        if used <= enough {
+            return Ok(used);
+        }
+        let (mut cursor, mut total) = (self.cursor(), 0);
+        for step in Walk::new(self, VolumePath::ROOT) {
+            check()?;
+            if let Step::Leaf(path, Stat { links, .. }) = step? {
+                let allocated = cursor.allocated(&path).if_present().doing("examine", &path)?;
+                total += allocated.unwrap_or(0) / u64::from(links.max(1));
+            }
+        }
+        Ok(total)
+    }
+
     /// Puts everything written so far on disk: one call, however many files.
     pub fn flush(&self) -> Result<()> {
         match self.shape {

@@ -3,7 +3,7 @@
 use std::{
     io,
     os::fd::AsFd,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use rustix::fs::{AtFlags, FileType, StatxFlags, StatxTimestamp, makedev, statx};
@@ -20,6 +20,16 @@ impl Timestamp {
     pub fn ago(age: Duration) -> Self {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(age);
         Self { seconds: since_epoch.as_secs().cast_signed(), nanoseconds: since_epoch.subsec_nanos() }
+    }
+
+    /// Returns once a write would get a later ctime than this one, which must not be in the future.
+    pub fn outwait(self) {
+        // A filesystem's clock moves with the kernel's tick, or by whole seconds.
+        let step = Duration::from_millis(if self.nanoseconds == 0 { 2000 } else { 20 });
+        let deadline = Instant::now() + step;
+        while Self::ago(step) < self && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 }
 

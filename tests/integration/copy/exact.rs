@@ -35,8 +35,16 @@ fn set_xattr(path: &Path, name: &str, value: &[u8]) {
 }
 
 fn one_of_everything() -> Scene {
-    let scene = Scene::with(&[("bin/server", "code"), ("shared/private", "secret"), ("empty", "")]);
-    let at = |name: &str| scene.source.join(name);
+    let scene = Scene::with(&[]);
+    fill_with_one_of_everything(&scene.source);
+    scene
+}
+
+pub fn fill_with_one_of_everything(root: &Path) {
+    let at = |name: &str| root.join(name);
+    for (name, contents) in [("bin/server", "code"), ("shared/private", "secret"), ("empty", "")] {
+        write(&at(name), contents);
+    }
     chown(at("bin/server"), Some(1000), Some(4_000_000)).unwrap();
     set_mode(&at("bin/server"), 0o6755);
     set_xattr(&at("bin/server"), "security.capability", CAPABILITY);
@@ -60,9 +68,8 @@ fn one_of_everything() -> Scene {
     }
     set_xattr(&at("fifo"), "system.posix_acl_access", ACL);
     fs::hard_link(at("fifo"), at("same-fifo")).unwrap();
-    write(&scene.source.join(OsStr::from_bytes(b"not\xffUTF-8\n")), "odd");
+    write(&root.join(OsStr::from_bytes(b"not\xffUTF-8\n")), "odd");
     write(&at(&"n".repeat(255)), "long");
-    scene
 }
 
 #[test]

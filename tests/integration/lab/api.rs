@@ -7,7 +7,7 @@ use kube::config::KubeConfigOptions;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::{eventually, items, merged, output, text, until};
+use super::{annotation, eventually, items, merged, output, text, until};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 pub static SRC: LazyLock<Side> = LazyLock::new(|| Side::connect("src"));
@@ -65,6 +65,13 @@ impl Side {
 
     pub fn cluster(&'static self) -> Place {
         self.within("")
+    }
+
+    /// Runs a script in its first node.
+    #[track_caller]
+    pub fn on_node(&self, script: &str) -> String {
+        output(Command::new(std::env::var("LAB").unwrap()).args(["node", self.context, "sh", "-c", script]))
+            .unwrap()
     }
 
     /// The administrator's kubeconfig for this cluster alone.
@@ -195,7 +202,18 @@ impl Place {
     pub fn volume(&self, claim: &str) -> std::path::PathBuf {
         let claim = self.wait("PersistentVolumeClaim", claim, |claim| claim["status"]["phase"] == "Bound");
         let (state, volume) = (std::env::var("LAB_STATE").unwrap(), text(&claim["spec"]["volumeName"]));
-        format!("{state}/{}/root/var/lib/volumes/{volume}", self.side.context).into()
+        let second =
+            if annotation(&claim, "volume.kubernetes.io/selected-node").ends_with("-2") { "-2" } else { "" };
+        format!("{state}/{}{second}/root/var/lib/volumes/{volume}", self.side.context).into()
+    }
+
+    /// The mover pod here, once it is running.
+    #[track_caller]
+    pub fn mover(&self) -> Value {
+        let is_at_work = |pod: &Value| {
+            pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        eventually("a mover", || self.movers().into_iter().find(is_at_work))
     }
 
     pub fn movers(&self) -> Vec<Value> {

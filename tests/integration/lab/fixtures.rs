@@ -107,6 +107,28 @@ impl Scene {
         name
     }
 
+    /// A volume of 1Gi in a class named after this scene, with these fields in its spec.
+    pub fn static_volume(&self, place: &Place, fields: Value) {
+        let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": self.name});
+        self.create_outside(
+            &place.side.cluster(),
+            "PersistentVolume",
+            &self.name,
+            json!({"spec": merged(spec, fields)}),
+        );
+    }
+
+    /// The claim `data`, bound to such a volume.
+    pub fn static_claim(&self, place: &Place, volume: Value, fields: Value) {
+        self.static_volume(place, volume);
+        place.create(
+            CLAIM,
+            "data",
+            merged(claim(), json!({"spec": merged(fields, json!({"storageClassName": self.name}))})),
+        );
+        place.volume("data");
+    }
+
     /// A kind in an API group of this scene's own.
     pub fn kind(&self, name: &str) -> String {
         format!("{}.test/v1/{name}", self.name)

@@ -24,6 +24,12 @@ impl Run {
         status
     }
 
+    /// Returns once the first volume's pass has got past so many bytes.
+    #[track_caller]
+    pub fn wait_for_bytes(&self, bytes: u64) -> Value {
+        self.wait(|status| status["volumes"][0]["bytesSent"].as_u64() > Some(bytes))
+    }
+
     #[track_caller]
     pub fn end(&self) -> Ended {
         Ended(self.wait(|status| status["stage"] == "Final"))

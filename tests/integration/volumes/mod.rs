@@ -1,5 +1,11 @@
 //! Copying the data of claims.
 
+mod interruptions;
+mod network;
+mod placement;
+mod privileges;
+mod shapes;
+
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 

@@ -1,0 +1,159 @@
+//! One of Drover's pods beside a claim: creating it, waiting for it, and removing it.
+
+use std::time::Duration;
+
+use tokio_util::task::TaskTracker;
+
+use super::manifests::{COMPONENT, concede, forbids_root};
+use crate::api::{Kind, Object, ObjectRef, keys};
+use crate::apply::classify;
+use crate::cluster::{Cluster, Dependents, Persist};
+use crate::migration::lifecycle::Subject;
+use crate::plan::placement::Consumer;
+use crate::plan::select;
+use crate::supervision::Failure;
+
+/// How long a deleted pod may take to go before its actor gives its permit back.
+const DEPARTURE: Duration = Duration::from_secs(30);
+const HOPELESS: [&str; 3] = ["ErrImageNeverPull", "InvalidImageName", "CreateContainerError"];
+
+pub struct End {
+    pub cluster: Cluster,
+    pub pod: ObjectRef,
+    claim: ObjectRef,
+    creations: TaskTracker,
+}
+
+impl End {
+    /// A pod named `name`, beside `claim`.
+    pub fn new(subject: &Subject, cluster: Cluster, claim: &ObjectRef, name: String) -> Self {
+        let pod = ObjectRef { kind: Kind::POD, name, ..claim.clone() };
+        Self { cluster, pod, claim: claim.clone(), creations: subject.creations.clone() }
+    }
+
+    /// Carries on if the run is cancelled, so that the sweep cannot overtake it.
+    pub async fn create(&self, kind: Kind, object: Object) -> Result<(), Failure> {
+        let cluster = self.cluster.clone();
+        let creation =
+            async move { cluster.create(&kind, &object, Persist::Yes).await.map(drop).map_err(classify) };
+        actix::spawn(self.creations.track_future(creation)).await.map_err(Failure::transient)?
+    }
+
+    /// Asks for less each time that a namespace's policy refuses it.
+    pub async fn create_pod(&self, mut pod: Object, consumer: &Consumer) -> Result<(), Failure> {
+        while let Err(failure) = self.create(Kind::POD, pod.clone()).await {
+            let refusal = failure.to_string();
+            pod = match concede(&pod, &refusal, consumer) {
+                Some(humbler) => humbler,
+                // Other movers may be about to leave.
+                None if refusal.contains("exceeded quota") => return Err(Failure::transient(failure)),
+                None if forbids_root(&refusal) => {
+                    return Err(Failure::permanent(format!(
+                        "a mover must run as root or as its workload's user; set runAsUser on the workload, or \
+                         allow Pod Security's baseline level in the namespace: {refusal}"
+                    )));
+                }
+                None => return Err(failure),
+            };
+        }
+        Ok(())
+    }
+
+    pub async fn get(&self) -> Result<Option<Object>, Failure> {
+        Ok(self.cluster.get(&self.pod).await?)
+    }
+
+    pub async fn delete(&self) -> Result<(), Failure> {
+        for kind in [Kind::POD, Kind::SERVICE, Kind::SECRET] {
+            let found = self.cluster.get(&ObjectRef { kind: kind.clone(), ..self.pod.clone() }).await?;
+            if let Some(object) = found.filter(|object| object.label(keys::COMPONENT) == Some(COMPONENT)) {
+                self.cluster.delete(&kind, &object, Dependents::Delete).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn clear(&self) -> Result<(), Failure> {
+        self.delete().await?;
+        match self.cluster.wait_until(&self.pod, DEPARTURE, |pod| pod.is_none()).await? {
+            Some(_) => {
+                Err(Failure::transient(format!("{} has not gone yet from {}", self.pod, self.cluster.name())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub async fn await_running(&self, patience: Duration) -> Result<Object, Failure> {
+        let is_decided = |pod: &Object| {
+            is_running(pod)
+                || has_ended(pod)
+                || HOPELESS.contains(&state(pod, "waiting/reason"))
+                || pod.is_terminating()
+        };
+        let found = self.cluster.wait_until(&self.pod, patience, |pod| pod.is_none_or(is_decided)).await?;
+        let who = format!("the mover, {}, on {}", self.pod, self.cluster.name());
+        let Some(pod) = found.filter(|pod| !pod.is_terminating()) else {
+            return Err(Failure::transient(format!("{who} was deleted")));
+        };
+        if has_ended(&pod) {
+            let said = [
+                pod.text("/status/message"),
+                state(&pod, "terminated/reason"),
+                state(&pod, "terminated/message"),
+            ];
+            return Err(Failure::transient(format!("{who} ended: {}", said.join(" ").trim())));
+        }
+        if !is_running(&pod) {
+            return Err(Failure::permanent(format!(
+                "{who} did not start: {}",
+                self.why_pending(&pod).await?
+            )));
+        }
+        Ok(pod)
+    }
+
+    pub async fn why_pending(&self, pod: &Object) -> Result<String, Failure> {
+        let (reason, scheduled) = (state(pod, "waiting/reason"), pod.condition("PodScheduled"));
+        if reason.contains("Image") {
+            let image = pod.text("/spec/containers/0/image");
+            return Ok(format!(
+                "its image, {image}, cannot be pulled ({reason}); set mover.image or the pair's moverImage"
+            ));
+        }
+        let unscheduled = scheduled["message"].as_str().filter(|_| scheduled["status"] == "False");
+        let mut causes =
+            Vec::from_iter(unscheduled.map(|message| format!("it cannot be scheduled: {message}")));
+        if causes.is_empty() {
+            causes.extend(self.cluster.last_warning(pod).await.ok().flatten());
+        }
+        if let Some(claim) =
+            self.cluster.get(&self.claim).await?.filter(|claim| claim.text("/status/phase") != "Bound")
+        {
+            let warning = self.cluster.last_warning(&claim).await.ok().flatten();
+            causes.push(format!(
+                "its claim is not bound: {}",
+                warning.as_deref().unwrap_or("nothing has provisioned it")
+            ));
+        }
+        Ok(if causes.is_empty() {
+            "it took longer than timeouts.mover_start".to_owned()
+        } else {
+            causes.join("; ")
+        })
+    }
+}
+
+/// Of the mover's own container, among any that were injected beside it.
+fn state<'a>(pod: &'a Object, field: &str) -> &'a str {
+    let own = pod.items("/status/containerStatuses").iter().find(|status| status["name"] == "mover");
+    own.and_then(|status| status["state"].pointer(&format!("/{field}"))?.as_str()).unwrap_or_default()
+}
+
+/// Whether its mover has ended, though a sidecar may keep the pod running.
+pub fn has_ended(pod: &Object) -> bool {
+    select::is_finished(&Kind::POD, pod) || !state(pod, "terminated/reason").is_empty()
+}
+
+fn is_running(pod: &Object) -> bool {
+    !state(pod, "running/startedAt").is_empty()
+}
