@@ -2,16 +2,20 @@
 //!
 //! `benches/run objects` starts the lab and runs this.
 
-use std::process::{Child, Command, Stdio};
+mod common;
+#[path = "common/memory.rs"]
+mod memory;
+
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use common::{Background, DROVER, Goals, run, seconds};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
 use kube::config::KubeConfigOptions;
 use serde_json::{Value, json};
 
-const DROVER: &str = env!("CARGO_BIN_EXE_drover");
 const NAMESPACES: usize = 10;
 const APPLICATIONS: usize = 100;
 const AT_ONCE: usize = 32;
@@ -22,14 +26,12 @@ const GOAL_MIB: f64 = 100.0;
 /// A collection's URL, and an object to post there.
 type Post = (String, Value);
 
-struct Daemon(Child);
-
 #[tokio::main]
 async fn main() -> Result<()> {
     let (source, destination) = (connect("src").await?, connect("dst").await?);
-    let daemon = Daemon(Command::new(DROVER).arg("daemon").stderr(Stdio::null()).spawn()?);
+    let daemon = Background(Command::new(DROVER).arg("daemon").stderr(Stdio::null()).spawn()?);
     populate(&source, "app").await?;
-    drover(&["pair", "dst", "--to", "dst"])?;
+    run(DROVER, ["pair", "dst", "--to", "dst", "-n", "kube-system"])?;
 
     let (mut floors, mut runs) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
@@ -48,15 +50,14 @@ async fn main() -> Result<()> {
         println!("round {round}: floor {:.1} s, Drover {:.1} s", floors[round], runs[round]);
     }
     settle().await?;
-    let start = Instant::now();
-    migrate("copy0", "5000 unchanged")?;
-    println!("unchanged: {:.1} s", start.elapsed().as_secs_f64());
+    println!("unchanged: {:.1} s", seconds(|| migrate("copy0", "5000 unchanged"))?);
 
-    let (ratio, memory) = (runs.iter().sum::<f64>() / floors.iter().sum::<f64>(), daemon.peak_mib()?);
-    println!("time: {ratio:.2} times the floor (goal: {GOAL_RATIO})");
-    println!("peak memory: {memory:.0} MiB (goal: {GOAL_MIB})");
-    ensure!(ratio <= GOAL_RATIO && memory <= GOAL_MIB, "a goal was missed");
-    Ok(())
+    let ratio = runs.iter().sum::<f64>() / floors.iter().sum::<f64>();
+    let (memory, mut goals) =
+        (memory::peak_mib(&daemon.0).context("the daemon has ended")?, Goals::default());
+    goals.check(ratio <= GOAL_RATIO, format_args!("time: {ratio:.2} times the floor (goal {GOAL_RATIO})"));
+    goals.check(memory <= GOAL_MIB, format_args!("peak memory: {memory:.0} MiB (goal {GOAL_MIB})"));
+    goals.finish()
 }
 
 async fn connect(context: &str) -> Result<Client> {
@@ -109,19 +110,13 @@ fn application(namespace: &str, index: usize) -> [Post; 5] {
 }
 
 fn migrate(prefix: &str, expected: &str) -> Result<()> {
-    let mut arguments = vec!["migrate".to_owned(), "--pair=dst".to_owned()];
+    let mut arguments = Vec::from(["migrate", "--pair=dst", "--namespace=kube-system"].map(String::from));
     for index in 0..NAMESPACES {
         arguments.extend([format!("app-{index}"), format!("--map-namespace=app-{index}={prefix}-{index}")]);
     }
-    let output = drover(&arguments)?;
+    let output = run(DROVER, arguments)?;
     ensure!(output.contains(expected), "expected {expected:?} in: {output}");
     Ok(())
-}
-
-fn drover(arguments: &[impl AsRef<std::ffi::OsStr>]) -> Result<String> {
-    let output = Command::new(DROVER).args(arguments).args(["-n", "kube-system"]).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
 }
 
 /// Waits until the machine is mostly idle, so that no measurement pays for the last one's controllers.
@@ -140,18 +135,4 @@ async fn settle() -> Result<()> {
         }
     }
     anyhow::bail!("the machine stays busy, so nothing measured on it would mean much")
-}
-
-impl Daemon {
-    fn peak_mib(&self) -> Result<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-        Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
 }

@@ -39,6 +39,8 @@ pub use local::copy_locally;
 pub use pass::{Contents, PassReport, PassRequest, Progress, Route, SourceState};
 pub use receive::inspect;
 pub use server::{Role, Server, ServerOptions};
+#[cfg(fuzzing)]
+pub use wire::fuzz;
 
 /// Where a mover listens for its peer, on every address.
 pub const DATA_PORT: u16 = 7470;

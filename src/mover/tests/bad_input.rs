@@ -78,19 +78,3 @@ async fn a_peer_cannot_send_past_its_window() {
     let error = Link::run(far, Side::Receiver, &CancellationToken::new(), deaf_to_offers).await.unwrap_err();
     assert_eq!(error, MoverError::protocol("the peer overran its window"));
 }
-
-#[test]
-fn random_bytes_decode_to_safe_paths_or_not_at_all() {
-    let mut random = fastrand::Rng::with_seed(7);
-    let mut decoded = 0;
-    for _ in 0..50_000 {
-        let bytes: Vec<u8> =
-            (0..16).map(|_| random.choice(*b"\0\x01\x02\x03\x05\x09../a\xff").unwrap()).collect();
-        let _ = (wire::decode::<Offer>(&bytes), wire::decode::<Request>(&bytes));
-        if let Ok(Change::Create(path) | Change::Patch(path) | Change::Gone(path)) = wire::decode(&bytes) {
-            assert!(path.names().all(|name| !name.is_empty() && name != b".."), "{path}");
-            decoded += 1;
-        }
-    }
-    assert!(decoded > 1000);
-}

@@ -20,6 +20,8 @@ pub const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
 const VERSION: u16 = 1;
 const HEADER_LEN: usize = 6;
+/// One TLS record.
+const READ_AHEAD: usize = 16 * 1024;
 
 #[derive(Clone, Copy)]
 pub enum Protocol {
@@ -111,7 +113,7 @@ pub enum Frame {
 }
 
 impl Frame {
-    fn encode(self) -> Result<impl Buf> {
+    pub(super) fn encode(self) -> Result<impl Buf> {
         let (kind, lane, payload) = match self {
             Self::Heartbeat => (0, 0, Bytes::new()),
             Self::Control(payload) => (1, 0, payload),
@@ -124,15 +126,19 @@ impl Frame {
     }
 
     /// Takes one frame off the front of `buffer`, if it is all there.
-    fn decode(buffer: &mut BytesMut) -> Result<Option<Self>> {
+    pub(super) fn decode(buffer: &mut BytesMut) -> Result<Option<Self>> {
         let Some(&[kind, lane, ref len @ ..]) = buffer.first_chunk::<HEADER_LEN>() else { return Ok(None) };
         let len = within_limit(u32::from_be_bytes(*len) as usize)?;
         if buffer.len() < HEADER_LEN + len {
+            buffer.reserve(HEADER_LEN + len - buffer.len() + READ_AHEAD);
             return Ok(None);
         }
-        // A copy, so that a small frame in a queue does not pin a large buffer.
-        let mut payload = Bytes::copy_from_slice(&buffer[HEADER_LEN..][..len]);
-        buffer.advance(HEADER_LEN + len);
+        buffer.advance(HEADER_LEN);
+        let mut payload = buffer.split_to(len).freeze();
+        if len < 4 * READ_AHEAD {
+            // A copy, so that a small frame in a queue does not pin a large buffer.
+            payload = Bytes::copy_from_slice(&payload);
+        }
         Ok(Some(match (kind, Lane::ALL.get(usize::from(lane))) {
             (0, _) => Self::Heartbeat,
             (1, _) => Self::Control(payload),
@@ -171,7 +177,7 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
             if let Some(frame) = Frame::decode(&mut self.buffer)? {
                 return Ok(frame);
             }
-            self.buffer.reserve(32 * 1024);
+            self.buffer.reserve(HEADER_LEN);
             let read = timeout(patience, self.stream.read_buf(&mut self.buffer)).await;
             match read.map_err(|_| silent())? {
                 Ok(1..) => {}

@@ -54,7 +54,14 @@ impl<'l, T: Message> Outbox<'l, T> {
         }
         let (compressed, payload) = match self.compressor.compress(&self.batch) {
             Some(packed) => (true, packed.into()),
-            None => (false, Bytes::copy_from_slice(&self.batch)),
+            // Windows count bytes sent, so a queued batch must hold little more memory than that.
+            None if self.batch.len() < self.batch.capacity() / 2 => {
+                (false, Bytes::copy_from_slice(&self.batch))
+            }
+            None => {
+                let next = Vec::with_capacity(self.batch.len() + 64);
+                (false, std::mem::replace(&mut self.batch, next).into())
+            }
         };
         self.batch.clear();
         self.link.send_batch(T::LANE, compressed, payload)

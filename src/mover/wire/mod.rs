@@ -4,6 +4,8 @@
 
 mod compression;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod lane;
 mod link;
 mod message;

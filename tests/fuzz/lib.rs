@@ -1,0 +1,2 @@
+#[path = "../../src/mover/mod.rs"]
+pub mod mover;
