@@ -1,24 +1,34 @@
-//! Checks that a namespace's claims are fit to start on, and marks them as started.
+//! A namespace's claims: fit to start on before activation, and at rest after deactivation.
 
-use super::{Report, StartOptions, Switchboard};
-use crate::api::{Consistency, Kind, Object, keys};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Report, StartOptions, Switchboard, is_migrated};
+use crate::api::{Consistency, CopyState, Kind, Object, keys};
 use crate::apply::claim_users;
+use crate::cluster::Query;
+use crate::plan::pods;
 use crate::supervision::Failure;
+
+/// How long a controller may take to start stopping its next pod.
+const REACTION: Duration = Duration::from_secs(20);
+/// A pod this far past its grace period is on a node that no longer answers.
+const OVERDUE_SECONDS: i64 = 60;
 
 impl Switchboard<'_> {
     /// Marks none unless all are fit. Once marked, no run overwrites them unless told to by name.
     pub(super) async fn take_claims(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
         let mut claims = self.list(&Kind::CLAIM).await?;
-        claims.retain(|claim| claim.annotation(keys::COPY_STATE).is_some());
-        for claim in claims.iter().filter(|claim| !options.force && claim.annotation(keys::STARTED).is_none())
-        {
+        claims.retain(|claim| CopyState::of(claim).is_some());
+        for claim in claims.iter().filter(|_| !options.force) {
             check_whole(claim)?;
             self.check_source_has_stopped(claim, options).await?;
         }
         for claim in &claims {
             let mark = |claim: &mut Object| {
                 // A pass may have begun since it was checked.
-                if !options.force && claim.annotation(keys::STARTED).is_none() {
+                if !options.force {
                     check_whole(claim)?;
                 }
                 claim.annotate(keys::STARTED, "true");
@@ -36,12 +46,39 @@ impl Switchboard<'_> {
         Ok(())
     }
 
+    /// Returns once no pod can write to a claim, or reports those that nothing is stopping.
+    pub(super) async fn await_idle_claims(&self, all: bool) -> Result<(), Failure> {
+        let mut claims = self.list(&Kind::CLAIM).await?;
+        claims.retain(|claim| all || is_migrated(claim));
+        let is_a_writer = |pod: &Object| claims.iter().any(|claim| pods::holds_claim(pod, claim.name()));
+        let is_stopping = |pod: &Object| {
+            let due = pod.text("/metadata/deletionTimestamp").parse::<Timestamp>();
+            due.is_ok_and(|due| Timestamp::now().duration_since(due).as_secs() < OVERDUE_SECONDS)
+        };
+        let query = Query::within(&Kind::POD, self.namespace);
+        loop {
+            let mut writers =
+                self.cluster.wait_until_all(&query, REACTION, |pods| !pods.iter().any(is_a_writer)).await?;
+            writers.retain(is_a_writer);
+            let Some(pod) = writers.iter().find(|pod| is_stopping(pod)) else {
+                let failure = Failure::permanent(
+                    "it still uses a claim, and nothing that was parked stops it; stop it by hand",
+                );
+                writers.iter().for_each(|pod| {
+                    (self.report)(Report::Failed(pod.reference(&Kind::POD), failure.clone()))
+                });
+                return Ok(());
+            };
+            (self.report)(Report::Warning(format!("still waiting for pod {} to stop", pod.name())));
+        }
+    }
+
     async fn check_source_has_stopped(
         &self,
         claim: &Object,
         options: &StartOptions<'_>,
     ) -> Result<(), Failure> {
-        if claim.annotation(keys::COPY_STATE) != Some(keys::COPY_REATTACHED) {
+        if CopyState::of(claim) != Some(CopyState::Reattached) {
             return Ok(());
         }
         let refuse = |why: String| {
@@ -67,11 +104,13 @@ impl Switchboard<'_> {
 }
 
 fn check_whole(claim: &Object) -> Result<(), Failure> {
-    match claim.annotation(keys::COPY_STATE) {
-        Some(keys::COPY_PENDING | keys::COPY_INCOMPLETE) => Err(Failure::permanent(format!(
+    match CopyState::of(claim) {
+        // Somebody has already forced it, and the application has made it its own.
+        _ if claim.annotation(keys::STARTED).is_some() => Ok(()),
+        Some(CopyState::Pending | CopyState::Incomplete) => Err(Failure::permanent(format!(
             "the copy of claim {} is not complete; let a migration finish, or pass --force",
             claim.name()
         ))),
-        _ => Ok(()),
+        Some(CopyState::Complete | CopyState::Reattached) | None => Ok(()),
     }
 }

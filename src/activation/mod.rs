@@ -3,6 +3,7 @@
 mod claims;
 mod held;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::api::{Kind, Object, ObjectRef, keys};
@@ -13,6 +14,8 @@ use crate::supervision::Failure;
 
 /// How long a webhook's backend may take to start.
 const BACKEND_PATIENCE: Duration = Duration::from_secs(120);
+
+const JOB: (&str, &str) = ("batch", "Job");
 
 pub enum Report {
     Changed(ObjectRef),
@@ -71,18 +74,25 @@ impl<'a> Switchboard<'a> {
         Ok(())
     }
 
-    /// With `all`, also parks what no migration put there.
+    /// Returns once the claims are at rest. With `all`, also parks what no migration put there.
     pub async fn deactivate(&self, all: bool) -> Result<(), Failure> {
         for (kind, webhook) in self.webhooks().await? {
             self.park(&kind, &webhook).await;
         }
+        let mut parked = HashSet::new();
         for kind in self.switchable_kinds() {
-            for workload in self.list(kind).await?.iter().filter(|workload| all || is_migrated(workload)) {
+            for workload in &self.list(kind).await? {
+                let is_a_parked_ones = workload.owners().iter().any(|owner| parked.contains(&owner.uid));
+                if !(all || is_migrated(workload) || is_a_parked_ones && kind.id() == JOB) {
+                    continue;
+                }
+                parked.insert(workload.uid().to_owned());
                 self.park(kind, workload).await;
                 self.delete_named_pods(kind, workload).await?;
             }
         }
-        self.hold_bare_pods(all).await
+        self.hold_bare_pods(all).await?;
+        self.await_idle_claims(all).await
     }
 
     /// Those that would wake others come first: operators' resources, then autoscalers.
@@ -98,7 +108,9 @@ impl<'a> Switchboard<'a> {
     }
 
     async fn list(&self, kind: &Kind) -> Result<Vec<Object>, Failure> {
-        let is_its_own = |object: Object| (!select::is_replica(kind, &object)).then_some(object);
+        // Suspending a CronJob does not stop the Jobs that it has begun.
+        let is_its_own =
+            |object: Object| (kind.id() == JOB || !select::is_replica(kind, &object)).then_some(object);
         Ok(self.cluster.list_as(&Query::within(kind, self.namespace), is_its_own).await?)
     }
 

@@ -29,8 +29,10 @@ pub const SKIP_RESOURCE_OLD: &str = "stork.libopenstorage.org/skipresource";
 /// The UID of the source cluster's `kube-system` namespace.
 pub const SOURCE_CLUSTER: &str = "drover.io/source-cluster";
 pub const SOURCE_NAMESPACE: &str = "drover.io/source-namespace";
-/// On a claim: the UID of the claim whose data it holds.
-pub const SOURCE_CLAIM: &str = "drover.io/source-claim";
+/// The UID of the object that this is a copy of.
+pub const SOURCE_UID: &str = "drover.io/source-uid";
+/// Together these say where an object came from.
+pub const STAMPS: [&str; 4] = [MIGRATED, SOURCE_CLUSTER, SOURCE_NAMESPACE, SOURCE_UID];
 
 /// What parking overwrote, as a JSON map of pointer to value.
 pub const PARKED: &str = "drover.io/parked";
@@ -48,10 +50,6 @@ pub const REASSIGNED_PORTS: &str = "drover.io/reassigned-ports";
 
 /// On a destination claim: how far its data has come.
 pub const COPY_STATE: &str = "drover.io/copy-state";
-pub const COPY_PENDING: &str = "Pending";
-pub const COPY_REATTACHED: &str = "Reattached";
-pub const COPY_INCOMPLETE: &str = "Incomplete";
-pub const COPY_COMPLETE: &str = "Complete";
 pub const COPY_CONSISTENCY: &str = "drover.io/copy-consistency";
 /// The mover's record of the last whole pass.
 pub const COPY_CHECKPOINT: &str = "drover.io/copy-checkpoint";

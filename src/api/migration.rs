@@ -86,6 +86,8 @@ pub struct MigrationSpec {
     pub force_start: bool,
     /// Read both copies of each volume back and compare them.
     pub verify: bool,
+    /// Report owners and modes that the destination cannot keep, instead of failing the volume.
+    pub waive_ownership: bool,
     /// The most bytes a second that this run's volumes may send in all, as a quantity such as `50Mi`.
     pub bandwidth_limit: Option<IntOrString>,
     // Kept by the API server instead of pruned, so that a misspelt field fails the run by name.

@@ -2,6 +2,7 @@
 //! labels and annotations that Drover reads and writes. Everything stored under these names is
 //! a public format.
 
+mod claims;
 mod cluster_pair;
 mod crds;
 pub mod keys;
@@ -15,6 +16,7 @@ pub mod quantity;
 mod registration;
 mod rule;
 
+pub use claims::{CopyState, RECLAIM_POLICY};
 pub use cluster_pair::{
     ClusterPair, ClusterPairSpec, ClusterPairStatus, DirectOptions, Listener, PairState, ServiceType,
     Transport,

@@ -51,7 +51,7 @@ pub enum Change {
 struct ApplyActor {
     applier: Applier,
     order: Order,
-    _permit: Permit,
+    _permits: [Permit; 2],
 }
 
 struct ApplyBlueprint<'a> {
@@ -77,11 +77,11 @@ impl Blueprint for ApplyBlueprint<'_> {
     type Worker = ApplyActor;
 
     async fn build(&mut self) -> ApplyActor {
-        let _permit = self.applier.permits.acquire().await;
+        let _permits = [self.applier.cluster.admit().await, self.applier.permits.acquire().await];
         let order = self.order.clone();
         // A failed attempt's write may have landed.
         self.order.believed_absent = false;
-        ApplyActor { applier: self.applier.clone(), order, _permit }
+        ApplyActor { applier: self.applier.clone(), order, _permits }
     }
 }
 

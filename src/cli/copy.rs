@@ -29,6 +29,10 @@ pub struct Args {
     /// Replace what DST holds even if it is no earlier copy of SRC, or SRC is empty
     #[arg(long)]
     delete: bool,
+
+    /// Report owners and modes that DST cannot keep, instead of failing
+    #[arg(long)]
+    waive_ownership: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -57,6 +61,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         checkpoint,
         verify: args.verify,
         allow_empty_source: args.delete,
+        waive_ownership: args.waive_ownership,
         ..Default::default()
     };
     let report = match copy_with_progress(&source, &destination, request).await {

@@ -12,7 +12,9 @@ use super::connection::Flags;
 use super::output::{plain, say};
 use super::pair::NO_DAEMON;
 use super::progress::Progress;
-use crate::api::{Kind, MigrationSpec, MigrationStatus, Object, OnConflict, Stage, State, names};
+use crate::api::{
+    Consistency, Kind, MigrationSpec, MigrationStatus, Object, OnConflict, Stage, State, names,
+};
 use crate::cluster::{Cluster, Persist};
 use crate::plan::scope;
 
@@ -77,6 +79,10 @@ pub struct Args {
     #[arg(long)]
     verify: bool,
 
+    /// Report owners and modes that the destination cannot keep, instead of failing
+    #[arg(long)]
+    waive_ownership: bool,
+
     /// The most bytes a second to send, such as 50Mi
     #[arg(long, value_name = "QUANTITY")]
     bandwidth_limit: Option<String>,
@@ -125,7 +131,7 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         return Ok(());
     }
     tokio::select! {
-        status = follow(&cluster, &created) => conclude(&status?),
+        status = follow(&cluster, &created) => conclude(&status?, args.start),
         _ = tokio::signal::ctrl_c() => {
             bail!("no longer following; the run goes on, and `kubectl delete migration {name} -n {namespace}` cancels it")
         }
@@ -151,6 +157,7 @@ impl Args {
             "includeOptionalResourceTypes": self.jobs.then_some(["Job"]),
             "purgeDeletedResources": flag(self.purge, true),
             "verify": flag(self.verify, true),
+            "waiveOwnership": flag(self.waive_ownership, true),
             "bandwidthLimit": self.bandwidth_limit,
             "preExecRule": self.pre_rule,
             "postExecRule": self.post_rule,
@@ -193,8 +200,13 @@ async fn follow(cluster: &Cluster, created: &Object) -> anyhow::Result<Migration
     }
 }
 
-fn conclude(status: &MigrationStatus) -> anyhow::Result<()> {
+fn conclude(status: &MigrationStatus, is_started: bool) -> anyhow::Result<()> {
     super::progress::summarise(status);
+    if is_started
+        && status.volumes.iter().flatten().any(|volume| volume.consistency == Some(Consistency::Live))
+    {
+        eprintln!("warning: a Live copy was started, and its files may be from different moments");
+    }
     ensure!(status.status == State::Successful, "{}: {}", status.status, plain(&status.reason));
     Ok(())
 }

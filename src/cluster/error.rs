@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
+use kube::client::UpgradeConnectionError;
 use kube::core::Status;
 
 use crate::supervision::Failure;
@@ -80,6 +81,9 @@ impl From<kube::Error> for Cause {
                 }
                 Self::Refused { status, retry_after: Duration::ZERO }
             }
+            kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(code)) => {
+                Self::refused(code, &HeaderMap::new(), &[])
+            }
             // The plugin's output, which kube quotes, may hold a token.
             kube::Error::Auth(_) => Self::Unreachable("the login command failed".to_owned()),
             other => {
@@ -113,6 +117,11 @@ impl ClusterError {
 
     pub fn code(&self) -> Option<u16> {
         self.status().map(|status| status.code)
+    }
+
+    /// The request may never have got to whatever was to carry it out.
+    pub fn is_undelivered(&self) -> bool {
+        self.cause.retry_after().is_some() && !matches!(self.cause, Cause::NotRun(_))
     }
 
     pub fn is_forbidden(&self) -> bool {

@@ -12,6 +12,9 @@ use serde_json::{Map, Value, json};
 use super::Cluster;
 use crate::config::{Config, Pairs};
 
+/// A page of a hundred Secrets of the largest size. A tenant's server may be anybody's.
+const TENANTS_LARGEST_ANSWER: usize = 160 << 20;
+
 const SERVER_FIELDS: [&str; 6] = [
     "server",
     "certificate-authority-data",
@@ -138,6 +141,9 @@ impl Kubeconfig {
         // An allowed plugin runs synchronously, with no deadline of its own.
         let building = tokio::task::spawn_blocking(move || Cluster::new(&name, settings, &config));
         match tokio::time::timeout(deadline, building).await {
+            Ok(Ok(Ok(cluster))) if trust == Trust::Tenant => {
+                Ok(Cluster { largest_answer: TENANTS_LARGEST_ANSWER, ..cluster })
+            }
             Ok(Ok(Ok(cluster))) => Ok(cluster),
             _ => Err(KubeconfigError::Unusable("certificates or credentials")),
         }

@@ -13,6 +13,8 @@ use crate::api::{Kind, Object};
 
 /// How often a list may start over because its continue token expired.
 const RESTARTS: usize = 5;
+/// Room for half a million Secrets in a namespace. A list that goes on longer will never end.
+const MOST_PAGES: usize = 5000;
 
 /// Some objects of one kind.
 #[derive(Clone)]
@@ -87,7 +89,7 @@ impl Cluster {
     ) -> Result<Vec<T>, ClusterError> {
         let action = format!("list {query}");
         let (mut kept, mut cursor, mut restarts) = (Vec::new(), String::new(), 0);
-        loop {
+        for _ in 0..MOST_PAGES {
             let call = Call::new(Method::GET, collection_url(&query.kind, query.namespace.as_deref()))
                 .with("limit", query.page_size())
                 .with("continue", &cursor)
@@ -112,6 +114,7 @@ impl Cluster {
                 return Ok(kept);
             }
         }
+        Err(ClusterError { action, cause: Cause::Garbled, given_up: None })
     }
 
     /// As [`Self::list`], but a kind that this cluster does not serve has no objects.

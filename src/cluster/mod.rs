@@ -9,6 +9,7 @@ mod events;
 mod kubeconfig;
 mod list;
 mod objects;
+mod pace;
 mod readiness;
 mod streams;
 mod transport;
@@ -28,10 +29,13 @@ use tokio::sync::Notify;
 pub use watch::Change;
 
 use crate::config::Config;
-use crate::supervision::{RetryPolicy, Share};
+use crate::supervision::{Permit, RetryPolicy, Share};
 
 /// A backstop for watches and upgraded connections, just above the watches' own renewal.
 const LONGEST_SILENCE: Duration = Duration::from_secs(310);
+
+/// Above any page of objects that etcd can hold.
+const LARGEST_ANSWER: usize = 1 << 30;
 
 /// A handle on one API server. Clones share connections.
 #[derive(Clone)]
@@ -39,6 +43,9 @@ pub struct Cluster {
     client: kube::Client,
     /// How messages name it, such as `the destination`.
     name: Arc<str>,
+    server: Arc<str>,
+    pace: Arc<pace::Pace>,
+    largest_answer: usize,
     deadline: Duration,
     policy: RetryPolicy,
     attempts: Attempts,
@@ -58,6 +65,9 @@ impl Cluster {
         settings.default_retry = false;
         settings.read_timeout = Some(LONGEST_SILENCE);
         Ok(Self {
+            server: settings.cluster_url.to_string().into(),
+            pace: Arc::new(pace::Pace::new(config.limits.applies)),
+            largest_answer: LARGEST_ANSWER,
             client: settings.try_into()?,
             name: name.into(),
             deadline: config.timeouts.request,
@@ -84,6 +94,15 @@ impl Cluster {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    /// Waits until this server, which may have been throttling, has room for another request.
+    pub async fn admit(&self) -> Permit {
+        self.pace.admit().await
     }
 
     pub fn default_namespace(&self) -> &str {

@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{Method, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -17,8 +17,6 @@ use super::error::Cause;
 use super::{Attempts, Cluster, ClusterError};
 use crate::api::{Kind, ObjectRef};
 
-/// Above any page of objects that etcd can hold; a pair's server may be anybody's.
-const LARGEST_ANSWER: usize = 1 << 30;
 /// How long a server may fail to answer before it counts as down.
 const OUTAGE: Duration = Duration::from_secs(2);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -94,7 +92,7 @@ impl Cluster {
         let mut backoff = self.policy.backoff();
         loop {
             let permit = match &self.attempts {
-                Attempts::Many(Some(share)) => Some(share.acquire().await),
+                Attempts::Many(Some(share)) => Some((self.admit().await, share.acquire().await)),
                 _ => None,
             };
             let cause = match tokio::time::timeout(self.deadline, attempt()).await {
@@ -129,11 +127,16 @@ impl Cluster {
             .body(Body::from(call.body.clone()))
             .map_err(kube::Error::HttpError)?;
         let (head, body) = self.client.send(request).await?.into_parts();
-        let body = match Limited::new(body, LARGEST_ANSWER).collect().await {
+        let body = match Limited::new(body, self.largest_answer).collect().await {
             Ok(body) => body.to_bytes(),
             Err(error) if error.is::<LengthLimitError>() => return Err(Cause::Garbled),
             Err(error) => return Err(kube::Error::Service(error).into()),
         };
+        if head.status == StatusCode::TOO_MANY_REQUESTS {
+            self.pace.throttled()
+        } else {
+            self.pace.answered()
+        }
         if head.status.is_success() {
             Ok(body)
         } else {

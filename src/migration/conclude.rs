@@ -3,14 +3,14 @@
 
 use std::time::Duration;
 
-use tracing::{info, warn};
+use tracing::info;
 
 use super::actor::Reporter;
 use super::ledger::{Fact, Ledger};
 use super::lifecycle::{Ending, Subject, is_final};
 use super::{pair, rules, volume};
 use crate::api::{Kind, MigrationSpec};
-use crate::cluster::{Cluster, Severity};
+use crate::cluster::Cluster;
 use crate::supervision::Failure;
 
 pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -> Result<(), Failure> {
@@ -36,6 +36,9 @@ pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -
         Err(failure) if failure.is_transient() => return Err(failure),
         outcome => outcome.err(),
     };
+    if let Some(failure) = &unsettled {
+        subject.warn("PostRuleFailed", &format!("the application may still be held: {failure}")).await;
+    }
     if matches!(ending, Ending::Suspended) {
         return Ok(());
     }
@@ -64,19 +67,12 @@ async fn sweep_destination(
     spec: &MigrationSpec,
     namespaces: &[String],
 ) -> Result<(), Failure> {
-    let source = &subject.shared.source;
-    let warn = async |message: String| {
-        warn!("{message}");
-        source
-            .publish_event(&subject.reference, &subject.uid, Severity::Warning, "MoversLeft", &message)
-            .await;
-    };
     let Some(destination) = reconnect(subject, spec).await? else {
-        warn(format!(
+        let message = format!(
             "the pair has gone, so movers may be left in {} on the destination",
             namespaces.join(", ")
-        ))
-        .await;
+        );
+        subject.warn("MoversLeft", &message).await;
         return Ok(());
     };
     volume::sweep_destination(subject, &destination.once(), namespaces).await.map_err(|failure| {

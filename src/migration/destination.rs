@@ -19,14 +19,16 @@ pub struct Destination {
 /// A namespace of some destination.
 pub struct Site {
     pub cluster: Option<String>,
+    pub server: String,
     pub namespace: String,
 }
 
 impl Conflict for Site {
-    /// A cluster of unknown identity may be any.
+    /// Where either identity is unknown, only the address tells.
     fn conflicts_with(&self, other: &Self) -> bool {
+        let identities = self.cluster.as_ref().zip(other.cluster.as_ref());
         self.namespace == other.namespace
-            && self.cluster.as_ref().zip(other.cluster.as_ref()).is_none_or(|(one, other)| one == other)
+            && identities.map_or(self.server == other.server, |(one, other)| one == other)
     }
 }
 

@@ -1,13 +1,16 @@
 //! One Migration, from its creation to the removal of its finalizer.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use tokio_util::task::TaskTracker;
-use tracing::{Instrument, error, info_span};
+use tracing::{Instrument, error, info_span, warn};
 
 use super::Shared;
 use super::actor::{Assignment, Mission};
 use super::ledger::Ledger;
+use super::rules::Definition;
 use super::stork::WHY_WAITING;
 use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::cluster::Severity;
@@ -23,6 +26,8 @@ pub struct Subject {
     pub uid: String,
     /// Requests that create movers. They outlive a cancelled run, and its clean-up waits for them.
     pub creations: TaskTracker,
+    /// By namespace, as they were when the pre rule began. They may be deleted along with the Migration.
+    pub post_rules: RefCell<BTreeMap<String, Definition>>,
     updates: Updates,
 }
 
@@ -48,8 +53,14 @@ impl Duty for Migrations {
             (migration.reference(&Kind::MIGRATION), migration.uid().to_owned())
         };
         let span = info_span!("migration", migration = %reference.path());
-        let subject =
-            Subject { shared: self.0.clone(), reference, uid, creations: TaskTracker::new(), updates };
+        let subject = Subject {
+            shared: self.0.clone(),
+            reference,
+            uid,
+            creations: TaskTracker::new(),
+            post_rules: RefCell::default(),
+            updates,
+        };
         Rc::new(subject).see_through().instrument(span).await;
     }
 }
@@ -113,6 +124,15 @@ impl Subject {
     /// Whether this Migration has authority over a source namespace, whatever its status claims.
     pub fn may_touch(&self, namespace: &str) -> bool {
         self.is_admin() || namespace == self.namespace()
+    }
+
+    /// For what a person must know though the Migration may be gone.
+    pub async fn warn(&self, reason: &str, message: &str) {
+        warn!("{message}");
+        self.shared
+            .source
+            .publish_event(&self.reference, &self.uid, Severity::Warning, reason, message)
+            .await;
     }
 
     pub fn last_seen(&self) -> Object {

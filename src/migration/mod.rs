@@ -19,8 +19,6 @@ mod run;
 mod stork;
 mod volume;
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use tokio_util::sync::CancellationToken;
@@ -31,7 +29,10 @@ use crate::api::Kind;
 use crate::cluster::{Cluster, Query};
 use crate::config::Config;
 use crate::roster::Roster;
-use crate::supervision::{Locks, Permits};
+use crate::supervision::{Locks, Permits, PermitsEach};
+
+/// A tenant has one namespace to move. More runs than this would only be sitting on permits.
+const RUNS_PER_TENANT: usize = 2;
 
 /// What all the actors of one daemon share.
 pub struct Shared {
@@ -41,7 +42,9 @@ pub struct Shared {
     volumes: Permits,
     applies: Permits,
     /// By source node, for `mover.per_node`.
-    nodes: RefCell<HashMap<String, Permits>>,
+    nodes: PermitsEach,
+    /// By the namespace of a tenant's Migrations.
+    tenants: PermitsEach,
     /// One run at a time writes to a destination namespace.
     sites: Locks<Site>,
     stork: Stork,
@@ -54,7 +57,8 @@ impl Shared {
             migrations: Permits::new(config.limits.migrations),
             volumes: Permits::new(config.limits.volumes),
             applies: Permits::new(config.limits.applies),
-            nodes: RefCell::default(),
+            nodes: PermitsEach::new(config.mover.per_node),
+            tenants: PermitsEach::new(RUNS_PER_TENANT),
             sites: Locks::new(),
             stork: Stork::watch(&source, &config.stork),
             source,
@@ -76,12 +80,6 @@ impl Shared {
 
     fn roster<D>(&self, query: Query, duty: D) -> Roster<D> {
         Roster { cluster: self.source.clone(), query, duty: Rc::new(duty), stopping: self.stopping.clone() }
-    }
-
-    fn permits_of_node(&self, node: &str) -> Permits {
-        let mut nodes = self.nodes.borrow_mut();
-        nodes.retain(|_, permits| permits.is_in_use());
-        nodes.entry(node.to_owned()).or_insert_with(|| Permits::new(self.config.mover.per_node)).clone()
     }
 
     fn is_admin(&self, namespace: &str) -> bool {

@@ -89,16 +89,11 @@ impl Run {
                 Some(namespace) => self.survey_group(namespace, &kind, &items).await,
                 None => None,
             };
-            let finding = move |item: &Item| match &found {
-                Some(found) => found.get(&item.target.name).cloned().unwrap_or(Finding::Absent),
-                None => Finding::Unsettled,
+            let with_finding = move |item: Item| {
+                let listed = found.as_ref().map(|found| found.get(&item.target.name).cloned());
+                (item, listed.map_or(Finding::Unsettled, |finding| finding.unwrap_or(Finding::Absent)))
             };
-            stream::iter(
-                items
-                    .into_iter()
-                    .map(move |item| (finding(&item), item))
-                    .map(|(finding, item)| (item, finding)),
-            )
+            stream::iter(items).map(with_finding)
         });
         surveys.buffered(self.config().limits.applies).flatten().collect().await
     }

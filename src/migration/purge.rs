@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
 use tracing::info;
 
 use super::ledger::{Fact, Outcome};
 use super::run::Run;
-use crate::api::{Kind, Object};
+use super::volume::started_workloads;
+use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::apply::claim_users;
 use crate::cluster::{Dependents, Query};
-use crate::plan::{Presence, Purge, pods};
+use crate::plan::{Omission, Presence, Purge, overwrite_entry, pods, select};
 use crate::supervision::Failure;
 
 impl Run {
@@ -18,6 +20,8 @@ impl Run {
         let listed = presence
             .iter()
             .flat_map(|(namespace, presence)| presence.kinds().map(move |kind| (namespace, presence, kind)));
+        // Claims go first, while the workloads that show whether they have been written to are there.
+        let (claims, others): (Vec<_>, Vec<_>) = listed.partition(|(_, _, kind)| kind.is(&Kind::CLAIM));
         let purge = async |(namespace, presence, kind): (&String, &Presence, &Kind)| {
             if let Err(failure) = self.purge_kind(namespace, presence, kind).await {
                 self.report_unplanned(
@@ -26,7 +30,27 @@ impl Run {
                 );
             }
         };
-        stream::iter(listed).for_each_concurrent(self.config().limits.applies, purge).await;
+        for kinds in [claims, others] {
+            stream::iter(kinds).for_each_concurrent(self.config().limits.applies, purge).await;
+        }
+    }
+
+    /// A Job or Pod that has finished at the source must not be left for activation to run again.
+    pub async fn withdraw_finished(&self, omissions: &[Omission]) -> Result<(), Failure> {
+        let withdraw = async |Omission { source, .. }: &Omission| {
+            let place = self.planner.parked_place(source);
+            let there = self.there(place.namespace.as_deref());
+            if let Some(live) =
+                there.get(&place).await?.filter(|live| self.planner.is_waiting_copy(source, live))
+            {
+                there.delete(&place.kind, &live, Dependents::Delete).await?;
+                info!(object = %place, "withdrawn, since it has finished at the source");
+            }
+            Ok(())
+        };
+        let finished =
+            stream::iter(omissions.iter().filter(|omission| omission.reason == select::FINISHED)).map(Ok);
+        finished.try_for_each_concurrent(self.config().limits.applies, withdraw).await
     }
 
     async fn purge_kind(&self, namespace: &str, presence: &Presence, kind: &Kind) -> Result<(), Failure> {
@@ -71,15 +95,34 @@ impl Run {
     async fn delete_unless_in_use(&self, kind: &Kind, live: &Object) -> Result<Option<String>, Failure> {
         let there = self.there(live.namespace());
         if kind.is(&Kind::CLAIM)
-            && let Some(pod) = claim_users(&there, &live.reference(kind)).await?.first()
+            && let Some(reason) = self.reason_to_keep_claim(&live.reference(kind)).await?
         {
-            return Ok(Some(format!("pod {} uses it on the destination", pod.name())));
+            return Ok(Some(reason));
         }
         // Its dependents are judged one by one. They may include claims that the source still has.
         let dependents = if pods::owns_only_pods(kind) { Dependents::Delete } else { Dependents::Keep };
         there.delete(kind, live, dependents).await?;
         info!(object = %live.reference(kind), "purged");
         Ok(None)
+    }
+
+    async fn reason_to_keep_claim(&self, claim: &ObjectRef) -> Result<Option<String>, Failure> {
+        let there = self.there(claim.namespace.as_deref());
+        let user = claim_users(&there, claim)
+            .await?
+            .first()
+            .map(|pod| format!("pod {} uses it on the destination", pod.name()));
+        if self.planner.may_overwrite(claim)
+            || (user.is_none() && started_workloads(self, &there, claim).await?.is_empty())
+        {
+            return Ok(user);
+        }
+        // The witnesses may be gone by the next run.
+        there.patch(claim, &json!({"metadata": {"annotations": {keys::STARTED: "true"}}})).await?;
+        Ok(Some(format!(
+            "it has run on the destination; to delete it, add {} to spec.overwriteStarted",
+            overwrite_entry(claim)
+        )))
     }
 }
 

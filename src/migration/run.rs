@@ -9,14 +9,14 @@ use super::destination::{Destination, Site};
 use super::ledger::{Fact, Outcome};
 use super::lifecycle::Subject;
 use super::rules::{self, Rules};
-use super::volume::{Copy, Driver, Reattach};
+use super::volume::{Copier, Driver, Reattach};
 use crate::api::{Kind, MigrationSpec, Object, ObjectRef, Stage, keys};
 use crate::apply::Applier;
 use crate::cluster::{Catalog, Cluster, Query};
 use crate::config::Config;
 use crate::plan::scope::{self, Scope, SpecError};
 use crate::plan::{Planner, Registry, select};
-use crate::supervision::{Failure, Permits, Share};
+use crate::supervision::{Failure, Permit, Permits, Share};
 
 /// Everything that the steps of one admitted run share.
 pub struct Run {
@@ -45,13 +45,14 @@ pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Obj
 
     let site = |source: &String| Site {
         cluster: destination.identity.clone(),
+        server: destination.cluster.server().to_owned(),
         namespace: spec.destination_namespace(source).to_owned(),
     };
     let sites = shared.sites.take(scope.namespaces.iter().map(site).collect());
     let _sites =
         reporter.waiting_for(|| "another run into the same namespace to end".to_owned(), sites).await;
-    let turn = shared.migrations.share(subject.namespace());
-    let _turn = reporter.waiting_for(|| "its turn, under limits.migrations".to_owned(), turn.acquire()).await;
+    let _turn =
+        reporter.waiting_for(|| "its turn, under limits.migrations".to_owned(), take_turn(subject)).await;
     reporter.tell(Fact::Entered(Stage::Initial));
 
     let run = Rc::new(Run::begin(subject, reporter, spec, &scope, namespaces, rules, destination).await?);
@@ -61,6 +62,16 @@ pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Obj
         error = run.destination.outage() => Err(Failure::transient(error)),
         error = shared.source.outage() => Err(Failure::transient(error)),
     }
+}
+
+async fn take_turn(subject: &Subject) -> (Option<Permit>, Permit) {
+    let (shared, namespace) = (&subject.shared, subject.namespace());
+    let own = if subject.is_admin() {
+        None
+    } else {
+        Some(shared.tenants.of(namespace).share(namespace).acquire().await)
+    };
+    (own, shared.migrations.share(namespace).acquire().await)
 }
 
 async fn resolve_scope(subject: &Subject, spec: &MigrationSpec) -> Result<(Scope, Vec<Object>), Failure> {
@@ -99,7 +110,6 @@ impl Run {
             source_cluster: source_cluster.ok_or_else(|| {
                 Failure::permanent("the daemon may not read namespace kube-system; grant that")
             })?,
-            destination_cluster: destination.identity.clone(),
             on_conflict: spec.on_conflict.unwrap_or(shared.config.migration.on_conflict),
             registry: Registry::new(registrations),
             rancher_projects: destination
@@ -137,7 +147,7 @@ impl Run {
     async fn carry_out(self: &Rc<Self>) -> Result<(), Failure> {
         let spec = self.spec();
         if spec.includes_volumes() {
-            self.carry_out_with(Copy::new(self).await?).await
+            self.carry_out_with(Copier::new(self).await?).await
         } else if spec.includes_resources() || self.destination.cluster_wide_pair().shared_storage {
             self.carry_out_with(Reattach(self)).await
         } else {
@@ -145,7 +155,7 @@ impl Run {
         }
     }
 
-    async fn carry_out_with(&self, mut driver: impl Driver) -> Result<(), Failure> {
+    async fn carry_out_with(&self, driver: impl Driver) -> Result<(), Failure> {
         self.refuse_to_migrate_onto_itself().await?;
         self.check_rights().await?;
         driver.check().await?;
@@ -159,6 +169,7 @@ impl Run {
         driver.rewrite(&mut inventory).await?;
 
         let presence = std::mem::take(&mut inventory.presence);
+        self.withdraw_finished(&inventory.omissions).await?;
         self.apply_all(inventory).await;
         if self.spec().purge_deleted_resources {
             self.purge(&presence).await;

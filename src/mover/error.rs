@@ -34,7 +34,8 @@ pub enum MoverError {
     Io { action: String, subject: String, cause: String },
 
     #[error(
-        "the destination stored {path} as {found} instead of {wanted}; use storage that keeps owners and modes"
+        "the destination stored {path} as {found} instead of {wanted}; \
+         run the mover as root, on storage that keeps owners and modes, or waive ownership"
     )]
     NotKept { path: String, wanted: String, found: String },
 
@@ -70,6 +71,15 @@ impl MoverError {
     /// Whether no dialled address answered, so that another route may do better.
     pub fn is_unreachable(&self) -> bool {
         matches!(self, Self::Unreachable { .. })
+    }
+
+    /// Whether a pass that failed this way has left the destination as it was.
+    pub fn precedes_any_write(&self) -> bool {
+        use MoverError::*;
+        matches!(
+            self,
+            Unreachable { .. } | Version { .. } | EmptySource | ModeMismatch | DeviceTooSmall { .. }
+        )
     }
 
     /// Says which side a path is on, since both have the same ones.

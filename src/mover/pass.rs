@@ -16,6 +16,8 @@ pub struct PassRequest {
     pub bandwidth_limit: Option<u64>,
     /// Let an empty source erase the destination.
     pub allow_empty_source: bool,
+    /// Report owners and modes that the destination does not keep, instead of failing.
+    pub waive_ownership: bool,
 }
 
 /// How the sender comes by its connection to the receiver.

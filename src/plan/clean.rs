@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::select::is_account_secret;
-use crate::api::{Kind, MigrationSpec, Object, keys, quantity};
+use crate::api::{Kind, MigrationSpec, Object, RECLAIM_POLICY, keys, quantity};
 
 pub const JOB_UID_LABELS: [&str; 2] = ["controller-uid", "batch.kubernetes.io/controller-uid"];
 pub const CLAIM_SIZE: &str = "/spec/resources/requests/storage";
@@ -145,10 +145,10 @@ fn claim(claim: &mut Object, spec: &MigrationSpec) {
 fn volume(volume: &mut Object) {
     volume.retain_keys("/spec/claimRef", |key| matches!(key, "apiVersion" | "kind" | "namespace" | "name"));
     if volume.annotation(keys::RECLAIM_POLICY).is_none() {
-        let policy = volume.text("/spec/persistentVolumeReclaimPolicy").to_owned();
+        let policy = volume.text(RECLAIM_POLICY).to_owned();
         volume.annotate(keys::RECLAIM_POLICY, &policy);
     }
-    volume.set("/spec/persistentVolumeReclaimPolicy", "Retain");
+    volume.set(RECLAIM_POLICY, "Retain");
 }
 
 /// Removes what scheduling and admission put in, which the destination's will put in again.

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::park::Switches;
 use super::{Item, Planner, overwrite_entry, select};
-use crate::api::{Kind, Object, OnConflict, Owner, keys};
+use crate::api::{CopyState, Kind, Object, OnConflict, Owner, keys};
 
 /// Set by the server, or written by Drover only to say when.
 const BOOKKEEPING: [&str; 6] =
@@ -148,9 +148,7 @@ impl Planner {
     }
 
     pub fn is_ours(&self, item: &Item, live: &Object) -> bool {
-        let is_the_original = item.copied_from.as_ref().is_some_and(|(cluster, namespace)| {
-            Some(cluster) == self.destination_cluster.as_ref() && *namespace == item.target.namespace
-        });
+        let is_the_original = item.copied_from.as_deref() == Some(live.uid());
         let is_storks =
             live.annotation(keys::SOURCE_CLUSTER).is_none() && keys::is_true(live.annotation(keys::MIGRATED));
         is_the_original || is_storks || self.is_stamped(live, item.source.namespace.as_deref())
@@ -170,11 +168,11 @@ impl Planner {
         if desired.annotation(keys::PARKED).is_some() && is_running() {
             return Some(Refusal::Started(overwrite_entry(&item.target)));
         }
-        let holds_another = live.annotation(keys::SOURCE_CLAIM).is_some_and(|uid| uid != item.source_uid);
-        let was_copied =
-            live.annotation(keys::COPY_STATE).is_some_and(|state| state != keys::COPY_REATTACHED);
-        (holds_another && was_copied && self.is_stamped(live, item.source.namespace.as_deref()))
-            .then(|| Refusal::EarlierClaim(overwrite_entry(&item.target)))
+        let holds_another = live.annotation(keys::SOURCE_UID).is_some_and(|uid| uid != item.source_uid);
+        (holds_another
+            && CopyState::is_a_copy(live)
+            && self.is_stamped(live, item.source.namespace.as_deref()))
+        .then(|| Refusal::EarlierClaim(overwrite_entry(&item.target)))
     }
 
     fn signed(&self, mut object: Object) -> Object {
@@ -251,12 +249,7 @@ mod tests {
 
     fn planner() -> Planner {
         let signature = vec![(keys::MIGRATION_TIME, "now".to_owned())];
-        Planner {
-            source_cluster: "a".into(),
-            destination_cluster: Some("b".into()),
-            signature,
-            ..Planner::default()
-        }
+        Planner { source_cluster: "a".into(), signature, ..Planner::default() }
     }
 
     fn item(planner: &Planner, kind: &Kind, body: Value) -> Item {
@@ -290,16 +283,19 @@ mod tests {
                 &Kind::SECRET,
                 json!({"metadata": {"annotations": at_source}, "data": {"a": "Yg=="}}),
             );
-            let live = Object::new(&item.target, json!({"metadata": {"annotations": at_destination}}));
+            let live = Object::new(
+                &item.target,
+                json!({"metadata": {"uid": "live", "annotations": at_destination}}),
+            );
             matches!(decide(&planner(), &item, &live), Step::Update(_))
         };
         assert!(updates(json!({}), stamps("a", "shop")));
         assert!(updates(json!({}), json!({keys::MIGRATED: "true"})));
-        assert!(updates(stamps("b", "shop"), json!({})));
+        assert!(updates(json!({keys::SOURCE_UID: "live"}), json!({})));
         assert!(!updates(json!({}), json!({})));
         assert!(!updates(json!({}), stamps("c", "shop")));
         assert!(!updates(json!({}), stamps("a", "other")));
-        assert!(!updates(stamps("c", "shop"), json!({})));
+        assert!(!updates(json!({keys::SOURCE_UID: "another"}), json!({})));
     }
 
     #[test]

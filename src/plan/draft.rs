@@ -6,7 +6,7 @@ use super::order::{Wave, wave};
 use super::park::{ParkError, Switches};
 use super::select::{self, Verdict};
 use super::{Planner, clean, hold};
-use crate::api::{Kind, Object, ObjectRef, Owner, Packed, State, keys};
+use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, State, keys};
 
 /// One object that is meant to move.
 #[derive(Clone)]
@@ -22,8 +22,8 @@ pub struct Item {
     pub owns_claims: bool,
     /// The PersistentVolume of a bound claim.
     pub volume: Option<String>,
-    /// The cluster and namespace that the source's object was itself migrated from.
-    pub copied_from: Option<(String, Option<String>)>,
+    /// The UID of the object that the source's was itself migrated from.
+    pub copied_from: Option<String>,
 }
 
 /// An object that will not be applied, and has an entry that says why.
@@ -71,8 +71,7 @@ impl Planner {
     /// The object as the destination should have it, whether or not it would be selected.
     pub fn item(&self, kind: &Kind, mut object: Object) -> Result<Item, ParkError> {
         let (source, source_uid, owners) = (object.reference(kind), object.uid().to_owned(), object.owners());
-        let stamp = |key| object.annotation(key).map(str::to_owned);
-        let copied_from = stamp(keys::SOURCE_CLUSTER).map(|cluster| (cluster, stamp(keys::SOURCE_NAMESPACE)));
+        let copied_from = object.annotation(keys::SOURCE_UID).map(str::to_owned);
         let is_bound_claim = kind.is(&Kind::CLAIM) && object.text("/status/phase") == "Bound";
         let volume = is_bound_claim.then(|| object.text("/spec/volumeName").to_owned());
 
@@ -81,13 +80,10 @@ impl Planner {
             object.remove("/status");
         }
         self.translate(kind, &mut object);
-        self.stamp(&mut object, &source);
-        if kind.is(&Kind::CLAIM) {
-            object.annotate(keys::SOURCE_CLAIM, &source_uid);
-        }
+        self.stamp(&mut object, &source, &source_uid);
         if is_bound_claim {
-            let state = if self.spec.includes_volumes() { keys::COPY_PENDING } else { keys::COPY_REATTACHED };
-            object.annotate(keys::COPY_STATE, state);
+            if self.spec.includes_volumes() { CopyState::Pending } else { CopyState::Reattached }
+                .record(&mut object);
         }
         let (target, wave) = (object.reference(kind), wave(kind, &object));
         let (target, object) = if self.spec.start_applications {
@@ -120,8 +116,9 @@ impl Planner {
         Ok(Some(Item { target, desired: object.pack(), ..item.clone() }))
     }
 
-    fn stamp(&self, object: &mut Object, source: &ObjectRef) {
+    fn stamp(&self, object: &mut Object, source: &ObjectRef, uid: &str) {
         object.annotate(keys::MIGRATED, "true");
+        object.annotate(keys::SOURCE_UID, uid);
         object.annotate(keys::SOURCE_CLUSTER, &self.source_cluster);
         if let Some(namespace) = &source.namespace {
             object.annotate(keys::SOURCE_NAMESPACE, namespace);
@@ -146,7 +143,7 @@ impl Planner {
     fn parked(&self, source: &ObjectRef, mut object: Object) -> Result<(ObjectRef, Object), ParkError> {
         if self.is_held(&source.kind) {
             let mut holder = hold::wrap(&source.kind, &object);
-            self.stamp(&mut holder, source);
+            self.stamp(&mut holder, source, object.annotation(keys::SOURCE_UID).unwrap_or_default());
             return Ok((holder.reference(&Kind::CONFIG_MAP), holder));
         }
         let switches = Switches::of(&source.kind, &object, &self.registry)?;

@@ -39,7 +39,7 @@ pub fn wrap(kind: &Kind, object: &Object) -> Object {
 /// A holder for a pod that is to be stopped where it is. Both keep the pod's provenance.
 pub fn wrap_running_pod(pod: &Object) -> Object {
     let stamp = |object: &mut Object| {
-        for key in [keys::MIGRATED, keys::SOURCE_CLUSTER, keys::SOURCE_NAMESPACE] {
+        for key in keys::STAMPS {
             pod.annotation(key).into_iter().for_each(|value| object.annotate(key, value));
         }
     };

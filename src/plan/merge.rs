@@ -8,7 +8,7 @@ use super::clean::{CLAIM_SIZE, JOB_UID_LABELS, is_generated_annotation, is_token
 use super::converge::Refusal;
 use super::translate::subject_namespace;
 use super::{Item, Links, Planner, node_ports};
-use crate::api::{Kind, Object, keys, quantity};
+use crate::api::{CopyState, Kind, Object, keys, quantity};
 
 const LABELS: &str = "/metadata/labels";
 const ANNOTATIONS: &str = "/metadata/annotations";
@@ -72,7 +72,7 @@ impl Planner {
         let theirs = managed(live, "annotations", is_a_controller);
         let wanted: HashSet<String> = merged.entries(ANNOTATIONS).map(|(key, _)| key.clone()).collect();
         let copy_record = [keys::COPY_STATE, keys::COPY_CONSISTENCY, keys::COPY_CHECKPOINT];
-        let reattaches = merged.annotation(keys::COPY_STATE) == Some(keys::COPY_REATTACHED);
+        let reattaches = CopyState::of(&merged) == Some(CopyState::Reattached);
         // Only the copy that overwrites a claim may clear its mark.
         let keeps_mark = item.target.kind.is(&Kind::CLAIM) || !self.may_overwrite(&item.target);
         carry(&mut merged, live, ANNOTATIONS, |key| match key {
@@ -87,8 +87,7 @@ impl Planner {
     /// Drover converges the keys that it wrote, adds those that are missing, and leaves the rest.
     fn merge_shared(&self, item: &Item, mut merged: Object, live: &Object) -> Object {
         if !self.is_ours(item, live) {
-            let stamps = [keys::MIGRATED, keys::SOURCE_CLUSTER, keys::SOURCE_NAMESPACE];
-            merged.retain_keys(ANNOTATIONS, |key| !stamps.contains(&key));
+            merged.retain_keys(ANNOTATIONS, |key| !keys::STAMPS.contains(&key));
             // What may run in somebody else's namespace is for them to say.
             merged.retain_keys(LABELS, |key| !key.starts_with("pod-security.kubernetes.io/"));
         }

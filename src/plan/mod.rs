@@ -38,7 +38,6 @@ pub struct Planner {
     /// The source namespaces.
     pub namespaces: BTreeSet<String>,
     pub source_cluster: String,
-    pub destination_cluster: Option<String>,
     pub on_conflict: OnConflict,
     pub registry: Registry,
     pub rancher_projects: BTreeMap<String, String>,

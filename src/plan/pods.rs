@@ -48,6 +48,14 @@ pub fn owns_only_pods(kind: &Kind) -> bool {
     )
 }
 
+/// Whether two PersistentVolumes, of any two clusters, name the same disk or export.
+pub fn are_one_disk(one: &Object, other: &Object) -> bool {
+    let agree = |field: &&str| !one.at(field).is_null() && one.at(field) == other.at(field);
+    [["/spec/csi/driver", "/spec/csi/volumeHandle"], ["/spec/nfs/server", "/spec/nfs/path"]]
+        .iter()
+        .any(|fields| fields.iter().all(agree))
+}
+
 /// Why a volume cannot be reached from another cluster, if it cannot.
 pub fn node_local_reason(volume: &Object) -> Option<&'static str> {
     let terms = volume.items("/spec/nodeAffinity/required/nodeSelectorTerms").iter();

@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde_json::json;
+
 use super::park::Switches;
 use super::select::{self, Verdict};
 use super::{Planner, hold, overwrite_entry};
-use crate::api::{Kind, Object, keys};
+use crate::api::{Kind, Object, ObjectRef, keys};
 
 /// Finalizers that only wait, as opposed to deleting something outside the cluster.
 const HARMLESS_FINALIZERS: [&str; 2] =
@@ -38,6 +40,24 @@ impl Presence {
 }
 
 impl Planner {
+    /// Where an earlier run would have left a Job or Pod waiting for activation.
+    pub fn parked_place(&self, source: &ObjectRef) -> ObjectRef {
+        let namespace = self.spec.destination_namespace(source.namespace.as_deref().unwrap_or_default());
+        let place = source.kind.at(namespace, &source.name);
+        if !source.kind.is(&Kind::POD) {
+            return place;
+        }
+        hold::wrap(&Kind::POD, &Object::new(&place, json!({}))).reference(&Kind::CONFIG_MAP)
+    }
+
+    /// Whether activation would start this copy of `source`, which has never run.
+    pub fn is_waiting_copy(&self, source: &ObjectRef, live: &Object) -> bool {
+        let is_parked = live.annotation(keys::PARKED).is_some() && live.at("/status/startTime").is_null();
+        self.is_stamped(live, source.namespace.as_deref())
+            && live.annotation(keys::STARTED).is_none()
+            && (is_parked || hold::is_holder(live))
+    }
+
     pub fn purge(&self, kind: &Kind, live: &Object, source_namespace: &str, presence: &Presence) -> Purge {
         if !self.is_stamped(live, Some(source_namespace)) || presence.lacks(kind.id(), live.name()).is_none()
         {

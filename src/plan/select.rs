@@ -40,6 +40,8 @@ const STAYING_KINDS: [(&str, &str); 13] = [
 
 const BUILT_IN_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];
 
+pub const FINISHED: &str = "finished, and must not run again";
+
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Move,
@@ -186,7 +188,7 @@ fn reason_to_skip(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Option<
         return Some("being deleted at the source");
     }
     if is_finished(kind, object) {
-        return Some("finished, and must not run again");
+        return Some(FINISHED);
     }
     match kind.id() {
         ("batch", "Job") if !spec.include_optional_resource_types.iter().any(|name| is_job(name)) => {

@@ -12,6 +12,6 @@ mod supervise;
 
 pub use failure::Failure;
 pub use locks::{Conflict, Locks};
-pub use permits::{Permit, Permits, Share};
+pub use permits::{Permit, Permits, PermitsEach, Share};
 pub use retry::RetryPolicy;
 pub use supervise::{Blueprint, Worker, supervise};

@@ -9,6 +9,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+/// Marks an owner that goes before all others. No name of an object can begin with it.
+const URGENT: char = '!';
+
 #[derive(Clone)]
 pub struct Permits(Arc<Mutex<Pool>>);
 
@@ -23,7 +26,8 @@ pub struct Share {
 pub struct Permit(Share);
 
 struct Pool {
-    free: usize,
+    limit: usize,
+    in_use: usize,
     accounts: HashMap<Arc<str>, Account>,
     grants: u64,
 }
@@ -37,16 +41,21 @@ struct Account {
 
 impl Permits {
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Mutex::new(Pool { free: limit, accounts: HashMap::new(), grants: 0 })))
+        Self(Arc::new(Mutex::new(Pool { limit, in_use: 0, accounts: HashMap::new(), grants: 0 })))
     }
 
     pub fn share(&self, owner: &str) -> Share {
         Share { permits: self.clone(), owner: owner.into() }
     }
 
-    /// Whether any share, permit or other handle of this pool exists.
-    pub fn is_in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+    pub fn urgent_share(&self, owner: &str) -> Share {
+        self.share(&format!("{URGENT}{owner}"))
+    }
+
+    /// Permits that are held beyond a lower limit stay valid.
+    pub fn set_limit(&self, limit: usize) {
+        self.0.lock().limit = limit;
+        self.hand_out();
     }
 
     fn hand_out(&self) {
@@ -58,9 +67,27 @@ impl Permits {
     }
 }
 
+/// The same limit for each of many things, such as nodes.
+pub struct PermitsEach {
+    limit: usize,
+    pools: Mutex<HashMap<String, Permits>>,
+}
+
+impl PermitsEach {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, pools: Mutex::default() }
+    }
+
+    pub fn of(&self, thing: &str) -> Permits {
+        let mut pools = self.pools.lock();
+        pools.retain(|_, pool| Arc::strong_count(&pool.0) > 1);
+        pools.entry(thing.to_owned()).or_insert_with(|| Permits::new(self.limit)).clone()
+    }
+}
+
 impl Pool {
     fn grant(&mut self) -> Option<(Arc<str>, oneshot::Sender<Permit>)> {
-        if self.free == 0 {
+        if self.in_use >= self.limit {
             return None;
         }
         self.accounts.retain(|_, account| {
@@ -68,8 +95,9 @@ impl Pool {
             account.held > 0 || !account.waiting.is_empty()
         });
         let waiting = self.accounts.iter_mut().filter(|(_, account)| !account.waiting.is_empty());
-        let (owner, account) = waiting.min_by_key(|(_, account)| (account.held, account.last_grant))?;
-        self.free -= 1;
+        let (owner, account) = waiting
+            .min_by_key(|(owner, account)| (!owner.starts_with(URGENT), account.held, account.last_grant))?;
+        self.in_use += 1;
         self.grants += 1;
         account.held += 1;
         account.last_grant = self.grants;
@@ -97,7 +125,7 @@ impl Drop for Permit {
         let Share { permits, owner } = &self.0;
         {
             let mut pool = permits.0.lock();
-            pool.free += 1;
+            pool.in_use -= 1;
             if let Some(account) = pool.accounts.get_mut(owner) {
                 account.held -= 1;
             }
@@ -130,6 +158,17 @@ mod tests {
         join_all([["a"; 20].as_slice(), &["b"; 4]].concat().into_iter().map(work)).await;
         assert_eq!(peak.get(), 4);
         assert!(order.borrow().rfind('b').unwrap() < 12, "{}", order.borrow());
+    }
+
+    #[tokio::test]
+    async fn an_urgent_owner_goes_first() {
+        let permits = Permits::new(1);
+        let shares = [permits.share("a"), permits.share("b"), permits.urgent_share("c")];
+        let [held, mut patient, mut urgent] = shares.each_ref().map(|share| Box::pin(share.acquire()));
+        let held = held.await;
+        assert!((&mut patient).now_or_never().is_none() && (&mut urgent).now_or_never().is_none());
+        drop(held);
+        assert!((&mut patient).now_or_never().is_none() && urgent.now_or_never().is_some());
     }
 
     #[tokio::test]

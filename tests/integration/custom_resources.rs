@@ -166,3 +166,15 @@ fn a_stashed_resource_is_created_on_activation_and_owns_its_claims_again() {
     assert_eq!(created["spec"], bucket["spec"]);
     assert_eq!(scene.dst.get(CLAIM, "cache")["metadata"]["ownerReferences"][0]["uid"], uid(&created));
 }
+
+#[test]
+fn a_stash_keeps_an_ingress_from_the_outside_world_until_activation() {
+    let scene = Scene::new("ingress");
+    register(&scene, "Ingress", json!({"group": "networking.k8s.io", "stashStrategy": {"stashCR": true}}));
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    let ingress = scene.src.create("Ingress", "shop", json!({"spec": {"defaultBackend": backend}}));
+    scene.migrate(json!({})).succeeded();
+    assert!(!scene.dst.has("Ingress", "shop"));
+    scene.activate().unwrap();
+    assert_eq!(scene.dst.get("Ingress", "shop")["spec"], ingress["spec"]);
+}

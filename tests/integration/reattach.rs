@@ -105,6 +105,8 @@ fn nothing_starts_on_a_disk_that_the_source_still_mounts_unless_forced() {
     assert_eq!(replicas(), 1);
 
     scene.deactivate().unwrap();
+    scene.dst.patch(CLAIM, "data", annotated(json!({}), "drover.io/started", "true"));
+    assert_mentions(&drover(&checked).unwrap_err(), &["still mounts it"]);
     scene.src.delete("Deployment", "db");
     until("the source to stop", || scene.src.list("Pod").is_empty());
     drover(&checked).unwrap();
@@ -136,4 +138,32 @@ fn a_claim_is_replaced_only_when_unused_and_after_retain_is_confirmed() {
     scene.migrate(spec).succeeded();
     assert!(scene.dst.volume("data").ends_with(&new));
     assert_eq!(policy(&scene.dst, &old), "Retain");
+}
+
+#[test]
+fn a_reattached_disk_is_never_copied_onto() {
+    let scene = Scene::new("onto");
+    bind(&scene, "a");
+    scene.migrate(reattaching(&scene, json!({}))).succeeded();
+    scene.dst.volume("data");
+    let insisting = json!({"overwriteStarted": ["PersistentVolumeClaim/data"]});
+    scene.migrate(insisting.clone()).failed(&["the source's own disk"]);
+    // As Stork would have left it.
+    scene.dst.patch(CLAIM, "data", json!({"metadata": {"annotations": {"drover.io/copy-state": null}}}));
+    scene.migrate(insisting).failed(&["the source's own disk"]);
+}
+
+#[test]
+fn a_resource_that_cannot_be_parked_stays_behind_while_the_source_mounts_its_disk() {
+    let scene = Scene::new("operator");
+    bind(&scene, "a");
+    scene.define(&scene.src, &scene.kind("Database"), json!({}));
+    let database = scene.src.create(&scene.kind("Database"), "db", json!({}));
+    scene.src.create("StatefulSet", "db", owned_by(workload(1, idle_user()), &database));
+    until("a source pod", || !scene.src.list("Pod").is_empty());
+    scene
+        .migrate(reattaching(&scene, json!({})))
+        .failed_only(&["Database/db"])
+        .says("Database/db", &["still mounted"]);
+    assert!(!scene.dst.has(&scene.kind("Database"), "db"));
 }

@@ -83,3 +83,18 @@ fn a_run_deleted_while_no_daemon_runs_is_cleaned_up_by_the_next() {
     run.cancel();
     scene.assert_no_movers();
 }
+
+#[test]
+fn a_resumed_run_does_not_take_an_empty_claim_for_a_copy() {
+    let scene = Scene::new("resumed");
+    scene.src.create(CLAIM, "data", merged(claim(), json!({"spec": {"storageClassName": "late"}})));
+    scene.migrate(json!({})).succeeded();
+    scene.src.create("Pod", "db", pod_on("db", "data"));
+    scene.src.volume("data");
+    scene.daemon_label.replace(json!({"test-daemon": scene.name}));
+    let run = scene.start(json!({"includeResources": false}));
+    let status = json!({"stage": "Applications", "volumeMigrationFinishTimestamp": "2026-01-01T00:00:00Z"});
+    run.place.patch("Migration", &format!("{}/status", run.name), json!({"status": status}));
+    run.place.patch("Migration", &run.name, json!({"metadata": {"labels": null}}));
+    run.end().failed_only(&["PersistentVolumeClaim/data"]);
+}

@@ -116,3 +116,18 @@ fn a_list_starts_over_when_its_token_expires_and_a_partial_one_purges_nothing() 
     scene.migrate(json!({"purgeDeletedResources": true})).failed_only(&["ConfigMap/*"]);
     assert_eq!(scene.dst.list("ConfigMap").len(), 151);
 }
+
+#[test]
+fn throttling_lowers_the_requests_in_flight() {
+    let scene = Scene::new("throttled");
+    let proxy = Proxy::to(&DST, |seen| match seen.creates("configmaps") {
+        true if seen.repeat == 0 && seen.name.ends_with('0') => Fault::Refuse(429),
+        true => Fault::Delay(Duration::from_millis(200)),
+        false => Fault::None,
+    });
+    (100..220).for_each(|index| drop(scene.src.create("ConfigMap", &format!("map-{index}"), data("1"))));
+    scene.migrate(proxy.pair(&scene)).succeeded();
+    let later = proxy.seen(|seen| seen.creates("configmaps"))[80].start;
+    let peak = proxy.peak(|seen| seen.creates("configmaps") && seen.start >= later);
+    assert!(peak < 24, "{peak} of 32 were still in flight");
+}

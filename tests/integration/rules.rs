@@ -26,7 +26,10 @@ struct Database {
 
 impl Database {
     fn new(stem: &str, pre: &[Value]) -> Self {
-        let scene = Scene::new(stem);
+        Self::on(Scene::new(stem), pre)
+    }
+
+    fn on(scene: Scene, pre: &[Value]) -> Self {
         let log = scene.claim_with("data", &[("log", b"")]).join("log");
         scene.src.create("Pod", "db", pod_on("db", "data"));
         rule(&scene.src, "pre", pre);
@@ -127,6 +130,7 @@ fn a_failing_rule_fails_the_run_and_leaves_nothing_held() {
 fn a_cancel_releases_and_runs_the_post_rule_after_the_command_in_progress() {
     let db = Database::stalled("cancel");
     let run = db.start_and_stall();
+    db.scene.src.delete("Rule", "post");
     run.place.discard("Migration", &run.name);
     until("the release", || db.log() == "hold stall release");
     db.go();
@@ -185,4 +189,51 @@ fn a_pass_that_outlasts_its_hold_fails() {
     assert_eq!([&ended.volume()["status"], &ended.volume()["consistency"]], ["Failed", "Live"]);
     assert_eq!(db.log(), "hold release post");
     db.scene.assert_no_movers();
+}
+
+#[test]
+fn a_claim_is_held_only_if_the_rule_ran_in_its_own_pods() {
+    let db = Database::new("partial", &[background(HOLD)]);
+    db.scene.claim_with("other", &[]);
+    db.scene.src.create("Pod", "other", pod_on("other", "other"));
+    db.scene.src.running("other", 1);
+    let ended = db.start(json!({})).end().succeeded();
+    assert_eq!(
+        items(&ended.0["volumes"]).iter().map(|entry| &entry["consistency"]).collect::<Vec<_>>(),
+        ["Held", "Live"]
+    );
+}
+
+#[test]
+fn a_held_application_does_not_wait_for_another_runs_copy() {
+    let db = Database::stalled("priority");
+    let _daemon = Daemon::start(&db.scene, &[("DROVER_LIMITS__VOLUMES", "1")]);
+    let other = db.scene.sibling("endless");
+    other.daemon_label.replace(db.scene.daemon_label.borrow().clone());
+    other.claim_with("data", &[("big", &noise(8 << 20))]);
+    let run = db.start(json!({}));
+    until("the hold", || db.log() == "hold stall");
+    let endless = other.start(json!({"bandwidthLimit": "1Ki"}));
+    endless.wait(|status| status["stage"] == "Volumes");
+    db.go();
+    assert_eq!(run.end().succeeded().volume()["consistency"], "Held");
+    endless.cancel();
+}
+
+#[test]
+fn the_post_rule_outlasts_a_node_that_cannot_be_reached() {
+    let db = Database::on(
+        Scene::alone("kubelet"),
+        &[command("echo freeze >> /data/log; until [ -e /data/go ]; do sleep 0.1; done")],
+    );
+    let daemon = Daemon::start(&db.scene, &[("DROVER_RETRY__GIVE_UP_AFTER", "1s")]);
+    let run = db.start(json!({"excludeResourceTypes": [CLAIM]}));
+    until("the freeze", || db.log() == "freeze");
+    let rule = "INPUT --protocol tcp --dport 10250 --syn --jump REJECT --reject-with tcp-reset";
+    SRC.on_node(&format!("iptables --wait --insert {rule}"));
+    db.go();
+    until("the run to give up", || daemon.log().matches("/post").count() >= 4);
+    SRC.on_node(&format!("iptables --wait --delete {rule}"));
+    run.end();
+    assert!(db.log().ends_with("post"), "{}", db.log());
 }

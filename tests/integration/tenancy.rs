@@ -146,3 +146,48 @@ fn no_default_role_may_create_migrations() {
         assert!(!SRC.cluster().get("ClusterRole", role)["rules"].to_string().contains("stork"), "{role}");
     }
 }
+
+#[test]
+fn a_forged_origin_does_not_make_anothers_object_ours() {
+    let scene = Scene::new("origin");
+    scene.open(&scene.dst);
+    let original = scene.dst.create("ConfigMap", "settings", data("theirs"));
+    let cluster = DST.cluster().get("Namespace", ADMIN);
+    let forged = annotated(
+        annotated(data("ours"), "drover.io/source-cluster", uid(&cluster)),
+        "drover.io/source-namespace",
+        &scene.name,
+    );
+    scene.src.create("ConfigMap", "settings", forged);
+    scene.migrate(json!({})).failed_only(&["ConfigMap/settings"]);
+
+    // A true copy, on its way back.
+    scene.src.patch("ConfigMap", "settings", annotated(json!({}), "drover.io/source-uid", uid(&original)));
+    scene.migrate(json!({})).succeeded();
+    assert_eq!(scene.dst.get("ConfigMap", "settings")["data"]["key"], "ours");
+}
+
+#[test]
+fn a_tenants_stuck_runs_hold_up_nobody_else() {
+    let scene = Scene::new("hog");
+    let _daemon = Daemon::start(&scene, &[("DROVER_LIMITS__MIGRATIONS", "3")]);
+    let victim = scene.sibling("victim");
+    victim.daemon_label.replace(scene.daemon_label.borrow().clone());
+    let tarpit = Proxy::to(&DST, |seen| match seen.url.as_str() {
+        "/api" => Fault::None,
+        url if url.ends_with("/kube-system") => Fault::Refuse(403),
+        _ => Fault::Delay(std::time::Duration::from_secs(3600)),
+    });
+    let pair = scene.pair_in(&scene.name, &tarpit.kubeconfig, json!({}));
+    let onto = |namespace: &str| {
+        scene.start_in(
+            &scene.name,
+            merged(pair.clone(), json!({"namespaceMapping": {&scene.name: namespace}})),
+        )
+    };
+    let stuck = [victim.name.as_str(), "a", "b", "c"].map(onto);
+    until("them to settle", || stuck.iter().all(|run| run.status()["status"].is_string()));
+    victim.migrate(json!({})).succeeded();
+    assert_eq!(stuck.iter().filter(|run| run.status()["status"] == "InProgress").count(), 2);
+    stuck.iter().for_each(Run::cancel);
+}

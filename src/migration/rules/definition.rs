@@ -13,6 +13,7 @@ pub enum Timing {
     Post,
 }
 
+#[derive(Clone)]
 pub struct Definition {
     reference: ObjectRef,
     items: Vec<RuleItem>,

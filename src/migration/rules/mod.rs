@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 
-use self::definition::{Definition, Timing};
+pub use self::definition::Definition;
+use self::definition::Timing;
 use self::task::Task;
 use super::actor::Reporter;
 use super::ledger::Fact;
@@ -35,7 +36,7 @@ pub struct Rules {
 /// What came of some work done between the rules.
 pub struct Quiesced<T> {
     pub output: T,
-    /// The namespaces in which the pre rule ran, and held from start to end.
+    /// The UIDs of the pods in which the pre rule ran, and held from start to end.
     pub held: BTreeSet<String>,
     pub post_rule: Result<(), Failure>,
 }
@@ -73,6 +74,7 @@ impl Rules {
     /// Pre rule, `work`, release, post rule. The last two happen whatever becomes of the first two.
     pub async fn around<T>(&self, work: impl Future<Output = T>) -> Result<Quiesced<T>, Failure> {
         if !self.post.is_empty() {
+            self.subject.post_rules.replace(self.post.clone());
             self.owe(|debts| debts.post_rule_due = self.post.keys().cloned().collect()).await?;
         }
         let worked = match self.run_pre_rule().await {
@@ -95,13 +97,13 @@ impl Rules {
         }
         self.reporter.tell(Fact::Entered(Stage::PreExecRule));
         let hold = async |(namespace, rule): (&String, &Definition)| {
-            let mut ran = false;
+            let mut pods = Vec::new();
             for (item, action) in rule.actions() {
                 let tasks = tasks(&self.subject, namespace, item, action).await?;
-                ran |= !tasks.is_empty();
+                pods.extend(tasks.iter().map(|task| task.pod_uid.clone()));
                 self.run_pre_action(&tasks, action).await.map_err(|failure| rule.blame(failure))?;
             }
-            Ok::<_, Failure>(ran.then(|| namespace.clone()))
+            Ok::<_, Failure>(pods)
         };
         let held = try_join_all(self.pre.iter().map(hold)).await?;
         self.reporter.tell(Fact::Entered(Stage::Volumes));
@@ -141,7 +143,9 @@ pub async fn settle(
     release(subject, &debts.held).await?;
     let (mut rules, mut missing) = (BTreeMap::new(), Ok(()));
     for namespace in &debts.post_rule_due {
-        match Definition::find(subject, namespace, &spec.post_exec_rule, Timing::Post, Duration::ZERO).await {
+        let found =
+            Definition::find(subject, namespace, &spec.post_exec_rule, Timing::Post, Duration::ZERO).await;
+        match found.or_else(|failure| subject.post_rules.borrow().get(namespace).cloned().ok_or(failure)) {
             Ok(rule) => drop(rules.insert(namespace.clone(), rule)),
             Err(failure) if failure.is_transient() => return Err(failure),
             Err(failure) => missing = Err(failure),

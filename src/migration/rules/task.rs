@@ -1,11 +1,13 @@
 //! One command of a rule, in one container. Its output is never read: it may hold secrets.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use crate::api::{HeldContainer, Kind, Object, ObjectRef, RuleAction, names};
+use crate::cluster::ClusterError;
 use crate::migration::Shared;
 use crate::supervision::Failure;
 
@@ -19,6 +21,10 @@ const WIND_DOWN: Duration = Duration::from_secs(20);
 pub struct Task {
     shared: Rc<Shared>,
     pub place: HeldContainer,
+    /// Empty for a task that is known only from a status.
+    pub pod_uid: String,
+    /// The last command may never have reached the container.
+    was_undelivered: Cell<bool>,
 }
 
 impl Task {
@@ -31,11 +37,11 @@ impl Task {
             container: if container.is_empty() { default } else { container }.to_owned(),
             task: names::digest(&[pod.uid(), &Timestamp::now().to_string()]),
         };
-        Self::at(shared, place)
+        Self { pod_uid: pod.uid().to_owned(), ..Self::at(shared, place) }
     }
 
     pub fn at(shared: &Rc<Shared>, place: HeldContainer) -> Self {
-        Self { shared: shared.clone(), place }
+        Self { shared: shared.clone(), place, pod_uid: String::new(), was_undelivered: Cell::new(false) }
     }
 
     /// Returns once a foreground command has succeeded, or a background one is holding.
@@ -69,7 +75,7 @@ impl Task {
         if !names::is_label(&self.place.task) {
             return Ok(None);
         }
-        let fate = std::cell::RefCell::new(String::new());
+        let fate = RefCell::new(String::new());
         let released = self.retrying(async || {
             fate.replace(self.script("release", &WIND_DOWN.as_secs().to_string(), 2 * WIND_DOWN).await?);
             Ok(())
@@ -92,17 +98,23 @@ impl Task {
         loop {
             let Err(failure) = attempt().await else { return Ok(()) };
             let pod = self.shared.source.once().get(&self.pod()).await?;
-            if pod.is_none_or(|pod| pod.text("/status/phase") != "Running") {
-                return Ok(());
-            }
+            let Some(pod) = pod.filter(|pod| pod.text("/status/phase") == "Running") else { return Ok(()) };
             match failure.retry_after().and_then(|at_least| backoff.next(at_least)) {
                 Some(delay) => tokio::time::sleep(delay).await,
+                None if self.was_undelivered.get() && self.is_alive_in(&pod) => return Err(failure),
                 None if failure.is_transient() => {
                     return Err(Failure::permanent(format!("{failure} ({})", backoff.account())));
                 }
                 None => return Err(failure),
             }
         }
+    }
+
+    fn is_alive_in(&self, pod: &Object) -> bool {
+        let mut containers = pod.items("/status/containerStatuses").iter();
+        !pod.is_terminating()
+            && containers
+                .any(|one| one["name"] == *self.place.container && one["state"]["running"].is_object())
     }
 
     async fn attach(&self, command: &str) -> Result<(), Failure> {
@@ -115,7 +127,9 @@ impl Task {
 
     async fn exec(&self, command: &[&str], patience: Duration) -> Result<String, Failure> {
         let exit =
-            self.shared.source.once().exec(&self.pod(), &self.place.container, command, patience).await?;
+            self.shared.source.once().exec(&self.pod(), &self.place.container, command, patience).await;
+        self.was_undelivered.set(exit.as_ref().is_err_and(ClusterError::is_undelivered));
+        let exit = exit?;
         if exit.code == 0 { Ok(exit.output.trim().to_owned()) } else { Err(self.exited(exit.code)) }
     }
 

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::actor::Volume;
+use super::claim::Volume;
 use super::end::End;
 use super::manifests::Manifest;
 use crate::api::{Object, names};

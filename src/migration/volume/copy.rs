@@ -1,33 +1,43 @@
 //! The copy driver: a new claim on the destination, filled by a pair of movers.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
+use futures::StreamExt;
 use futures::future::{join_all, try_join_all};
+use futures::stream::FuturesUnordered;
+use tracing::warn;
 
-use super::actor::{Pass, Volume};
-use super::survey::Usage;
-use super::{Driver, binding, sweep_destination, sweep_source};
-use crate::api::{Kind, Object, Stage, keys};
-use crate::apply::{Order, claim_users};
-use crate::cluster::Query;
+use super::actor::{Pass, make_pass};
+use super::claim::Volume;
+use super::movers::Movers;
+use super::survey::{self, Usage};
+use super::{Driver, binding, checks, record, sweep_destination, sweep_source};
+use crate::api::{CopyState, Kind, Stage, State, keys};
+use crate::apply::Order;
 use crate::migration::inventory::Inventory;
 use crate::migration::ledger::Fact;
-use crate::migration::pair;
+use crate::migration::lifecycle::Subject;
 use crate::migration::run::Run;
-use crate::plan::Item;
-use crate::supervision::Failure;
+use crate::plan::{Item, Links, Step};
+use crate::supervision::{Failure, Permits};
 
-pub struct Copy<'a> {
+pub struct Copier<'a> {
     run: &'a Rc<Run>,
     volumes: Vec<Rc<Volume>>,
     /// The volumes were finished before a restart.
     is_resumed: bool,
-    /// The source UIDs of the claims that have been dealt with.
-    settled: HashSet<String>,
 }
 
-impl<'a> Copy<'a> {
+/// What became of a bound claim's data.
+enum Fate {
+    Copied,
+    /// The destination has somebody else's claim, and `onConflict` is `Skip`.
+    LeftAlone,
+    Late,
+}
+
+impl<'a> Copier<'a> {
     pub async fn new(run: &'a Rc<Run>) -> Result<Self, Failure> {
         let ledger = run.reporter.ledger().await?;
         let claims = run.read(|kind| kind.is(&Kind::CLAIM)).await?;
@@ -46,7 +56,7 @@ impl<'a> Copy<'a> {
             Ok::<Vec<_>, Failure>(claims.into_iter().map(volume).collect())
         };
         let volumes = try_join_all(by_namespace.into_iter().map(survey)).await?.concat();
-        Ok(Self { run, volumes, is_resumed: ledger.volumes_are_done(), settled: HashSet::new() })
+        Ok(Self { run, volumes, is_resumed: ledger.volumes_are_done() })
     }
 
     fn destination_namespaces(&self) -> Vec<String> {
@@ -54,27 +64,20 @@ impl<'a> Copy<'a> {
         namespaces.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// A copy of files is no snapshot, so most of it is made before the application is held.
     async fn copy(&self) -> Result<(), Failure> {
         let (run, namespaces) = (self.run, self.destination_namespaces());
         run.reporter.tell(Fact::Entered(Stage::Volumes));
-        self.volumes.iter().for_each(|volume| volume.announce());
+        self.volumes.iter().for_each(|volume| volume.enter(State::Pending, "Waiting for its turn"));
         run.reporter.commit(Fact::MoverNamespaces(namespaces.clone())).await?;
         self.carry_pull_secrets().await?;
         binding::bind_as_the_application_would(run, &self.volumes).await?;
 
-        let mut last_pass = Pass::Only;
         if run.rules.hold_the_application() {
-            self.pass(Pass::Warm).await?;
-            last_pass = Pass::Final;
+            self.copy_under_hold().await?;
+        } else {
+            let quiesced = run.rules.around(self.pass(Pass::Only)).await?;
+            quiesced.output.and(quiesced.post_rule)?;
         }
-        let quiesced = run.rules.around(self.pass(last_pass)).await?;
-        quiesced.output?;
-        if last_pass == Pass::Final {
-            let finish = self.volumes.iter().map(|volume| volume.finish_after_hold(&quiesced.held));
-            join_all(finish).await.into_iter().collect::<Result<(), _>>()?;
-        }
-        quiesced.post_rule?;
 
         // A mover that lingered would keep a ReadWriteOnce volume from the application's node.
         tokio::try_join!(
@@ -85,11 +88,47 @@ impl<'a> Copy<'a> {
         Ok(())
     }
 
+    /// A copy of files is no snapshot, so most of it is made before the application is held.
+    async fn copy_under_hold(&self) -> Result<(), Failure> {
+        let Subject { shared, uid, .. } = &*self.run.subject;
+        let warm = async |volume| (volume, make_pass(volume, Pass::Warm).await);
+        let mut passes: FuturesUnordered<_> = self.volumes.iter().map(warm).collect();
+        let (mut warmed, mut outcomes) = (FuturesUnordered::new(), Vec::new());
+        while !passes.is_empty() {
+            tokio::select! {
+                Some((volume, outcome)) = passes.next() => {
+                    warmed.push(stand_by(volume));
+                    outcomes.push((volume, outcome));
+                }
+                Some(()) = warmed.next() => {}
+            }
+        }
+        self.sum_up(outcomes)?;
+        // Taken first, so that a held application never waits for other runs' copies.
+        let share = shared.volumes.urgent_share(uid);
+        let _reserved = tokio::select! {
+            permit = share.acquire() => permit,
+            Some(()) = warmed.next() => share.acquire().await,
+        };
+        drop(warmed);
+        let quiesced =
+            self.run.rules.around(self.pass(Pass::Final { reserve: Permits::new(1).share(uid) })).await?;
+        quiesced.output?;
+        try_join_all(self.volumes.iter().map(|volume| finish_after_hold(volume, &quiesced.held))).await?;
+        quiesced.post_rule
+    }
+
     /// Every volume gets as far as it can, so that the next run has less to do.
     async fn pass(&self, pass: Pass) -> Result<(), Failure> {
-        let outcomes = join_all(self.volumes.iter().map(|volume| volume.copy(pass))).await;
+        self.sum_up(
+            join_all(self.volumes.iter().map(async |volume| (volume, make_pass(volume, pass.clone()).await)))
+                .await,
+        )
+    }
+
+    fn sum_up(&self, outcomes: Vec<(&Rc<Volume>, Result<(), Failure>)>) -> Result<(), Failure> {
         let mut failures =
-            self.volumes.iter().zip(outcomes).filter_map(|(volume, outcome)| Some((volume, outcome.err()?)));
+            outcomes.into_iter().filter_map(|(volume, outcome)| Some((volume, outcome.err()?)));
         let Some((volume, failure)) = failures.next() else { return Ok(()) };
         let (failed, total, claim) = (1 + failures.count(), self.volumes.len(), &volume.claim.source);
         Err(Failure::permanent(format!("{failed} of {total} volumes failed, first {claim}: {failure}")))
@@ -114,104 +153,95 @@ impl<'a> Copy<'a> {
         Ok(())
     }
 
-    async fn check_access(&self, volume: &Volume) -> Result<(), Failure> {
-        let claim = &volume.claim.source;
-        if volume.allows("ReadWriteOncePod") {
-            if let Some(pod) = claim_users(&self.run.here(), claim).await?.first() {
-                return Err(Failure::permanent(format!(
-                    "{claim} is ReadWriteOncePod, so no mover can read it while pod {} has it; stop the application \
-                     first, with `drover deactivate --all`, and expect the whole copy to fall in its downtime",
-                    pod.name()
-                )));
-            }
-        } else if !volume.allows("ReadWriteOnce") && !volume.allows("ReadWriteMany") {
-            return Err(Failure::permanent(format!(
-                "{claim} is ReadOnlyMany, so its copy could not be written; annotate it {}, and fill it by other means",
-                keys::SKIP_RESOURCE
-            )));
+    /// After a restart the status says that the volumes are done. It could be forged, so the
+    /// destination's claim must agree.
+    async fn fate(&self, volume: &Volume) -> Result<Fate, Failure> {
+        if !self.is_resumed {
+            return Ok(if volume.entry().status == State::Skipped { Fate::LeftAlone } else { Fate::Copied });
         }
-        Ok(())
-    }
-
-    async fn check_class(&self, claim: &Item, classes: &[Object]) -> Result<(), Failure> {
-        let is_default = |class: &Object| {
-            let mut annotations = class.entries("/metadata/annotations");
-            annotations.any(|(key, value)| key.ends_with("kubernetes.io/is-default-class") && value == "true")
-        };
-        let lack = match claim.desired.unpack().at("/spec/storageClassName").as_str() {
-            None if !classes.iter().any(is_default) => "no default storage class".to_owned(),
-            Some(name) if !name.is_empty() && classes.iter().all(|class| class.name() != name) => {
-                format!("no storage class {name:?}")
+        let (claim, planner) = (&volume.claim, &self.run.planner);
+        Ok(match self.run.there(claim.target.namespace.as_deref()).get(&claim.target).await? {
+            Some(live) if matches!(planner.decide(claim, &Links::Unknown, Some(&live)), Step::Skip(_)) => {
+                Fate::LeftAlone
             }
-            _ => return Ok(()),
-        };
-        if self.run.there(claim.target.namespace.as_deref()).get(&claim.target).await?.is_some() {
-            return Ok(());
-        }
-        let known = classes.iter().map(Object::name).collect::<Vec<_>>().join(", ");
-        Err(Failure::permanent(format!(
-            "{}: the destination has {lack}; map it with spec.storageClassMapping to one of [{known}]",
-            claim.source
-        )))
+            Some(live) if CopyState::of(&live) == Some(CopyState::Complete) => Fate::Copied,
+            _ => Fate::Late,
+        })
     }
 }
 
-impl Driver for Copy<'_> {
+impl Driver for Copier<'_> {
     async fn check(&self) -> Result<(), Failure> {
         if self.volumes.is_empty() || self.is_resumed {
             return Ok(());
         }
-        try_join_all(self.volumes.iter().map(|volume| self.check_access(volume))).await?;
-        let destination = &self.run.destination.cluster;
-        if pair::missing_mover_right(destination, None).await?.is_some() {
-            for namespace in self.destination_namespaces() {
-                if let Some(resource) = pair::missing_mover_right(destination, Some(&namespace)).await? {
-                    return Err(Failure::permanent(format!(
-                        "unauthorised: the pair's credentials may not create {resource} in namespace {namespace} \
-                         on the destination, which copying a volume needs; grant that"
-                    )));
-                }
-            }
-        }
-        let classes = match self.run.there(None).list(&Query::all(&Kind::STORAGE_CLASS)).await {
-            // A missing class then shows when the receiver cannot start.
-            Err(error) if error.is_forbidden() => return Ok(()),
-            classes => classes?,
-        };
-        for volume in &self.volumes {
-            self.check_class(&volume.claim, &classes).await?;
-        }
-        Ok(())
+        checks::check(self.run, &self.volumes, &self.destination_namespaces()).await
     }
 
-    async fn start(&mut self) -> Result<Inventory, Failure> {
+    async fn start(&self) -> Result<Inventory, Failure> {
         if self.volumes.is_empty() {
             return self.run.read_between_rules().await;
         }
         if !self.is_resumed {
             self.copy().await?;
         }
-        for Volume { claim, .. } in self.volumes.iter().map(|volume| &**volume) {
-            // The status that says so could be forged, but the destination's claim must agree.
-            let is_whole = |live: Object| {
-                live.annotation(keys::COPY_STATE).is_none_or(|state| state == keys::COPY_COMPLETE)
-            };
-            let there = self.run.there(claim.target.namespace.as_deref());
-            if !self.is_resumed || there.get(&claim.target).await?.is_some_and(is_whole) {
-                self.settled.insert(claim.source_uid.clone());
-            }
-        }
         self.run.read_everything().await
     }
 
     async fn rewrite(&self, inventory: &mut Inventory) -> Result<(), Failure> {
-        const REASON: &str =
+        const LATE: &str =
             "was bound after the volumes had been copied, so its data has not moved; run again";
-        let is_late = |item: &Item| item.volume.is_some() && !self.settled.contains(&item.source_uid);
-        let late: Vec<_> =
-            inventory.items.iter().filter(|item| is_late(item)).map(|item| item.source.clone()).collect();
-        inventory.fail_where(|item| is_late(item).then(|| format!("it {REASON}")));
-        late.iter().for_each(|claim| self.run.hold_back_users(inventory, claim, REASON));
+        let known: HashMap<_, _> =
+            self.volumes.iter().map(|volume| (&volume.claim.source_uid, volume)).collect();
+        let (mut late, mut starting) = (HashSet::new(), HashSet::new());
+        for claim in inventory.bound_claims().cloned().collect::<Vec<_>>() {
+            let volume = known.get(&claim.source_uid);
+            match if let Some(volume) = volume { self.fate(volume).await? } else { Fate::Late } {
+                Fate::Copied if volume.is_some_and(|volume| volume.consumer.family.is_empty()) => {}
+                Fate::Copied => {
+                    starting.extend(self.run.spec().start_applications.then_some(claim.source_uid))
+                }
+                Fate::LeftAlone => {
+                    self.run.hold_back_users(inventory, &claim.source, "is somebody else's there")
+                }
+                Fate::Late => {
+                    self.run.hold_back_users(inventory, &claim.source, LATE);
+                    late.insert(claim.source_uid);
+                }
+            }
+        }
+        inventory.fail_where(|item| late.contains(&item.source_uid).then(|| format!("it {LATE}")));
+        // Claims are applied before workloads, so the mark is there before the first write.
+        for item in inventory.items.iter_mut().filter(|item| starting.contains(&item.source_uid)) {
+            let mut claim = item.desired.unpack();
+            claim.annotate(keys::STARTED, "true");
+            item.desired = claim.pack();
+        }
         Ok(())
     }
+}
+
+/// Only once the hold is known to have lasted may a copy be called `Held`.
+async fn finish_after_hold(volume: &Volume, held_pods: &BTreeSet<String>) -> Result<(), Failure> {
+    if volume.entry().status == State::Skipped {
+        return Ok(());
+    }
+    let users = volume.quiet_users.take().unwrap_or_default();
+    if !users.is_empty() && users.iter().all(|pod| held_pods.contains(pod.uid())) {
+        record::mark_held(volume).await?;
+    }
+    volume.report(|entry| entry.status = State::Successful);
+    Ok(())
+}
+
+/// Between passes, a sender must still make way for an application that moves.
+async fn stand_by(volume: &Volume) {
+    let sender = Movers::sender_of(volume);
+    if let Ok(Some(pod)) = sender.get().await {
+        survey::wanted_elsewhere(volume, pod.text("/spec/nodeName")).await;
+        if let Err(failure) = sender.delete().await {
+            warn!(%failure, "a mover is keeping a volume from its pod");
+        }
+    }
+    std::future::pending().await
 }

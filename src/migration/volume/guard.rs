@@ -5,11 +5,12 @@
 
 use futures::future::try_join_all;
 
-use super::actor::{Volume, vanished};
+use super::claim::Volume;
 use super::movers::Movers;
 use super::transfer;
-use crate::api::{Kind, Object, ObjectRef, keys};
-use crate::cluster::Query;
+use crate::api::{CopyState, Kind, Object, ObjectRef, keys};
+use crate::cluster::{Cluster, Query};
+use crate::migration::run::Run;
 use crate::mover::Contents;
 use crate::plan::park::{Switches, WORKLOADS};
 use crate::plan::{overwrite_entry, pods, select};
@@ -18,8 +19,10 @@ use crate::supervision::Failure;
 /// Refuses a claim that has been in use, unless told to by name. Then it stops its users.
 pub async fn check_unused(volume: &Volume) -> Result<(), Failure> {
     let (planner, target, there) = (&volume.run.planner, &volume.claim.target, volume.there());
-    let started = started_workloads(volume).await?;
-    let is_marked = there.get(target).await?.is_some_and(|claim| claim.annotation(keys::STARTED).is_some());
+    let claim = there.get(target).await?.unwrap_or_default();
+    check_it_is_another_disk(volume, &claim).await?;
+    let started = started_workloads(&volume.run, &there, target).await?;
+    let is_marked = claim.annotation(keys::STARTED).is_some();
     if is_marked || !started.is_empty() {
         let unnamed = started.iter().chain([target]).filter(|object| !planner.may_overwrite(object));
         let unnamed: Vec<_> = unnamed.map(overwrite_entry).collect();
@@ -43,8 +46,11 @@ pub async fn check_unused(volume: &Volume) -> Result<(), Failure> {
 }
 
 /// The destination's workloads that use the claim, and are running or have run.
-async fn started_workloads(volume: &Volume) -> Result<Vec<ObjectRef>, Failure> {
-    let (run, target, there) = (&volume.run, &volume.claim.target, volume.there());
+pub async fn started_workloads(
+    run: &Run,
+    there: &Cluster,
+    target: &ObjectRef,
+) -> Result<Vec<ObjectRef>, Failure> {
     let list = async |kind: &Kind| {
         let started = |workload: Object| {
             let is_on =
@@ -90,23 +96,31 @@ pub async fn check_contents(
     }
 }
 
-/// Activation marks the same claim, and refuses an incomplete one. Each writes only if the claim
-/// is as it read it, so they cannot both go ahead.
-pub async fn mark_incomplete(volume: &Volume, seen: &Object) -> Result<(), Failure> {
+pub fn check_unmarked(volume: &Volume, claim: &Object) -> Result<(), Failure> {
     let target = &volume.claim.target;
-    let mark = |claim: &mut Object| {
-        if claim.uid() != seen.uid() {
-            return Err(vanished());
-        }
-        if claim.annotation(keys::STARTED).is_some() && !volume.run.planner.may_overwrite(target) {
-            return Err(refusal("it has been started on the destination", &overwrite_entry(target)));
-        }
-        claim.remove_annotation(keys::STARTED);
-        claim.remove_annotation(keys::COPY_CONSISTENCY);
-        claim.annotate(keys::COPY_STATE, keys::COPY_INCOMPLETE);
-        Ok(())
+    if claim.annotation(keys::STARTED).is_some() && !volume.run.planner.may_overwrite(target) {
+        return Err(refusal("it has been started on the destination", &overwrite_entry(target)));
+    }
+    Ok(())
+}
+
+/// Nothing overrides this: the receiver would be writing to the source's data.
+async fn check_it_is_another_disk(volume: &Volume, claim: &Object) -> Result<(), Failure> {
+    let read = async |cluster: &Cluster, name: &str| match cluster.get(&Kind::VOLUME.named(name)).await {
+        Err(error) if error.is_forbidden() => Ok(Object::default()),
+        found => found.map(Option::unwrap_or_default),
     };
-    volume.there().modify(target, mark).await?.map(drop).ok_or_else(vanished)
+    let mut is_the_same = CopyState::of(claim) == Some(CopyState::Reattached);
+    if let (Some(old), Some(new)) = (&volume.claim.volume, claim.at("/spec/volumeName").as_str()) {
+        let new = read(volume.run.destination.cluster_wide(), new).await?;
+        is_the_same |= pods::are_one_disk(&read(&volume.here(), old).await?, &new);
+    }
+    if is_the_same {
+        return Err(Failure::permanent(
+            "the destination's claim is the source's own disk, reattached; to make a copy, delete that claim first",
+        ));
+    }
+    Ok(())
 }
 
 fn refusal(finding: &str, entries: &str) -> Failure {

@@ -2,19 +2,23 @@
 
 mod actor;
 mod binding;
+mod checks;
+mod claim;
 mod copy;
 mod end;
 mod guard;
 mod manifests;
 mod movers;
 mod reattach;
+mod record;
 mod room;
 mod route;
 mod survey;
 mod sweep;
 mod transfer;
 
-pub use self::copy::Copy;
+pub use self::copy::Copier;
+pub use self::guard::started_workloads;
 pub use self::reattach::Reattach;
 pub use self::sweep::{sweep_destination, sweep_source};
 use super::inventory::Inventory;
@@ -26,7 +30,7 @@ pub trait Driver {
     async fn check(&self) -> Result<(), Failure>;
 
     /// Moves whatever data it must, with the rules where they belong, and reads the objects.
-    async fn start(&mut self) -> Result<Inventory, Failure>;
+    async fn start(&self) -> Result<Inventory, Failure>;
 
     /// Leaves in the inventory only those bound claims whose data the destination can reach.
     async fn rewrite(&self, inventory: &mut Inventory) -> Result<(), Failure>;

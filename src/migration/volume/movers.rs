@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use tracing::{info, warn};
 
-use super::actor::Volume;
+use super::claim::Volume;
 use super::end::{End, has_ended};
 use super::manifests::{Attachment, Manifest};
 use crate::api::{Kind, Listener, Object, Transport, keys, names};
@@ -22,12 +22,11 @@ impl<'a> Movers<'a> {
     /// Returns once both are running.
     pub async fn start(volume: &'a Volume, beside: Option<&Object>) -> Result<Self, Failure> {
         let (claim, subject) = (&volume.claim, &volume.run.subject);
-        let sender = format!("drover-send-{}", names::digest(&[&subject.uid, &claim.source.name]));
         // Named after its claim alone, so that two can never write to it.
         let receiver = format!("drover-recv-{}", names::digest(&[&claim.target.name]));
         let mut movers = Self {
             volume,
-            sender: End::new(subject, volume.here(), &claim.source, sender),
+            sender: Self::sender_of(volume),
             receiver: End::new(subject, volume.there(), &claim.target, receiver),
             senders_node: String::new(),
         };
@@ -43,6 +42,12 @@ impl<'a> Movers<'a> {
             tokio::try_join!(movers.sender.await_running(patience), movers.receiver.await_running(patience))?;
         movers.senders_node = sender.text("/spec/nodeName").to_owned();
         Ok(movers)
+    }
+
+    pub fn sender_of(volume: &Volume) -> End {
+        let (claim, subject) = (&volume.claim.source, &volume.run.subject);
+        let name = format!("drover-send-{}", names::digest(&[&subject.uid, &claim.name]));
+        End::new(subject, volume.here(), claim, name)
     }
 
     /// Does not wait for them to go.

@@ -8,7 +8,8 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::Driver;
-use crate::api::{Kind, Object, ObjectRef, keys};
+use super::survey::Usage;
+use crate::api::{CopyState, Kind, Object, ObjectRef, RECLAIM_POLICY, keys};
 use crate::apply::{Applied, Change, Order, claim_users};
 use crate::cluster::{Cluster, Dependents};
 use crate::migration::inventory::Inventory;
@@ -16,8 +17,6 @@ use crate::migration::ledger::Outcome;
 use crate::migration::run::Run;
 use crate::plan::{Item, Links, Step, pods};
 use crate::supervision::Failure;
-
-const POLICY: &str = "/spec/persistentVolumeReclaimPolicy";
 
 pub struct Reattach<'a>(pub &'a Run);
 
@@ -27,7 +26,7 @@ impl Driver for Reattach<'_> {
         Ok(())
     }
 
-    async fn start(&mut self) -> Result<Inventory, Failure> {
+    async fn start(&self) -> Result<Inventory, Failure> {
         self.0.read_between_rules().await
     }
 
@@ -49,6 +48,7 @@ impl Driver for Reattach<'_> {
                     "is still mounted at the source by pod {pod}; stop that and run `drover activate`, or set spec.forceStart"
                 );
                 run.hold_back_users(inventory, &claim.source, &reason);
+                self.withhold_unparkable_owners(inventory, claim, &reason).await?;
             }
         }
         inventory.fail_where(|item| failures.get(&item.source_uid).cloned());
@@ -87,6 +87,27 @@ impl Reattach<'_> {
                 Ok(())
             }
         }
+    }
+
+    /// An operator would mount the disk as soon as its resource arrived.
+    async fn withhold_unparkable_owners(
+        &self,
+        inventory: &mut Inventory,
+        claim: &Item,
+        reason: &str,
+    ) -> Result<(), Failure> {
+        let name = claim.source.name.as_str();
+        let usage = Usage::of(self.0, claim.source.namespace.as_deref().unwrap_or_default(), &[name]).await?;
+        let owners: Vec<_> =
+            claim.owners.iter().map(|owner| owner.uid.clone()).chain(usage.owners_of_users(name)).collect();
+        inventory.fail_where(|item| {
+            let is_custom_owner = item.source.kind.group.contains('.') && owners.contains(&item.source_uid);
+            let would_run = is_custom_owner
+                && !item.is_held()
+                && item.desired.unpack().annotation(keys::PARKED).is_none();
+            would_run.then(|| format!("no ApplicationRegistration parks it, and claim {name} {reason}"))
+        });
+        Ok(())
     }
 
     async fn shared_volume(&self, claim: &Item, reference: &ObjectRef) -> Result<Object, Failure> {
@@ -131,9 +152,7 @@ impl Reattach<'_> {
         let Step::Refuse(refusal) = run.planner.decide(claim, &Links::Unknown, Some(&live)) else {
             return Ok(());
         };
-        let was_copied =
-            live.annotation(keys::COPY_STATE).is_some_and(|state| state != keys::COPY_REATTACHED);
-        let has_own_data = was_copied || live.annotation(keys::STARTED).is_some();
+        let has_own_data = CopyState::is_a_copy(&live) || live.annotation(keys::STARTED).is_some();
         if !run.planner.is_ours(claim, &live) || (has_own_data && !run.planner.may_overwrite(target)) {
             return Err(Failure::permanent(refusal));
         }
@@ -162,7 +181,7 @@ impl Reattach<'_> {
 
 /// Returns only once the server has confirmed it. A webhook could have changed it back.
 async fn retain(cluster: &Cluster, volume: &Object) -> Result<(), Failure> {
-    let policy = volume.text(POLICY);
+    let policy = volume.text(RECLAIM_POLICY);
     if policy == "Retain" {
         return Ok(());
     }
@@ -171,7 +190,7 @@ async fn retain(cluster: &Cluster, volume: &Object) -> Result<(), Failure> {
         "spec": {"persistentVolumeReclaimPolicy": "Retain"},
     });
     let reference = volume.reference(&Kind::VOLUME);
-    match cluster.patch(&reference, &patch).await?.text(POLICY) {
+    match cluster.patch(&reference, &patch).await?.text(RECLAIM_POLICY) {
         "Retain" => Ok(()),
         _ => Err(Failure::permanent(format!(
             "{} would not make {reference} Retain; find out why",

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tracing::warn;
 
-use super::actor::{Volume, vanished};
+use super::claim::{Volume, vanished};
 use super::movers::Movers;
 use super::transfer;
 use crate::api::{Object, quantity};

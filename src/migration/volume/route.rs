@@ -1,6 +1,6 @@
 //! The addresses at which one mover may reach the other without a tunnel.
 
-use super::actor::Volume;
+use super::claim::Volume;
 use super::end::End;
 use crate::api::{Kind, Object, ObjectRef, ServiceType};
 use crate::mover::DATA_PORT;

@@ -6,8 +6,9 @@ use std::pin::pin;
 use futures::StreamExt;
 use futures::future::try_join_all;
 
-use super::actor::Volume;
+use super::claim::Volume;
 use crate::api::{Kind, Object};
+use crate::apply::claim_users;
 use crate::cluster::{Change, Query};
 use crate::migration::run::Run;
 use crate::plan::park::WORKLOADS;
@@ -36,14 +37,43 @@ impl Usage {
         Consumer::of(claim, &self.0).unwrap_or_default()
     }
 
+    /// The UIDs of whatever owns the users of a claim.
+    pub fn owners_of_users(&self, claim: &str) -> impl Iterator<Item = String> {
+        self.0
+            .iter()
+            .filter(|user| pods::uses_claim(user, claim))
+            .flat_map(Object::owners)
+            .map(|owner| owner.uid)
+    }
+
     pub fn node_of(&self, claim: &str) -> Option<&str> {
         let holders = self.0.iter().filter(|pod| pods::holds_claim(pod, claim));
         holders.map(|pod| pod.text("/spec/nodeName")).find(|node| !node.is_empty())
     }
 }
 
+/// The pods that use the claim, once any that were all stopping have gone. They write as they stop.
+pub async fn settled_users(volume: &Volume) -> Result<Vec<Object>, Failure> {
+    let (source, claim) = (volume.here(), &volume.claim.source);
+    let users = claim_users(&source, claim).await?;
+    if users.is_empty() || !users.iter().all(Object::is_terminating) {
+        return Ok(users);
+    }
+    let is_stopping = |pod: &Object| pod.is_terminating() && pods::holds_claim(pod, &claim.name);
+    let query = Query::within(&Kind::POD, claim.namespace.as_deref().unwrap_or_default());
+    source
+        .wait_until_all(&query, volume.run.config().timeouts.mover_start, |pods| {
+            !pods.iter().any(is_stopping)
+        })
+        .await?;
+    Ok(claim_users(&source, claim).await?)
+}
+
 /// Resolves with a pod's name once the sender alone keeps the volume on its node.
 pub async fn wanted_elsewhere(volume: &Volume, senders_node: &str) -> String {
+    if volume.allows("ReadWriteMany") {
+        return std::future::pending().await;
+    }
     let claim = &volume.claim.source;
     let query = Query::within(&Kind::POD, claim.namespace.as_deref().unwrap_or_default());
     let (mut changes, mut nodes, mut is_listed) = (pin!(volume.here().watch(&query)), HashMap::new(), false);

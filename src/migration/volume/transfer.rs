@@ -4,7 +4,7 @@ use tokio::io::copy_bidirectional_with_sizes;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
-use super::actor::Volume;
+use super::claim::Volume;
 use super::end::End;
 use super::movers::Movers;
 use super::route;
@@ -17,6 +17,21 @@ use crate::plan::overwrite_entry;
 use crate::supervision::Failure;
 
 const TUNNEL_BUFFER: usize = 128 << 10;
+
+/// Why a pass did not end.
+pub enum Setback {
+    /// The movers were never told to begin.
+    BeforeStart(Failure),
+    Mover(MoverError),
+    /// This pod needs the volume on another node than the sender's.
+    WantedElsewhere(String),
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::BeforeStart(failure)
+    }
+}
 
 pub async fn inspect(
     volume: &Volume,
@@ -38,14 +53,16 @@ pub async fn pass(
     request: PassRequest,
     known_path: Option<NetworkPath>,
     on_progress: impl Fn(Progress, NetworkPath),
-) -> Result<PassReport, Failure> {
+) -> Result<PassReport, Setback> {
     let transport = volume.run.destination.pair.transport;
     let mut sender = control(volume, &movers.sender).await?;
     let mut by = async |path, route| {
         let request = PassRequest { route, ..request.clone() };
-        let has_begun = |progress: &Progress| *progress != Progress::default();
+        // Until something has happened, this path may yet turn out to be closed.
         let show = |progress| {
-            Some(progress).filter(has_begun).into_iter().for_each(|progress| on_progress(progress, path))
+            if progress != Progress::default() {
+                on_progress(progress, path);
+            }
         };
         sender.pass(request, show).await.inspect(|report| on_progress(report.progress, path))
     };
@@ -61,11 +78,11 @@ pub async fn pass(
             Err(error) if error.is_unreachable() && transport == Transport::Auto => {
                 info!(%error, "using the tunnel")
             }
-            outcome => return outcome.map_err(|error| failure(volume, error)),
+            outcome => return outcome.map_err(Setback::Mover),
         }
     }
     let _tunnel = tunnel(movers).await?;
-    by(NetworkPath::Tunnel, Route::Accept).await.map_err(|error| failure(volume, error))
+    by(NetworkPath::Tunnel, Route::Accept).await.map_err(Setback::Mover)
 }
 
 /// Joins the movers' data ports through the two API servers. Their TLS runs inside it.
@@ -83,7 +100,7 @@ async fn control(volume: &Volume, end: &End) -> Result<Control<PortStream>, Fail
     Control::open(stream).await.map_err(|error| failure(volume, error))
 }
 
-fn failure(volume: &Volume, error: MoverError) -> Failure {
+pub fn failure(volume: &Volume, error: MoverError) -> Failure {
     match error {
         MoverError::EmptySource => {
             let entry = overwrite_entry(&volume.claim.target);

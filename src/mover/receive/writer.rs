@@ -18,6 +18,7 @@ use crate::mover::{
 #[derive(Default)]
 pub struct Written {
     pub skipped: Skipped,
+    is_ownership_waived: bool,
     /// The earliest ctime among entries that lack one of their extended attributes.
     pub oldest_incomplete: Option<Timestamp>,
 }
@@ -63,6 +64,7 @@ impl<'l> Writer<'l> {
                 }
                 Change::Link { path, first } => self.link(&path, &first)?,
                 Change::Gone(path) => self.pass.remove(&path)?,
+                Change::WaiveOwnership => self.written.is_ownership_waived = true,
                 Change::End => return Ok(self.written),
                 _ => return Err(MoverError::out_of_turn()),
             }
@@ -159,7 +161,13 @@ impl<'l> Writer<'l> {
 impl Written {
     fn apply(&mut self, attributes: &Attributes, inode: Inode<'_>, path: &VolumePath) -> Result<Stat> {
         let skipped_before = self.skipped.count;
-        let stat = attributes.apply(inode, path, &mut self.skipped)?;
+        let stat = match attributes.apply(inode, path, &mut self.skipped) {
+            Err(MoverError::NotKept { wanted, found, .. }) if self.is_ownership_waived => {
+                self.skipped.add(path, format_args!("stored as {found} instead of {wanted}"));
+                return inode.stat().doing("examine", path);
+            }
+            applied => applied?,
+        };
         if self.skipped.count > skipped_before {
             self.oldest_incomplete = Some(self.oldest_incomplete.unwrap_or(stat.ctime).min(stat.ctime));
         }

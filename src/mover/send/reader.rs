@@ -35,6 +35,9 @@ impl<'a, 'l> Reader<'a, 'l> {
     }
 
     pub fn run(mut self) -> Result<()> {
+        if self.pass.request.waive_ownership && self.pass.volume.shape() == Shape::Tree {
+            self.changes.send(&Change::WaiveOwnership)?;
+        }
         loop {
             match (self.requests.receive_flushing(&mut self.changes)?, self.pass.volume.shape()) {
                 (Request::Held { size }, _) => {

@@ -64,6 +64,17 @@ async fn messages_out_of_turn_or_out_of_bounds_are_refused() {
     }
 }
 
+/// To storage that folds case, `A` after `a` is the same name twice.
+#[tokio::test]
+async fn a_name_that_collides_is_an_error_and_overwrites_nothing() {
+    let volumes = Volumes::with(&[]);
+    fs::write(volumes.destination("name"), "first").unwrap();
+    let error =
+        refusal(volumes.destination(""), Vec::new(), vec![Change::Create(path("name"))]).await.to_string();
+    assert!(error.contains("cannot create name") && error.contains("only in case"), "{error}");
+    assert_eq!(fs::read(volumes.destination("name")).unwrap(), b"first");
+}
+
 #[tokio::test]
 async fn a_peer_cannot_send_past_its_window() {
     let (near, far) = duplex(8 * MIB);

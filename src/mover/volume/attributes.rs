@@ -20,6 +20,9 @@ use crate::mover::{MoverError, Result, error::Context, pass::Skipped};
 /// Keeps one inode's attributes within a frame.
 const MAX_XATTR_BYTES: usize = 512 * 1024;
 
+/// These would lend out the rights of the wrong owner.
+const SET_ID: u16 = 0o6000;
+
 /// ACLs and file capabilities are extended attributes too.
 type Xattrs = BTreeMap<ByteBuf, ByteBuf>;
 
@@ -41,9 +44,14 @@ impl Attributes {
     pub fn apply(&self, inode: Inode<'_>, path: &VolumePath, skipped: &mut Skipped) -> Result<Stat> {
         let before = inode.stat().doing("examine", path)?;
         // The owner goes first, since changing it clears capabilities and set-id bits.
-        let new_owner = (before.uid, before.gid) != (self.uid, self.gid);
+        let new_owner = !self.is_owner_of(&before);
+        let mut mode = self.mode;
         if new_owner {
-            inode.set_owner(self.uid, self.gid).doing("set the owner of", path)?;
+            // A refusal shows below, once everything else has been set.
+            unless_refused(inode.set_owner(self.uid, self.gid)).doing("set the owner of", path)?;
+            if mode & SET_ID != 0 && !self.is_owner_of(&inode.stat().doing("examine", path)?) {
+                mode &= !SET_ID;
+            }
         }
         let old_xattrs = inode.xattrs().doing("read the attributes of", path)?;
         let new_xattrs = old_xattrs != self.xattrs;
@@ -52,7 +60,7 @@ impl Attributes {
         }
         let has_mode = before.kind != Kind::Symlink;
         if has_mode && (new_owner || new_xattrs || before.mode != self.mode) {
-            inode.set_mode(self.mode).doing("set the mode of", path)?;
+            unless_refused(inode.set_mode(mode)).doing("set the mode of", path)?;
         }
         if before.mtime != self.mtime {
             inode.set_mtime(self.mtime).doing("set the time of", path)?;
@@ -60,7 +68,7 @@ impl Attributes {
 
         // Some storage accepts these calls and ignores them.
         let after = inode.stat().doing("examine", path)?;
-        if (after.uid, after.gid) != (self.uid, self.gid) || (has_mode && after.mode != self.mode) {
+        if !self.is_owner_of(&after) || (has_mode && after.mode != self.mode) {
             return Err(MoverError::NotKept {
                 path: path.to_string(),
                 wanted: format!("{}:{} {:04o}", self.uid, self.gid, self.mode),
@@ -68,6 +76,10 @@ impl Attributes {
             });
         }
         Ok(after)
+    }
+
+    fn is_owner_of(&self, stat: &Stat) -> bool {
+        (stat.uid, stat.gid) == (self.uid, self.gid)
     }
 
     fn replace_xattrs(
@@ -185,6 +197,12 @@ impl Inode<'_> {
             (Self::Named(parent, name), None) => fs::lremovexattr(through_proc(parent, name), key),
         }
     }
+}
+
+fn unless_refused(outcome: Result<(), Errno>) -> Result<(), Errno> {
+    outcome.or_else(|errno| {
+        if matches!(errno, Errno::PERM | Errno::NOTSUP | Errno::INVAL) { Ok(()) } else { Err(errno) }
+    })
 }
 
 /// Security labels, SELinux's among them, belong to the node that gave them.

@@ -47,6 +47,12 @@ fn cost(payload: &Bytes) -> u32 {
     payload.len() as u32 + 128
 }
 
+/// glibc returns free memory to the kernel beyond twice the largest block that it has seen freed
+/// (see `mallopt(3)`). Left at a batch's size, that costs a seventh of a copy's time in page faults.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(window(Lane::Changes))));
+}
+
 #[derive(Clone, Copy)]
 pub enum Side {
     Sender { bytes_per_second: Option<NonZeroU64> },
@@ -91,6 +97,7 @@ impl Link {
         cancel: &CancellationToken,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        keep_freed_memory();
         let (outgoing, queued) = unbounded_channel();
         let lanes = Lane::ALL.map(LaneState::new);
         if let Some(rate) = side.rate_limit() {

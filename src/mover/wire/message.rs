@@ -132,6 +132,8 @@ pub enum Change {
     },
     Gone(VolumePath),
     End,
+    /// Comes first, if at all.
+    WaiveOwnership,
 }
 
 impl Message for Offer {

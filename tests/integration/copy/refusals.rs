@@ -92,7 +92,14 @@ fn a_refused_chown_or_an_unreadable_file_fails_by_name() {
     let scene = Scene::with(&[("theirs", "data")]);
     chown(scene.source.join("theirs"), Some(1000), None).unwrap();
     let copy_without_privilege = || scene.run(&["setpriv", "--bounding-set=-all", DROVER, "copy"]);
-    assert_mentions(&copy_without_privilege().unwrap_err(), &["cannot set the owner of theirs", "root"]);
+    assert_mentions(
+        &copy_without_privilege().unwrap_err(),
+        &["stored theirs as 0:0", "instead of 1000:0", "root"],
+    );
+
+    fs::set_permissions(scene.source.join("theirs"), Permissions::from_mode(0o4755)).unwrap();
+    let waived = scene.run(&["setpriv", "--bounding-set=-all", DROVER, "copy", "--waive-ownership"]).unwrap();
+    assert_mentions(&waived, &["skipped theirs: stored as 0:0 0755 instead of 1000:0 4755"]);
 
     fs::set_permissions(scene.source.join("theirs"), Permissions::from_mode(0o600)).unwrap();
     assert_mentions(&copy_without_privilege().unwrap_err(), &["cannot read theirs: "]);

@@ -47,3 +47,44 @@ fn purge_deletes_only_what_this_source_put_there_within_this_runs_filters() {
     assert!(scene.dst.has("Secret", "of-an-excluded-kind") && scene.dst.has("ServiceAccount", "account"));
     scene.dst.patch("ConfigMap", "cloud", json!({"metadata": {"finalizers": null}}));
 }
+
+#[test]
+fn purge_spares_a_claim_that_has_been_started_by_any_means() {
+    let scene = Scene::new("claims");
+    let user =
+        |claim| workload(1, merged(pod_on(claim, claim), json!({"spec": {"schedulerName": "nobody"}})));
+    let add = |name| {
+        scene.claim_with(name, &[]);
+        scene.src.create("Deployment", name, labelled(user(name), "app", name));
+        scene.src.patch(CLAIM, name, labelled(json!({}), "app", name));
+    };
+    ["by-run", "by-hand", "never"].into_iter().for_each(add);
+    scene.migrate(json!({"excludeSelectors": {"app": "by-run"}})).succeeded();
+    scene.migrate(json!({"selectors": {"app": "by-run"}, "startApplications": true})).succeeded();
+    scene.dst.delete("Deployment", "by-run");
+    scene.dst.patch("Deployment", "by-hand", json!({"spec": {"replicas": 1}}));
+    for name in ["by-run", "by-hand", "never"] {
+        scene.src.delete("Deployment", name);
+        scene.src.delete(CLAIM, name);
+    }
+    let purge = || scene.migrate(json!({"purgeDeletedResources": true})).succeeded().with_status("Purged");
+    assert_eq!(purge(), ["Deployment/never", "PersistentVolumeClaim/never"]);
+    scene.dst.delete("Deployment", "by-hand");
+    until("its pod to go", || scene.dst.list("Pod").is_empty());
+    assert_eq!(purge(), [""; 0]);
+}
+
+#[test]
+fn a_job_or_pod_that_has_since_finished_is_not_left_to_run_again() {
+    let scene = Scene::new("finished");
+    scene.src.create("Job", "once", job(idle_pod("once")));
+    scene.src.create("Pod", "bare", idle_pod("bare"));
+    let spec = json!({"includeOptionalResourceTypes": ["Job"]});
+    scene.migrate(spec.clone()).succeeded();
+    for pod in scene.src.names("Pod") {
+        scene.src.patch("Pod", &format!("{pod}/status"), json!({"status": {"phase": "Succeeded"}}));
+    }
+    scene.src.wait("Job", "once", |job| !job["status"]["completionTime"].is_null());
+    scene.migrate(spec).succeeded();
+    assert_mentions(&scene.activate().unwrap(), &["Nothing"]);
+}

@@ -45,6 +45,7 @@ fn a_source_that_is_suddenly_empty_erases_nothing() {
     fs::remove_file(source.join("file")).unwrap();
     scene.migrate(json!({})).failed(&["the source is empty", "overwriteStarted"]);
     assert_eq!(fs::read(scene.dst.volume("data").join("file")).unwrap(), b"kept");
+    scene.activate().unwrap();
 }
 
 #[test]
@@ -58,15 +59,46 @@ fn a_change_behind_the_same_size_and_time_is_found_by_new_movers() {
 }
 
 #[test]
-fn a_file_that_changes_under_a_pass_is_counted() {
+fn a_file_that_changes_under_a_pass_is_counted_if_a_pod_runs_and_fails_it_if_none_does() {
     let scene = Scene::new("live");
-    let file = scene.claim_with("data", &[("table", &noise(8 << 20))]).join("table");
-    let run = scene.start(json!({"bandwidthLimit": "1Mi"}));
-    run.wait_for_bytes(0);
-    crate::copy::write_unseen(&file, 0, b"changed");
-    let ended = run.end().succeeded();
+    let file = scene.claim_with("data", &[]).join("table");
+    let disturbed = |size| {
+        fs::write(&file, noise(size)).unwrap();
+        let run = scene.start(json!({"bandwidthLimit": "1Mi", "includeResources": false}));
+        run.wait_for_bytes(0);
+        crate::copy::write_unseen(&file, 0, b"changed");
+        run.end()
+    };
+    disturbed(8 << 20).failed(&["table changed during the pass"]);
+    scene.src.create("Pod", "db", pod_on("db", "data"));
+    let ended = disturbed(9 << 20).succeeded();
     assert_eq!(ended.volume()["consistency"], "Live");
     assert_mentions(text(&ended.volume()["reason"]), &["1 files changed while they were read"]);
+}
+
+#[test]
+fn what_an_application_writes_as_it_stops_is_not_missed() {
+    let scene = Scene::new("stopping");
+    scene.claim_with("data", &[]);
+    let mut pod = merged(pod_on("db", "data"), json!({"spec": {"terminationGracePeriodSeconds": 60}}));
+    let script =
+        "trap 'sleep 8; echo flushed >> /data/log; exit' TERM; : > /tmp/up; while :; do sleep 0.1; done";
+    pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
+    scene.src.create("Deployment", "db", workload(1, pod));
+    scene.src.exec(&scene.src.running("db", 1)[0], "main", "until [ -e /tmp/up ]; do sleep 0.1; done");
+    scene.src.patch("Deployment", "db", json!({"spec": {"replicas": 0}}));
+    until("it to be stopping", || {
+        scene.src.list("Pod").iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+    });
+
+    assert_eq!(scene.migrate(json!({})).succeeded().volume()["consistency"], "Stopped");
+    let log = scene.dst.volume("data").join("log");
+    assert_eq!(fs::read_to_string(&log).unwrap(), "flushed\n");
+
+    scene.dst.patch("Deployment", "db", json!({"spec": {"replicas": 1}}));
+    scene.dst.exec(&scene.dst.running("db", 1)[0], "main", "until [ -e /tmp/up ]; do sleep 0.1; done");
+    scene.deactivate().unwrap();
+    assert_eq!(fs::read_to_string(&log).unwrap(), "flushed\nflushed\n");
 }
 
 #[test]

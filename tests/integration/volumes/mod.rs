@@ -152,6 +152,16 @@ fn somebody_elses_claim_is_never_written() {
 
     scene.migrate(json!({})).failed(&["no migration put there", "onConflict"]);
     assert_eq!(scene.migrate(json!({"onConflict": "Skip"})).succeeded().volume()["status"], "Skipped");
+    scene.src.create(
+        "Deployment",
+        "db",
+        workload(1, merged(pod_on("db", "data"), json!({"spec": {"schedulerName": "nobody"}}))),
+    );
+    scene
+        .migrate(json!({"onConflict": "Skip", "startApplications": true}))
+        .says("Deployment/db", &["parked instead"]);
+    scene.src.delete("Deployment", "db");
+    until("its pod to go", || scene.src.list("Pod").is_empty());
     scene.migrate(json!({"onConflict": "Overwrite"})).failed(&["holds data", "overwriteStarted"]);
     assert_eq!(fs::read(&file).unwrap(), b"theirs");
 }

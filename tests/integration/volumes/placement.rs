@@ -30,7 +30,6 @@ fn a_volume_on_a_tainted_node_is_read_there_and_made_where_its_workload_will_run
     assert_eq!(node_of(&scene.dst, "data"), "dst-node-2");
 
     drover(&format!("deactivate --all -n {}", scene.name)).unwrap();
-    scene.src.running("db", 0);
     assert_eq!(scene.migrate(json!({})).succeeded().volume()["consistency"], "Stopped");
     scene.activate().unwrap();
     assert_eq!(scene.dst.exec(&scene.dst.running("db", 1)[0], "main", "cat /data/file"), "kept");

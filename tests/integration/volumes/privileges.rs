@@ -28,10 +28,18 @@ fn under_baseline_everything_is_kept_and_the_source_is_untouched() {
     let source = scene.claim_with("data", &[]);
     crate::copy::exact::fill_with_one_of_everything(&source);
     scene.src.create("Deployment", "db", workload(0, as_user(pod_on("db", "data"))));
+    let label = json!({"seLinuxOptions": {"level": "s0:c1,c2"}});
+    scene.src.patch("Deployment", "db", json!({"spec": {"template": {"spec": {"securityContext": label}}}}));
     let (before, ctime) = (tree::describe(&source), || source.metadata().unwrap().ctime_nsec());
     let untouched = ctime();
 
-    scene.migrate(json!({"verify": true})).succeeded();
+    let run = scene.start(json!({"verify": true}));
+    let sender = eventually("the sender", || scene.src.list("Pod").pop())["spec"].clone();
+    assert_eq!(
+        [&sender["securityContext"]["seLinuxOptions"], &sender["securityContext"]["fsGroup"]],
+        [&label["seLinuxOptions"], &Value::Null]
+    );
+    run.end().succeeded();
     tree::assert_same(&before, &tree::describe(&scene.dst.volume("data")));
     tree::assert_same(&before, &tree::describe(&source));
     assert_eq!(ctime(), untouched);
@@ -54,5 +62,7 @@ fn under_restricted_movers_run_as_the_workloads_user_or_say_what_they_need() {
     tree::assert_same(&before, &tree::describe(&source));
 
     fs::write(source.join("roots"), "not the user's").unwrap();
-    scene.migrate(json!({})).failed(&["cannot set the owner of roots", "run the mover as root"]);
+    scene.migrate(json!({})).failed(&["stored roots as 1000:", "run the mover as root"]);
+    let waived = scene.migrate(json!({"waiveOwnership": true})).succeeded();
+    assert_mentions(text(&waived.volume()["reason"]), &["roots: stored as 1000:"]);
 }

@@ -1,0 +1,93 @@
+//! One claim's copy: what outlives its actors, and what they report.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use super::survey::Usage;
+use crate::api::{Object, State, VolumeEntry};
+use crate::apply::{Applied, Order};
+use crate::cluster::Cluster;
+use crate::migration::ledger::Fact;
+use crate::migration::run::Run;
+use crate::plan::Item;
+use crate::plan::placement::Consumer;
+use crate::supervision::Failure;
+
+pub struct Volume {
+    pub run: Rc<Run>,
+    pub claim: Rc<Item>,
+    pub consumer: Consumer,
+    /// The source node on which a pod was using it when the run began.
+    pub node: Option<String>,
+    /// Something writes to it that is not among its pods.
+    pub has_outside_writer: Cell<bool>,
+    /// The pods that used it during the last pass, if that saw no file change.
+    pub quiet_users: RefCell<Option<Vec<Object>>>,
+    entry: RefCell<VolumeEntry>,
+}
+
+impl Volume {
+    pub fn new(run: &Rc<Run>, claim: Item, usage: &Usage, bytes_sent: u64) -> Rc<Self> {
+        let entry = VolumeEntry {
+            persistent_volume_claim: claim.source.name.clone(),
+            namespace: claim.source.namespace.clone().unwrap_or_default(),
+            volume: claim.volume.clone().unwrap_or_default(),
+            bytes_sent,
+            ..Default::default()
+        };
+        Rc::new(Self {
+            consumer: usage.consumer_of(&claim.source.name),
+            node: usage.node_of(&claim.source.name).map(str::to_owned),
+            run: run.clone(),
+            claim: Rc::new(claim),
+            has_outside_writer: Cell::new(false),
+            quiet_users: RefCell::default(),
+            entry: entry.into(),
+        })
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.claim.desired.unpack().text("/spec/volumeMode") == "Block"
+    }
+
+    pub fn allows(&self, access_mode: &str) -> bool {
+        self.claim.desired.unpack().items("/spec/accessModes").contains(&access_mode.into())
+    }
+
+    pub fn here(&self) -> Cluster {
+        self.run.subject.shared.source.once()
+    }
+
+    pub fn there(&self) -> Cluster {
+        self.run.destination.cluster.once()
+    }
+
+    /// Creates or converges the destination's claim. `None` if it is to be left alone.
+    pub async fn claim_there(&self) -> Result<Option<Object>, Failure> {
+        super::guard::check_unused(self).await?;
+        let (target, order) = (&self.claim.target, Order::new(self.claim.clone()));
+        if let Applied::Skipped(reason) = self.run.applier(target).apply(order).await? {
+            self.enter(State::Skipped, &reason);
+            return Ok(None);
+        }
+        self.there().get(target).await?.ok_or_else(vanished).map(Some)
+    }
+
+    pub fn entry(&self) -> VolumeEntry {
+        self.entry.borrow().clone()
+    }
+
+    pub fn enter(&self, status: State, reason: &str) {
+        self.report(|entry| (entry.status, entry.reason) = (status, reason.to_owned()));
+    }
+
+    pub fn report(&self, edit: impl FnOnce(&mut VolumeEntry)) {
+        let mut entry = self.entry.borrow_mut();
+        edit(&mut entry);
+        self.run.reporter.tell(Fact::Volume(entry.clone()));
+    }
+}
+
+pub fn vanished() -> Failure {
+    Failure::transient("the destination's claim was deleted during the copy")
+}

@@ -1,0 +1,84 @@
+//! What a copy leaves written on the destination's claim and volume.
+
+use super::claim::{Volume, vanished};
+use super::guard;
+use crate::api::{Consistency, CopyState, Kind, Object, RECLAIM_POLICY, keys};
+use crate::cluster::ClusterError;
+use crate::supervision::Failure;
+
+/// Activation marks the same claim, and refuses an incomplete one. Each writes only if the claim
+/// is as it read it, so they cannot both go ahead.
+pub async fn mark_incomplete(volume: &Volume, seen: &Object) -> Result<(), Failure> {
+    let mark = |claim: &mut Object| {
+        if claim.uid() != seen.uid() {
+            return Err(vanished());
+        }
+        guard::check_unmarked(volume, claim)?;
+        claim.remove_annotation(keys::STARTED);
+        claim.remove_annotation(keys::COPY_CONSISTENCY);
+        CopyState::Incomplete.record(claim);
+        Ok(())
+    };
+    volume.there().modify(&volume.claim.target, mark).await?.map(drop).ok_or_else(vanished)
+}
+
+/// After a pass that wrote nothing, the copy that was there is as good as it was.
+pub async fn restore(volume: &Volume, before: &Object) -> Result<(), Failure> {
+    let restore = |claim: &mut Object| {
+        for key in [keys::COPY_STATE, keys::COPY_CONSISTENCY, keys::STARTED] {
+            before.annotation(key).into_iter().for_each(|value| claim.annotate(key, value));
+        }
+    };
+    annotate(volume, restore).await.map(drop)
+}
+
+pub async fn mark_complete(
+    volume: &Volume,
+    checkpoint: &str,
+    consistency: Consistency,
+) -> Result<Object, Failure> {
+    let claim = annotate(volume, |claim| {
+        CopyState::Complete.record(claim);
+        claim.annotate(keys::COPY_CHECKPOINT, checkpoint);
+        claim.annotate(keys::COPY_CONSISTENCY, &consistency.to_string());
+    });
+    claim.await.inspect(|_| volume.report(|entry| entry.consistency = Some(consistency)))
+}
+
+pub async fn mark_held(volume: &Volume) -> Result<(), Failure> {
+    annotate(volume, |claim| claim.annotate(keys::COPY_CONSISTENCY, &Consistency::Held.to_string())).await?;
+    volume.report(|entry| entry.consistency = Some(Consistency::Held));
+    Ok(())
+}
+
+async fn annotate(volume: &Volume, edit: impl Fn(&mut Object)) -> Result<Object, Failure> {
+    let edit = |claim: &mut Object| {
+        edit(claim);
+        Ok::<_, Failure>(())
+    };
+    volume.there().modify(&volume.claim.target, edit).await?.ok_or_else(vanished)
+}
+
+/// Gives the new volume the reclaim policy of the old, or says why not.
+pub async fn match_reclaim_policy(volume: &Volume, claim: &Object) -> Result<Option<String>, Failure> {
+    let old = Kind::VOLUME.named(volume.claim.volume.as_deref().unwrap_or_default());
+    let Some(old) = volume.here().get(&old).await? else { return Ok(None) };
+    // The claim is the pair's word, and the credentials may be an administrator's.
+    let edit = |new: &mut Object| {
+        let is_its_claim = new.text("/spec/claimRef/uid") == claim.uid()
+            && Some(new.text("/spec/claimRef/namespace")) == volume.claim.target.namespace.as_deref();
+        if is_its_claim {
+            new.set(RECLAIM_POLICY, old.at(RECLAIM_POLICY).clone());
+        }
+        Ok::<_, ClusterError>(())
+    };
+    let new = Kind::VOLUME.named(claim.text("/spec/volumeName"));
+    Ok(match volume.run.destination.cluster_wide().modify(&new, edit).await {
+        Ok(_) => None,
+        Err(error) if error.is_forbidden() => Some(format!(
+            "its reclaim policy is its class's and not necessarily {}, since the pair may not change volumes",
+            old.text(RECLAIM_POLICY)
+        )),
+        Err(error) => Some(format!("its reclaim policy was not set: {error}")),
+    })
+}
