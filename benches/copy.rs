@@ -2,6 +2,8 @@
 //!
 //! `benches/run copy` runs this as root, with mounts and a loopback device of its own.
 
+#[path = "common/clock.rs"]
+mod clock;
 mod common;
 #[path = "common/data.rs"]
 mod data;
@@ -16,7 +18,8 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use common::{Background, DROVER, Goals, run, seconds};
+use clock::seconds;
+use common::{Background, DROVER, Goals, run};
 
 const ROUNDS: usize = 3;
 const PAGE: usize = 8192;

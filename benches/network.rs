@@ -2,6 +2,8 @@
 //!
 //! `benches/run network` starts the lab, deploys the daemon, and runs this.
 
+#[path = "common/clock.rs"]
+mod clock;
 mod common;
 #[path = "common/data.rs"]
 mod data;
@@ -15,7 +17,8 @@ use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use common::{Background, DROVER, Goals, run, seconds};
+use clock::seconds;
+use common::{Background, DROVER, Goals, run};
 use serde_json::{Value, json};
 
 const ONE_WAY: Duration = Duration::from_millis(25);

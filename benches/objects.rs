@@ -2,29 +2,29 @@
 //!
 //! `benches/run objects` starts the lab and runs this.
 
+#[path = "common/clock.rs"]
+mod clock;
+#[path = "common/cluster.rs"]
+mod cluster;
 mod common;
 #[path = "common/memory.rs"]
 mod memory;
 
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use common::{Background, DROVER, Goals, run, seconds};
-use futures::{StreamExt, TryStreamExt, stream};
+use clock::seconds;
+use cluster::{Post, connect, post_all, settle};
+use common::{Background, DROVER, Goals, run};
 use kube::Client;
-use kube::config::KubeConfigOptions;
-use serde_json::{Value, json};
+use serde_json::json;
 
 const NAMESPACES: usize = 10;
 const APPLICATIONS: usize = 100;
-const AT_ONCE: usize = 32;
 const ROUNDS: usize = 3;
 const GOAL_RATIO: f64 = 1.2;
 const GOAL_MIB: f64 = 100.0;
-
-/// A collection's URL, and an object to post there.
-type Post = (String, Value);
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -60,28 +60,12 @@ async fn main() -> Result<()> {
     goals.finish()
 }
 
-async fn connect(context: &str) -> Result<Client> {
-    let options = KubeConfigOptions { context: Some(context.to_owned()), ..Default::default() };
-    let settings =
-        kube::Config::from_kubeconfig(&options).await.context("this needs the lab: use benches/run")?;
-    Ok(settings.try_into()?)
-}
-
 async fn populate(cluster: &Client, prefix: &str) -> Result<()> {
     let names = || (0..NAMESPACES).map(|index| format!("{prefix}-{index}"));
     let namespace = |name| ("/api/v1/namespaces".to_owned(), json!({"metadata": {"name": name}}));
     post_all(cluster, names().map(namespace)).await?;
     let applications = |name: String| (0..APPLICATIONS).flat_map(move |index| application(&name, index));
     post_all(cluster, names().flat_map(applications)).await
-}
-
-async fn post_all(cluster: &Client, posts: impl Iterator<Item = Post>) -> Result<()> {
-    let post = async |(url, body): Post| {
-        let request = http::Request::post(url).header("content-type", "application/json");
-        cluster.request_text(request.body(body.to_string().into_bytes())?).await?;
-        Ok(())
-    };
-    stream::iter(posts).map(Ok).try_for_each_concurrent(AT_ONCE, post).await
 }
 
 /// Its Deployment has no replicas, as a parked one has none.
@@ -117,22 +101,4 @@ fn migrate(prefix: &str, expected: &str) -> Result<()> {
     let output = run(DROVER, arguments)?;
     ensure!(output.contains(expected), "expected {expected:?} in: {output}");
     Ok(())
-}
-
-/// Waits until the machine is mostly idle, so that no measurement pays for the last one's controllers.
-async fn settle() -> Result<()> {
-    let idle_and_all = || -> Result<(u64, u64)> {
-        let stat = std::fs::read_to_string("/proc/stat")?;
-        let ticks: Vec<u64> = stat.split_whitespace().skip(1).take(8).flat_map(str::parse).collect();
-        Ok((ticks[3], ticks.iter().sum()))
-    };
-    for _ in 0..60 {
-        let before = idle_and_all()?;
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        let after = idle_and_all()?;
-        if (after.0 - before.0) * 4 >= (after.1 - before.1) * 3 {
-            return Ok(());
-        }
-    }
-    anyhow::bail!("the machine stays busy, so nothing measured on it would mean much")
 }

@@ -6,12 +6,15 @@
 mod activation;
 mod api;
 mod apply;
+mod appwrapper;
+mod capacity;
 mod cli;
 mod cluster;
 mod config;
 mod daemon;
 mod migration;
 mod mover;
+mod pairing;
 mod plan;
 mod roster;
 mod supervision;

@@ -21,7 +21,10 @@ pub trait Duty: 'static {
     fn needs_tending(&self, object: &Object) -> bool;
 
     /// Must return soon after the daemon starts stopping.
-    async fn tend(&self, updates: Updates);
+    fn tend(self: Rc<Self>, updates: Updates) -> impl Future<Output = ()> + 'static;
+
+    /// Called once `tend` has been, for every object of a listing that needs it.
+    fn all_seen(&self) {}
 }
 
 pub struct Roster<D> {
@@ -99,9 +102,10 @@ impl<D: Duty> RosterActor<D> {
             child.updates.iter().for_each(|updates| drop(updates.send_replace(object.clone())));
         } else if self.roster.duty.needs_tending(&object) && !self.roster.stopping.is_cancelled() {
             let (updates, receiver) = watch::channel(object);
-            let (duty, parent, retired) = (self.roster.duty.clone(), context.address(), Retired(uid.clone()));
+            let (tending, parent, retired) =
+                (self.roster.duty.clone().tend(receiver), context.address(), Retired(uid.clone()));
             let task = actix::spawn(self.at_work.track_future(async move {
-                duty.tend(receiver).await;
+                tending.await;
                 parent.do_send(retired);
             }));
             self.children.insert(uid, Child { updates: Some(updates), task: AbortOnDropHandle::new(task) });
@@ -122,7 +126,10 @@ impl<D: Duty> StreamHandler<Change> for RosterActor<D> {
             Change::Present(object) => self.present(object, context),
             Change::Deleted(object) => self.gone(object.uid()),
             Change::Relisting => self.unseen = self.children.keys().cloned().collect(),
-            Change::Relisted => std::mem::take(&mut self.unseen).iter().for_each(|uid| self.gone(uid)),
+            Change::Relisted => {
+                std::mem::take(&mut self.unseen).iter().for_each(|uid| self.gone(uid));
+                self.roster.duty.all_seen();
+            }
         }
     }
 }

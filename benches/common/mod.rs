@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::process::{Child, Command};
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
@@ -23,12 +22,6 @@ pub fn run(program: &str, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>
         Command::new(program).args(arguments).output().with_context(|| format!("cannot run {program}"))?;
     ensure!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
-}
-
-pub fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
-    let start = Instant::now();
-    work()?;
-    Ok(start.elapsed().as_secs_f64())
 }
 
 /// Prints each figure beside its goal, and fails at the end if any was missed.

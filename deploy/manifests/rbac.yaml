@@ -38,6 +38,23 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [patch]
+  # An AppWrapper's status and finalizer, and the blocking owner reference that its items have to it.
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers, appwrappers/status, appwrappers/finalizers]
+    verbs: [patch, update]
+  # What may be wrapped by default, beside the pods, Secrets and Services above. A migrated claim is adopted.
+  - apiGroups: [""]
+    resources: [configmaps, replicationcontrollers]
+    verbs: [create, delete]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create, update, delete]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [create, delete]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [create, delete]
   # Events mark stages, volumes and failures. A repeated one is patched.
   - apiGroups: ["", events.k8s.io]
     resources: [events]

@@ -109,9 +109,24 @@ impl<'a> Switchboard<'a> {
 
     async fn list(&self, kind: &Kind) -> Result<Vec<Object>, Failure> {
         // Suspending a CronJob does not stop the Jobs that it has begun.
-        let is_its_own =
-            |object: Object| (kind.id() == JOB || !select::is_replica(kind, &object)).then_some(object);
-        Ok(self.cluster.list_as(&Query::within(kind, self.namespace), is_its_own).await?)
+        let is_its_own = |object: &Object| {
+            if kind.id() == JOB { !select::is_wrapped(object) } else { !select::is_replica(kind, object) }
+        };
+        match self
+            .cluster
+            .list_as(&Query::within(kind, self.namespace), |object| Some(object).filter(is_its_own))
+            .await
+        {
+            // No default role covers custom kinds, so most users have none of most of them.
+            Err(error) if error.is_forbidden() && kind.group.contains('.') => {
+                (self.report)(Report::Warning(format!(
+                    "you may not list {}, so any there are were left",
+                    kind.resource()
+                )));
+                Ok(Vec::new())
+            }
+            found => Ok(found?),
+        }
     }
 
     async fn webhooks(&self) -> Result<Vec<(Kind, Object)>, Failure> {

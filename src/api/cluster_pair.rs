@@ -10,6 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::crds::any_object;
+
 /// A destination cluster and the credentials for it.
 #[derive(CustomResource, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -140,11 +142,6 @@ pub enum PairState {
     Degraded,
     Deleting,
     NotProvided,
-}
-
-/// The API server would prune whatever lies below the keys of an ordinary map.
-fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
 impl SecretKeyRef {

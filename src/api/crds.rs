@@ -1,14 +1,16 @@
 //! The CustomResourceDefinitions that Drover serves.
 
 use kube::CustomResourceExt;
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::json;
 
-use super::{ClusterPair, Migration, Object, Registration, Rule, keys};
+use super::{AppWrapper, ClusterPair, Migration, Object, Registration, Rule, keys};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
 pub fn crds() -> Vec<Object> {
-    let definitions = [Migration::crd(), ClusterPair::crd(), Rule::crd(), Registration::crd()];
+    let definitions =
+        [Migration::crd(), ClusterPair::crd(), AppWrapper::crd(), Rule::crd(), Registration::crd()];
     definitions
         .into_iter()
         .map(|definition| {
@@ -27,6 +29,15 @@ pub fn crds() -> Vec<Object> {
         .collect()
 }
 
+/// The API server would prune whatever lies below the keys of an ordinary map.
+pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub(super) fn anything(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"nullable": true, "x-kubernetes-preserve-unknown-fields": true})
+}
+
 /// Stork's kinds that have no status keep their fields beside `metadata`, with no `spec`.
 fn lift_spec(crd: &mut Object) {
     let fields = crd.remove(&format!("{SCHEMA}/properties/spec/properties"));
@@ -40,7 +51,7 @@ mod tests {
 
     #[test]
     fn every_spec_field_is_described_and_none_is_defaulted() {
-        for crd in &crds()[..2] {
+        for crd in &crds()[..3] {
             let spec = format!("{SCHEMA}/properties/spec");
             assert_eq!(crd.at(&format!("{spec}/x-kubernetes-preserve-unknown-fields")), true, "{crd:?}");
             for (name, field) in crd.entries(&format!("{spec}/properties")) {

@@ -66,6 +66,18 @@ pub const PROBE: &str = "drover.io/probe";
 /// On a ClusterPair: the destination namespace in which to probe its rights, if not its own.
 pub const DESTINATION_NAMESPACE: &str = "drover.io/destination-namespace";
 
+/// Labels of a wrapper's items and their pods: its name, and the item's.
+pub const WRAPPER: &str = "appwrapper.mcad.ibm.com";
+pub const WRAPPED_ITEM: &str = "resourceName";
+/// On a wrapper: while `true`, it stays out of the queue and has no item but its claims.
+pub const HELD: &str = "drover.io/held";
+/// On a migrated wrapper: its final state at the source, and its finished items, between commas.
+pub const FINISHED: &str = "drover.io/finished";
+pub const FINISHED_ITEMS: &str = "drover.io/finished-items";
+/// On a wrapper's copy in another cluster: the original's UID.
+pub const DISPATCHED_FROM: &str = "drover.io/dispatched-from";
+pub const REMOTE_FINALIZER: &str = "drover.io/remote-copy";
+
 /// Whether an annotation says yes, in any spelling that Stork accepts.
 pub fn is_true(value: Option<&str>) -> bool {
     matches!(value, Some("1" | "t" | "T" | "true" | "TRUE" | "True"))

@@ -10,7 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{MigrationStatus, quantity};
+use super::MigrationStatus;
+use crate::capacity::quantity;
 
 /// Copies the objects and volume data of some namespaces to another cluster, once.
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

@@ -2,6 +2,7 @@
 //! labels and annotations that Drover reads and writes. Everything stored under these names is
 //! a public format.
 
+mod app_wrapper;
 mod claims;
 mod cluster_pair;
 mod crds;
@@ -12,10 +13,13 @@ mod migration;
 mod migration_status;
 pub mod names;
 mod object;
-pub mod quantity;
 mod registration;
 mod rule;
 
+pub use app_wrapper::{
+    AppWrapper, GenericItem, PendingPod, Requeuing, WrapperCondition, WrapperSpec, WrapperState,
+    WrapperStatus,
+};
 pub use claims::{CopyState, RECLAIM_POLICY};
 pub use cluster_pair::{
     ClusterPair, ClusterPairSpec, ClusterPairStatus, DirectOptions, Listener, PairState, ServiceType,

@@ -10,6 +10,14 @@ pub fn is_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_segment)
 }
 
+pub fn is_label_value(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+}
+
 fn is_segment(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     !text.is_empty() && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
@@ -22,12 +30,16 @@ pub fn digest(parts: &[&str]) -> String {
 
 /// `prefix-name`, cut and made unique again if it would pass `limit`.
 pub fn prefixed(prefix: &str, name: &str, limit: usize) -> String {
-    let whole = format!("{prefix}-{name}");
-    if whole.len() <= limit {
-        return whole;
+    shortened(&format!("{prefix}-{name}"), limit)
+}
+
+/// The name itself if it is within `limit`, and otherwise its start and a digest of it all.
+pub fn shortened(name: &str, limit: usize) -> String {
+    if name.len() <= limit {
+        return name.to_owned();
     }
     let digest = digest(&[name]);
-    let head = &whole[..whole.floor_char_boundary(limit - digest.len() - 1)];
+    let head = &name[..name.floor_char_boundary(limit - digest.len() - 1)];
     format!("{}-{digest}", head.trim_end_matches(['-', '.']))
 }
 

@@ -150,6 +150,14 @@ impl Object {
         self.text("/metadata/uid")
     }
 
+    pub fn created(&self) -> jiff::Timestamp {
+        self.text("/metadata/creationTimestamp").parse().unwrap_or_default()
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.items("/metadata/finalizers").contains(&name.into())
+    }
+
     pub fn is_terminating(&self) -> bool {
         !self.at("/metadata/deletionTimestamp").is_null()
     }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tracing::debug;
 
-use super::{Applied, Applier, Change, Order};
+use super::{Applied, Applier, Change, Judge, Order};
 use crate::api::{Kind, Object};
 use crate::cluster::{Cluster, ClusterError, Dependents, Persist};
-use crate::plan::{Planner, Step, node_ports};
+use crate::plan::{Step, node_ports};
 use crate::supervision::Failure;
 
 /// How long a deleted object usually takes to go. Longer is left to a back-off, with no permit.
@@ -17,13 +17,13 @@ const MOMENT: Duration = Duration::from_secs(2);
 
 pub(super) struct Attempt {
     cluster: Cluster,
-    planner: Rc<Planner>,
+    judge: Rc<dyn Judge>,
     order: Order,
 }
 
 impl Attempt {
     pub fn new(applier: &Applier, order: Order) -> Self {
-        Self { cluster: applier.cluster.once(), planner: applier.planner.clone(), order }
+        Self { cluster: applier.cluster.once(), judge: applier.judge.clone(), order }
     }
 
     pub async fn run(self) -> Result<Applied, Failure> {
@@ -35,7 +35,7 @@ impl Attempt {
     }
 
     fn decide(&self, live: Option<&Object>) -> Step {
-        self.planner.decide(&self.order.item, &self.order.links, live)
+        self.judge.decide(&self.order.item, &self.order.links, live)
     }
 
     async fn converge(&self) -> Result<Applied, Failure> {
@@ -59,7 +59,7 @@ impl Attempt {
                 Ok(stored) => return self.with_status(&object, stored).await,
                 Err(error) => error,
             };
-            let Some(retry) = node_ports::without_refused(&object, message(&error)) else {
+            let Some(retry) = self.with_other_ports(&object, &error) else {
                 return Err(classify(error));
             };
             // Ports are allocated before the name is checked, so the clash may be with itself.
@@ -78,12 +78,19 @@ impl Attempt {
                 Err(error) => error,
             };
             if error.code() == Some(422)
-                && self.planner.may_recreate(&self.order.item, &live, message(&error))
+                && self
+                    .judge
+                    .planner()
+                    .is_some_and(|planner| planner.may_recreate(&self.order.item, &live, message(&error)))
             {
                 return Ok((self.recreate(&live).await?, Change::Recreated));
             }
-            object = node_ports::without_refused(&object, message(&error)).ok_or_else(|| classify(error))?;
+            object = self.with_other_ports(&object, &error).ok_or_else(|| classify(error))?;
         }
+    }
+
+    fn with_other_ports(&self, service: &Object, refusal: &ClusterError) -> Option<Object> {
+        self.judge.planner().and_then(|_| node_ports::without_refused(service, message(refusal)))
     }
 
     async fn rehearse_and_replace(
@@ -92,7 +99,8 @@ impl Attempt {
         live: &Object,
     ) -> Result<Option<Object>, ClusterError> {
         let rehearsed = self.cluster.replace(self.kind(), object, Persist::DryRun).await?;
-        if self.planner.would_change_nothing(object, &rehearsed, live) {
+        if self.judge.planner().is_some_and(|planner| planner.would_change_nothing(object, &rehearsed, live))
+        {
             return Ok(None);
         }
         self.cluster.replace(self.kind(), object, Persist::Yes).await.map(Some)
@@ -132,11 +140,13 @@ impl Attempt {
             return message;
         }
         let secret = self.order.item.desired.unpack();
-        for encoded in secret.entries("/data").filter_map(|(_, value)| value.as_str()) {
-            let plain =
-                String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded).unwrap_or_default()).into_owned();
-            for value in [encoded, plain.trim()].into_iter().filter(|value| value.len() >= 4) {
-                message = message.replace(value, "[redacted]");
+        let texts = |field| secret.entries(field).filter_map(|(_, value)| value.as_str());
+        let decoded = texts("/data").filter_map(|encoded| BASE64_STANDARD.decode(encoded).ok());
+        for value in decoded.chain(texts("/stringData").map(Vec::from)) {
+            for form in [&BASE64_STANDARD.encode(&value), String::from_utf8_lossy(&value).trim()] {
+                if form.len() >= 4 {
+                    message = message.replace(form, "[redacted]");
+                }
             }
         }
         message

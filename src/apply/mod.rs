@@ -1,4 +1,4 @@
-//! The apply actor: brings one object on the destination to what was planned.
+//! The apply actor: brings one object to what was planned.
 //!
 //! An actor exists only while it holds a permit. Each attempt reads, decides and writes once, so
 //! it is safe after a lost reply; retries are restarts by its supervisor.
@@ -13,15 +13,36 @@ use tracing::{Instrument, info_span};
 
 pub use self::attempt::classify;
 pub use self::users::claim_users;
+use crate::api::Object;
 use crate::cluster::Cluster;
-use crate::plan::{Item, Links, Planner};
+use crate::plan::{Item, Links, Planner, Step};
 use crate::supervision::{Blueprint, Failure, Permit, RetryPolicy, Share, Worker, faults, supervise};
+
+/// Says what is to be done with an item. Unless it says more, that is done as it stands or not at all.
+pub trait Judge {
+    fn decide(&self, item: &Item, links: &Links, live: Option<&Object>) -> Step;
+
+    /// The planner of a migration, which may find another way when the server refuses one.
+    fn planner(&self) -> Option<&Planner> {
+        None
+    }
+}
+
+impl Judge for Planner {
+    fn decide(&self, item: &Item, links: &Links, live: Option<&Object>) -> Step {
+        Self::decide(self, item, links, live)
+    }
+
+    fn planner(&self) -> Option<&Planner> {
+        Some(self)
+    }
+}
 
 /// Everything that the apply actors of one run share.
 #[derive(Clone)]
 pub struct Applier {
     pub cluster: Cluster,
-    pub planner: Rc<Planner>,
+    pub judge: Rc<dyn Judge>,
     pub permits: Share,
     pub policy: RetryPolicy,
 }

@@ -34,7 +34,7 @@ enum Command {
     Pair(pair::Args),
     /// Migrate namespaces, and follow the run to its end
     Migrate(migrate::Args),
-    /// List migrations or pairs
+    /// List migrations, pairs or AppWrappers
     Get(get::Args),
     /// Start the parked applications of a namespace
     Activate(activate::StartArgs),

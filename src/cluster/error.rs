@@ -51,6 +51,13 @@ impl Cause {
         Self::Refused { status: status.with_code(code.as_u16()).boxed(), retry_after }
     }
 
+    /// The API server accepts a command's connection before it has reached the node.
+    pub(super) fn not_run(message: String) -> Self {
+        let is_the_way_there =
+            ["error dialing backend", "error sending request"].iter().any(|phrase| message.contains(phrase));
+        if is_the_way_there { Self::Unreachable(message) } else { Self::NotRun(message) }
+    }
+
     pub(super) fn retry_after(&self) -> Option<Duration> {
         match self {
             // A 401 is retried because a token may be in the middle of its rotation.

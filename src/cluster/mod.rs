@@ -6,12 +6,13 @@
 mod discovery;
 mod error;
 mod events;
+mod exec;
 mod kubeconfig;
 mod list;
 mod objects;
 mod pace;
+mod port;
 mod readiness;
-mod streams;
 mod transport;
 mod watch;
 
@@ -24,7 +25,7 @@ pub use events::Severity;
 pub use kubeconfig::{Kubeconfig, Trust};
 pub use list::Query;
 pub use objects::{Dependents, Persist};
-pub use streams::PortStream;
+pub use port::PortStream;
 use tokio::sync::Notify;
 pub use watch::Change;
 
@@ -46,6 +47,8 @@ pub struct Cluster {
     server: Arc<str>,
     pace: Arc<pace::Pace>,
     largest_answer: usize,
+    /// Whom to impersonate.
+    user: Option<Arc<str>>,
     deadline: Duration,
     policy: RetryPolicy,
     attempts: Attempts,
@@ -69,6 +72,7 @@ impl Cluster {
             pace: Arc::new(pace::Pace::new(config.limits.applies)),
             largest_answer: LARGEST_ANSWER,
             client: settings.try_into()?,
+            user: None,
             name: name.into(),
             deadline: config.timeouts.request,
             policy: config.retry,
@@ -90,6 +94,11 @@ impl Cluster {
     /// Gives up after `budget`, if that is sooner.
     pub fn impatient(&self, budget: Duration) -> Self {
         Self { policy: self.policy.with_budget(budget.min(self.policy.give_up_after)), ..self.clone() }
+    }
+
+    /// Makes its calls, though not its watches, with another user's rights.
+    pub fn as_user(&self, user: &str) -> Self {
+        Self { user: Some(user.into()), ..self.clone() }
     }
 
     pub fn name(&self) -> &str {

@@ -77,6 +77,26 @@ impl Cluster {
         }
     }
 
+    /// Adds or removes a finalizer, on the object with this UID alone.
+    pub async fn set_finalizer(
+        &self,
+        object: &ObjectRef,
+        uid: &str,
+        name: &str,
+        wanted: bool,
+    ) -> Result<(), ClusterError> {
+        let edit = |object: &mut Object| {
+            if object.uid() == uid && object.has_finalizer(name) != wanted {
+                let mut finalizers = object.items("/metadata/finalizers").to_vec();
+                finalizers.retain(|other| other != name);
+                finalizers.extend(wanted.then(|| name.into()));
+                object.set("/metadata/finalizers", finalizers);
+            }
+            Ok(())
+        };
+        self.modify(object, edit).await.map(drop)
+    }
+
     /// A JSON merge patch.
     pub async fn patch(&self, object: &ObjectRef, patch: &Value) -> Result<Object, ClusterError> {
         let call =
@@ -85,13 +105,13 @@ impl Cluster {
     }
 
     /// Replaces the status of the object with this UID, whether or not its CRD has a status
-    /// subresource: Stork's have none. Does nothing if the object has gone.
+    /// subresource: Stork's have none. Returns false if the object has gone.
     pub async fn write_status(
         &self,
         object: &ObjectRef,
         uid: &str,
         status: Value,
-    ) -> Result<(), ClusterError> {
+    ) -> Result<bool, ClusterError> {
         let patch = json!([
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "add", "path": "/status", "value": status},
@@ -101,10 +121,10 @@ impl Cluster {
             let call = Call::new(Method::PATCH, url).with("fieldManager", FIELD_MANAGER);
             let call = call.of_type("application/json-patch+json").sending(&patch);
             if found(self.call::<serde::de::IgnoredAny>(&action, call).await)?.is_some() {
-                break;
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Deletes this very object, and not a successor of the same name. One that has gone is fine.
@@ -118,7 +138,22 @@ impl Cluster {
             Dependents::Delete => "Background",
             Dependents::Keep => "Orphan",
         };
-        let options = json!({"propagationPolicy": policy, "preconditions": {"uid": object.uid()}});
+        self.delete_with(
+            kind,
+            object,
+            json!({"propagationPolicy": policy, "preconditions": {"uid": object.uid()}}),
+        )
+        .await
+    }
+
+    /// Does nothing if the object has changed since it was read.
+    pub async fn delete_if_unchanged(&self, kind: &Kind, object: &Object) -> Result<(), ClusterError> {
+        let as_read = json!({"uid": object.uid(), "resourceVersion": object.at("/metadata/resourceVersion")});
+        self.delete_with(kind, object, json!({"propagationPolicy": "Background", "preconditions": as_read}))
+            .await
+    }
+
+    async fn delete_with(&self, kind: &Kind, object: &Object, options: Value) -> Result<(), ClusterError> {
         let object = object.reference(kind);
         let call = Call::new(Method::DELETE, object_url(&object)).sending(&options);
         match self.call::<serde::de::IgnoredAny>(&format!("delete {object}"), call).await {

@@ -1,10 +1,12 @@
 //! One call to an API server: its URL, deadline, permit and retries.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
+use http::request::Builder;
 use http::{Method, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::client::Body;
@@ -119,7 +121,11 @@ impl Cluster {
     }
 
     async fn exchange(&self, call: &Call) -> Result<Bytes, Cause> {
-        let request = http::Request::builder()
+        let impersonate = |request: Builder, user: &Arc<str>| request.header("impersonate-user", &**user);
+        let request = self
+            .user
+            .iter()
+            .fold(Builder::new(), impersonate)
             .method(&call.method)
             .uri(&call.url)
             .header(ACCEPT, "application/json")

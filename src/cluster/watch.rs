@@ -36,14 +36,21 @@ impl Cluster {
         };
         let settings = watcher::Config::default().labels(&query.labels).fields(&query.fields).page_size(100);
         let watched = format!("{query} on {}", self.name);
+        let kind = query.kind.clone();
+        // The items of a list do not say what they are.
+        let whole = move |object: DynamicObject| {
+            let mut object = Object::from(json!(object));
+            object.set_kind(&kind);
+            object
+        };
         watcher(api, settings).default_backoff().filter_map(move |event| {
             std::future::ready(match event {
                 Ok(watcher::Event::Init) => Some(Change::Relisting),
                 Ok(watcher::Event::InitDone) => Some(Change::Relisted),
                 Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
-                    Some(Change::Present(json!(object).into()))
+                    Some(Change::Present(whole(object)))
                 }
-                Ok(watcher::Event::Delete(object)) => Some(Change::Deleted(json!(object).into())),
+                Ok(watcher::Event::Delete(object)) => Some(Change::Deleted(whole(object))),
                 Err(error) => {
                     warn!(watched, cause = describe(error), "watch interrupted");
                     None

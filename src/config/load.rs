@@ -7,7 +7,8 @@ use std::time::Duration;
 use toml::{Table, Value};
 
 use super::Config;
-use crate::api::{names, quantity};
+use crate::api::names;
+use crate::capacity::quantity;
 
 const DEFAULTS: &str = include_str!("../../config/drover.toml");
 const ENV_PREFIX: &str = "DROVER_";
@@ -56,10 +57,10 @@ impl Config {
             (key, possible, "must be from 1ms to 7days".to_owned())
         };
         let rule = |key, holds, rule: &str| (key, holds, rule.to_owned());
-        let Self { limits, retry, timeouts, mover, .. } = self;
+        let Self { limits, retry, timeouts, mover, appwrappers, .. } = self;
         let is_image = !mover.image.is_empty() && !mover.image.contains(char::is_whitespace);
-        let are_secrets = mover.image_pull_secrets.iter().all(|name| names::is_subdomain(name));
-        let is_class = mover.priority_class.is_empty() || names::is_subdomain(&mover.priority_class);
+        let are_names = |all: &[String]| all.iter().all(|name| names::is_subdomain(name));
+        let is_name_or_empty = |name: &str| name.is_empty() || names::is_subdomain(name);
         let are_quantities =
             |all: &BTreeMap<_, String>| all.values().all(|text| quantity::parse(text).is_some());
         let rules = [
@@ -88,11 +89,35 @@ impl Config {
                 "must be a namespace's name",
             ),
             rule("stork.lock_name", names::is_subdomain(&self.stork.lock_name), "must be an object's name"),
+            wait("appwrappers.backoff", appwrappers.backoff),
+            rule(
+                "appwrappers.head_of_line_hold",
+                appwrappers.head_of_line_hold <= LONGEST_WAIT,
+                "must be at most 7days",
+            ),
+            rule(
+                "appwrappers.service_account",
+                is_name_or_empty(&appwrappers.service_account),
+                "must be a ServiceAccount's name",
+            ),
+            rule(
+                "appwrappers.extra_kinds",
+                are_names(&appwrappers.extra_kinds),
+                "must be plurals with their groups, such as \"rayjobs.ray.io\"",
+            ),
             rule("mover.image", is_image, "must be an image reference"),
-            rule("mover.priority_class", is_class, "must be a PriorityClass's name"),
+            rule(
+                "mover.priority_class",
+                is_name_or_empty(&mover.priority_class),
+                "must be a PriorityClass's name",
+            ),
             rule("mover.requests", are_quantities(&mover.requests), "must hold quantities, such as \"64Mi\""),
             rule("mover.limits", are_quantities(&mover.limits), "must hold quantities, such as \"1Gi\""),
-            rule("mover.image_pull_secrets", are_secrets, "must be names of Secrets"),
+            rule(
+                "mover.image_pull_secrets",
+                are_names(&mover.image_pull_secrets),
+                "must be names of Secrets",
+            ),
         ];
         rules.into_iter().find(|(_, holds, _)| !holds).map(|(key, _, rule)| (key, rule))
     }

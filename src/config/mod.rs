@@ -26,6 +26,7 @@ pub struct Config {
     pub mover: Mover,
     pub rules: Rules,
     pub pairs: Pairs,
+    pub appwrappers: AppWrappers,
     pub stork: Stork,
 }
 
@@ -126,4 +127,18 @@ pub struct Stork {
     pub wait_for_lock: bool,
     pub lock_namespace: String,
     pub lock_name: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct AppWrappers {
+    pub enabled: bool,
+    pub selector: String,
+    pub extra_kinds: Vec<String>,
+    pub service_account: String,
+    #[serde(with = "humantime_serde")]
+    pub head_of_line_hold: Duration,
+    #[serde(with = "humantime_serde")]
+    pub backoff: Duration,
+    pub preemption: bool,
+    pub dynamic_priority: bool,
 }

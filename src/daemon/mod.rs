@@ -18,8 +18,8 @@ use self::leadership::Election;
 use crate::api::{Kind, names};
 use crate::cluster::{Cluster, Query};
 use crate::config::Config;
-use crate::migration::Shared;
-use crate::supervision::{Blueprint, Failure, Worker, supervise};
+use crate::supervision::{Blueprint, Failure, Permits, Worker, supervise};
+use crate::{appwrapper, migration};
 
 /// How long runs may take to release their applications. A pod gets 30 seconds by default.
 const GRACE: Duration = Duration::from_secs(25);
@@ -63,25 +63,40 @@ pub async fn run(source: Cluster, config: Config) -> anyhow::Result<()> {
 
 impl Root {
     async fn prepare(&self) -> anyhow::Result<()> {
-        install::definitions(&self.source).await.context("cannot install Drover's API")?;
+        let Config { watch_selector, appwrappers, .. } = &*self.config;
+        install::definitions(&self.source, &self.config).await.context("cannot install Drover's API")?;
         // A watch would only keep retrying a selector that the server cannot parse.
-        let nothing = Query::all(&Kind::MIGRATION).with_field("metadata.name", "-");
-        self.source
-            .list(&nothing.labelled(&self.config.watch_selector))
-            .await
-            .context("watch_selector is not usable")?;
+        for (key, selector) in
+            [("watch_selector", watch_selector), ("appwrappers.selector", &appwrappers.selector)]
+        {
+            let nothing = Query::all(&Kind::MIGRATION).with_field("metadata.name", "-").labelled(selector);
+            self.source.list(&nothing).await.with_context(|| format!("{key} is not usable"))?;
+        }
         Ok(())
     }
 
-    /// Daemons with different selectors each lead their own Migrations, and one of them the rest.
+    /// Daemons with different selectors each lead their own objects, and one of them the rest.
     async fn lead(self) {
-        let shared = Shared::new(self.source.clone(), (*self.config).clone(), self.stopping.clone());
-        let election = |lease: &str| Election::new(&self.source, &self.config, lease, &self.stopping);
-        let shard = format!("drover-migrations-{}", names::digest(&[&self.config.watch_selector]));
-        let (of_pairs, of_migrations) = (election("drover"), election(&shard));
+        let Self { source, config, stopping } = &self;
+        let applies = Permits::new(config.limits.applies);
+        let migrations =
+            migration::Shared::new(source.clone(), (**config).clone(), applies.clone(), stopping.clone());
+        let wrappers = appwrapper::Shared::new(source.clone(), (**config).clone(), applies, stopping.clone());
+        let election = |lease: &str| Election::new(source, config, lease, stopping);
+        let shard =
+            |what: &str, selector: &str| election(&format!("drover-{what}-{}", names::digest(&[selector])));
+        let lead_wrappers = async {
+            if config.appwrappers.enabled {
+                shard("appwrappers", &config.appwrappers.selector)
+                    .while_leading(async || wrappers.serve().await)
+                    .await;
+            }
+        };
+        let (of_pairs, of_migrations) = (election("drover"), shard("migrations", &config.watch_selector));
         tokio::join!(
-            of_pairs.while_leading(async || shared.serve_pairs().await),
-            of_migrations.while_leading(async || shared.serve_migrations().await),
+            of_pairs.while_leading(async || migrations.serve_pairs().await),
+            of_migrations.while_leading(async || migrations.serve_migrations().await),
+            lead_wrappers,
         );
     }
 }

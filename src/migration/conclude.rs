@@ -8,9 +8,10 @@ use tracing::info;
 use super::actor::Reporter;
 use super::ledger::{Fact, Ledger};
 use super::lifecycle::{Ending, Subject, is_final};
-use super::{pair, rules, volume};
+use super::{rules, volume};
 use crate::api::{Kind, MigrationSpec};
 use crate::cluster::Cluster;
+use crate::pairing;
 use crate::supervision::Failure;
 
 pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -> Result<(), Failure> {
@@ -86,7 +87,7 @@ async fn reconnect(subject: &Subject, spec: &MigrationSpec) -> Result<Option<Clu
     let shared = &subject.shared;
     let reference = Kind::CLUSTER_PAIR.at(subject.namespace(), &spec.cluster_pair);
     let Some(pair) = shared.source.once().get(&reference).await? else { return Ok(None) };
-    match pair::connect(shared, &pair, Duration::ZERO).await {
+    match pairing::connect(&shared.source, &shared.config, &pair, Duration::ZERO).await {
         Ok(connection) => Ok(Some(connection.cluster)),
         Err(failure) if failure.is_transient() => Err(failure),
         Err(_) => Ok(None),

@@ -2,9 +2,9 @@
 
 use super::actor::Reporter;
 use super::lifecycle::Subject;
-use super::pair::{self, Connection};
 use crate::api::{ClusterPairSpec, Kind, MigrationSpec, Object, ObjectRef};
 use crate::cluster::{Cluster, ClusterError};
+use crate::pairing::{self, Connection};
 use crate::supervision::{Conflict, Failure};
 
 pub struct Destination {
@@ -48,9 +48,10 @@ impl Destination {
             let reference = Kind::CLUSTER_PAIR.at(&shared.config.admin_namespace, &spec.admin_cluster_pair);
             let admin_pair = await_pair(subject, reporter, reference).await?;
             check_grant(subject, spec, &admin_pair)?;
-            admin = Some(pair::connect(shared, &admin_pair, patience).await?);
+            admin = Some(pairing::connect(&shared.source, &shared.config, &admin_pair, patience).await?);
         }
-        let Connection { cluster, spec: pair } = pair::connect(shared, &pair, patience).await?;
+        let Connection { cluster, spec: pair } =
+            pairing::connect(&shared.source, &shared.config, &pair, patience).await?;
         reporter.waiting_for(|| "the destination to answer".to_owned(), cluster.ping()).await?;
         let mut identity = cluster.once().identity().await?;
         if let Some(admin) = &admin {

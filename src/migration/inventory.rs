@@ -130,6 +130,7 @@ impl Run {
         for item in std::mem::take(&mut inventory.items) {
             let might_use_it = item.source.namespace == claim.namespace
                 && (self.planner.registry.registration(&item.source.kind).is_some()
+                    || item.source.kind.is(&Kind::APP_WRAPPER)
                     || pods::uses_claim(&item.desired.unpack(), &claim.name));
             match if might_use_it { self.planner.hold_back(&item) } else { Ok(None) } {
                 Ok(None) => inventory.items.push(item),

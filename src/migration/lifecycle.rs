@@ -44,10 +44,10 @@ pub enum Ending {
 
 impl Duty for Migrations {
     fn needs_tending(&self, migration: &Object) -> bool {
-        has_finalizer(migration) || !(is_final(migration) || migration.is_terminating())
+        migration.has_finalizer(keys::FINALIZER) || !(is_final(migration) || migration.is_terminating())
     }
 
-    async fn tend(&self, updates: Updates) {
+    async fn tend(self: Rc<Self>, updates: Updates) {
         let (reference, uid) = {
             let migration = updates.borrow();
             (migration.reference(&Kind::MIGRATION), migration.uid().to_owned())
@@ -145,23 +145,15 @@ impl Subject {
     }
 
     pub async fn set_finalizer(&self, wanted: bool) -> Result<(), Failure> {
-        let edit = |migration: &mut Object| {
-            if migration.uid() == self.uid && has_finalizer(migration) != wanted {
-                let mut finalizers = migration.items("/metadata/finalizers").to_vec();
-                finalizers.retain(|name| name != keys::FINALIZER);
-                finalizers.extend(wanted.then(|| keys::FINALIZER.into()));
-                migration.set("/metadata/finalizers", finalizers);
-            }
-            Ok(())
-        };
-        self.shared.source.once().modify(&self.reference, edit).await.map(drop)
+        Ok(self
+            .shared
+            .source
+            .once()
+            .set_finalizer(&self.reference, &self.uid, keys::FINALIZER, wanted)
+            .await?)
     }
 }
 
 pub fn is_final(migration: &Object) -> bool {
     migration.text("/status/stage") == "Final"
-}
-
-fn has_finalizer(migration: &Object) -> bool {
-    migration.items("/metadata/finalizers").iter().any(|name| name == keys::FINALIZER)
 }

@@ -52,11 +52,11 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(source: Cluster, config: Config, stopping: CancellationToken) -> Rc<Self> {
+    pub fn new(source: Cluster, config: Config, applies: Permits, stopping: CancellationToken) -> Rc<Self> {
         Rc::new(Self {
             migrations: Permits::new(config.limits.migrations),
             volumes: Permits::new(config.limits.volumes),
-            applies: Permits::new(config.limits.applies),
+            applies,
             nodes: PermitsEach::new(config.mover.per_node),
             tenants: PermitsEach::new(RUNS_PER_TENANT),
             sites: Locks::new(),

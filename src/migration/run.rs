@@ -202,7 +202,7 @@ impl Run {
     pub fn applier(&self, target: &ObjectRef) -> Applier {
         Applier {
             cluster: self.there(target.namespace.as_deref()),
-            planner: self.planner.clone(),
+            judge: self.planner.clone(),
             permits: self.applies.clone(),
             policy: self.config().retry,
         }

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::select::is_account_secret;
-use crate::api::{Kind, MigrationSpec, Object, RECLAIM_POLICY, keys, quantity};
+use crate::api::{Kind, MigrationSpec, Object, RECLAIM_POLICY, WrapperStatus, keys};
+use crate::capacity::quantity;
 
 pub const JOB_UID_LABELS: [&str; 2] = ["controller-uid", "batch.kubernetes.io/controller-uid"];
 pub const CLAIM_SIZE: &str = "/spec/resources/requests/storage";
@@ -40,7 +41,14 @@ fn is_stamp(key: &str) -> bool {
         keys::MIGRATION_TIME,
         keys::RESOURCE_HASH,
     ];
-    let carried = [keys::PARKED, keys::PIN_NODE_PORTS, keys::HELD_POD];
+    let carried = [
+        keys::PARKED,
+        keys::PIN_NODE_PORTS,
+        keys::HELD_POD,
+        keys::HELD,
+        keys::FINISHED,
+        keys::FINISHED_ITEMS,
+    ];
     storks.contains(&key) || (key.starts_with(keys::DROVER_PREFIX) && !carried.contains(&key))
 }
 
@@ -79,6 +87,7 @@ pub fn clean(kind: &Kind, object: &mut Object, spec: &MigrationSpec) {
                 .retain_keys("/metadata/annotations", |key| !key.ends_with("kubernetes.io/is-default-class"));
         }
         ("apiextensions.k8s.io", "CustomResourceDefinition") => definition(object),
+        ("workload.codeflare.dev", "AppWrapper") => wrapper(object),
         ("kubevirt.io", "VirtualMachine") => {
             // Its disks arrive as claims, which the templates would import afresh.
             object.remove("/spec/dataVolumeTemplates");
@@ -103,6 +112,18 @@ fn service(service: &mut Object, spec: &MigrationSpec) {
     if service.text("/spec/clusterIP") != "None" {
         service.remove("/spec/clusterIP");
         service.remove("/spec/clusterIPs");
+    }
+}
+
+/// A status could only follow the wrapper, by when it might have been dispatched.
+fn wrapper(wrapper: &mut Object) {
+    let status: WrapperStatus = wrapper.parse("status").unwrap_or_default();
+    if status.state.is_final() {
+        wrapper.annotate(keys::FINISHED, &status.state.to_string());
+    }
+    let finished = status.finished_items().collect::<Vec<_>>().join(",");
+    if !finished.is_empty() {
+        wrapper.annotate(keys::FINISHED_ITEMS, &finished);
     }
 }
 

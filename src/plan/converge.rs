@@ -79,6 +79,10 @@ pub enum Refusal {
     Terminating(String),
     #[error("the destination is the source itself; map the namespace to another with spec.namespaceMapping")]
     SameObject,
+    #[error("somebody else has an object of that name; rename the item, or delete that object")]
+    NotOwned,
+    #[error("an earlier object of that name is still being deleted")]
+    StillThere,
 }
 
 impl Planner {

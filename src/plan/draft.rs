@@ -156,6 +156,21 @@ impl Planner {
 }
 
 impl Item {
+    /// An object that is not a copy of any other.
+    pub fn plain(target: ObjectRef, object: &Object) -> Self {
+        Self {
+            source: target.clone(),
+            source_uid: String::new(),
+            wave: wave(&target.kind, object),
+            target,
+            desired: object.pack(),
+            owners: Vec::new(),
+            owns_claims: false,
+            volume: None,
+            copied_from: None,
+        }
+    }
+
     pub fn is_held(&self) -> bool {
         self.source.kind != self.target.kind
     }

@@ -8,7 +8,8 @@ use super::clean::{CLAIM_SIZE, JOB_UID_LABELS, is_generated_annotation, is_token
 use super::converge::Refusal;
 use super::translate::subject_namespace;
 use super::{Item, Links, Planner, node_ports};
-use crate::api::{CopyState, Kind, Object, keys, quantity};
+use crate::api::{CopyState, Kind, Object, keys};
+use crate::capacity::quantity;
 
 const LABELS: &str = "/metadata/labels";
 const ANNOTATIONS: &str = "/metadata/annotations";

@@ -23,7 +23,7 @@ mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use converge::{Links, Step};
+pub use converge::{Links, Refusal, Step};
 pub use draft::{Item, Omission, settle};
 pub use order::Wave;
 pub use purge::{Presence, Purge};

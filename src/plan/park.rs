@@ -13,7 +13,7 @@ const NODE_SELECTOR: &str = "/spec/template/spec/nodeSelector";
 const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
 
 /// The kinds that can be parked with no registration.
-pub static WORKLOADS: [Kind; 10] = [
+pub static WORKLOADS: [Kind; 11] = [
     Kind::new("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects"),
     Kind::new("keda.sh", "v1alpha1", "ScaledJob", "scaledjobs"),
     Kind::new("batch", "v1", "CronJob", "cronjobs"),
@@ -24,6 +24,7 @@ pub static WORKLOADS: [Kind; 10] = [
     Kind::new("apps", "v1", "DaemonSet", "daemonsets"),
     Kind::new("", "v1", "ReplicationController", "replicationcontrollers"),
     Kind::new("apps.openshift.io", "v1", "DeploymentConfig", "deploymentconfigs"),
+    Kind::APP_WRAPPER,
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -79,6 +80,9 @@ impl Switches {
             }
             ("batch", "CronJob") => vec![switch("/spec/suspend", true.into(), Role::CronSuspend)],
             ("batch", "Job") => vec![switch("/spec/suspend", true.into(), Role::Plain)],
+            ("workload.codeflare.dev", "AppWrapper") => {
+                vec![switch("/metadata/annotations/drover.io~1held", "true".into(), Role::Plain)]
+            }
             // A HorizontalPodAutoscaler leaves a workload at zero alone. These would wake it.
             ("keda.sh", "ScaledObject") => keda("paused-replicas", "0"),
             ("keda.sh", "ScaledJob") => keda("paused", "true"),

@@ -108,12 +108,19 @@ pub fn is_replica(kind: &Kind, object: &Object) -> bool {
     let owners = object.owners();
     let owned_by = |name: &str| owners.iter().any(|owner| owner.kind == name);
     match kind.id() {
+        ("", "PersistentVolumeClaim") => false,
+        _ if is_wrapped(object) => true,
         ("", "Pod") => owners.iter().any(|owner| owner.controller == Some(true)),
         ("", "ReplicationController") => owned_by("DeploymentConfig"),
         ("apps", "ReplicaSet") => owned_by("Deployment") || owned_by("Rollout"),
         ("batch", "Job") => owned_by("CronJob"),
         _ => false,
     }
+}
+
+pub fn is_wrapped(object: &Object) -> bool {
+    object.label(keys::WRAPPER).is_some()
+        && object.owners().iter().any(|owner| owner.kind == Kind::APP_WRAPPER.name)
 }
 
 /// A pull secret or token that the cluster made for one of its accounts.
@@ -130,7 +137,8 @@ fn matches_labels(object: &Object, spec: &MigrationSpec) -> bool {
 
 fn is_generated(kind: &Kind, object: &Object) -> bool {
     let name = object.name();
-    if object.label(keys::COMPONENT).is_some() || is_replica(kind, object) {
+    // Of Drover's CRDs, only that of AppWrappers is ever asked for.
+    if (object.label(keys::COMPONENT).is_some() && !kind.is(&Kind::CRD)) || is_replica(kind, object) {
         return true;
     }
     if object.owners().iter().any(|owner| owner.kind == "Pod") && !kind.is(&Kind::CLAIM) {

@@ -1,6 +1,7 @@
 //! Drover's behaviour on the lab's real clusters. `tests/run` starts them and deploys the daemon.
 
 mod activation;
+mod appwrappers;
 mod bad_input;
 mod commands;
 mod copy;

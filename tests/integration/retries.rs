@@ -88,13 +88,6 @@ fn a_panic_restarts_that_actor_alone() {
     );
 }
 
-/// Gives the daemon a source that it reaches through `proxy`.
-fn daemon_behind(proxy: &Proxy, scene: &Scene) -> Daemon {
-    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&kubeconfig, proxy.kubeconfig.to_string()).unwrap();
-    Daemon::start(scene, &[("KUBECONFIG", kubeconfig.path().to_str().unwrap())])
-}
-
 #[test]
 fn a_list_starts_over_when_its_token_expires_and_a_partial_one_purges_nothing() {
     let scene = Scene::new("pages");
@@ -107,7 +100,8 @@ fn a_list_starts_over_when_its_token_expires_and_a_partial_one_purges_nothing() 
             _ => Fault::None,
         }
     });
-    let _daemon = daemon_behind(&proxy, &scene);
+    let kubeconfig = proxy.kubeconfig_file();
+    let _daemon = Daemon::start(&scene, &[("KUBECONFIG", kubeconfig.path().to_str().unwrap())]);
     (0..150).for_each(|index| drop(scene.src.create("ConfigMap", &format!("map-{index}"), data("1"))));
     assert_eq!(scene.migrate(json!({})).succeeded().count("totalNumberOfResources"), 150);
 

@@ -229,11 +229,12 @@ fn the_post_rule_outlasts_a_node_that_cannot_be_reached() {
     let daemon = Daemon::start(&db.scene, &[("DROVER_RETRY__GIVE_UP_AFTER", "1s")]);
     let run = db.start(json!({"excludeResourceTypes": [CLAIM]}));
     until("the freeze", || db.log() == "freeze");
-    let rule = "INPUT --protocol tcp --dport 10250 --syn --jump REJECT --reject-with tcp-reset";
-    SRC.on_node(&format!("iptables --wait --insert {rule}"));
+    let cut = SRC.reject("INPUT --protocol tcp --dport 10250 --syn");
     db.go();
-    until("the run to give up", || daemon.log().matches("/post").count() >= 4);
-    SRC.on_node(&format!("iptables --wait --delete {rule}"));
+    until("the run to give up", || {
+        daemon.log().matches("/post").count() >= 4 || run.status()["stage"] == "Final"
+    });
+    drop(cut);
     run.end();
     assert!(db.log().ends_with("post"), "{}", db.log());
 }

@@ -69,8 +69,7 @@ fn a_run_works_on_storks_own_crds_beside_malformed_objects() {
         json!({"stage": "", "status": "", "resources": null, "volumes": null, "finishTimestamp": null});
     let new = here.create("Migration", "new", stored_migration(&here.namespace, blank));
 
-    let kubeconfig = format!("{}/dst/kubeconfig", std::env::var("LAB_STATE").unwrap());
-    let mut daemon = Daemon::start(&scene, &[("KUBECONFIG", &kubeconfig), ("DROVER_WATCH_SELECTOR", "")]);
+    let mut daemon = Daemon::on_destination(&scene, &[("DROVER_WATCH_SELECTOR", "")]);
     let run = |name: &str| Run { place: here.clone(), name: name.into() }.end();
     run("new").succeeded();
     run("garbled").failed(&["spec.namespaces is not valid"]);

@@ -20,6 +20,7 @@ patches:
                 env:
                   # Objects with this label belong to a test that runs a daemon of its own.
                   - {name: DROVER_WATCH_SELECTOR, value: "!test-daemon"}
+                  - {name: DROVER_APPWRAPPERS__SELECTOR, value: "!test-daemon"}
                   # Tests of bad input wait these out.
                   - {name: DROVER_RETRY__GIVE_UP_AFTER, value: 15s}
                   - {name: DROVER_TIMEOUTS__REFERENCE, value: 5s}

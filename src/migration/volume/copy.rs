@@ -197,7 +197,9 @@ impl Driver for Copier<'_> {
         for claim in inventory.bound_claims().cloned().collect::<Vec<_>>() {
             let volume = known.get(&claim.source_uid);
             match if let Some(volume) = volume { self.fate(volume).await? } else { Fate::Late } {
-                Fate::Copied if volume.is_some_and(|volume| volume.consumer.family.is_empty()) => {}
+                Fate::Copied
+                    if claim.owners.is_empty()
+                        && volume.is_some_and(|volume| volume.consumer.family.is_empty()) => {}
                 Fate::Copied => {
                     starting.extend(self.run.spec().start_applications.then_some(claim.source_uid))
                 }

@@ -62,7 +62,7 @@ pub async fn started_workloads(
         };
         there.list_as(&Query::within(kind, target.namespace.as_deref().unwrap_or_default()), started).await
     };
-    let kinds = WORKLOADS.iter().filter(|kind| kind.group != "keda.sh");
+    let kinds = WORKLOADS.iter().filter(|kind| kind.group != "keda.sh" && !kind.is(&Kind::APP_WRAPPER));
     Ok(try_join_all(kinds.filter_map(|kind| run.served_there.preferred(kind.id())).map(list)).await?.concat())
 }
 

@@ -6,7 +6,8 @@ use tracing::warn;
 use super::claim::{Volume, vanished};
 use super::movers::Movers;
 use super::transfer;
-use crate::api::{Object, quantity};
+use crate::api::Object;
+use crate::capacity::quantity;
 use crate::supervision::Failure;
 
 const REQUEST: &str = "/spec/resources/requests/storage";

@@ -13,7 +13,7 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap()
 pub static SRC: LazyLock<Side> = LazyLock::new(|| Side::connect("src"));
 pub static DST: LazyLock<Side> = LazyLock::new(|| Side::connect("dst"));
 
-const GROUPS: [(&str, &str); 15] = [
+const GROUPS: [(&str, &str); 16] = [
     (
         "admissionregistration.k8s.io/v1",
         "ValidatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
@@ -30,6 +30,7 @@ const GROUPS: [(&str, &str); 15] = [
     ("policy/v1", "PodDisruptionBudget"),
     ("rbac.authorization.k8s.io/v1", "Role RoleBinding ClusterRole ClusterRoleBinding"),
     ("scheduling.k8s.io/v1", "PriorityClass"),
+    ("workload.codeflare.dev/v1beta1", "AppWrapper"),
     ("storage.k8s.io/v1", "StorageClass"),
     ("stork.libopenstorage.org/v1alpha1", "Migration ClusterPair Rule ApplicationRegistration"),
 ];
@@ -45,6 +46,15 @@ pub struct Side {
 pub struct Place {
     pub side: &'static Side,
     pub namespace: String,
+}
+
+/// Runs a script in a node when it is dropped, so that a failing test breaks no other.
+pub struct Undo(&'static Side, String);
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        self.0.on_node(&self.1);
+    }
 }
 
 impl Side {
@@ -72,6 +82,18 @@ impl Side {
     pub fn on_node(&self, script: &str) -> String {
         output(Command::new(std::env::var("LAB").unwrap()).args(["node", self.context, "sh", "-c", script]))
             .unwrap()
+    }
+
+    /// Adds a rule to its first node's firewall, until the result is dropped.
+    pub fn reject(&'static self, rule: &str) -> Undo {
+        let iptables =
+            |verb| format!("iptables --wait --{verb} {rule} --jump REJECT --reject-with tcp-reset");
+        self.change_node(&iptables("insert"), &iptables("delete"))
+    }
+
+    pub fn change_node(&'static self, change: &str, undo: &str) -> Undo {
+        self.on_node(change);
+        Undo(self, undo.to_owned())
     }
 
     /// The administrator's kubeconfig for this cluster alone.
@@ -222,7 +244,7 @@ impl Place {
     }
 }
 
-fn identify(kind: &str) -> (&str, &str) {
+pub fn identify(kind: &str) -> (&str, &str) {
     let group = GROUPS.iter().find(|(_, kinds)| kinds.split(' ').any(|known| known == kind));
     kind.rsplit_once('/').unwrap_or((group.map_or("v1", |(version, _)| version), kind))
 }

@@ -20,6 +20,7 @@ impl Daemon {
         let process = Command::new(DROVER)
             .arg("daemon")
             .env("DROVER_WATCH_SELECTOR", format!("test-daemon={}", scene.name))
+            .env("DROVER_APPWRAPPERS__SELECTOR", format!("test-daemon={}", scene.name))
             .env("DROVER_HTTP__LISTEN", "127.0.0.1:0")
             .env("DROVER_RETRY__GIVE_UP_AFTER", "30s")
             .envs(environment.iter().copied())
@@ -38,7 +39,20 @@ impl Daemon {
     pub fn kill_and_replace(self, scene: &Scene, environment: &[(&str, &str)]) -> Self {
         let selector = format!("test-daemon={},!after-{}", scene.name, self.process.id());
         drop(self);
-        Self::start(scene, &[environment, &[("DROVER_WATCH_SELECTOR", &selector)]].concat())
+        Self::start(
+            scene,
+            &[
+                environment,
+                &[("DROVER_WATCH_SELECTOR", &selector), ("DROVER_APPWRAPPERS__SELECTOR", &selector)],
+            ]
+            .concat(),
+        )
+    }
+
+    /// One that has the destination for its own cluster.
+    pub fn on_destination(scene: &Scene, environment: &[(&str, &str)]) -> Self {
+        let kubeconfig = format!("{}/dst/kubeconfig", std::env::var("LAB_STATE").unwrap());
+        Self::start(scene, &[environment, &[("KUBECONFIG", &kubeconfig)]].concat())
     }
 
     pub fn terminate(&mut self) -> ExitStatus {

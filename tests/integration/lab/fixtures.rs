@@ -100,7 +100,7 @@ impl Scene {
         let (cluster, name) = (place.side.cluster(), format!("{plural}.{group}"));
         self.discard_later(&cluster, CRD, &name);
         self.discard_later(&DST.cluster(), CRD, &name);
-        until("the CRD's name to be free", || !cluster.has(CRD, &name));
+        cluster.delete(CRD, &name);
         cluster.create(CRD, &name, json!({"spec": merged(spec, changes)}));
         let is_established = |entry: &Value| entry["type"] == "Established" && entry["status"] == "True";
         cluster.wait(CRD, &name, |crd| items(&crd["status"]["conditions"]).iter().any(is_established));

@@ -10,7 +10,7 @@ mod scene;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub use api::{DST, Place, SRC};
+pub use api::{DST, Place, SRC, identify};
 pub use daemon::Daemon;
 pub use fixtures::*;
 pub use proxy::{Fault, Proxy};

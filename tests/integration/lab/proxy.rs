@@ -91,6 +91,12 @@ impl Proxy {
         scene.pair_in(ADMIN, &self.kubeconfig, json!({}))
     }
 
+    pub fn kubeconfig_file(&self) -> tempfile::NamedTempFile {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, self.kubeconfig.to_string()).unwrap();
+        file
+    }
+
     pub fn seen(&self, is_wanted: impl Fn(&Seen) -> bool) -> Vec<Seen> {
         self.relay.seen.lock().iter().filter(|seen| is_wanted(seen)).cloned().collect()
     }

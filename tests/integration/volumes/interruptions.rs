@@ -25,10 +25,9 @@ fn a_killed_sender_receiver_or_link_resumes_mid_file() {
     until("more", || copy() > 24 * MIB);
     assert_ne!(uid(&scene.dst.mover()), uid(&receiver));
     let sender = text(&scene.src.mover()["status"]["podIP"]).to_owned();
-    let rule = format!("FORWARD --source {sender} --protocol tcp --jump REJECT --reject-with tcp-reset");
-    SRC.on_node(&format!("iptables --wait --insert {rule}"));
+    let cut = SRC.reject(&format!("FORWARD --source {sender} --protocol tcp"));
     run.wait(|status| status["volumes"][0]["transport"] == "Tunnel");
-    SRC.on_node(&format!("iptables --wait --delete {rule}"));
+    drop(cut);
     assert_mentions(&scene.activate().unwrap_err(), &["not complete"]);
 
     let sent = run.end().succeeded().count("totalBytesMigrated");

@@ -2,23 +2,9 @@
 
 use crate::lab::*;
 
-/// Drops whatever either cluster's pods send to the other, until it is dropped itself.
-struct Wall;
-
-impl Wall {
-    fn up() -> Self {
-        let rules = "add table ip wall; add chain ip wall forward { type filter hook forward priority -1; }; \
-                     add rule ip wall forward oifname wan tcp dport != 6443 drop";
-        [&SRC, &DST].iter().for_each(|side| drop(side.on_node(&format!("nft '{rules}'"))));
-        Self
-    }
-}
-
-impl Drop for Wall {
-    fn drop(&mut self) {
-        [&SRC, &DST].iter().for_each(|side| drop(side.on_node("nft delete table ip wall")));
-    }
-}
+/// Drops whatever a cluster's pods send to the other, but for calls to its API server.
+const WALL: &str = "nft 'add table ip wall; add chain ip wall forward { type filter hook forward priority -1; }; \
+                    add rule ip wall forward oifname wan tcp dport != 6443 drop'";
 
 fn with_data(scene: Scene) -> Scene {
     scene.claim_with("data", &[("big", &noise(4 << 20))]);
@@ -39,7 +25,8 @@ fn service_in(place: &Place) -> Value {
 #[test]
 fn with_no_route_auto_takes_the_tunnel_and_direct_fails() {
     let scene = with_data(Scene::alone("walled"));
-    let (direct, _wall) = (with_data(scene.sibling("direct")), Wall::up());
+    let direct = with_data(scene.sibling("direct"));
+    let _walls = [&*SRC, &*DST].map(|side| side.change_node(WALL, "nft delete table ip wall"));
     let (auto, insistent) =
         (scene.start(json!({})), direct.start(direct.pair(json!({"transport": "Direct"}))));
     assert_arrived(&scene, &auto, "Tunnel");

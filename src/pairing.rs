@@ -1,20 +1,14 @@
-//! ClusterPairs: turning one into a connection, and keeping its status true.
-
-mod probe;
+//! Turns a ClusterPair into a connection.
 
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-pub use self::probe::Pairs;
-use super::Shared;
 use crate::api::{ClusterPairSpec, Kind, Object};
 use crate::cluster::{Cluster, Kubeconfig, Trust};
+use crate::config::Config;
 use crate::plan::scope;
 use crate::supervision::Failure;
-
-/// What movers need on the destination.
-const MOVER_RIGHTS: [&str; 4] = ["persistentvolumeclaims", "pods", "secrets", "pods/portforward"];
 
 pub struct Connection {
     pub cluster: Cluster,
@@ -22,14 +16,19 @@ pub struct Connection {
 }
 
 /// Contacts nobody. `patience` is how long to wait for the pair's Secret to exist.
-pub async fn connect(shared: &Shared, pair: &Object, patience: Duration) -> Result<Connection, Failure> {
+pub async fn connect(
+    source: &Cluster,
+    config: &Config,
+    pair: &Object,
+    patience: Duration,
+) -> Result<Connection, Failure> {
     let namespace = pair.namespace().unwrap_or_default();
     let connecting = async {
         let spec: ClusterPairSpec = pair.parse("spec")?;
         scope::check_fields::<ClusterPairSpec>(&spec.unknown)?;
-        let kubeconfig = kubeconfig(shared, namespace, &spec, patience).await?;
-        let trust = if shared.is_admin(namespace) { Trust::Administrator } else { Trust::Tenant };
-        let cluster = kubeconfig.connect("the destination", trust, &shared.config).await;
+        let kubeconfig = kubeconfig(source, namespace, &spec, patience).await?;
+        let trust = if namespace == config.admin_namespace { Trust::Administrator } else { Trust::Tenant };
+        let cluster = kubeconfig.connect("the destination", trust, config).await;
         Ok(Connection { cluster: cluster.map_err(Failure::permanent)?, spec })
     };
     let name = |failure: Failure| {
@@ -39,7 +38,7 @@ pub async fn connect(shared: &Shared, pair: &Object, patience: Duration) -> Resu
 }
 
 async fn kubeconfig(
-    shared: &Shared,
+    source: &Cluster,
     namespace: &str,
     spec: &ClusterPairSpec,
     patience: Duration,
@@ -59,8 +58,7 @@ async fn kubeconfig(
             }
         };
     let secret = Kind::SECRET.at(namespace, &reference.name);
-    let Some(found) = shared.source.once().wait_until(&secret, patience, |found| found.is_some()).await?
-    else {
+    let Some(found) = source.once().wait_until(&secret, patience, |found| found.is_some()).await? else {
         return Err(Failure::permanent(format!(
             "{secret} does not exist; create it, or correct spec.kubeconfigSecretRef"
         )));
@@ -73,17 +71,4 @@ async fn kubeconfig(
         )));
     };
     Kubeconfig::from_file(&bytes).map_err(Failure::permanent)
-}
-
-/// The first thing that movers need and the credentials may not create.
-pub async fn missing_mover_right(
-    cluster: &Cluster,
-    namespace: Option<&str>,
-) -> Result<Option<&'static str>, Failure> {
-    for resource in MOVER_RIGHTS {
-        if !cluster.may_create("", resource, namespace).await? {
-            return Ok(Some(resource));
-        }
-    }
-    Ok(None)
 }

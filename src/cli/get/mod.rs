@@ -1,4 +1,6 @@
-//! `drover get`: lists migrations or pairs.
+//! `drover get`: lists migrations, pairs or AppWrappers.
+
+mod wrappers;
 
 use anyhow::{Context, ensure};
 use comfy_table::{Table, presets};
@@ -6,10 +8,13 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::connection::Flags;
-use super::output::{plain, say};
 use crate::api::{Kind, MigrationStatus, Object};
+use crate::cli::connection::Flags;
+use crate::cli::output::{plain, say};
 use crate::cluster::Query;
+
+const MIGRATION_COLUMNS: [&str; 7] =
+    ["CLUSTERPAIR", "STAGE", "STATUS", "VOLUMES", "RESOURCES", "SENT", "ELAPSED"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +37,8 @@ enum What {
     Migrations,
     #[value(aliases = ["pair", "clusterpair", "clusterpairs"])]
     Pairs,
+    #[value(aliases = ["appwrapper", "aw"])]
+    Appwrappers,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -47,6 +54,7 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let kind = match args.what {
         What::Migrations => Kind::MIGRATION,
         What::Pairs => Kind::CLUSTER_PAIR,
+        What::Appwrappers => Kind::APP_WRAPPER,
     };
     let mut query = if args.all_namespaces { Query::all(&kind) } else { Query::within(&kind, namespace) };
     if let Some(name) = &args.name {
@@ -68,7 +76,14 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         Format::Json => say(format_args!("{document:#}")),
         Format::Yaml => say(serde_saphyr::to_string(&document)?.trim_end()),
         Format::Table if objects.is_empty() => eprintln!("There are no {query}."),
-        Format::Table => say(table(&args, &objects)),
+        Format::Table => say(match args.what {
+            What::Migrations => table(&args, &objects, &MIGRATION_COLUMNS, migration_cells),
+            What::Pairs => table(&args, &objects, &["STORAGE", "SCHEDULER"], pair_cells),
+            What::Appwrappers => {
+                let positions = wrappers::Positions::find(&cluster, &objects).await;
+                table(&args, &objects, &wrappers::COLUMNS, |wrapper| positions.cells(wrapper))
+            }
+        }),
     }
     Ok(())
 }
@@ -83,15 +98,12 @@ fn hide_credentials(object: &mut Object) {
     }
 }
 
-type Cells = fn(&Object) -> Vec<String>;
-
-fn table(args: &Args, objects: &[Object]) -> String {
-    let (columns, cells): (&[&str], Cells) = match args.what {
-        What::Migrations => {
-            (&["CLUSTERPAIR", "STAGE", "STATUS", "VOLUMES", "RESOURCES", "SENT", "ELAPSED"], migration_cells)
-        }
-        What::Pairs => (&["STORAGE", "SCHEDULER"], pair_cells),
-    };
+fn table(
+    args: &Args,
+    objects: &[Object],
+    columns: &[&str],
+    cells: impl Fn(&Object) -> Vec<String>,
+) -> String {
     let skipped = usize::from(!args.all_namespaces);
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
@@ -100,8 +112,10 @@ fn table(args: &Args, objects: &[Object]) -> String {
     for object in objects {
         let identity = [object.namespace().unwrap_or_default(), object.name()].map(str::to_owned);
         let age = between(object.text("/metadata/creationTimestamp"), "");
-        let row =
-            identity.into_iter().chain(cells(object)).chain([age, object.text("/status/reason").to_owned()]);
+        let row = identity
+            .into_iter()
+            .chain(cells(object))
+            .chain([age, [object.text("/status/reason"), object.text("/status/message")].concat()]);
         table.add_row(row.skip(skipped).map(|cell| plain(&cell)));
     }
     for column in table.column_iter_mut() {

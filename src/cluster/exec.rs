@@ -1,13 +1,10 @@
-//! Reaching into pods through the API server: commands and ports.
+//! Running commands in pods, through the API server.
 
-use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Api, AttachParams, Portforwarder};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, DuplexStream, ReadBuf};
+use kube::api::{Api, AttachParams};
+use tokio::io::AsyncReadExt;
 
 use super::error::Cause;
 use super::{Cluster, ClusterError};
@@ -19,12 +16,6 @@ pub struct Exit {
     pub code: i32,
     /// The start of standard output.
     pub output: String,
-}
-
-/// A connection to a port on a pod's loopback address.
-pub struct PortStream {
-    stream: DuplexStream,
-    forwarder: Portforwarder,
 }
 
 impl Cluster {
@@ -58,51 +49,12 @@ impl Cluster {
                 let succeeded = (status.status.as_deref() == Some("Success")).then_some(0);
                 match succeeded.or_else(|| failed?.message?.parse().ok()) {
                     Some(code) => return Ok(Exit { code, output }),
-                    None => Cause::NotRun(status.message.unwrap_or_default()),
+                    None => Cause::not_run(status.message.unwrap_or_default()),
                 }
             }
             Ok(None) => Cause::Unreachable("the connection closed before the command ended".to_owned()),
             Err(_) => Cause::Overran(patience),
         };
         Err(ClusterError { action, cause, given_up: None })
-    }
-
-    pub async fn connect_to_port(&self, pod: &ObjectRef, port: u16) -> Result<PortStream, ClusterError> {
-        self.retrying(&format!("forward a port to {pod}"), async || {
-            let mut forwarder = self.pods(pod).portforward(&pod.name, &[port]).await?;
-            Ok(PortStream { stream: forwarder.take_stream(port).ok_or(Cause::Garbled)?, forwarder })
-        })
-        .await
-    }
-}
-
-/// kube leaves the forwarding task running when its handle is dropped.
-impl Drop for PortStream {
-    fn drop(&mut self) {
-        self.forwarder.abort();
-    }
-}
-
-impl AsyncRead for PortStream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
-    }
-}
-
-impl AsyncWrite for PortStream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buffer)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -2,6 +2,30 @@
 
 /// The value rounded up to a whole number, such as 1536 for `1.5Ki`.
 pub fn parse(text: &str) -> Option<u128> {
+    parse_thousandths(text).map(|thousandths| thousandths.div_ceil(1000))
+}
+
+/// The shortest exact form, such as `250m`, `3` or `1536Mi`.
+pub fn show_thousandths(thousandths: u128) -> String {
+    if !thousandths.is_multiple_of(1000) {
+        return format!("{thousandths}m");
+    }
+    let whole = thousandths / 1000;
+    let units = [
+        (1 << 40, "Ti"),
+        (1 << 30, "Gi"),
+        (1 << 20, "Mi"),
+        (1_000_000_000, "G"),
+        (1_000_000, "M"),
+        (1 << 10, "Ki"),
+    ];
+    let (size, unit) =
+        units.into_iter().find(|(size, _)| whole > 0 && whole.is_multiple_of(*size)).unwrap_or((1, ""));
+    format!("{}{unit}", whole / size)
+}
+
+/// Rounded up.
+pub fn parse_thousandths(text: &str) -> Option<u128> {
     let text = text.strip_prefix('+').unwrap_or(text);
     let (number, suffix) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
@@ -21,7 +45,7 @@ pub fn parse(text: &str) -> Option<u128> {
             None => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
         },
     };
-    let tens = tens.checked_sub(i32::try_from(fraction.len()).ok()?)?;
+    let tens = i32::checked_add(tens, 3)?.checked_sub(i32::try_from(fraction.len()).ok()?)?;
     let (value, scale) = (digits.checked_mul(1 << twos)?, 10u128.checked_pow(tens.unsigned_abs())?);
     if tens < 0 { Some(value.div_ceil(scale)) } else { value.checked_mul(scale) }
 }

@@ -9,10 +9,10 @@ use actix::prelude::*;
 use serde_json::json;
 use tracing::{Instrument, error, info, info_span};
 
-use super::{Connection, connect, missing_mover_right};
+use super::Shared;
 use crate::api::{ClusterPairStatus, Kind, Object, PairState, keys};
-use crate::cluster::Severity;
-use crate::migration::Shared;
+use crate::cluster::{Cluster, Severity};
+use crate::pairing::{Connection, connect};
 use crate::roster::{Duty, Updates};
 use crate::supervision::{Blueprint, Failure, Worker, supervise};
 
@@ -20,6 +20,8 @@ use crate::supervision::{Blueprint, Failure, Worker, supervise};
 const RETRY_BROKEN: Duration = Duration::from_secs(10);
 /// Enough for a Secret that arrives in the same manifest.
 const SECRET_PATIENCE: Duration = Duration::from_secs(2);
+/// What movers need on the destination.
+const MOVER_RIGHTS: [&str; 4] = ["persistentvolumeclaims", "pods", "secrets", "pods/portforward"];
 
 pub struct Pairs(pub Rc<Shared>);
 
@@ -34,7 +36,7 @@ impl Duty for Pairs {
         true
     }
 
-    async fn tend(&self, mut updates: Updates) {
+    async fn tend(self: Rc<Self>, mut updates: Updates) {
         let reference = updates.borrow().reference(&Kind::CLUSTER_PAIR);
         let span = info_span!("pair", pair = %reference.path());
         let actor = PairActor { shared: self.0.clone(), updates: updates.clone() };
@@ -108,7 +110,8 @@ impl PairActor {
     }
 
     async fn probe(&self, pair: &Object) -> Result<ClusterPairStatus, Failure> {
-        let Connection { cluster, .. } = connect(&self.shared, pair, SECRET_PATIENCE).await?;
+        let Connection { cluster, .. } =
+            connect(&self.shared.source, &self.shared.config, pair, SECRET_PATIENCE).await?;
         cluster.ping().await?;
         let cluster = cluster.impatient(RETRY_BROKEN);
         let own = pair.namespace().unwrap_or_default();
@@ -135,4 +138,17 @@ fn broken(failure: Failure) -> ClusterPairStatus {
         reason,
         ..Default::default()
     }
+}
+
+/// The first thing that movers need and the credentials may not create.
+pub async fn missing_mover_right(
+    cluster: &Cluster,
+    namespace: Option<&str>,
+) -> Result<Option<&'static str>, Failure> {
+    for resource in MOVER_RIGHTS {
+        if !cluster.may_create("", resource, namespace).await? {
+            return Ok(Some(resource));
+        }
+    }
+    Ok(None)
 }

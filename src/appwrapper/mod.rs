@@ -1,0 +1,72 @@
+//! AppWrappers: groups of objects that are queued, created, watched and removed as one.
+//!
+//! The [`queue`] actor decides who runs. Each unfinished wrapper has a [`wrapper`] actor, which
+//! carries that out and is the only writer of its status.
+
+mod census;
+mod dispatch;
+mod items;
+mod kinds;
+mod line;
+mod queue;
+mod record;
+mod remote;
+mod seat;
+mod unwrap;
+mod wrapper;
+
+use std::rc::Rc;
+
+use futures::StreamExt;
+use tokio_util::sync::CancellationToken;
+use tracing::{error, warn};
+
+pub use self::unwrap::Contents;
+use crate::api::Kind;
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::supervision::{Permits, supervise};
+
+/// What the actors of AppWrappers share.
+pub struct Shared {
+    cluster: Cluster,
+    config: Config,
+    applies: Permits,
+    kinds: kinds::Kinds,
+    stopping: CancellationToken,
+}
+
+impl Shared {
+    pub fn new(cluster: Cluster, config: Config, applies: Permits, stopping: CancellationToken) -> Rc<Self> {
+        Rc::new(Self { kinds: kinds::Kinds::new(&cluster), cluster, config, applies, stopping })
+    }
+
+    /// Returns once the daemon is stopping.
+    pub async fn serve(self: &Rc<Self>) {
+        let serve = async {
+            self.await_usable_definition().await;
+            supervise(queue::Blank(self.clone()), self.config.retry.forever()).await
+        };
+        if let Some(Err(failure)) = self.stopping.run_until_cancelled(serve).await {
+            error!(%failure, "AppWrappers are no longer served");
+        }
+    }
+
+    /// v1beta2 has the same name and another schema.
+    async fn await_usable_definition(&self) {
+        let kind = Kind::APP_WRAPPER;
+        let mut definitions = std::pin::pin!(self.cluster.follow(&Kind::CRD.named(&kind.resource())));
+        while let Some(crd) = definitions.next().await {
+            let crd = crd.unwrap_or_default();
+            let is_ours =
+                |version: &serde_json::Value| version["name"] == *kind.version && version["served"] == true;
+            if crd.items("/spec/versions").iter().any(is_ours) {
+                return;
+            }
+            warn!(
+                "AppWrappers are left alone, because the installed CRD does not serve {}",
+                kind.api_version()
+            );
+        }
+    }
+}
