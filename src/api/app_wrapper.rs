@@ -82,7 +82,8 @@ pub struct GenericItem {
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CustomPods {
-    pub replicas: u64,
+    /// One, if absent.
+    pub replicas: Option<u64>,
     #[schemars(schema_with = "any_object")]
     pub requests: Value,
     /// These stand in for requests that are absent or zero.

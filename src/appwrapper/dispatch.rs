@@ -122,11 +122,12 @@ impl Dispatch<'_> {
         self.note_finished_items(&self.wrapper.seat.look().0);
         let record = self.wrapper.record.borrow().clone();
         if let Err(failure) = self.items.create(&record.finished(), is_new).await {
-            if !failure.is_transient() {
+            if !failure.is_transient() && (is_new || !self.items.are_any_running(&record.finished()).await?) {
                 self.wrapper.record.borrow_mut().return_to_queue();
             }
             return Err(failure);
         }
+        self.wrapper.record.borrow_mut().withdraw_complaint();
         tokio::select! {
             verdict = self.watch() => verdict,
             () = self.overrun() => Ok(Verdict::Overran),

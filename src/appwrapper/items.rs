@@ -56,39 +56,42 @@ impl<'a> Items<'a> {
         self.all.iter().filter(|(item, _)| item.can_finish()).map(|(_, kind)| kind)
     }
 
-    /// Creates those that are missing. After a permanent failure, none that it made is left.
+    /// Creates those that are missing. After a failure, none that this call made is left, and
+    /// whatever was running before it still is.
     pub async fn create(&self, finished: &HashSet<&str>, is_first_try: bool) -> Result<(), Failure> {
         let unfinished: Vec<_> = self.unfinished(finished).collect();
         // With one item there is nothing to undo, and its own creation will tell.
         let checked = unfinished.iter().filter(|_| unfinished.len() > 1);
-        if let Err(failure) =
-            try_join_all(checked.map(|(item, kind)| self.check_name_is_free(item, kind))).await
-        {
-            if !failure.is_transient() {
-                self.remove(finished).await?;
-            }
-            return Err(failure);
-        }
-        let mut new_claims = Vec::new();
+        try_join_all(checked.map(|(item, kind)| self.check_name_is_free(item, kind))).await?;
+        let mut created = Vec::new();
         for entry @ (item, kind) in unfinished {
             let plain = Item::plain(item.object.reference(kind), &item.object);
-            match self
-                .applier
-                .apply(Order { believed_absent: is_first_try, ..Order::new(Rc::new(plain)) })
-                .await
-            {
-                Ok(Applied::Present { change: Change::Created, .. }) if kind.is(&Kind::CLAIM) => {
-                    new_claims.push(entry)
-                }
+            let order = Order { believed_absent: is_first_try, ..Order::new(Rc::new(plain)) };
+            match self.applier.apply(order).await {
+                Ok(Applied::Present { change: Change::Created, .. }) => created.push(entry),
                 Ok(_) => {}
                 Err(failure) => {
-                    self.remove(finished).await?;
-                    self.delete(new_claims).await?;
+                    self.delete(created).await?;
+                    if is_first_try {
+                        // Those whose replies were lost, too.
+                        self.remove(finished).await?;
+                    }
                     return Err(blame(item, failure));
                 }
             }
         }
         Ok(())
+    }
+
+    /// Whether `remove` would find anything.
+    pub async fn are_any_running(&self, finished: &HashSet<&str>) -> Result<bool, Failure> {
+        for (item, kind) in self.unfinished(finished).filter(|(_, kind)| !kind.is(&Kind::CLAIM)) {
+            let live = self.reader.get(&item.object.reference(kind)).await.map_err(Failure::transient)?;
+            if live.is_some_and(|live| self.ownership.owns(&live) && !live.is_terminating()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Finished items and claims stay, until the wrapper itself is deleted. Returns the keys of

@@ -88,6 +88,12 @@ impl Record {
         });
     }
 
+    /// Puts back the message of the latest step, over one about an edit that has since been put right.
+    pub fn withdraw_complaint(&mut self) {
+        let latest = self.0.conditions.iter().rfind(|entry| entry.reason != WrapperStatus::ITEM_COMPLETED);
+        self.0.message = latest.map(|entry| entry.message.clone()).unwrap_or_default();
+    }
+
     pub fn dispatch(&mut self, message: &str) {
         (self.0.state, self.0.canrun) = (WrapperState::Running, true);
         self.0.controllerfirstdispatchtimestamp.get_or_insert_with(now);

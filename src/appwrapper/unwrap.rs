@@ -200,7 +200,7 @@ fn demand(item: &GenericItem, object: &Object) -> Result<(Demand, Resources), Qu
     for pods in &item.custompodresources {
         let each = Resources::requested(&json!({"requests": pods.requests, "limits": pods.limits}))?;
         declared.0.push(PodSet {
-            count: pods.replicas,
+            count: pods.replicas.unwrap_or(1),
             each,
             tolerations: templated.tolerations().cloned().collect(),
         });
@@ -232,7 +232,7 @@ mod tests {
         let mut item = item("a");
         item["generictemplate"]["spec"] = json!({"containers": [{"resources": {"requests": {"cpu": 9}}}]});
         item["custompodresources"] = json!([
-            {"replicas": 1, "requests": {"cpu": 1, "memory": "2G"}},
+            {"requests": {"cpu": 1, "memory": "2G"}},
             {"replicas": 3, "requests": {"cpu": "2", "memory": "4Gi"}, "limits": {"nvidia.com/gpu": 2}},
         ]);
         let item = &unwrap(json!([item])).unwrap().items[0];

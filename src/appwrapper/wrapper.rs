@@ -139,7 +139,7 @@ impl Wrapper {
         if !self.record.borrow().0.state.is_final() {
             match self.run(object).await {
                 Err(failure) if failure.is_transient() => return self.stand_aside(failure).await,
-                // Its items cannot even be named, and to fail now would abandon them, running.
+                // To fail now would abandon its items, running.
                 Err(failure) if self.record.borrow().0.canrun => {
                     let message =
                         format!("it keeps running, but is not watched until this is put right: {failure}");

@@ -63,6 +63,17 @@ impl Config {
         let is_name_or_empty = |name: &str| name.is_empty() || names::is_subdomain(name);
         let are_quantities =
             |all: &BTreeMap<_, String>| all.values().all(|text| quantity::parse(text).is_some());
+        let is_label = |(key, value): (&String, &String)| {
+            let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
+            names::is_subdomain(prefix)
+                && !name.is_empty()
+                && [name, value].into_iter().all(names::is_label_value)
+        };
+        let is_within_limit = |(resource, request): (&String, &String)| {
+            let amount = quantity::parse_thousandths;
+            mover.limits.get(resource).is_none_or(|limit| amount(request) <= amount(limit))
+        };
+        let is_host = |host: &String| !host.is_empty() && !host.contains(['/', ' ']);
         let rules = [
             rule("admin_namespace", names::is_label(&self.admin_namespace), "must be a namespace's name"),
             limit("limits.migrations", limits.migrations),
@@ -113,6 +124,17 @@ impl Config {
             ),
             rule("mover.requests", are_quantities(&mover.requests), "must hold quantities, such as \"64Mi\""),
             rule("mover.limits", are_quantities(&mover.limits), "must hold quantities, such as \"1Gi\""),
+            rule(
+                "mover.requests",
+                mover.requests.iter().all(is_within_limit),
+                "must not be above mover.limits",
+            ),
+            rule("mover.labels", mover.labels.iter().all(is_label), "must be valid Kubernetes labels"),
+            rule(
+                "pairs.allowed_servers",
+                self.pairs.allowed_servers.iter().all(is_host),
+                "must be hosts, such as \"api.example.com:6443\", and not URLs",
+            ),
             rule(
                 "mover.image_pull_secrets",
                 are_names(&mover.image_pull_secrets),
@@ -250,6 +272,12 @@ mod tests {
             ("retry.max_delay = 'soon'", "drover.toml: retry.max_delay: invalid value"),
             ("timeouts.request = '0s'", "drover.toml: timeouts.request: must be from"),
             ("log.format = 'xml'", "drover.toml: log.format: unknown variant `xml`"),
+            ("mover.requests = {memory = '9Gi'}", "drover.toml: mover.requests: must not be above"),
+            ("mover.labels = {'a b' = 'c'}", "drover.toml: mover.labels: must be valid"),
+            (
+                "pairs.allowed_servers = ['https://a.test']",
+                "drover.toml: pairs.allowed_servers: must be hosts",
+            ),
             ("[limits", "drover.toml is not valid TOML"),
         ];
         for (file, expected) in files {

@@ -131,7 +131,13 @@ fn a_registration_pauses_every_type_of_path_and_is_exactly_undone() {
 
 #[test]
 fn a_built_in_registration_is_created_where_storkctl_looks() {
-    let scene = Scene::new("built-in");
+    let scene = Scene::alone("built-in");
+    // Other tests run a daemon on the destination, which installs them all.
+    for name in ["cassandra", "kafka"] {
+        if DST.cluster().has(REGISTRATION, name) {
+            DST.cluster().delete(REGISTRATION, name);
+        }
+    }
     let kind = "cassandra.datastax.com/v1beta1/CassandraDatacenter";
     scene.define(&scene.src, kind, json!({}));
     scene.src.create(kind, "ring", json!({"spec": {"size": 3}}));

@@ -65,7 +65,9 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         found => Some(found?),
     }
     .context(super::pair::NO_DAEMON)?;
-    ensure!(args.name.is_none() || !objects.is_empty(), "there is no such {kind} among {query}");
+    if let Some(name) = &args.name {
+        ensure!(!objects.is_empty(), "there is no {kind} {name:?} among {query}");
+    }
     objects.iter_mut().for_each(hide_credentials);
 
     let document = match &objects[..] {

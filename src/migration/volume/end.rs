@@ -130,10 +130,14 @@ impl End {
             self.cluster.get(&self.claim).await?.filter(|claim| claim.text("/status/phase") != "Bound")
         {
             let warning = self.cluster.last_warning(&claim).await.ok().flatten();
-            causes.push(format!(
-                "its claim is not bound: {}",
-                warning.as_deref().unwrap_or("nothing has provisioned it")
-            ));
+            // The scheduler's complaint only follows from this one.
+            causes.insert(
+                0,
+                format!(
+                    "its claim is not bound: {}",
+                    warning.as_deref().unwrap_or("nothing has provisioned it")
+                ),
+            );
         }
         Ok(if causes.is_empty() {
             "it took longer than timeouts.mover_start".to_owned()

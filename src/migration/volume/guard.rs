@@ -63,7 +63,12 @@ pub async fn started_workloads(
         there.list_as(&Query::within(kind, target.namespace.as_deref().unwrap_or_default()), started).await
     };
     let kinds = WORKLOADS.iter().filter(|kind| kind.group != "keda.sh" && !kind.is(&Kind::APP_WRAPPER));
-    Ok(try_join_all(kinds.filter_map(|kind| run.served_there.preferred(kind.id())).map(list)).await?.concat())
+    match try_join_all(kinds.filter_map(|kind| run.served_there.preferred(kind.id())).map(list)).await {
+        Err(error) if error.is_forbidden() => Err(Failure::permanent(format!(
+            "{error}; any workload might be using the claim, so let the pair's account list that kind"
+        ))),
+        started => Ok(started?.concat()),
+    }
 }
 
 async fn park(volume: &Volume, workload: &ObjectRef) -> Result<(), Failure> {

@@ -76,7 +76,7 @@ pub async fn match_reclaim_policy(volume: &Volume, claim: &Object) -> Result<Opt
     Ok(match volume.run.destination.cluster_wide().modify(&new, edit).await {
         Ok(_) => None,
         Err(error) if error.is_forbidden() => Some(format!(
-            "its reclaim policy is its class's and not necessarily {}, since the pair may not change volumes",
+            "it has its class's reclaim policy; the source's is {}, and this pair may not set one",
             old.text(RECLAIM_POLICY)
         )),
         Err(error) => Some(format!("its reclaim policy was not set: {error}")),

@@ -141,7 +141,26 @@ fn a_bad_edit_does_not_abandon_a_running_wrapper() {
         .src
         .wait(WRAPPER, "train", |wrapper| text(&wrapper["status"]["message"]).contains("spec.priorty"));
     assert_eq!(wrapper["status"]["canrun"], true);
-    scene.src.patch(WRAPPER, "train", json!({"spec": {"priorty": null}}));
+    let (work, running) = (job_item("work", AWAIT_GO), scene.src.get("Job", "work"));
+    let edit = |items: Value| {
+        scene.src.patch(
+            WRAPPER,
+            "train",
+            json!({"spec": {"priorty": null, "resources": {"GenericItems": items}}}),
+        )
+    };
+    let says = |words: &str| {
+        scene.src.wait(WRAPPER, "train", |wrapper| text(&wrapper["status"]["message"]).contains(words));
+    };
+    edit(json!([work, item("ConfigMap", "fine", json!({})), item("ConfigMap", "odd", json!({"dta": {}}))]));
+    says("dta");
+    assert!(!scene.src.has("ConfigMap", "fine"));
+    scene.src.create("Secret", "taken", json!({}));
+    edit(json!([work, item("Secret", "taken", json!({}))]));
+    says("somebody else");
+    edit(json!([work]));
+    scene.src.wait(WRAPPER, "train", |wrapper| text(&wrapper["status"]["message"]).is_empty());
+    assert_eq!(uid(&scene.src.get("Job", "work")), uid(&running));
     release(&scene.src, "work");
     scene.src.wrapper_is("train", "state", "Completed");
 }
