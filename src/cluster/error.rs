@@ -55,6 +55,11 @@ impl Cause {
     pub(super) fn not_run(message: String) -> Self {
         let is_the_way_there =
             ["error dialing backend", "error sending request"].iter().any(|phrase| message.contains(phrase));
+        // It quotes a URL whose query is the command, which may hold a secret.
+        let message = match message.split_once("?command=") {
+            Some((before, after)) => format!("{before}{}", after.find('"').map_or("", |end| &after[end..])),
+            None => message,
+        };
         if is_the_way_there { Self::Unreachable(message) } else { Self::NotRun(message) }
     }
 

@@ -232,9 +232,10 @@ fn the_post_rule_outlasts_a_node_that_cannot_be_reached() {
     let cut = SRC.reject("INPUT --protocol tcp --dport 10250 --syn");
     db.go();
     until("the run to give up", || {
-        daemon.log().matches("/post").count() >= 4 || run.status()["stage"] == "Final"
+        daemon.log().matches("cannot run a command").count() >= 4 || run.status()["stage"] == "Final"
     });
     drop(cut);
     run.end();
     assert!(db.log().ends_with("post"), "{}", db.log());
+    assert!(!daemon.log().contains("echo"), "a command was logged");
 }
