@@ -8,8 +8,9 @@ mod cluster;
 mod common;
 #[path = "common/memory.rs"]
 mod memory;
+#[path = "common/watch.rs"]
+mod watch;
 
-use std::collections::HashSet;
 use std::pin::pin;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -19,9 +20,10 @@ use cluster::{AT_ONCE, connect, post_all, settle};
 use common::{Background, DROVER, Goals};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::api::{Api, DynamicObject, Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
+use watch::{api, await_all};
 
 const WRAPPERS: usize = 1000;
 const ROUNDS: usize = 3;
@@ -85,14 +87,6 @@ fn job(name: &str) -> Value {
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
 }
 
-fn api(client: &Client, namespace: &str, group: &str, version: &str, kind: &str) -> Api<DynamicObject> {
-    Api::namespaced_with(
-        client.clone(),
-        namespace,
-        &ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)),
-    )
-}
-
 fn jobs(client: &Client, namespace: &str) -> Api<DynamicObject> {
     api(client, namespace, "batch", "v1", "Job")
 }
@@ -148,21 +142,6 @@ async fn open_gate(client: &Client, room: usize) -> Result<()> {
         )
         .await?;
     nodes.patch("gate", &PatchParams::default(), &Patch::Merge(json!({"spec": {"taints": null}}))).await?;
-    Ok(())
-}
-
-async fn await_all(
-    api: Api<DynamicObject>,
-    count: usize,
-    is_done: impl Fn(&DynamicObject) -> bool,
-) -> Result<()> {
-    let (mut changes, mut done) = (pin!(watcher(api, Default::default()).applied_objects()), HashSet::new());
-    while done.len() < count {
-        let object = changes.try_next().await?.context("the watch ended")?;
-        if is_done(&object) {
-            done.insert(object.metadata.name);
-        }
-    }
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 # The image of the daemon and of the movers. From the repository's root:
 #   docker build --file deploy/Dockerfile --tag drover:0.1.0 .
+# With --target resizer, one that can take the place of the stock csi-resizer image.
 
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /drover
@@ -7,8 +8,14 @@ COPY . .
 RUN cargo build --release --locked
 
 # The same Debian release as above, so the binary finds the glibc that it was linked against.
-FROM debian:bookworm-slim
+FROM debian:bookworm-slim AS runtime
 COPY --from=build /drover/target/release/drover /usr/local/bin/drover
+
+# As root, like the stock image, since most drivers let nobody else connect to their socket.
+FROM runtime AS resizer
+ENTRYPOINT ["drover", "resizer"]
+
+FROM runtime
 # Numeric, so that the kubelet can check runAsNonRoot.
 USER 65532:65532
 CMD ["drover", "daemon"]

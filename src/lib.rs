@@ -11,11 +11,13 @@ mod capacity;
 mod cli;
 mod cluster;
 mod config;
+mod csi;
 mod daemon;
 mod migration;
 mod mover;
 mod pairing;
 mod plan;
+mod resizer;
 mod roster;
 mod supervision;
 

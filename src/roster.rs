@@ -95,7 +95,9 @@ impl<D: Duty> Worker for RosterActor<D> {
 }
 
 impl<D: Duty> RosterActor<D> {
-    fn present(&mut self, object: Object, context: &Context<Self>) {
+    fn present(&mut self, mut object: Object, context: &Context<Self>) {
+        // Often most of an object, and no child reads it.
+        object.remove("/metadata/managedFields");
         let uid = object.uid().to_owned();
         self.unseen.remove(&uid);
         if let Some(child) = self.children.get(&uid).filter(|child| !child.task.is_finished()) {

@@ -1,9 +1,41 @@
-//! What Drover records on a destination claim about its data.
+//! The fields of claims and volumes, and what Drover records on a destination claim about its data.
 
 use super::{Object, keys};
 
 /// Where a PersistentVolume says what becomes of it once its claim has gone.
 pub const RECLAIM_POLICY: &str = "/spec/persistentVolumeReclaimPolicy";
+
+pub const CLAIM_SIZE: &str = "/spec/resources/requests/storage";
+pub const CLAIM_CAPACITY: &str = "/status/capacity/storage";
+pub const RESIZE_STATE: &str = "/status/allocatedResourceStatuses/storage";
+/// Of a claim, or of a volume.
+pub const ATTRIBUTES_CLASS: &str = "/spec/volumeAttributesClassName";
+pub const CURRENT_CLASS: &str = "/status/currentVolumeAttributesClassName";
+
+/// Conditions that any resizer sets.
+pub const MODIFY_ERROR: &str = "ModifyVolumeError";
+pub const RESIZE_ERROR: &str = "ControllerResizeError";
+pub const RESIZE_PENDING: &str = "FileSystemResizePending";
+
+/// An unsettled change of a claim's attributes class, with the class that was last asked of the driver.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Modification<'a> {
+    Pending(&'a str),
+    InProgress(&'a str),
+    Infeasible(&'a str),
+}
+
+impl<'a> Modification<'a> {
+    pub fn of(claim: &'a Object) -> Option<Self> {
+        let state = claim.at("/status/modifyVolumeStatus");
+        let target = state["targetVolumeAttributesClassName"].as_str().unwrap_or_default();
+        Some(match state["status"].as_str()? {
+            "Pending" => Self::Pending(target),
+            "Infeasible" => Self::Infeasible(target),
+            _ => Self::InProgress(target),
+        })
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyState {

@@ -54,6 +54,15 @@ pub const COPY_CONSISTENCY: &str = "drover.io/copy-consistency";
 /// The mover's record of the last whole pass.
 pub const COPY_CHECKPOINT: &str = "drover.io/copy-checkpoint";
 
+/// On a claim that has the copy's attributes class: the one to give it afterwards.
+pub const FINAL_CLASS: &str = "drover.io/final-attributes-class";
+
+/// What a resizer shares with the provisioner and the kubelet. All but the last are on volumes.
+pub const MODIFY_SECRET_NAME: &str = "volume.kubernetes.io/controller-modify-secret-name";
+pub const MODIFY_SECRET_NAMESPACE: &str = "volume.kubernetes.io/controller-modify-secret-namespace";
+pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
+pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
+
 /// Label of Drover's own objects, which never move: `api`, `mover` or `pair`.
 pub const COMPONENT: &str = "drover.io/component";
 /// Labels of movers: the Migration's UID, the mover's name, and the keys it was given.

@@ -20,6 +20,8 @@ impl Kind {
     pub const ACCESS_REVIEW: Self =
         Self::new("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
     pub const APP_WRAPPER: Self = Self::new("workload.codeflare.dev", "v1beta1", "AppWrapper", "appwrappers");
+    pub const ATTRIBUTES_CLASS: Self =
+        Self::new("storage.k8s.io", "v1", "VolumeAttributesClass", "volumeattributesclasses");
     pub const CLAIM: Self = Self::new("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
     pub const CLUSTER_PAIR: Self = Self::new(STORK, "v1alpha1", "ClusterPair", "clusterpairs");
     pub const CLUSTER_ROLE_BINDING: Self = Self::new(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings");

@@ -73,6 +73,10 @@ pub struct MigrationSpec {
     pub transform_specs: Vec<String>,
     /// Source storage class to destination storage class.
     pub storage_class_mapping: BTreeMap<String, String>,
+    /// Source VolumeAttributesClass to destination class. The empty name stands for none, on either side.
+    pub volume_attributes_class_mapping: BTreeMap<String, String>,
+    /// A VolumeAttributesClass of the destination that claims have only while they are being copied.
+    pub volume_attributes_class_during_copy: String,
     /// Source namespace to destination namespace.
     pub namespace_mapping: BTreeMap<String, String>,
     /// Source scheduler name to destination scheduler name, such as `stork: default-scheduler`.

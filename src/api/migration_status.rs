@@ -143,6 +143,29 @@ pub struct VolumeEntry {
     /// How the movers reached each other.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transport: Option<NetworkPath>,
+    /// The VolumeAttributesClass that the destination's claim is meant to have, and whether it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attributes_class: Option<ClassEntry>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ClassEntry {
+    pub name: String,
+    pub status: ClassState,
+    /// What the destination's driver said, or what is awaited.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ClassState {
+    /// No resizer has begun the change.
+    #[default]
+    Pending,
+    InProgress,
+    Infeasible,
+    Applied,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -20,7 +20,10 @@ pub use app_wrapper::{
     AppWrapper, GenericItem, PendingPod, Requeuing, WrapperCondition, WrapperSpec, WrapperState,
     WrapperStatus,
 };
-pub use claims::{CopyState, RECLAIM_POLICY};
+pub use claims::{
+    ATTRIBUTES_CLASS, CLAIM_CAPACITY, CLAIM_SIZE, CURRENT_CLASS, CopyState, MODIFY_ERROR, Modification,
+    RECLAIM_POLICY, RESIZE_ERROR, RESIZE_PENDING, RESIZE_STATE,
+};
 pub use cluster_pair::{
     ClusterPair, ClusterPairSpec, ClusterPairStatus, DirectOptions, Listener, PairState, ServiceType,
     Transport,
@@ -29,8 +32,8 @@ pub use crds::crds;
 pub use kind::Kind;
 pub use migration::{Migration, MigrationSpec, OnConflict};
 pub use migration_status::{
-    Condition, Consistency, HeldContainer, MigrationStatus, NetworkPath, ResourceEntry, RuleDebts, Stage,
-    State, VolumeEntry,
+    ClassEntry, ClassState, Condition, Consistency, HeldContainer, MigrationStatus, NetworkPath,
+    ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
 };
 pub use object::{Object, ObjectRef, Owner, Packed};
 pub use registration::{RegisteredKind, Registration, Suspend, SuspendType, built_in_registrations};

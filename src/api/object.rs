@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Kind;
+use crate::capacity::quantity;
 
 /// One Kubernetes object. Reads of absent or ill-typed fields give an empty value, and writes
 /// create their parents, so nothing that a cluster sends can cause a panic.
@@ -61,6 +62,11 @@ impl Object {
 
     pub fn text(&self, pointer: &str) -> &str {
         self.at(pointer).as_str().unwrap_or_default()
+    }
+
+    /// A quantity, rounded up.
+    pub fn bytes(&self, pointer: &str) -> u64 {
+        quantity::parse(self.text(pointer)).map_or(0, |bytes| bytes.try_into().unwrap_or(u64::MAX))
     }
 
     pub fn items(&self, pointer: &str) -> &[Value] {
@@ -175,7 +181,11 @@ impl Object {
     }
 
     pub fn annotate(&mut self, key: &str, value: &str) {
-        self.set(&format!("/metadata/annotations/{}", escape(key)), value);
+        self.set(&Self::annotation_pointer(key), value);
+    }
+
+    pub fn annotation_pointer(key: &str) -> String {
+        format!("/metadata/annotations/{}", escape(key))
     }
 
     pub fn remove_annotation(&mut self, key: &str) {

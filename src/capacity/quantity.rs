@@ -5,6 +5,10 @@ pub fn parse(text: &str) -> Option<u128> {
     parse_thousandths(text).map(|thousandths| thousandths.div_ceil(1000))
 }
 
+pub fn show(whole: u64) -> String {
+    show_thousandths(u128::from(whole) * 1000)
+}
+
 /// The shortest exact form, such as `250m`, `3` or `1536Mi`.
 pub fn show_thousandths(thousandths: u128) -> String {
     if !thousandths.is_multiple_of(1000) {

@@ -43,6 +43,14 @@ pub struct Args {
     #[arg(long = "storage-class", value_name = "FROM=TO", value_parser = assignment)]
     storage_classes: Vec<(String, String)>,
 
+    /// Use another VolumeAttributesClass on the destination; an empty name stands for none
+    #[arg(long = "attributes-class", value_name = "FROM=TO", value_parser = assignment)]
+    attributes_classes: Vec<(String, String)>,
+
+    /// A VolumeAttributesClass that the destination's claims have only during the copy
+    #[arg(long, value_name = "CLASS")]
+    class_during_copy: Option<String>,
+
     /// Use another namespace on the destination
     #[arg(long = "map-namespace", value_name = "FROM=TO", value_parser = assignment)]
     namespace_mappings: Vec<(String, String)>,
@@ -148,6 +156,8 @@ impl Args {
             "adminClusterPair": self.admin_pair,
             "namespaces": if self.namespaces.is_empty() { json!([namespace]) } else { json!(self.namespaces) },
             "storageClassMapping": map(&self.storage_classes),
+            "volumeAttributesClassMapping": map(&self.attributes_classes),
+            "volumeAttributesClassDuringCopy": self.class_during_copy,
             "namespaceMapping": map(&self.namespace_mappings),
             "schedulerNameMapping": map(&self.schedulers),
             "selectors": map(&self.selectors),

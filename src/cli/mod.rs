@@ -12,10 +12,11 @@ mod mover;
 mod output;
 mod pair;
 mod progress;
+mod resizer;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Moves running, stateful applications between Kubernetes clusters
 #[derive(Parser)]
@@ -44,6 +45,8 @@ enum Command {
     Copy(copy::Args),
     /// Run the controllers
     Daemon(daemon::Args),
+    /// Modify and expand a CSI driver's volumes, in place of the stock resizer
+    Resizer(resizer::Args),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Work with the daemon's settings
@@ -56,7 +59,7 @@ enum Command {
 
 /// Runs the command that this process was given.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(resizer::respell(&Cli::command(), std::env::args_os()));
     // Actors share one thread. Connections and their TLS get the others.
     let runtime =
         || tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("threads to run on");
@@ -84,6 +87,7 @@ impl Cli {
             Command::Deactivate(args) => activate::park(args, connection).await,
             Command::Copy(args) => copy::run(args).await,
             Command::Daemon(args) => daemon::run(args, connection).await,
+            Command::Resizer(args) => resizer::run(args, connection).await,
             Command::Crds => crds::run(),
             Command::Config(command) => config::run(command),
             Command::Mover(args) => mover::run(args).await,

@@ -6,7 +6,7 @@ use std::io::{IsTerminal, stderr};
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::{plain, say};
-use crate::api::{MigrationStatus, ResourceEntry, Stage, State, VolumeEntry};
+use crate::api::{ClassEntry, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry};
 
 const LISTED: usize = 20;
 
@@ -107,8 +107,12 @@ fn describe_volume(volume: &VolumeEntry) -> String {
     };
     let (total, sent, rate) = (volume.bytes_total, volume.bytes_sent, volume.bytes_per_second);
     let notes = reason.find(';').map_or("", |start| &reason[start..]);
+    let class = volume.attributes_class.as_ref().map(|ClassEntry { name, status, reason }| {
+        format!("; class {name}: {status:?} {reason}").trim_end().to_owned()
+    });
+    let class = class.unwrap_or_default();
     format!(
-        "{heading}: {}, sent {} at {}/s, consistency {consistency}{notes}",
+        "{heading}: {}, sent {} at {}/s, consistency {consistency}{notes}{class}",
         HumanBytes(total),
         HumanBytes(sent),
         HumanBytes(rate)

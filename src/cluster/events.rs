@@ -36,7 +36,7 @@ impl Cluster {
             "type": severity,
             "reason": reason,
             "message": message[..message.floor_char_boundary(LONGEST_MESSAGE)],
-            "source": {"component": "drover"},
+            "source": {"component": self.component},
             "firstTimestamp": time, "lastTimestamp": time, "count": 1,
         });
         let event =

@@ -49,6 +49,8 @@ pub struct Cluster {
     largest_answer: usize,
     /// Whom to impersonate.
     user: Option<Arc<str>>,
+    /// Whom its events come from.
+    component: Arc<str>,
     deadline: Duration,
     policy: RetryPolicy,
     attempts: Attempts,
@@ -73,6 +75,7 @@ impl Cluster {
             largest_answer: LARGEST_ANSWER,
             client: settings.try_into()?,
             user: None,
+            component: "drover".into(),
             name: name.into(),
             deadline: config.timeouts.request,
             policy: config.retry,
@@ -101,12 +104,21 @@ impl Cluster {
         Self { user: Some(user.into()), ..self.clone() }
     }
 
+    pub fn reporting_as(&self, component: &str) -> Self {
+        Self { component: component.into(), ..self.clone() }
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
 
     pub fn server(&self) -> &str {
         &self.server
+    }
+
+    /// Whether this process runs in one of this cluster's pods.
+    pub fn is_around_us(&self) -> bool {
+        kube::Config::incluster().is_ok_and(|own| own.cluster_url == *self.server)
     }
 
     /// Waits until this server, which may have been throttling, has room for another request.

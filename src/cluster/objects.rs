@@ -104,6 +104,13 @@ impl Cluster {
         self.call(&format!("update {object}"), call.sending(patch)).await
     }
 
+    /// A strategic merge patch, which only built-in kinds take.
+    pub async fn patch_status(&self, object: &ObjectRef, patch: &Object) -> Result<Object, ClusterError> {
+        let call = write(Method::PATCH, format!("{}/status", object_url(object)), Persist::Yes);
+        let call = call.of_type("application/strategic-merge-patch+json").sending(patch);
+        self.call(&format!("write the status of {object}"), call).await
+    }
+
     /// Replaces the status of the object with this UID, whether or not its CRD has a status
     /// subresource: Stork's have none. Returns false if the object has gone.
     pub async fn write_status(

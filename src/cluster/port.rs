@@ -15,7 +15,7 @@ use super::transport::collection_url;
 use super::{Cluster, ClusterError};
 use crate::api::ObjectRef;
 
-const LONGEST_MESSAGE: usize = 256 << 10;
+const LONGEST_MESSAGE: usize = 512 << 10;
 /// A message's first byte is its channel.
 const DATA: u8 = 0;
 const ERRORS: u8 = 1;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use toml::{Table, Value};
 
-use super::Config;
+use super::{Config, is_socket_or_empty};
 use crate::api::names;
 use crate::capacity::quantity;
 
@@ -57,7 +57,7 @@ impl Config {
             (key, possible, "must be from 1ms to 7days".to_owned())
         };
         let rule = |key, holds, rule: &str| (key, holds, rule.to_owned());
-        let Self { limits, retry, timeouts, mover, appwrappers, .. } = self;
+        let Self { limits, retry, timeouts, mover, appwrappers, resizer, .. } = self;
         let is_image = !mover.image.is_empty() && !mover.image.contains(char::is_whitespace);
         let are_names = |all: &[String]| all.iter().all(|name| names::is_subdomain(name));
         let is_name_or_empty = |name: &str| name.is_empty() || names::is_subdomain(name);
@@ -91,6 +91,7 @@ impl Config {
             wait("timeouts.request", timeouts.request),
             wait("timeouts.reference", timeouts.reference),
             wait("timeouts.mover_start", timeouts.mover_start),
+            wait("timeouts.volume_change", timeouts.volume_change),
             wait("rules.command_timeout", self.rules.command_timeout),
             wait("rules.max_hold", self.rules.max_hold),
             wait("pairs.probe_interval", self.pairs.probe_interval),
@@ -115,6 +116,26 @@ impl Config {
                 "appwrappers.extra_kinds",
                 are_names(&appwrappers.extra_kinds),
                 "must be plurals with their groups, such as \"rayjobs.ray.io\"",
+            ),
+            rule(
+                "resizer.csi_address",
+                is_socket_or_empty(&resizer.csi_address),
+                "must be a Unix socket's path",
+            ),
+            rule(
+                "resizer.lease_namespace",
+                resizer.lease_namespace.is_empty() || names::is_label(&resizer.lease_namespace),
+                "must be a namespace's name",
+            ),
+            limit("resizer.workers", resizer.workers),
+            wait("resizer.timeout", resizer.timeout),
+            wait("resizer.resync_period", resizer.resync_period),
+            wait("resizer.retry_interval_start", resizer.retry_interval_start),
+            wait("resizer.retry_interval_max", resizer.retry_interval_max),
+            rule(
+                "resizer.retry_interval_max",
+                resizer.retry_interval_max >= resizer.retry_interval_start,
+                "must be at least resizer.retry_interval_start",
             ),
             rule("mover.image", is_image, "must be an image reference"),
             rule(

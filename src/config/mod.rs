@@ -27,6 +27,7 @@ pub struct Config {
     pub rules: Rules,
     pub pairs: Pairs,
     pub appwrappers: AppWrappers,
+    pub resizer: Resizer,
     pub stork: Stork,
 }
 
@@ -78,6 +79,8 @@ pub struct Timeouts {
     pub reference: Duration,
     #[serde(with = "humantime_serde")]
     pub mover_start: Duration,
+    #[serde(with = "humantime_serde")]
+    pub volume_change: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -141,4 +144,27 @@ pub struct AppWrappers {
     pub backoff: Duration,
     pub preemption: bool,
     pub dynamic_priority: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Resizer {
+    pub csi_address: String,
+    pub lease_namespace: String,
+    pub workers: usize,
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub retry_interval_start: Duration,
+    #[serde(with = "humantime_serde")]
+    pub retry_interval_max: Duration,
+    #[serde(with = "humantime_serde")]
+    pub resync_period: Duration,
+    pub modify: bool,
+    pub extra_modify_metadata: bool,
+    pub handle_volume_inuse_error: bool,
+}
+
+/// CSI is served on Unix sockets alone.
+pub fn is_socket_or_empty(address: &str) -> bool {
+    address.split_once("://").is_none_or(|(scheme, path)| scheme == "unix" && !path.is_empty())
 }

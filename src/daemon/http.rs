@@ -21,12 +21,15 @@ impl Health {
     }
 }
 
-pub async fn serve(address: SocketAddr) -> anyhow::Result<Health> {
+/// `setting` is where the address came from.
+pub async fn serve(address: SocketAddr, setting: &str) -> anyhow::Result<Health> {
     let listener = TcpListener::bind(address).await;
-    let listener = listener.with_context(|| format!("cannot listen on {address}; change http.listen"))?;
+    let listener = listener.with_context(|| format!("cannot listen on {address}; change {setting}"))?;
     info!(address = %listener.local_addr()?, "listening");
     let health = Health::default();
     let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness));
+    // The stock resizer's liveness probe. A leader here that cannot renew stands down by itself.
+    let routes = routes.route("/healthz/leader-election", get("ok\n"));
     let routes = routes.with_state(health.clone());
     tokio::spawn(async move {
         if let Err(error) = axum::serve(listener, routes).await {
@@ -40,6 +43,6 @@ async fn readiness(State(Health(is_ready)): State<Health>) -> (StatusCode, &'sta
     if is_ready.load(Ordering::Relaxed) {
         (StatusCode::OK, "ok\n")
     } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "the CRDs are not served yet\n")
+        (StatusCode::SERVICE_UNAVAILABLE, "still starting; the log says what it waits for\n")
     }
 }

@@ -12,18 +12,30 @@ use tracing::{info, warn};
 
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::{Cluster, ClusterError, Persist};
-use crate::config::Config;
 
-const TERM: Duration = Duration::from_secs(15);
-/// A leader that cannot renew stands down this soon, well before anybody may replace it.
-const PATIENCE: Duration = Duration::from_secs(10);
-const INTERVAL: Duration = Duration::from_secs(2);
 const HOLDER: &str = "/spec/holderIdentity";
+
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub duration: Duration,
+    /// A leader that cannot renew stands down this soon, well before anybody may replace it.
+    pub patience: Duration,
+    pub interval: Duration,
+}
+
+impl Terms {
+    pub const USUAL: Self = Self {
+        duration: Duration::from_secs(15),
+        patience: Duration::from_secs(10),
+        interval: Duration::from_secs(2),
+    };
+}
 
 pub struct Election {
     cluster: Cluster,
     /// `None` when elections are off.
     lease: Option<ObjectRef>,
+    terms: Terms,
     identity: String,
     stopping: CancellationToken,
 }
@@ -32,12 +44,18 @@ pub struct Election {
 type Sighting = Option<(Object, Instant)>;
 
 impl Election {
-    pub fn new(cluster: &Cluster, config: &Config, lease: &str, stopping: &CancellationToken) -> Self {
+    pub fn new(
+        cluster: &Cluster,
+        lease: Option<ObjectRef>,
+        terms: Terms,
+        stopping: &CancellationToken,
+    ) -> Self {
         // A restarted container has the same of both, and so need not wait for its own Lease.
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Self {
             cluster: cluster.once(),
-            lease: config.leader_election.enabled.then(|| Kind::LEASE.at(&config.admin_namespace, lease)),
+            lease,
+            terms,
             identity: format!("{host}_{}", std::process::id()),
             stopping: stopping.clone(),
         }
@@ -64,7 +82,7 @@ impl Election {
                 Err(error) if !error.is_conflict() => warn!(%error, "cannot stand for election"),
                 _ => {}
             }
-            sleep(INTERVAL).await;
+            sleep(self.terms.interval).await;
         }
     }
 
@@ -72,10 +90,10 @@ impl Election {
     async fn keep(&self, lease: &ObjectRef, mut renewed: Instant) {
         loop {
             let renew = async {
-                sleep(INTERVAL).await;
+                sleep(self.terms.interval).await;
                 (Instant::now(), self.try_to_hold(lease, &mut None).await)
             };
-            match timeout_at(renewed + PATIENCE, renew).await {
+            match timeout_at(renewed + self.terms.patience, renew).await {
                 Ok((asked, Ok(true))) => renewed = asked,
                 Ok((_, Err(error))) => warn!(%error, "cannot renew the Lease"),
                 Ok((_, Ok(false))) | Err(_) => return,
@@ -86,7 +104,7 @@ impl Election {
     async fn try_to_hold(&self, lease: &ObjectRef, sighting: &mut Sighting) -> Result<bool, ClusterError> {
         let spec = json!({
             "holderIdentity": self.identity,
-            "leaseDurationSeconds": TERM.as_secs(),
+            "leaseDurationSeconds": self.terms.duration.as_secs_f64().ceil() as u64,
             "renewTime": format!("{:.6}", Timestamp::now()),
         });
         let Some(mut current) = self.cluster.get(lease).await? else {
@@ -96,8 +114,11 @@ impl Election {
             return Ok(true);
         };
         if !["", &self.identity].contains(&current.text(HOLDER)) {
+            // The holder may have been promised longer than we would ask for.
+            let promised = current.at("/spec/leaseDurationSeconds").as_u64().unwrap_or_default();
+            let term = self.terms.duration.max(Duration::from_secs(promised));
             sighting.take_if(|(seen, _)| *seen != current);
-            if sighting.get_or_insert_with(|| (current.clone(), Instant::now())).1.elapsed() < TERM {
+            if sighting.get_or_insert_with(|| (current.clone(), Instant::now())).1.elapsed() < term {
                 return Ok(false);
             }
         }

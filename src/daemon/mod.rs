@@ -4,25 +4,24 @@ mod http;
 mod install;
 mod leadership;
 mod logging;
+mod sidecar;
+mod signals;
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use actix::prelude::*;
 use anyhow::Context as _;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::{info, warn};
+use tracing::{error, info};
 
 use self::leadership::Election;
+pub use self::leadership::Terms;
+pub use self::sidecar::{Sidecar, run_sidecar};
 use crate::api::{Kind, names};
 use crate::cluster::{Cluster, Query};
 use crate::config::Config;
-use crate::supervision::{Blueprint, Failure, Permits, Worker, supervise};
+use crate::supervision::{Clones, Failure, Permits, Worker, supervise};
 use crate::{appwrapper, migration};
-
-/// How long runs may take to release their applications. A pod gets 30 seconds by default.
-const GRACE: Duration = Duration::from_secs(25);
 
 #[derive(Clone)]
 struct Root {
@@ -34,31 +33,16 @@ struct Root {
 /// Returns once it has been told to stop.
 pub async fn run(source: Cluster, config: Config) -> anyhow::Result<()> {
     logging::start(&config.log);
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let health = http::serve(config.http.listen).await?;
+    let health = http::serve(config.http.listen, "http.listen").await?;
     let root = Root { source, config: Rc::new(config), stopping: CancellationToken::new() };
     let work = async {
         let Some(installed) = root.stopping.run_until_cancelled(root.prepare()).await else { return Ok(()) };
         installed?;
         health.set_ready();
         info!(version = env!("CARGO_PKG_VERSION"), "ready");
-        Ok(supervise(root.clone(), root.config.retry.forever()).await?)
+        Ok(supervise(Clones(root.clone()), root.config.retry.forever()).await?)
     };
-    let shutdown = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        info!("stopping");
-        root.stopping.cancel();
-        tokio::time::sleep(GRACE).await;
-        warn!("stopping before every run was put down; the next daemon will take them up");
-        Ok(())
-    };
-    tokio::select! {
-        outcome = work => outcome,
-        outcome = shutdown => outcome,
-    }
+    signals::until_stopped(&root.stopping, work).await
 }
 
 impl Root {
@@ -82,7 +66,10 @@ impl Root {
         let migrations =
             migration::Shared::new(source.clone(), (**config).clone(), applies.clone(), stopping.clone());
         let wrappers = appwrapper::Shared::new(source.clone(), (**config).clone(), applies, stopping.clone());
-        let election = |lease: &str| Election::new(source, config, lease, stopping);
+        let election = |name: &str| {
+            let lease = config.leader_election.enabled.then(|| Kind::LEASE.at(&config.admin_namespace, name));
+            Election::new(source, lease, Terms::USUAL, stopping)
+        };
         let shard =
             |what: &str, selector: &str| election(&format!("drover-{what}-{}", names::digest(&[selector])));
         let lead_wrappers = async {
@@ -92,20 +79,20 @@ impl Root {
                     .await;
             }
         };
+        let resize = async {
+            if !config.resizer.csi_address.is_empty()
+                && let Err(failure) = sidecar::resize(source, config, Terms::USUAL, stopping, || ()).await
+            {
+                error!(%failure, "the resizer is off");
+            }
+        };
         let (of_pairs, of_migrations) = (election("drover"), shard("migrations", &config.watch_selector));
         tokio::join!(
             of_pairs.while_leading(async || migrations.serve_pairs().await),
             of_migrations.while_leading(async || migrations.serve_migrations().await),
             lead_wrappers,
+            resize,
         );
-    }
-}
-
-impl Blueprint for Root {
-    type Worker = Self;
-
-    async fn build(&mut self) -> Self {
-        self.clone()
     }
 }
 

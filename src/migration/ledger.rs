@@ -8,7 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 
 use crate::api::{
-    Condition, MigrationStatus, Object, ObjectRef, ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
+    ClassEntry, ClassState, Condition, MigrationStatus, Object, ObjectRef, ResourceEntry, RuleDebts, Stage,
+    State, VolumeEntry,
 };
 use crate::cluster::Severity;
 
@@ -29,6 +30,8 @@ pub enum Fact {
     Planned(usize),
     Resource(ObjectRef, Outcome),
     Volume(VolumeEntry),
+    /// What became of the attributes class of this source claim's copy.
+    Class(ObjectRef, ClassEntry),
     VolumesDone,
     ResourcesDone,
     MoverNamespaces(Vec<String>),
@@ -116,6 +119,10 @@ impl Ledger {
             Fact::Planned(count) => self.planned += count as u64,
             Fact::Resource(object, outcome) => return self.record_resource(object, outcome),
             Fact::Volume(entry) => return self.record_volume(entry),
+            Fact::Class(claim, class) => {
+                let entry = self.volumes.get_mut(&(claim.namespace.unwrap_or_default(), claim.name))?;
+                entry.attributes_class = Some(ClassEntry { reason: brief(class.reason), ..class });
+            }
             Fact::VolumesDone => {
                 status.volumes.get_or_insert_default();
                 status.volume_migration_finish_timestamp.get_or_insert(Time(now));
@@ -207,7 +214,10 @@ impl Ledger {
                     brief(format!("{failed} of {total} objects failed, first {kind} {name}: {reason}")),
                 )
             }
-            (None, _) => (State::Successful, String::new()),
+            (None, _) => match self.volumes.values().find_map(unapplied_class) {
+                Some(reason) => (State::PartialSuccess, brief(reason)),
+                None => (State::Successful, String::new()),
+            },
         };
         let (volumes, objects) = (summary.num_of_migrated_volumes, summary.num_of_migrated_resources);
         let (condition, message) = match state {
@@ -251,6 +261,14 @@ impl Ledger {
             elapsed(volumes_done, or_now(&status.resource_migration_finish_timestamp));
         status
     }
+}
+
+/// A change that is under way will end by itself, though on some storage that takes hours.
+fn unapplied_class(entry: &VolumeEntry) -> Option<String> {
+    let VolumeEntry { namespace, persistent_volume_claim: claim, .. } = entry;
+    let ClassEntry { name, status, reason } = entry.attributes_class.as_ref()?;
+    matches!(status, ClassState::Pending | ClassState::Infeasible)
+        .then(|| format!("claim {namespace}/{claim} has its data, but not class {name}: {reason}"))
 }
 
 impl Notice {

@@ -14,7 +14,7 @@ use crate::api::{ClusterPairStatus, Kind, Object, PairState, keys};
 use crate::cluster::{Cluster, Severity};
 use crate::pairing::{Connection, connect};
 use crate::roster::{Duty, Updates};
-use crate::supervision::{Blueprint, Failure, Worker, supervise};
+use crate::supervision::{Clones, Failure, Worker, supervise};
 
 /// A pair that is broken is tried sooner, since somebody is probably mending it.
 const RETRY_BROKEN: Duration = Duration::from_secs(10);
@@ -41,20 +41,12 @@ impl Duty for Pairs {
         let span = info_span!("pair", pair = %reference.path());
         let actor = PairActor { shared: self.0.clone(), updates: updates.clone() };
         tokio::select! {
-            Err(failure) = supervise(actor, self.0.config.retry.forever()).instrument(span) => {
+            Err(failure) = supervise(Clones(actor), self.0.config.retry.forever()).instrument(span) => {
                 error!(%reference, %failure, "no longer probed");
             }
             _ = updates.wait_for(Object::is_terminating) => {}
             () = self.0.stopping.cancelled() => {}
         }
-    }
-}
-
-impl Blueprint for PairActor {
-    type Worker = Self;
-
-    async fn build(&mut self) -> Self {
-        self.clone()
     }
 }
 

@@ -175,7 +175,7 @@ impl Run {
             self.purge(&presence).await;
         }
         self.reporter.tell(Fact::ResourcesDone);
-        Ok(())
+        driver.follow_up().await
     }
 
     pub fn spec(&self) -> &MigrationSpec {

@@ -5,11 +5,12 @@ use std::{
     convert::Infallible,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::LazyLock,
     time::Duration,
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use rustix::net::sockopt::set_ipv6_v6only;
+use rustix::net::sockopt::{set_ipv6_v6only, set_socket_send_buffer_size};
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     sync::mpsc,
@@ -33,6 +34,9 @@ const OVERLAP_AFTER: Duration = Duration::from_millis(500);
 
 /// Past this many unfinished handshakes the oldest is dropped, so idlers cannot keep the peer out.
 const MAX_HANDSHAKES: usize = 256;
+
+/// The kernel doubles it, which makes it the window of a pass.
+const SEND_BUFFER: u32 = 8 << 20;
 
 /// Listens on `address`, or else on every address of both families, or of IPv4 if that is all.
 pub fn listen(address: Option<IpAddr>, port: u16) -> Result<TcpListener> {
@@ -65,6 +69,25 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
+/// A send buffer that is all in flight caps a long link. It also keeps BBR in its start-up phase,
+/// which overruns the bottleneck and resends a sixteenth of the data.
+fn widen(stream: TcpStream) -> TcpStream {
+    // Asking turns the kernel's own tuning off, and older kernels grant far less than that reaches.
+    static IS_WORTH_ASKING: LazyLock<bool> = LazyLock::new(|| {
+        let limits = std::fs::read_to_string("/proc/sys/net/ipv4/tcp_wmem").unwrap_or_default();
+        let tuned = limits.split_whitespace().last().and_then(|largest| largest.parse().ok());
+        let granted = TcpSocket::new_v4().and_then(|probe| {
+            probe.set_send_buffer_size(SEND_BUFFER).and_then(|()| probe.send_buffer_size())
+        });
+        granted.ok().zip(tuned).is_some_and(|(granted, tuned)| granted > tuned)
+    });
+    if *IS_WORTH_ASKING {
+        // The copy is only slower without it.
+        let _ = set_socket_send_buffer_size(&stream, SEND_BUFFER as usize);
+    }
+    stream
+}
+
 /// Passes on the connections that prove to be from the peer.
 pub async fn admit(listener: TcpListener, tls: Tls, peers: mpsc::Sender<TlsStream>) -> Infallible {
     let mut handshakes = VecDeque::<AbortOnDropHandle<()>>::new();
@@ -76,7 +99,7 @@ pub async fn admit(listener: TcpListener, tls: Tls, peers: mpsc::Sender<TlsStrea
         }
         let (tls, peers) = (tls.clone(), peers.clone());
         handshakes.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
-            if let Ok(Ok(stream)) = timeout(SILENCE_LIMIT, tls.handshake(stream)).await {
+            if let Ok(Ok(stream)) = timeout(SILENCE_LIMIT, tls.handshake(widen(stream))).await {
                 // The channel closes only when the mover is ending.
                 let _ = peers.send(stream).await;
             }
@@ -104,7 +127,7 @@ async fn persist(address: &str, tls: &Tls, deadline: Instant) -> Result<TlsStrea
     let mut attempts = FuturesUnordered::new();
     let mut cause = io::Error::from(io::ErrorKind::TimedOut);
     while Instant::now() < deadline {
-        attempts.push(async { tls.handshake(TcpStream::connect(address).await?).await });
+        attempts.push(async { tls.handshake(widen(TcpStream::connect(address).await?)).await });
         match timeout_at(deadline.min(Instant::now() + OVERLAP_AFTER), attempts.next()).await {
             Ok(Some(Ok(stream))) => return Ok(stream),
             Ok(Some(Err(error))) => {

@@ -3,14 +3,15 @@
 use serde_json::{Value, json};
 
 use super::select::is_account_secret;
-use crate::api::{Kind, MigrationSpec, Object, RECLAIM_POLICY, WrapperStatus, keys};
+use crate::api::{
+    CLAIM_CAPACITY, CLAIM_SIZE, Kind, MigrationSpec, Object, RECLAIM_POLICY, WrapperStatus, keys,
+};
 use crate::capacity::quantity;
 
 pub const JOB_UID_LABELS: [&str; 2] = ["controller-uid", "batch.kubernetes.io/controller-uid"];
-pub const CLAIM_SIZE: &str = "/spec/resources/requests/storage";
 const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
-const GENERATED_ANNOTATIONS: [&str; 15] = [
+const GENERATED_ANNOTATIONS: [&str; 16] = [
     "autoscaling.alpha.kubernetes.io/conditions",
     "autoscaling.alpha.kubernetes.io/current-metrics",
     "batch.kubernetes.io/job-tracking",
@@ -23,6 +24,7 @@ const GENERATED_ANNOTATIONS: [&str; 15] = [
     "pv.kubernetes.io/bind-completed",
     "pv.kubernetes.io/bound-by-controller",
     "volume.beta.kubernetes.io/storage-provisioner",
+    keys::NODE_EXPANSION_NOT_REQUIRED,
     "volume.kubernetes.io/selected-node",
     "volume.kubernetes.io/storage-provisioner",
     "volume.kubernetes.io/storage-resizer",
@@ -151,7 +153,7 @@ fn claim(claim: &mut Object, spec: &MigrationSpec) {
     if spec.includes_volumes() {
         claim.remove("/spec/volumeName");
         // A volume may be larger than its claim asked for, and that full.
-        let capacity = claim.text("/status/capacity/storage").to_owned();
+        let capacity = claim.text(CLAIM_CAPACITY).to_owned();
         if quantity::parse(&capacity) > quantity::parse(claim.text(CLAIM_SIZE)) {
             claim.set(CLAIM_SIZE, capacity);
         }

@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::clean::{CLAIM_SIZE, JOB_UID_LABELS, is_generated_annotation, is_token};
+use super::clean::{JOB_UID_LABELS, is_generated_annotation, is_token};
 use super::converge::Refusal;
 use super::translate::subject_namespace;
 use super::{Item, Links, Planner, node_ports};
-use crate::api::{CopyState, Kind, Object, keys};
-use crate::capacity::quantity;
+use crate::api::{
+    ATTRIBUTES_CLASS, CLAIM_CAPACITY, CLAIM_SIZE, CURRENT_CLASS, CopyState, Kind, Object, RESIZE_STATE, keys,
+};
 
 const LABELS: &str = "/metadata/labels";
 const ANNOTATIONS: &str = "/metadata/annotations";
@@ -217,7 +218,7 @@ fn pod(merged: &mut Object, live: &Object) {
     }
 }
 
-/// A claim is never replaced to change it. It can only grow.
+/// A claim is never replaced to change it. It can only grow, or change its attributes class.
 fn claim(merged: &mut Object, live: &Object) -> Result<(), Refusal> {
     for field in ["storageClassName", "volumeMode", "volumeName"] {
         let (there, wanted) = (&live.at("/spec")[field], &merged.at("/spec")[field]);
@@ -225,11 +226,21 @@ fn claim(merged: &mut Object, live: &Object) -> Result<(), Refusal> {
             return Err(Refusal::Fixed { field, there: there.clone(), wanted: wanted.clone() });
         }
     }
-    let size = merged.text(CLAIM_SIZE).to_owned();
+    let wanted = merged.clone();
     keep(merged, live, "/spec");
-    let room = [CLAIM_SIZE, "/status/capacity/storage"].map(|field| quantity::parse(live.text(field)));
-    if room.iter().all(|room| quantity::parse(&size) > *room) {
-        merged.set(CLAIM_SIZE, size);
+    // The server takes neither change before the claim is bound.
+    if live.text("/status/phase") != "Bound" {
+        return Ok(());
+    }
+    // A request that the storage refused may be lowered again, though not to what is there.
+    let is_refused = live.text(RESIZE_STATE) == "ControllerResizeInfeasible";
+    let size = wanted.bytes(CLAIM_SIZE);
+    if size > live.bytes(CLAIM_CAPACITY) && (is_refused || size > live.bytes(CLAIM_SIZE)) {
+        keep(merged, &wanted, CLAIM_SIZE);
+    }
+    // A class that has been applied can be replaced, but not taken away.
+    if !wanted.text(ATTRIBUTES_CLASS).is_empty() || live.text(CURRENT_CLASS).is_empty() {
+        keep(merged, &wanted, ATTRIBUTES_CLASS);
     }
     Ok(())
 }
@@ -244,6 +255,10 @@ fn volume(merged: &mut Object, live: &Object) -> Result<(), Refusal> {
             there: claim(live).into(),
             wanted: claim(merged).into(),
         });
+    }
+    // The destination's resizer writes this, once it has changed the disk.
+    if !live.text(ATTRIBUTES_CLASS).is_empty() {
+        keep(merged, live, ATTRIBUTES_CLASS);
     }
     // A released volume still names a deleted claim's UID, which keeps it from binding again.
     if live.text("/status/phase") == "Bound" {

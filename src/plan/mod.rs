@@ -4,6 +4,7 @@
 //! and parked. A namespace's sightings are then settled together into [`Item`]s. For each item,
 //! [`Planner::decide`] compares it with the destination and says what to write, if anything.
 
+pub mod classes;
 mod clean;
 mod converge;
 mod draft;

@@ -94,6 +94,11 @@ pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
         "a storage class's name",
         names::is_subdomain,
     )?;
+    let is_a_class = |name: &str| name.is_empty() || names::is_subdomain(name);
+    let classes = spec.volume_attributes_class_mapping.values();
+    each("volumeAttributesClassMapping", classes, "a class's name", is_a_class)?;
+    let class = [&spec.volume_attributes_class_during_copy];
+    each("volumeAttributesClassDuringCopy", class, "a class's name", is_a_class)?;
     each(
         "includeOptionalResourceTypes",
         &spec.include_optional_resource_types,

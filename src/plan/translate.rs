@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::Planner;
-use crate::api::{Kind, Object};
+use crate::api::{ATTRIBUTES_CLASS, Kind, Object};
 
 const RANCHER_PROJECT: &str = "field.cattle.io/projectId";
 
@@ -13,6 +13,7 @@ impl Planner {
     pub(super) fn translate(&self, kind: &Kind, object: &mut Object) {
         self.map_namespaces(kind, object);
         self.map_storage_classes(kind, object);
+        self.map_attributes_classes(kind, object);
         self.map_rancher_keys(object);
         if !self.spec.scheduler_name_mapping.is_empty() {
             // Pod specs lie at any depth in custom resources.
@@ -72,6 +73,26 @@ impl Planner {
             }
             if let Some(Value::Object(annotations)) = map.get_mut("annotations") {
                 rename_in(annotations, "volume.beta.kubernetes.io/storage-class", mapping);
+            }
+        });
+    }
+
+    fn map_attributes_classes(&self, kind: &Kind, object: &mut Object) {
+        const FIELD: &str = "volumeAttributesClassName";
+        let mapping = &self.spec.volume_attributes_class_mapping;
+        if mapping.is_empty() {
+            return;
+        }
+        if kind.is(&Kind::CLAIM) || kind.is(&Kind::VOLUME) {
+            if let Some(class) = mapping.get(object.text(ATTRIBUTES_CLASS)) {
+                object.set(ATTRIBUTES_CLASS, Some(class.as_str()).filter(|class| !class.is_empty()));
+            }
+            return;
+        }
+        object.visit_maps(&mut |map| {
+            if map.get("resources").is_some_and(Value::is_object) {
+                rename_in(map, FIELD, mapping);
+                map.retain(|key, value| key != FIELD || value != "");
             }
         });
     }

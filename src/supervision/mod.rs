@@ -13,5 +13,5 @@ mod supervise;
 pub use failure::Failure;
 pub use locks::{Conflict, Locks};
 pub use permits::{Permit, Permits, PermitsEach, Share};
-pub use retry::RetryPolicy;
-pub use supervise::{Blueprint, Worker, supervise};
+pub use retry::{Backoff, RetryPolicy};
+pub use supervise::{Blueprint, Clones, Worker, supervise};

@@ -37,6 +37,17 @@ pub trait Blueprint {
     async fn retrying(&mut self, _failure: &Failure) {}
 }
 
+/// The blueprint of a worker that takes nothing, and so can simply be cloned.
+pub struct Clones<W>(pub W);
+
+impl<W: Worker + Clone> Blueprint for Clones<W> {
+    type Worker = W;
+
+    async fn build(&mut self) -> W {
+        self.0.clone()
+    }
+}
+
 /// The error is always permanent: nobody above should retry what was given up here.
 pub async fn supervise<B: Blueprint>(
     mut blueprint: B,

@@ -5,11 +5,14 @@ mod appwrappers;
 mod bad_input;
 mod commands;
 mod copy;
+#[path = "../csi/mod.rs"]
+mod csi;
 mod custom_resources;
 mod lab;
 mod limits;
 mod objects;
 mod reattach;
+mod resizer;
 mod restarts;
 mod retries;
 mod rules;

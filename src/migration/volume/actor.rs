@@ -100,6 +100,9 @@ async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
     let (volume, is_final) = (&*volume, matches!(pass, Pass::Final { .. }));
     volume.enter(State::InProgress, "Starting the movers");
     let Some(claim) = volume.claim_there().await? else { return Ok(()) };
+    if !is_final {
+        room::await_disk(volume, &claim).await?;
+    }
     let mut users = survey::settled_users(volume).await?;
     let movers = Movers::start(volume, users.first()).await?;
     let checkpoint = claim.annotation(keys::COPY_CHECKPOINT).map(str::to_owned);
@@ -135,7 +138,7 @@ async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
         volume.enter(State::InProgress, "Waiting for the pre rule");
         return Ok(());
     }
-    let reason = describe(&report, record::match_reclaim_policy(volume, &claim).await?);
+    let reason = describe(volume, &report, record::match_reclaim_policy(volume, &claim).await?);
     movers.remove().await?;
     // A final pass is done only once its hold is known to have lasted.
     volume.enter(if is_final { State::InProgress } else { State::Successful }, &reason);
@@ -178,12 +181,14 @@ async fn recover(volume: &Volume, claim_before: &Object, setback: Setback) -> Re
             if error.precedes_any_write() {
                 record::restore(volume, claim_before).await?;
             }
-            Ok(transfer::failure(volume, error))
+            let shortfall =
+                volume.shortfall.borrow().iter().map(|note| format!("; {note}")).collect::<String>();
+            Ok(transfer::failure(volume, error).reword(|cause| cause + &shortfall))
         }
     }
 }
 
-fn describe(report: &PassReport, policy_note: Option<String>) -> String {
+fn describe(volume: &Volume, report: &PassReport, policy_note: Option<String>) -> String {
     let changed = report.changed_during_pass;
     let notes = [
         Some("Volume migrated successfully".to_owned()),
@@ -191,6 +196,7 @@ fn describe(report: &PassReport, policy_note: Option<String>) -> String {
         (report.skipped_count > 0)
             .then(|| format!("{} skipped: {}", report.skipped_count, report.skipped.join(", "))),
         policy_note,
+        volume.shortfall.borrow().clone(),
     ];
     notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }

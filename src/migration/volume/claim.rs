@@ -23,6 +23,8 @@ pub struct Volume {
     pub has_outside_writer: Cell<bool>,
     /// The pods that used it during the last pass, if that saw no file change.
     pub quiet_users: RefCell<Option<Vec<Object>>>,
+    /// Why the destination's volume is smaller than its claim asks.
+    pub shortfall: RefCell<Option<String>>,
     entry: RefCell<VolumeEntry>,
 }
 
@@ -42,6 +44,7 @@ impl Volume {
             claim: Rc::new(claim),
             has_outside_writer: Cell::new(false),
             quiet_users: RefCell::default(),
+            shortfall: RefCell::default(),
             entry: entry.into(),
         })
     }
@@ -65,7 +68,7 @@ impl Volume {
     /// Creates or converges the destination's claim. `None` if it is to be left alone.
     pub async fn claim_there(&self) -> Result<Option<Object>, Failure> {
         super::guard::check_unused(self).await?;
-        let (target, order) = (&self.claim.target, Order::new(self.claim.clone()));
+        let (target, order) = (&self.claim.target, Order::new(super::class::during_copy(self)));
         if let Applied::Skipped(reason) = self.run.applier(target).apply(order).await? {
             self.enter(State::Skipped, &reason);
             return Ok(None);

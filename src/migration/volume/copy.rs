@@ -12,7 +12,7 @@ use super::actor::{Pass, make_pass};
 use super::claim::Volume;
 use super::movers::Movers;
 use super::survey::{self, Usage};
-use super::{Driver, binding, checks, record, sweep_destination, sweep_source};
+use super::{Driver, binding, checks, class, record, sweep_destination, sweep_source};
 use crate::api::{CopyState, Kind, Stage, State, keys};
 use crate::apply::Order;
 use crate::migration::inventory::Inventory;
@@ -220,6 +220,10 @@ impl Driver for Copier<'_> {
             item.desired = claim.pack();
         }
         Ok(())
+    }
+
+    async fn follow_up(&self) -> Result<(), Failure> {
+        try_join_all(self.volumes.iter().map(|volume| class::report(volume))).await.map(drop)
     }
 }
 

@@ -4,6 +4,7 @@ mod actor;
 mod binding;
 mod checks;
 mod claim;
+mod class;
 mod copy;
 mod end;
 mod guard;
@@ -16,6 +17,7 @@ mod route;
 mod survey;
 mod sweep;
 mod transfer;
+mod tunnel;
 
 pub use self::copy::Copier;
 pub use self::guard::started_workloads;
@@ -34,4 +36,9 @@ pub trait Driver {
 
     /// Leaves in the inventory only those bound claims whose data the destination can reach.
     async fn rewrite(&self, inventory: &mut Inventory) -> Result<(), Failure>;
+
+    /// Reports on what the destination does in its own time, once the objects are applied.
+    async fn follow_up(&self) -> Result<(), Failure> {
+        Ok(())
+    }
 }

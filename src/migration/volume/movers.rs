@@ -1,5 +1,7 @@
 //! Starting, adopting and removing the two movers of one claim.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use tracing::{info, warn};
 
@@ -16,6 +18,7 @@ pub struct Movers<'a> {
     pub sender: End,
     pub receiver: End,
     pub senders_node: String,
+    pub senders_address: Option<IpAddr>,
 }
 
 impl<'a> Movers<'a> {
@@ -29,6 +32,7 @@ impl<'a> Movers<'a> {
             sender: Self::sender_of(volume),
             receiver: End::new(subject, volume.there(), &claim.target, receiver),
             senders_node: String::new(),
+            senders_address: None,
         };
         let (sender, receiver) = tokio::try_join!(movers.sender.get(), movers.receiver.get())?;
         let pair = sender.as_ref().zip(receiver.as_ref());
@@ -41,6 +45,7 @@ impl<'a> Movers<'a> {
         let (sender, _) =
             tokio::try_join!(movers.sender.await_running(patience), movers.receiver.await_running(patience))?;
         movers.senders_node = sender.text("/spec/nodeName").to_owned();
+        movers.senders_address = sender.text("/status/podIP").parse().ok();
         Ok(movers)
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
+use super::class;
 use crate::api::{Kind, keys};
 use crate::cluster::{Cluster, Dependents, Query};
 use crate::migration::lifecycle::Subject;
@@ -17,12 +18,26 @@ pub async fn sweep_source(subject: &Subject) -> Result<(), Failure> {
     sweep(subject, &subject.shared.source.once(), namespace).await
 }
 
+/// Also takes the copy's attributes class off its claims.
 pub async fn sweep_destination(
     subject: &Subject,
     cluster: &Cluster,
     namespaces: &[String],
 ) -> Result<(), Failure> {
-    try_join_all(namespaces.iter().map(|namespace| sweep(subject, cluster, Some(namespace)))).await.map(drop)
+    let clear = async |namespace: &String| {
+        sweep(subject, cluster, Some(namespace)).await?;
+        match class::end_copy(cluster, &Query::within(&Kind::CLAIM, namespace).labelled(of_run(subject)))
+            .await
+        {
+            // No retry would help. A run that goes on applies its claims, and reports the refusal then.
+            Err(error) if matches!(error.code(), Some(403 | 422)) => {
+                subject.warn("ClassLeft", &format!("a claim keeps the class of the copy: {error}")).await;
+                Ok::<_, Failure>(())
+            }
+            outcome => Ok(outcome?),
+        }
+    };
+    try_join_all(namespaces.iter().map(clear)).await.map(drop)
 }
 
 async fn sweep(subject: &Subject, cluster: &Cluster, namespace: Option<&str>) -> Result<(), Failure> {
@@ -30,7 +45,7 @@ async fn sweep(subject: &Subject, cluster: &Cluster, namespace: Option<&str>) ->
     subject.creations.wait().await;
     let movers = |kind: &Kind| {
         let query = namespace.map_or_else(|| Query::all(kind), |namespace| Query::within(kind, namespace));
-        query.labelled(format!("{}={}", keys::RUN, subject.uid))
+        query.labelled(of_run(subject))
     };
     for kind in [Kind::POD, Kind::SERVICE, Kind::SECRET] {
         let found = match cluster.list(&movers(&kind)).await {
@@ -42,4 +57,8 @@ async fn sweep(subject: &Subject, cluster: &Cluster, namespace: Option<&str>) ->
     }
     cluster.wait_until_all(&movers(&Kind::POD), DEPARTURE, <[_]>::is_empty).await?;
     Ok(())
+}
+
+fn of_run(subject: &Subject) -> String {
+    format!("{}={}", keys::RUN, subject.uid)
 }

@@ -1,22 +1,16 @@
 //! Talking to running movers, and finding their data a way across.
 
-use tokio::io::copy_bidirectional_with_sizes;
-use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
 use super::claim::Volume;
 use super::end::End;
 use super::movers::Movers;
-use super::route;
+use super::{route, tunnel};
 use crate::api::{Listener, NetworkPath, Transport};
 use crate::cluster::PortStream;
-use crate::mover::{
-    CONTROL_PORT, Contents, Control, DATA_PORT, MoverError, PassReport, PassRequest, Progress, Route,
-};
+use crate::mover::{CONTROL_PORT, Contents, Control, MoverError, PassReport, PassRequest, Progress, Route};
 use crate::plan::overwrite_entry;
 use crate::supervision::Failure;
-
-const TUNNEL_BUFFER: usize = 128 << 10;
 
 /// Why a pass did not end.
 pub enum Setback {
@@ -81,18 +75,8 @@ pub async fn pass(
             outcome => return outcome.map_err(Setback::Mover),
         }
     }
-    let _tunnel = tunnel(movers).await?;
+    let _tunnel = tunnel::open(movers).await?;
     by(NetworkPath::Tunnel, Route::Accept).await.map_err(Setback::Mover)
-}
-
-/// Joins the movers' data ports through the two API servers. Their TLS runs inside it.
-async fn tunnel(movers: &Movers<'_>) -> Result<AbortOnDropHandle<()>, Failure> {
-    let open = async |end: &End| end.cluster.connect_to_port(&end.pod, DATA_PORT).await;
-    let (mut near, mut far) = tokio::try_join!(open(&movers.sender), open(&movers.receiver))?;
-    // Off the actors' thread. If it breaks, the sender says so.
-    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
-        let _ = copy_bidirectional_with_sizes(&mut near, &mut far, TUNNEL_BUFFER, TUNNEL_BUFFER).await;
-    })))
 }
 
 async fn control(volume: &Volume, end: &End) -> Result<Control<PortStream>, Failure> {

@@ -11,9 +11,15 @@ use crate::mover::{
     MoverError, Result,
     error::Context,
     pass::Skipped,
-    volume::{Attributes, Cursor, IfPresent, Inode, Kind, Shape, Stat, Timestamp, VolumePath, punch_hole},
+    volume::{
+        Attributes, Cursor, IfPresent, Inode, Kind, Shape, Stat, Timestamp, VolumePath, punch_hole,
+        start_flush,
+    },
     wire::{Change, Inbox},
 };
+
+/// So much in a row goes to disk while the rest is still arriving, and not after it.
+const LONG_RUN: u64 = 16 << 20;
 
 #[derive(Default)]
 pub struct Written {
@@ -84,9 +90,19 @@ impl<'l> Writer<'l> {
 
     /// Writes data and holes, and returns the first change that is neither.
     fn write_contents(&mut self, file: &File, path: &VolumePath) -> Result<Change> {
+        let mut run = 0..0;
         loop {
             match self.changes.receive()? {
-                Change::Data { offset, len } => file.write_all_at(&self.changes.attachment(len)?, offset),
+                Change::Data { offset, len } => {
+                    let start = if offset == run.end { run.start } else { offset };
+                    run = start..offset.saturating_add(len as u64);
+                    let written = file.write_all_at(&self.changes.attachment(len)?, offset);
+                    if run.end - run.start >= LONG_RUN {
+                        start_flush(file, &run);
+                        run.start = run.end;
+                    }
+                    written
+                }
                 Change::Hole(range) => punch_hole(file, range),
                 other => return Ok(other),
             }

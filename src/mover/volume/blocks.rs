@@ -167,6 +167,12 @@ pub fn forget_cached(file: &File) {
     let _ = fs::fadvise(file, 0, None, Advice::DontNeed);
 }
 
+/// Does not wait. Linux writes out the dirty pages that it is told are not needed, and keeps them cached.
+pub fn start_flush(file: &File, range: &Range<u64>) {
+    // Any failure shows again when the volume is flushed.
+    let _ = fs::fadvise(file, range.start, (range.end - range.start).try_into().ok(), Advice::DontNeed);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

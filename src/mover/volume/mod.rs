@@ -25,7 +25,7 @@ use rustix::fs::{Mode, OFlags};
 pub use self::{
     attributes::{Attributes, Inode},
     baseline::{Baseline, BaselineBuilder, Suspicion},
-    blocks::{Chunk, Chunks, Sums, content_digest, forget_cached, punch_hole},
+    blocks::{Chunk, Chunks, Sums, content_digest, forget_cached, punch_hole, start_flush},
     cursor::{Cursor, IfPresent},
     listing::Listing,
     path::VolumePath,

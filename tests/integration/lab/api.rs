@@ -31,7 +31,7 @@ const GROUPS: [(&str, &str); 16] = [
     ("rbac.authorization.k8s.io/v1", "Role RoleBinding ClusterRole ClusterRoleBinding"),
     ("scheduling.k8s.io/v1", "PriorityClass"),
     ("workload.codeflare.dev/v1beta1", "AppWrapper"),
-    ("storage.k8s.io/v1", "StorageClass"),
+    ("storage.k8s.io/v1", "StorageClass VolumeAttributesClass CSIDriver CSINode"),
     ("stork.libopenstorage.org/v1alpha1", "Migration ClusterPair Rule ApplicationRegistration"),
 ];
 

@@ -55,6 +55,14 @@ impl Daemon {
         Self::start(scene, &[environment, &[("KUBECONFIG", &kubeconfig)]].concat())
     }
 
+    /// `drover resizer`, which may not have met its driver yet.
+    pub fn resizer(flags: &str) -> Self {
+        let (log, mut command) = (NamedTempFile::new().unwrap(), Command::new(DROVER));
+        let process =
+            command.arg("resizer").args(flags.split_whitespace()).stderr(log.reopen().unwrap()).spawn();
+        Self { process: process.unwrap(), log }
+    }
+
     pub fn terminate(&mut self) -> ExitStatus {
         kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
         self.process.wait().unwrap()

@@ -2,6 +2,7 @@
 
 mod api;
 mod daemon;
+mod driver;
 mod fixtures;
 mod proxy;
 mod run;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{DST, Place, SRC, identify};
 pub use daemon::Daemon;
+pub use driver::*;
 pub use fixtures::*;
 pub use proxy::{Fault, Proxy};
 pub use run::{Ended, Run};

@@ -27,9 +27,24 @@ fn with_no_route_auto_takes_the_tunnel_and_direct_fails() {
     let scene = with_data(Scene::alone("walled"));
     let direct = with_data(scene.sibling("direct"));
     let _walls = [&*SRC, &*DST].map(|side| side.change_node(WALL, "nft delete table ip wall"));
+    let in_daemon = |verb: &str, rule: &str| {
+        format!("nsenter --net --target $(pgrep --full '^drover daemon') iptables --{verb} INPUT {rule}")
+    };
+    let from_senders = |action: &str| {
+        let rule = format!("--protocol tcp --source-port 7470 --jump {action}");
+        SRC.change_node(&in_daemon("insert", &rule), &in_daemon("delete", &rule))
+    };
+    let _counter = from_senders("ACCEPT");
     let (auto, insistent) =
         (scene.start(json!({})), direct.start(direct.pair(json!({"transport": "Direct"}))));
     assert_arrived(&scene, &auto, "Tunnel");
+    let counted = SRC.on_node(&in_daemon("list", "1 --verbose --exact"));
+    let bytes: u64 = counted.split_whitespace().nth(1).unwrap().parse().unwrap();
+    assert!(bytes > 4 << 20, "the source's API server was not spared: {counted}");
+
+    // As a network policy would.
+    let (_policy, shut_in) = (from_senders("DROP"), with_data(scene.sibling("shut-in")));
+    assert_arrived(&shut_in, &shut_in.start(shut_in.pair(json!({"transport": "Tunnel"}))), "Tunnel");
     insistent.end().failed(&["no address of the other mover answered", "10.77.0.2:", "tunnel"]);
     direct.assert_no_movers();
 }
