@@ -8,9 +8,12 @@ use tracing::{debug, info, warn};
 
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::{Cluster, Severity};
+use crate::supervision::Permits;
 
 /// Two for each of several thousand claims that change at once. More than that are only logged.
 const BACKLOG: usize = 10_000;
+/// The pause between events while claims are queueing, which need the API server more.
+const TRICKLE: Duration = Duration::from_millis(50);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Events {
@@ -24,12 +27,15 @@ enum Post {
 }
 
 impl Events {
-    pub fn new(cluster: Cluster) -> Self {
+    pub fn new(cluster: Cluster, workers: Permits) -> Self {
         let (queue, mut posts) = mpsc::channel(BACKLOG);
         let publisher = actix::spawn(async move {
             while let Some(post) = posts.recv().await {
                 match post {
                     Post::Event { claim, uid, severity, reason, message } => {
+                        if workers.are_all_taken() {
+                            tokio::time::sleep(TRICKLE).await;
+                        }
                         cluster.publish_event(&claim, &uid, severity, reason, &message).await;
                     }
                     Post::Flush(done) => drop(done),

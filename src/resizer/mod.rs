@@ -79,15 +79,16 @@ impl Resizer {
             )));
         }
         info!(driver = name, modifies, ?expansion, "found the driver");
+        let workers = Permits::new(settings.workers);
         Ok(Rc::new(Self {
             cluster: cluster.once(),
-            events: Events::new(cluster.reporting_as(&format!("external-resizer {name}"))),
+            events: Events::new(cluster.reporting_as(&format!("external-resizer {name}")), workers.clone()),
             classes: Classes::new(cluster.once()),
             driver,
             settings: settings.clone(),
             uncertain: DashSet::new(),
             handed_over: DashSet::new(),
-            workers: Permits::new(settings.workers),
+            workers,
             retries: Permits::new(settings.workers.div_ceil(2)),
             stopping: stopping.clone(),
         }))

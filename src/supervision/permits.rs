@@ -52,6 +52,11 @@ impl Permits {
         self.share(&format!("{URGENT}{owner}"))
     }
 
+    pub fn are_all_taken(&self) -> bool {
+        let pool = self.0.lock();
+        pool.in_use >= pool.limit
+    }
+
     /// Permits that are held beyond a lower limit stay valid.
     pub fn set_limit(&self, limit: usize) {
         self.0.lock().limit = limit;
