@@ -99,7 +99,7 @@ impl Arena {
             );
             goals.check(ratio >= goal, line);
         };
-        self.fill(data::small_files)?;
+        self.fill(|root| data::many_files(root, data::SMALL_FILES, data::SMALL_SIZE))?;
         check("small files", wanted[0], self.race(|| self.empty_destinations())?);
         check("small files, unchanged", wanted[1], self.race(|| Ok(()))?);
         self.fill(data::large_files)?;

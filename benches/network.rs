@@ -2,6 +2,8 @@
 //!
 //! `benches/run network` starts the lab, deploys the daemon, and runs this.
 
+#[path = "common/claims.rs"]
+mod claims;
 #[path = "common/clock.rs"]
 mod clock;
 mod common;
@@ -10,13 +12,14 @@ mod data;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use claims::{create, fill, kubectl, state, volume};
 use clock::seconds;
 use common::{Background, DROVER, Goals, run};
 use serde_json::{Value, json};
@@ -31,7 +34,7 @@ const MB: f64 = 1e6;
 
 fn main() -> Result<()> {
     let mut goals = Goals::default();
-    let small = fill("small", data::small_files)?;
+    let small = fill("small", |root| data::many_files(root, data::SMALL_FILES, data::SMALL_SIZE))?;
     let large = fill("large", data::large_files)?;
     run("sync", ["-f", &state()?])?;
     run(DROVER, ["pair", "dst", "--to", "dst", "-n", "kube-system"])?;
@@ -78,45 +81,8 @@ fn main() -> Result<()> {
     goals.finish()
 }
 
-fn state() -> Result<String> {
-    std::env::var("LAB_STATE").context("this needs the lab: use benches/run")
-}
-
-fn kubectl(arguments: &str) -> Result<String> {
-    run("kubectl", arguments.split(' '))
-}
-
 fn on_destination(script: &str) -> Result<String> {
     run(&std::env::var("LAB")?, ["node", "dst", "sh", "-c", script])
-}
-
-fn create(context: &str, object: &Value) -> Result<()> {
-    let file = tempfile::NamedTempFile::new()?;
-    std::fs::write(&file, object.to_string())?;
-    kubectl(&format!("--context {context} create --filename {}", file.path().display())).map(drop)
-}
-
-fn volume(context: &str, namespace: &str) -> Result<PathBuf> {
-    kubectl(&format!(
-        "--context {context} wait pvc/data -n {namespace} --for jsonpath={{.status.phase}}=Bound"
-    ))?;
-    let name = kubectl(&format!(
-        "--context {context} get pvc/data -n {namespace} -o jsonpath={{.spec.volumeName}}"
-    ))?;
-    Ok(format!("{}/{context}/root/var/lib/volumes/{name}", state()?).into())
-}
-
-/// Makes a namespace with one claim, and gives the claim's directory.
-fn fill(namespace: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    kubectl(&format!("create namespace {namespace}"))?;
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}});
-    let metadata = json!({"name": "data", "namespace": namespace});
-    create(
-        "src",
-        &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}),
-    )?;
-    let directory = volume("src", namespace)?;
-    make(&directory).map(|()| directory)
 }
 
 /// A pod on the destination that discards a stated number of bytes, and then answers.

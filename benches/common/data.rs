@@ -25,10 +25,6 @@ pub fn many_files(root: &Path, count: usize, size: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn small_files(root: &Path) -> Result<()> {
-    many_files(root, SMALL_FILES, SMALL_SIZE)
-}
-
 pub fn large_files(root: &Path) -> Result<()> {
     let (mut random, mut bytes) = (fastrand::Rng::with_seed(2), vec![0; 1 << 20]);
     fs::create_dir_all(root)?;

@@ -31,20 +31,44 @@ add_program() {
   done
 }
 
-# pack_programs REF PROGRAM...: prints an image of busybox and those programs.
-pack_programs() (
-  local ref=$1 root applet program
-  umask 022 # Pods need not run as root.
-  root=$(mktemp -d -p "$LAB_STATE")
-  trap 'rm -rf "$root"' EXIT
+add_busybox() {
+  local root=$1 applet
   chmod 755 "$root"
   mkdir -m 1777 "$root/tmp"
   add_program busybox "$root" /bin
   for applet in $(busybox --list); do
     [[ $applet == busybox ]] || ln -s busybox "$root/bin/$applet"
   done
+}
+
+# pack_programs REF PROGRAM...: prints an image of busybox and those programs.
+pack_programs() (
+  local ref=$1 root program
+  umask 022 # Pods need not run as root.
+  root=$(mktemp -d -p "$LAB_STATE")
+  trap 'rm -rf "$root"' EXIT
+  add_busybox "$root"
   for program in "${@:2}"; do add_program "$program" "$root" /usr/local/bin; done
   pack_image "$ref" "$root"
+)
+
+# Its programs find their files by their own paths, so they stay where Debian has them.
+pack_postgres() (
+  local root home program
+  umask 022
+  root=$(mktemp -d -p "$LAB_STATE")
+  trap 'rm -rf "$root"' EXIT
+  home=$(compgen -G "$POSTGRES_SIGN" | sort --version-sort | tail --lines 1)
+  home=${home%/bin/initdb}
+  add_busybox "$root"
+  mkdir -p "$root"/{etc,usr/local/bin,usr/share/zoneinfo}
+  for program in initdb pgbench pg_isready postgres psql; do
+    add_program "$home/bin/$program" "$root" "$home/bin"
+    ln -s "$home/bin/$program" "$root/usr/local/bin"
+  done
+  cp --recursive --parents "$home"/lib/{plpgsql,dict_snowball}.so "${home/lib/share}" "$root"
+  echo 'postgres:x:999:999::/tmp:/bin/sh' >"$root/etc/passwd"
+  pack_image lab.local/postgres:1 "$root"
 )
 
 # load_image PACKER...: loads the image that PACKER prints into both clusters.
@@ -65,3 +89,5 @@ load_directory() {
 }
 
 load_programs() { load_image pack_programs "$@"; }
+
+load_postgres() { load_image pack_postgres; }

@@ -5,6 +5,8 @@ KUBERNETES_VERSION=${LAB_KUBERNETES:-1.34.3}
 KUBERNETES_RELEASES=${LAB_KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 
+POSTGRES_SIGN='/usr/lib/postgresql/*/bin/initdb'
+
 # Each Debian package, by a program or file that shows it is there. Looking for that, and not for
 # the package, leaves alone a copy from elsewhere, such as Docker's containerd.
 declare -A PACKAGE_OF=(
@@ -29,16 +31,17 @@ declare -A PACKAGE_OF=(
   [unshare]=util-linux
   [/etc/ssl/certs/ca-certificates.crt]=ca-certificates
   [/usr/include/stdio.h]=libc6-dev
+  [$POSTGRES_SIGN]=postgresql
   [$CNI_PLUGINS/bridge]=containernetworking-plugins
 )
 
 # These packages start a service for the whole machine. The lab runs its own copies.
-declare -A SERVICE_OF=([containerd]=containerd [etcd-server]=etcd)
+declare -A SERVICE_OF=([containerd]=containerd [etcd-server]=etcd [postgresql]=postgresql)
 
 missing_packages() {
   local sign
   for sign in "${!PACKAGE_OF[@]}"; do
-    [[ $sign == /* && -e $sign ]] || have "$sign" || echo "${PACKAGE_OF[$sign]}"
+    { [[ $sign == /* ]] && compgen -G "$sign" >/dev/null; } || have "$sign" || echo "${PACKAGE_OF[$sign]}"
   done | sort
 }
 

@@ -55,6 +55,16 @@ rules:
   - apiGroups: [batch]
     resources: [cronjobs, jobs]
     verbs: [create, delete]
+  # A cutover parks the source, and marks the active side. For an operator's resources, add their kinds.
+  - apiGroups: [""]
+    resources: [configmaps, replicationcontrollers]
+    verbs: [patch, update]
+  - apiGroups: [apps, apps.openshift.io, batch, keda.sh]
+    resources: [cronjobs, daemonsets, deploymentconfigs, deployments, jobs, replicasets, scaledjobs, scaledobjects, statefulsets]
+    verbs: [update]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [update]
   # Events mark stages, volumes and failures. A repeated one is patched.
   - apiGroups: ["", events.k8s.io]
     resources: [events]

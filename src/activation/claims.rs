@@ -20,7 +20,9 @@ impl Switchboard<'_> {
     /// Marks none unless all are fit. Once marked, no run overwrites them unless told to by name.
     pub(super) async fn take_claims(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
         let mut claims = self.list(&Kind::CLAIM).await?;
-        claims.retain(|claim| CopyState::of(claim).is_some());
+        claims.retain(|claim| {
+            CopyState::of(claim).is_some() && (self.cutover.is_none() || self.chooses(claim))
+        });
         for claim in claims.iter().filter(|_| !options.force) {
             check_whole(claim)?;
             self.check_source_has_stopped(claim, options).await?;

@@ -16,7 +16,8 @@ impl Switchboard<'_> {
                 .list(&Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(selector))
                 .await?
             {
-                if let Err(failure) = self.create_from(&holder).await {
+                let is_chosen = self.cutover.is_none() || self.chooses(&holder);
+                if is_chosen && let Err(failure) = self.create_from(&holder).await {
                     (self.report)(Report::Failed(holder.reference(&Kind::CONFIG_MAP), failure));
                 }
             }
@@ -25,7 +26,7 @@ impl Switchboard<'_> {
     }
 
     /// The holder stays, so that the next run finds it unchanged and deactivation can be undone.
-    async fn create_from(&self, holder: &Object) -> Result<(), Failure> {
+    pub(super) async fn create_from(&self, holder: &Object) -> Result<(), Failure> {
         let mut object = hold::open(holder, &self.registry).map_err(Failure::permanent)?;
         let served = self.catalog.find(hold::kind_of(&object)).filter(|served| served.namespaced);
         let versions = served.into_iter().flat_map(|served| &served.versions);
@@ -42,6 +43,7 @@ impl Switchboard<'_> {
             Some(existing) => existing,
             None => {
                 object.annotate(keys::STARTED, "true");
+                self.cutover.into_iter().for_each(|run| object.annotate(keys::CUTOVER, run));
                 let created = self.cluster.create(kind, &object, Persist::Yes).await?;
                 (self.report)(Report::Changed(created.reference(kind)));
                 created
@@ -82,7 +84,7 @@ impl Switchboard<'_> {
     }
 
     /// Deletes the pod only once its holder is stored.
-    async fn hold_pod(&self, pod: &Object) -> Result<(), Failure> {
+    pub(super) async fn hold_pod(&self, pod: &Object) -> Result<(), Failure> {
         let holder = hold::wrap_running_pod(pod);
         let stored = self.cluster.create_if_absent(&Kind::CONFIG_MAP, &holder).await?;
         if hold::peek(&stored).is_none_or(|held| held.name() != pod.name()) {
@@ -90,6 +92,10 @@ impl Switchboard<'_> {
                 "ConfigMap {} is in the way of holding it; remove that",
                 stored.name()
             )));
+        }
+        if let Some(run) = self.cutover {
+            let mark = json!({"metadata": {"annotations": {keys::CUTOVER: run}}});
+            self.cluster.patch(&stored.reference(&Kind::CONFIG_MAP), &mark).await?;
         }
         Ok(self.cluster.delete(&Kind::POD, pod, Dependents::Keep).await?)
     }

@@ -2,19 +2,25 @@
 
 mod claims;
 mod held;
+mod source;
 
 use std::collections::HashSet;
+use std::rc::Rc;
 use std::time::Duration;
 
-use crate::api::{Kind, Object, ObjectRef, keys};
+use futures::future::try_join_all;
+use futures::{StreamExt, stream};
+
+use crate::api::{ActiveSide, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Catalog, Cluster, Dependents, Query};
 use crate::plan::park::{Switches, WORKLOADS, dotted};
-use crate::plan::{Registry, needs, select};
+use crate::plan::{Registry, application, needs, select};
 use crate::supervision::Failure;
 
 /// How long a webhook's backend may take to start.
 const BACKEND_PATIENCE: Duration = Duration::from_secs(120);
 
+const AT_ONCE: usize = 16;
 const JOB: (&str, &str) = ("batch", "Job");
 
 pub enum Report {
@@ -23,11 +29,14 @@ pub enum Report {
     Failed(ObjectRef, Failure),
 }
 
+#[derive(Clone)]
 pub struct Switchboard<'a> {
     cluster: &'a Cluster,
     namespace: &'a str,
-    registry: Registry,
-    catalog: Catalog,
+    registry: Rc<Registry>,
+    catalog: Rc<Catalog>,
+    /// Confines it to what one cutover has marked.
+    cutover: Option<&'a str>,
     report: &'a dyn Fn(Report),
 }
 
@@ -53,17 +62,41 @@ impl<'a> Switchboard<'a> {
                 "API group {group} did not answer, so its objects were left: {cause}"
             )));
         }
-        Ok(Self { cluster, namespace, registry, catalog, report })
+        Ok(Self {
+            cluster,
+            namespace,
+            registry: registry.into(),
+            catalog: catalog.into(),
+            cutover: None,
+            report,
+        })
+    }
+
+    /// For a caller that knows the cluster already. It has no namespace, and reports to nobody.
+    pub fn knowing(cluster: &'a Cluster, registry: Rc<Registry>, catalog: Rc<Catalog>) -> Self {
+        Self { cluster, namespace: "", registry, catalog, cutover: None, report: &|_| () }
+    }
+
+    pub fn reporting_to(self, report: &'a dyn Fn(Report)) -> Self {
+        Self { report, ..self }
+    }
+
+    /// One for another namespace, that starts only what this run has marked.
+    pub fn for_cutover(&self, namespace: &'a str, run: &'a str) -> Self {
+        Self { namespace, cutover: Some(run), ..self.clone() }
     }
 
     /// An error means that nothing was started. One object's failure is only reported.
     pub async fn activate(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
-        self.take_claims(options).await?;
+        let standby = self.check_side(options).await?;
+        let (workloads, ()) = tokio::try_join!(self.workloads(), self.take_claims(options))?;
+        if let Some(mark) = standby {
+            self.cluster.patch(&mark, &serde_json::json!({"data": {"active": ActiveSide::HERE}})).await?;
+        }
         self.create_held().await?;
-        for kind in self.switchable_kinds().into_iter().rev() {
-            for workload in self.list(kind).await?.iter().filter(|workload| is_migrated(workload)) {
-                self.start(kind, workload).await;
-            }
+        for (kind, all) in workloads.iter().rev() {
+            let chosen = stream::iter(all.iter().filter(|workload| self.chooses(workload)));
+            chosen.for_each_concurrent(AT_ONCE, |workload| self.start(kind, workload)).await;
         }
         for (kind, webhook) in self.webhooks().await? {
             match self.await_backends(&webhook).await {
@@ -93,6 +126,42 @@ impl<'a> Switchboard<'a> {
         }
         self.hold_bare_pods(all).await?;
         self.await_idle_claims(all).await
+    }
+
+    /// Returns once all that it would start is ready, or gives the first that is not.
+    pub async fn await_ready(&self, patience: Duration) -> Result<Option<ObjectRef>, Failure> {
+        let pod = Kind::POD;
+        let unready = async |kind: &Kind| {
+            let is_late = |object: &Object| self.chooses(object) && !application::is_ready(kind, object);
+            let query = Query::within(kind, self.namespace);
+            match self.cluster.wait_until_all(&query, patience, |all| !all.iter().any(is_late)).await {
+                Err(error) if error.is_forbidden() && kind.group.contains('.') => Ok(None),
+                all => Ok::<_, Failure>(all?.into_iter().find(is_late).map(|late| late.reference(kind))),
+            }
+        };
+        let found = try_join_all(self.switchable_kinds().into_iter().chain([&pod]).map(unready)).await?;
+        Ok(found.into_iter().flatten().next())
+    }
+
+    fn chooses(&self, object: &Object) -> bool {
+        self.cutover.map_or_else(|| is_migrated(object), |run| object.annotation(keys::CUTOVER) == Some(run))
+    }
+
+    /// Gives the mark that says another side is active, if it is to be overruled.
+    async fn check_side(&self, options: &StartOptions<'_>) -> Result<Option<ObjectRef>, Failure> {
+        let mark = ActiveSide::of(self.namespace);
+        match self.cluster.get(&mark).await?.as_ref().and_then(ActiveSide::why_stale) {
+            Some(reason) if !options.force => Err(Failure::permanent(format!(
+                "{reason}, so the data here may be stale; to go back to it all the same, and lose what was \
+                 written there, stop that side and pass --force"
+            ))),
+            reason => Ok(reason.map(|_| mark)),
+        }
+    }
+
+    async fn workloads(&self) -> Result<Vec<(&Kind, Vec<Object>)>, Failure> {
+        try_join_all(self.switchable_kinds().into_iter().map(async |kind| Ok((kind, self.list(kind).await?))))
+            .await
     }
 
     /// Those that would wake others come first: operators' resources, then autoscalers.
@@ -130,9 +199,12 @@ impl<'a> Switchboard<'a> {
     }
 
     async fn webhooks(&self) -> Result<Vec<(Kind, Object)>, Failure> {
+        Ok(self.served_webhooks().await?.into_iter().filter(|(_, webhook)| self.chooses(webhook)).collect())
+    }
+
+    async fn served_webhooks(&self) -> Result<Vec<(Kind, Object)>, Failure> {
         let is_served_here = |webhook: &Object| {
-            is_migrated(webhook)
-                && needs::webhook_backends(webhook).iter().any(|(there, _)| *there == self.namespace)
+            needs::webhook_backends(webhook).iter().any(|(there, _)| *there == self.namespace)
         };
         let mut found = Vec::new();
         for kind in Kind::WEBHOOKS {

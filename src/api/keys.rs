@@ -41,6 +41,11 @@ pub const STARTED: &str = "drover.io/started";
 /// Label of a ConfigMap that holds a bare Pod until activation.
 pub const HELD_POD: &str = "drover.io/held-pod";
 
+/// The UID of the cutover that stopped this at the source, or that is to start it on the destination.
+pub const CUTOVER: &str = "drover.io/cutover";
+/// On a Migration: its UID, a slash, and which way its cutover has been decided.
+pub const CUTOVER_STATE: &str = "drover.io/cutover-state";
+
 /// On a merged object: the list items that Drover added, so that it can take them out again.
 pub const MERGED: &str = "drover.io/merged";
 /// On a Service: fail rather than take other node ports.
@@ -63,7 +68,7 @@ pub const MODIFY_SECRET_NAMESPACE: &str = "volume.kubernetes.io/controller-modif
 pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
 
-/// Label of Drover's own objects, which never move: `api`, `mover` or `pair`.
+/// Label of Drover's own objects, which never move: `api`, `cutover`, `mover` or `pair`.
 pub const COMPONENT: &str = "drover.io/component";
 /// Labels of movers: the Migration's UID, the mover's name, and the keys it was given.
 pub const RUN: &str = "drover.io/run";

@@ -31,17 +31,20 @@ impl Kind {
         Self::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
     pub const ENDPOINT_SLICE: Self = Self::new("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
     pub const EVENT: Self = Self::new("", "v1", "Event", "events");
+    pub const INGRESS_CLASS: Self = Self::new("networking.k8s.io", "v1", "IngressClass", "ingressclasses");
     pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease", "leases");
     pub const MIGRATION: Self = Self::new(STORK, "v1alpha1", "Migration", "migrations");
     pub const NAMESPACE: Self = Self::new("", "v1", "Namespace", "namespaces");
     pub const NODE: Self = Self::new("", "v1", "Node", "nodes");
     pub const POD: Self = Self::new("", "v1", "Pod", "pods");
     pub const PRIORITY_CLASS: Self = Self::new("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
+    pub const QUOTA: Self = Self::new("", "v1", "ResourceQuota", "resourcequotas");
     pub const REGISTRATION: Self =
         Self::new(STORK, "v1alpha1", "ApplicationRegistration", "applicationregistrations");
     pub const RULE: Self = Self::new(STORK, "v1alpha1", "Rule", "rules");
     pub const ROLE: Self = Self::new(RBAC, "v1", "Role", "roles");
     pub const ROLE_BINDING: Self = Self::new(RBAC, "v1", "RoleBinding", "rolebindings");
+    pub const RUNTIME_CLASS: Self = Self::new("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses");
     pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
     pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
     pub const SERVICE_ACCOUNT: Self = Self::new("", "v1", "ServiceAccount", "serviceaccounts");

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::MigrationStatus;
+use super::{Check, CutoverOptions, MigrationStatus};
 use crate::capacity::quantity;
 
 /// Copies the objects and volume data of some namespaces to another cluster, once.
@@ -48,6 +48,15 @@ pub struct MigrationSpec {
     pub include_resources: Option<bool>,
     /// Start workloads on the destination. By default they arrive parked, for `drover activate`.
     pub start_applications: bool,
+    /// Copy while the source runs, then stop it, send the last changes, and start the destination.
+    pub cutover: bool,
+    pub cutover_options: CutoverOptions,
+    /// Plan and check, and change nothing. The result is in `status.plan`.
+    pub dry_run: bool,
+    /// With `dryRun`: start movers for a moment, to measure the volumes and the network.
+    pub probe: bool,
+    /// Checks whose blockers count only as warnings.
+    pub waive_checks: Vec<Check>,
     /// Delete objects that earlier runs put on the destination and that the source has since lost.
     pub purge_deleted_resources: bool,
     /// Keep the cluster and load balancer addresses of Services.

@@ -6,6 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{CutoverStatus, Forecast};
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MigrationStatus {
@@ -21,6 +23,12 @@ pub struct MigrationStatus {
     pub conditions: Vec<Condition>,
     /// Exact counts, however short the lists are cut.
     pub summary: Summary,
+    /// What the checks found before anything was moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Forecast>,
+    /// How far a cutover has come, and its downtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cutover: Option<CutoverStatus>,
     /// One entry for each claim, failures first. Absent until volumes are started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volumes: Option<Vec<VolumeEntry>>,

@@ -6,6 +6,8 @@ mod app_wrapper;
 mod claims;
 mod cluster_pair;
 mod crds;
+mod cutover;
+mod forecast;
 pub mod keys;
 mod kind;
 mod lenient;
@@ -29,6 +31,8 @@ pub use cluster_pair::{
     Transport,
 };
 pub use crds::crds;
+pub use cutover::{ActiveSide, CutoverOptions, CutoverPhase, CutoverStatus};
+pub use forecast::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, Foreseen, Gravity};
 pub use kind::Kind;
 pub use migration::{Migration, MigrationSpec, OnConflict};
 pub use migration_status::{

@@ -9,7 +9,7 @@ use tracing::debug;
 use super::{Applied, Applier, Change, Judge, Order};
 use crate::api::{Kind, Object};
 use crate::cluster::{Cluster, ClusterError, Dependents, Persist};
-use crate::plan::{Step, node_ports};
+use crate::plan::{Item, Step, node_ports};
 use crate::supervision::Failure;
 
 /// How long a deleted object usually takes to go. Longer is left to a back-off, with no permit.
@@ -27,7 +27,7 @@ impl Attempt {
     }
 
     pub async fn run(self) -> Result<Applied, Failure> {
-        self.converge().await.map_err(|failure| failure.reword(|message| self.redact(message)))
+        self.converge().await.map_err(|failure| failure.reword(|message| redact(&self.order.item, message)))
     }
 
     fn kind(&self) -> &Kind {
@@ -133,24 +133,24 @@ impl Attempt {
         }
         Ok(stored)
     }
+}
 
-    /// Servers and webhooks quote the values that they refuse.
-    fn redact(&self, mut message: String) -> String {
-        if !self.kind().is(&Kind::SECRET) {
-            return message;
-        }
-        let secret = self.order.item.desired.unpack();
-        let texts = |field| secret.entries(field).filter_map(|(_, value)| value.as_str());
-        let decoded = texts("/data").filter_map(|encoded| BASE64_STANDARD.decode(encoded).ok());
-        for value in decoded.chain(texts("/stringData").map(Vec::from)) {
-            for form in [&BASE64_STANDARD.encode(&value), String::from_utf8_lossy(&value).trim()] {
-                if form.len() >= 4 {
-                    message = message.replace(form, "[redacted]");
-                }
+/// Servers and webhooks quote the values that they refuse.
+pub fn redact(item: &Item, mut message: String) -> String {
+    if !item.target.kind.is(&Kind::SECRET) {
+        return message;
+    }
+    let secret = item.desired.unpack();
+    let texts = |field| secret.entries(field).filter_map(|(_, value)| value.as_str());
+    let decoded = texts("/data").filter_map(|encoded| BASE64_STANDARD.decode(encoded).ok());
+    for value in decoded.chain(texts("/stringData").map(Vec::from)) {
+        for form in [&BASE64_STANDARD.encode(&value), String::from_utf8_lossy(&value).trim()] {
+            if form.len() >= 4 {
+                message = message.replace(form, "[redacted]");
             }
         }
-        message
     }
+    message
 }
 
 fn message(error: &ClusterError) -> &str {

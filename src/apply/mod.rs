@@ -11,7 +11,7 @@ use std::rc::Rc;
 use actix::prelude::*;
 use tracing::{Instrument, info_span};
 
-pub use self::attempt::classify;
+pub use self::attempt::{classify, redact};
 pub use self::users::claim_users;
 use crate::api::Object;
 use crate::cluster::Cluster;

@@ -1,6 +1,7 @@
 //! What pods ask for and what nodes have, in exact integers, for any resource.
 
 mod demand;
+pub mod fit;
 mod nodes;
 pub mod quantity;
 mod resources;

@@ -70,7 +70,15 @@ impl Resources {
     }
 
     pub fn only_those_in(&self, other: &Self) -> Self {
-        self.map(|resource, amount| if other.0.contains_key(resource) { amount } else { 0 })
+        self.only(|resource| other.0.contains_key(resource))
+    }
+
+    pub fn only(&self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        self.map(|resource, amount| if is_wanted(resource) { amount } else { 0 })
+    }
+
+    pub fn prefixed(&self, prefix: &str) -> Self {
+        Self(self.0.iter().map(|(resource, amount)| (format!("{prefix}{resource}"), *amount)).collect())
     }
 
     /// Whether the two have any resource in common.

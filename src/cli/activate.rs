@@ -16,7 +16,8 @@ pub struct StartArgs {
     #[arg(long, value_name = "CONTEXT")]
     source_context: Option<String>,
 
-    /// Start even on a copy that is not complete, or a disk that the source may still be using
+    /// Start even on a copy that is not complete, a disk that the source may still be using, or a side that
+    /// was cut over
     #[arg(long)]
     force: bool,
 }

@@ -1,115 +1,25 @@
 //! `drover migrate`: creates a Migration, and follows it to its end.
 
-use std::pin::pin;
-use std::time::Duration;
-
-use anyhow::{Context, bail, ensure};
-use futures::StreamExt;
-use jiff::Timestamp;
-use serde_json::{Value, json};
+use anyhow::{bail, ensure};
+use serde_json::Value;
 
 use super::connection::Flags;
 use super::output::{plain, say};
-use super::pair::NO_DAEMON;
-use super::progress::Progress;
-use crate::api::{
-    Consistency, Kind, MigrationSpec, MigrationStatus, Object, OnConflict, Stage, State, names,
-};
-use crate::cluster::{Cluster, Persist};
-use crate::plan::scope;
-
-/// How long a daemon may take to notice a Migration before the user is told that none has.
-const NOTICE: Duration = Duration::from_secs(20);
+use super::request::{self, Request};
+use crate::api::{Consistency, Gravity, Kind, MigrationStatus, Object, State};
+use crate::cluster::Cluster;
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  drover migrate shop --pair new -n shop --storage-class gp2=fast --cutover"
+)]
 pub struct Args {
-    /// The namespaces to migrate; by default, the one given with -n
-    #[arg(value_name = "NAMESPACE")]
-    namespaces: Vec<String>,
-
-    /// The ClusterPair that names the destination
-    #[arg(long, short)]
-    pair: String,
-
-    /// A ClusterPair in the admin namespace, for namespaces and cluster-scoped objects
-    #[arg(long, value_name = "PAIR")]
-    admin_pair: Option<String>,
+    #[command(flatten)]
+    request: Request,
 
     /// The Migration's name; by default, made from the pair's and the time
     #[arg(long)]
     name: Option<String>,
-
-    /// Use another storage class on the destination
-    #[arg(long = "storage-class", value_name = "FROM=TO", value_parser = assignment)]
-    storage_classes: Vec<(String, String)>,
-
-    /// Use another VolumeAttributesClass on the destination; an empty name stands for none
-    #[arg(long = "attributes-class", value_name = "FROM=TO", value_parser = assignment)]
-    attributes_classes: Vec<(String, String)>,
-
-    /// A VolumeAttributesClass that the destination's claims have only during the copy
-    #[arg(long, value_name = "CLASS")]
-    class_during_copy: Option<String>,
-
-    /// Use another namespace on the destination
-    #[arg(long = "map-namespace", value_name = "FROM=TO", value_parser = assignment)]
-    namespace_mappings: Vec<(String, String)>,
-
-    /// Use another scheduler on the destination, such as stork=default-scheduler
-    #[arg(long = "map-scheduler", value_name = "FROM=TO", value_parser = assignment)]
-    schedulers: Vec<(String, String)>,
-
-    /// Migrate only objects that have this label
-    #[arg(long = "selector", short = 'l', value_name = "KEY=VALUE", value_parser = assignment, value_delimiter = ',')]
-    selectors: Vec<(String, String)>,
-
-    /// Start the applications on the destination, instead of parking them
-    #[arg(long)]
-    start: bool,
-
-    /// Copy no data: reattach volumes that both clusters reach
-    #[arg(long)]
-    no_volumes: bool,
-
-    /// Migrate only claims and their data
-    #[arg(long)]
-    no_resources: bool,
-
-    /// Also migrate Jobs that have not finished
-    #[arg(long)]
-    jobs: bool,
-
-    /// Delete what earlier runs put on the destination and the source has since lost
-    #[arg(long)]
-    purge: bool,
-
-    /// Read both copies of each volume back, and compare them
-    #[arg(long)]
-    verify: bool,
-
-    /// Report owners and modes that the destination cannot keep, instead of failing
-    #[arg(long)]
-    waive_ownership: bool,
-
-    /// The most bytes a second to send, such as 50Mi
-    #[arg(long, value_name = "QUANTITY")]
-    bandwidth_limit: Option<String>,
-
-    /// The Rule that quiesces the application for the final pass
-    #[arg(long, value_name = "RULE")]
-    pre_rule: Option<String>,
-
-    /// The Rule that runs once the application is released
-    #[arg(long, value_name = "RULE")]
-    post_rule: Option<String>,
-
-    /// What to do with a differing destination object that this source did not put there
-    #[arg(long, ignore_case = true, value_name = "ACTION")]
-    on_conflict: Option<OnConflict>,
-
-    /// Park or overwrite this object, though it has run on the destination; what it wrote is lost
-    #[arg(long, value_name = "[NAMESPACE/]KIND/NAME", value_delimiter = ',')]
-    overwrite_started: Vec<String>,
 
     /// Return once the Migration is created
     #[arg(long)]
@@ -118,99 +28,26 @@ pub struct Args {
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let cluster = connection.connect().await?;
-    let namespace = cluster.default_namespace();
-    let stamp = || Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f").to_string();
-    let name = args.name.clone().unwrap_or_else(|| names::prefixed(&args.pair, &stamp(), 253));
-    let reference = Kind::MIGRATION.at(namespace, &name);
-    let migration = Object::new(&reference, json!({"spec": args.spec(namespace)}));
-    scope::check(&migration.parse::<MigrationSpec>("spec")?)?;
+    let created = args.request.submit(&cluster, args.name, Value::Null).await?;
+    say(format_args!("Created {}", created.reference(&Kind::MIGRATION)));
+    if args.no_wait { Ok(()) } else { see_out(&cluster, &created).await }
+}
 
-    // The daemon would wait for it, as it must for manifests. A person has mistyped it.
-    let pair = Kind::CLUSTER_PAIR.at(namespace, &args.pair);
-    if let Ok(None) = cluster.once().get(&pair).await {
-        bail!("{pair} does not exist; check -n, or make it with `drover pair`");
-    }
-    let created = match cluster.create(&Kind::MIGRATION, &migration, Persist::Yes).await {
-        Err(error) if error.is_not_found() => return Err(error).context(NO_DAEMON),
-        created => created?,
-    };
-    say(format_args!("Created {reference}"));
-    if args.no_wait {
-        return Ok(());
-    }
+pub async fn see_out(cluster: &Cluster, migration: &Object) -> anyhow::Result<()> {
+    let (name, namespace) = (migration.name(), cluster.default_namespace());
     tokio::select! {
-        status = follow(&cluster, &created) => conclude(&status?, args.start),
+        status = request::follow(cluster, migration) => conclude(&status?, migration.at("/spec/startApplications") == true),
         _ = tokio::signal::ctrl_c() => {
             bail!("no longer following; the run goes on, and `kubectl delete migration {name} -n {namespace}` cancels it")
         }
     }
 }
 
-impl Args {
-    /// Only what was asked for, so that the daemon's defaults apply to the rest.
-    fn spec(&self, namespace: &str) -> Object {
-        let map = |pairs: &[(String, String)]| pairs.iter().cloned().collect::<Value>();
-        let flag = |is_set: bool, value: bool| is_set.then_some(value);
-        let mut spec = Object::from(json!({
-            "clusterPair": self.pair,
-            "adminClusterPair": self.admin_pair,
-            "namespaces": if self.namespaces.is_empty() { json!([namespace]) } else { json!(self.namespaces) },
-            "storageClassMapping": map(&self.storage_classes),
-            "volumeAttributesClassMapping": map(&self.attributes_classes),
-            "volumeAttributesClassDuringCopy": self.class_during_copy,
-            "namespaceMapping": map(&self.namespace_mappings),
-            "schedulerNameMapping": map(&self.schedulers),
-            "selectors": map(&self.selectors),
-            "startApplications": flag(self.start, true),
-            "includeVolumes": flag(self.no_volumes, false),
-            "includeResources": flag(self.no_resources, false),
-            "includeOptionalResourceTypes": self.jobs.then_some(["Job"]),
-            "purgeDeletedResources": flag(self.purge, true),
-            "verify": flag(self.verify, true),
-            "waiveOwnership": flag(self.waive_ownership, true),
-            "bandwidthLimit": self.bandwidth_limit,
-            "preExecRule": self.pre_rule,
-            "postExecRule": self.post_rule,
-            "onConflict": self.on_conflict,
-            "overwriteStarted": self.overwrite_started,
-            // Whoever types a name means it.
-            "skipDeletedNamespaces": false,
-        }));
-        let given = spec.clone();
-        spec.retain_keys("", |field| ![json!(null), json!({}), json!([])].contains(&given.at("")[field]));
-        spec
-    }
-}
-
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(left, right)| (left.to_owned(), right.to_owned())).ok_or("it needs an = in it")
-}
-
-async fn follow(cluster: &Cluster, created: &Object) -> anyhow::Result<MigrationStatus> {
-    let mut changes = pin!(cluster.follow(&created.reference(&Kind::MIGRATION)));
-    let (mut progress, mut notice) = (Progress::default(), pin!(tokio::time::sleep(NOTICE)));
-    let mut is_unnoticed = true;
-    loop {
-        let migration = tokio::select! {
-            change = changes.next() => change.flatten().filter(|migration| migration.uid() == created.uid()),
-            () = &mut notice, if is_unnoticed => {
-                let warning = cluster.last_warning(created).await.ok().flatten();
-                let hint = warning.as_deref().unwrap_or("check that one is running, and its watch_selector");
-                eprintln!("warning: no daemon has taken this Migration up: {}", plain(hint));
-                is_unnoticed = false;
-                continue;
-            }
-        };
-        let status: MigrationStatus = migration.context("the Migration was deleted")?.parse("status")?;
-        is_unnoticed &= status.status == State::Initial;
-        progress.show(&status);
-        if status.stage == Stage::Final {
-            return Ok(status);
-        }
-    }
-}
-
 fn conclude(status: &MigrationStatus, is_started: bool) -> anyhow::Result<()> {
+    if let Some(plan) = &status.plan {
+        let found = plan.findings.iter().filter(|finding| finding.severity != Gravity::Unchecked);
+        super::plan::show_findings(&found.cloned().collect::<Vec<_>>());
+    }
     super::progress::summarise(status);
     if is_started
         && status.volumes.iter().flatten().any(|volume| volume.consistency == Some(Consistency::Live))

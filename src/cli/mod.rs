@@ -11,7 +11,10 @@ mod migrate;
 mod mover;
 mod output;
 mod pair;
+mod plan;
+mod proceed;
 mod progress;
+mod request;
 mod resizer;
 
 use std::process::ExitCode;
@@ -33,8 +36,12 @@ struct Cli {
 enum Command {
     /// Give this cluster credentials for another
     Pair(pair::Args),
+    /// Show what a migration would do, and what would stop it, changing nothing
+    Plan(plan::Args),
     /// Migrate namespaces, and follow the run to its end
     Migrate(migrate::Args),
+    /// Tell a cutover that is waiting to go
+    Proceed(proceed::Args),
     /// List migrations, pairs or AppWrappers
     Get(get::Args),
     /// Start the parked applications of a namespace
@@ -68,7 +75,7 @@ pub fn main() -> ExitCode {
     // Dropping it would wait for threads that are blocked, in a login plugin say.
     std::mem::forget(system);
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -77,9 +84,11 @@ pub fn main() -> ExitCode {
 }
 
 impl Cli {
-    async fn run(self) -> anyhow::Result<()> {
+    async fn run(self) -> anyhow::Result<ExitCode> {
         let connection = &self.connection;
-        match self.command {
+        let outcome = match self.command {
+            Command::Plan(args) => return plan::run(args, connection).await,
+            Command::Proceed(args) => proceed::run(args, connection).await,
             Command::Pair(args) => pair::run(args, connection).await,
             Command::Migrate(args) => migrate::run(args, connection).await,
             Command::Get(args) => get::run(args, connection).await,
@@ -91,7 +100,8 @@ impl Cli {
             Command::Crds => crds::run(),
             Command::Config(command) => config::run(command),
             Command::Mover(args) => mover::run(args).await,
-        }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     }
 }
 

@@ -28,6 +28,9 @@ impl Progress {
         } else {
             self.rows.remove("run");
         }
+        if let Some(cutover) = status.cutover.as_ref().filter(|_| status.stage != Stage::Final) {
+            self.draw("cutover", (0, 0), &format!("{:?}", cutover.phase), "");
+        }
         for volume in status.volumes.iter().flatten() {
             let name = format!("{}/{}", volume.namespace, volume.persistent_volume_claim);
             if volume.status != State::InProgress {
@@ -97,6 +100,9 @@ pub fn summarise(status: &MigrationStatus) {
         summary.num_of_migrated_resources,
         summary.total_number_of_resources,
     ));
+    if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.downtime_seconds) {
+        say(format_args!("The destination is active. The application was down for {seconds:.1} s."));
+    }
 }
 
 fn describe_volume(volume: &VolumeEntry) -> String {

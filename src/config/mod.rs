@@ -23,6 +23,7 @@ pub struct Config {
     pub retry: RetryPolicy,
     pub timeouts: Timeouts,
     pub migration: MigrationDefaults,
+    pub cutover: Cutover,
     pub mover: Mover,
     pub rules: Rules,
     pub pairs: Pairs,
@@ -86,6 +87,16 @@ pub struct Timeouts {
 #[derive(Clone, Debug, Deserialize)]
 pub struct MigrationDefaults {
     pub on_conflict: OnConflict,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Cutover {
+    #[serde(with = "humantime_serde")]
+    pub downtime_limit: Duration,
+    #[serde(with = "humantime_serde")]
+    pub ready_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub warm_interval: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -12,7 +12,7 @@ use tracing::{debug, info, warn};
 
 use super::ledger::{Fact, Ledger, Notice};
 use super::lifecycle::{Ending, Subject, is_final};
-use super::{conclude, run};
+use super::{conclude, cutover, run};
 use crate::api::Object;
 use crate::cluster::Severity;
 use crate::supervision::{Blueprint, Failure, Worker, faults};
@@ -109,7 +109,8 @@ async fn migrate(subject: Rc<Subject>, reporter: Reporter) -> Result<Ending, Fai
     let is_open = |migration: &Object| !is_final(migration) && !migration.is_terminating();
     let Some(migration) = subject.read().await?.filter(is_open) else { return Ok(Ending::Cancelled) };
     subject.set_finalizer(true).await?;
-    reporter.open(Ledger::resumed(&migration));
+    let has_switched = cutover::Decision::of(&migration) == cutover::Decision::Switched;
+    reporter.open(if has_switched { Ledger::stored(&migration) } else { Ledger::resumed(&migration) });
     let failure = match run::migrate(&subject, &reporter, &migration).await {
         Err(failure) if failure.is_transient() => {
             reporter.commit(Fact::Waiting(format!("will try again: {failure}"))).await?;

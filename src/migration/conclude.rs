@@ -1,5 +1,5 @@
-//! What is done however a run ends: release the application, remove the movers, say how it
-//! ended, and only then let the Migration go.
+//! What is done however a run ends: bring back or release the application, remove the movers, say
+//! how it ended, and only then let the Migration go.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use tracing::info;
 use super::actor::Reporter;
 use super::ledger::{Fact, Ledger};
 use super::lifecycle::{Ending, Subject, is_final};
-use super::{rules, volume};
+use super::{cutover, rules, volume};
 use crate::api::{Kind, MigrationSpec};
 use crate::cluster::Cluster;
 use crate::pairing;
@@ -33,6 +33,7 @@ pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -
         }
         return subject.set_finalizer(false).await;
     }
+    let aftermath = cutover::aftermath(subject, reporter, &spec, ending).await?;
     let unsettled = match rules::settle(subject, reporter, &spec, debts).await {
         Err(failure) if failure.is_transient() => return Err(failure),
         outcome => outcome.err(),
@@ -55,7 +56,11 @@ pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -
         info!("cancelled");
     } else {
         // A dead destination delays the clean-up there, but not the news.
-        let causes: Vec<_> = failure.iter().chain(&unsettled).map(Failure::to_string).collect();
+        let mut causes: Vec<_> = failure.iter().chain(&unsettled).map(Failure::to_string).collect();
+        // In front, so that no long cause can crowd it out of the status.
+        if let Some((first, aftermath)) = causes.first_mut().zip(aftermath) {
+            *first = format!("{aftermath}. The cause: {first}");
+        }
         reporter.commit(Fact::Ended((!causes.is_empty()).then(|| causes.join("; then ")))).await?;
     }
     swept?;

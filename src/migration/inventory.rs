@@ -45,6 +45,13 @@ impl Inventory {
         self.items.iter().filter(|item| item.volume.is_some())
     }
 
+    /// Those of one source namespace, and the cluster-scoped ones.
+    pub fn within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Item> {
+        self.items
+            .iter()
+            .filter(move |item| item.source.namespace.as_ref().is_none_or(|own| own == namespace))
+    }
+
     fn absorb(mut self, other: Self) -> Self {
         self.items.extend(other.items);
         self.omissions.extend(other.omissions);

@@ -7,17 +7,18 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 
+use super::forecast::{self, Insight};
 use crate::api::{
-    ClassEntry, ClassState, Condition, MigrationStatus, Object, ObjectRef, ResourceEntry, RuleDebts, Stage,
-    State, VolumeEntry,
+    ClassEntry, ClassState, Condition, CutoverStatus, Finding, Gravity, MigrationStatus, Object, ObjectRef,
+    ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
 };
 use crate::cluster::Severity;
 
-/// With the rest of the status, the two lists stay under 256 KiB.
+/// With the findings and the rest of the status, the two lists stay under 256 KiB.
 const VOLUME_BYTES: usize = 80 << 10;
 const RESOURCE_BYTES: usize = 140 << 10;
 /// More entries than could fit in a list.
-const KEPT_PER_RANK: usize = 1500;
+pub(super) const KEPT_PER_RANK: usize = 1500;
 const LONGEST_REASON: usize = 1000;
 /// Past this many, failures are only in the status.
 const FAILURE_EVENTS: u64 = 20;
@@ -33,6 +34,10 @@ pub enum Fact {
     /// What became of the attributes class of this source claim's copy.
     Class(ObjectRef, ClassEntry),
     VolumesDone,
+    /// The objects are about to be applied again.
+    Recount,
+    Learnt(Insight),
+    Cutover(Box<dyn FnOnce(&mut CutoverStatus) + Send>),
     ResourcesDone,
     MoverNamespaces(Vec<String>),
     Owes(RuleDebts),
@@ -76,16 +81,42 @@ impl Ledger {
         Self { planned: status.summary.total_number_of_resources, status, resources, volumes }
     }
 
-    /// For a run that is taken up again. Its objects will all be counted afresh.
+    /// For a run that is taken up again. Its objects will all be checked and counted afresh.
     pub fn resumed(migration: &Object) -> Self {
-        let mut ledger = Self { planned: 0, resources: Default::default(), ..Self::stored(migration) };
-        let summary = &mut ledger.status.summary;
+        let mut ledger = Self::stored(migration);
+        ledger.recount();
+        ledger.status.plan = None;
+        ledger.status.conditions.clear();
+        ledger
+    }
+
+    fn recount(&mut self) {
+        (self.planned, self.resources) = Default::default();
+        let summary = &mut self.status.summary;
         summary.num_of_migrated_resources = 0;
         summary.num_of_unchanged_resources = 0;
         summary.num_of_failed_resources = 0;
         summary.num_of_skipped_resources = 0;
-        ledger.status.conditions.clear();
-        ledger
+    }
+
+    pub fn cutover(&self) -> CutoverStatus {
+        self.status.cutover.clone().unwrap_or_default()
+    }
+
+    /// How many blockers there are, and the first.
+    pub fn blockers(&self) -> Option<(u64, &Finding)> {
+        let plan = self.status.plan.as_ref()?;
+        Some((
+            plan.counts.blockers,
+            plan.findings.iter().find(|finding| finding.severity == Gravity::Blocker)?,
+        ))
+    }
+
+    /// How many objects failed, and the first.
+    pub fn failed_objects(&self) -> Option<String> {
+        let (failed, total) = (self.status.summary.num_of_failed_resources, self.total_resources());
+        let ResourceEntry { kind, name, reason, .. } = self.resources[0].first().filter(|_| failed > 0)?;
+        Some(format!("{failed} of {total} objects failed, first {kind} {name}: {reason}"))
     }
 
     pub fn debts(&self) -> &RuleDebts {
@@ -126,6 +157,16 @@ impl Ledger {
             Fact::VolumesDone => {
                 status.volumes.get_or_insert_default();
                 status.volume_migration_finish_timestamp.get_or_insert(Time(now));
+            }
+            Fact::Recount => self.recount(),
+            Fact::Learnt(insight) => forecast::record(status.plan.get_or_insert_default(), insight),
+            Fact::Cutover(edit) => {
+                let before = status.cutover.as_ref().map(|cutover| cutover.phase);
+                let cutover = status.cutover.get_or_insert_default();
+                edit(cutover);
+                let phase = cutover.phase;
+                return (before != Some(phase))
+                    .then(|| Notice::new(State::InProgress, format!("Cutover: {phase:?}")));
             }
             Fact::ResourcesDone => status.resource_migration_finish_timestamp = Some(Time(now)),
             Fact::MoverNamespaces(namespaces) => status.mover_namespaces = namespaces,
@@ -205,22 +246,17 @@ impl Ledger {
             self.record_volume(VolumeEntry { status: State::Failed, reason, ..entry });
         }
         let summary = &self.status.summary;
-        let (state, reason) = match (failure, self.resources[0].first()) {
+        let shortcoming = self.failed_objects().or_else(|| self.volumes.values().find_map(unapplied_class));
+        let (state, reason) = match (failure, shortcoming) {
             (Some(cause), _) => (State::Failed, brief(cause)),
-            (None, Some(ResourceEntry { kind, name, reason, .. })) if summary.num_of_failed_resources > 0 => {
-                let (failed, total) = (summary.num_of_failed_resources, self.total_resources());
-                (
-                    State::PartialSuccess,
-                    brief(format!("{failed} of {total} objects failed, first {kind} {name}: {reason}")),
-                )
-            }
-            (None, _) => match self.volumes.values().find_map(unapplied_class) {
-                Some(reason) => (State::PartialSuccess, brief(reason)),
-                None => (State::Successful, String::new()),
-            },
+            (None, Some(reason)) => (State::PartialSuccess, brief(reason)),
+            (None, None) => (State::Successful, String::new()),
         };
         let (volumes, objects) = (summary.num_of_migrated_volumes, summary.num_of_migrated_resources);
         let (condition, message) = match state {
+            State::Successful if self.status.volumes.is_none() => {
+                ("Complete", "Nothing blocks it".to_owned())
+            }
             State::Successful => ("Complete", format!("Migrated {volumes} volumes and {objects} objects")),
             _ => ("Failed", reason.clone()),
         };
@@ -250,6 +286,8 @@ impl Ledger {
         // Listing successes as they come would make each save large.
         let ranks = if status.stage == Stage::Final { 3 } else { 1 };
         status.resources = fitting(self.resources[..ranks].iter().flatten(), RESOURCE_BYTES);
+
+        status.plan.iter_mut().for_each(forecast::cut);
 
         let volumes_done = &status.volume_migration_finish_timestamp;
         let or_now =
@@ -282,7 +320,7 @@ fn key(entry: &VolumeEntry) -> (String, String) {
     (entry.namespace.clone(), entry.persistent_volume_claim.clone())
 }
 
-fn brief(mut reason: String) -> String {
+pub(super) fn brief(mut reason: String) -> String {
     if reason.len() > LONGEST_REASON {
         reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
         reason.push('…');
@@ -290,7 +328,10 @@ fn brief(mut reason: String) -> String {
     reason
 }
 
-fn fitting<'a, T: Serialize + Clone + 'a>(entries: impl IntoIterator<Item = &'a T>, room: usize) -> Vec<T> {
+pub(super) fn fitting<'a, T: Serialize + Clone + 'a>(
+    entries: impl IntoIterator<Item = &'a T>,
+    room: usize,
+) -> Vec<T> {
     let mut used = 0;
     let fits = |entry: &&T| {
         // The API server writes each of these as a six-byte escape.

@@ -24,7 +24,7 @@ pub struct Subject {
     pub shared: Rc<Shared>,
     pub reference: ObjectRef,
     pub uid: String,
-    /// Requests that create movers. They outlive a cancelled run, and its clean-up waits for them.
+    /// Requests that create movers or stop the source. They outlive a cancelled run, and its clean-up waits for them.
     pub creations: TaskTracker,
     /// By namespace, as they were when the pre rule began. They may be deleted along with the Migration.
     pub post_rules: RefCell<BTreeMap<String, Definition>>,
@@ -111,6 +111,13 @@ impl Subject {
     async fn deleted(&self) {
         // An error means that it has gone altogether.
         let _ = self.updates.clone().wait_for(Object::is_terminating).await;
+    }
+
+    /// Never resolves if the Migration goes first.
+    pub async fn becomes(&self, holds: impl Fn(&Object) -> bool) {
+        if self.updates.clone().wait_for(holds).await.is_err() {
+            std::future::pending().await
+        }
     }
 
     pub fn namespace(&self) -> &str {

@@ -5,7 +5,9 @@
 
 mod actor;
 mod conclude;
+mod cutover;
 mod destination;
+mod forecast;
 mod inventory;
 mod ledger;
 mod lifecycle;
@@ -13,6 +15,7 @@ mod namespaces;
 mod needs;
 mod objects;
 mod pair;
+mod preflight;
 mod purge;
 mod rules;
 mod run;

@@ -1,11 +1,12 @@
 //! The destination's namespaces: checked before anything is written, then created or merged.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures::future::try_join_all;
 
 use super::run::Run;
-use crate::api::{Kind, Object};
+use crate::api::{ActiveSide, Kind, Object, ObjectRef};
 use crate::apply::Order;
 use crate::cluster::Cluster;
 use crate::supervision::Failure;
@@ -47,6 +48,27 @@ impl Run {
         Ok(there.zip(self.here().get(&account).await?).is_some_and(|(there, here)| there.uid() == here.uid()))
     }
 
+    /// A side that has been cut over holds stale data, which must not reach the active one.
+    pub async fn refuse_a_stale_source(&self) -> Result<(), Failure> {
+        let check = async |namespace: &String| {
+            let mark = self.here().get(&ActiveSide::of(namespace)).await?.unwrap_or_default();
+            // A namespace may be cut over in parts.
+            let moved: BTreeMap<String, String> =
+                serde_json::from_str(mark.text("/data/selectors")).unwrap_or_default();
+            let is_another_part =
+                !moved.is_empty() && !self.spec().selectors.is_empty() && moved != self.spec().selectors;
+            match ActiveSide::why_stale(&mark).filter(|_| !is_another_part) {
+                Some(reason) => Err(Failure::permanent(format!(
+                    "namespace {namespace} may be stale at the source, since {reason}; to migrate it all the same, \
+                     delete its ConfigMap {}",
+                    ActiveSide::NAME
+                ))),
+                None => Ok(()),
+            }
+        };
+        try_join_all(self.planner.namespaces.iter().map(check)).await.map(drop)
+    }
+
     pub async fn check_rights(&self) -> Result<(), Failure> {
         let cluster = &self.destination.cluster;
         if cluster.may_create("", "configmaps", None).await? {
@@ -78,15 +100,23 @@ impl Run {
             let applied = self.applier(&target).apply(Order::new(Rc::new(item))).await;
             return applied.map(drop).map_err(|failure| failure.reword(|cause| format!("{target}: {cause}")));
         }
-        match self.there(None).get(&target).await {
-            Ok(None) => Err(Failure::permanent(format!(
-                "{target} does not exist on the destination, and the pair's credentials may not create it; \
-                 create it there, or set spec.adminClusterPair"
-            ))),
-            Err(error) if !error.is_forbidden() => Err(error.into()),
-            _ => Ok(()),
+        if self.lacks_namespace(&target.name).await? { Err(cannot_create(&target)) } else { Ok(()) }
+    }
+
+    /// Credentials that may not look are taken to have theirs.
+    pub async fn lacks_namespace(&self, name: &str) -> Result<bool, Failure> {
+        match self.there(None).get(&Kind::NAMESPACE.named(name)).await {
+            Err(error) if error.is_forbidden() => Ok(false),
+            found => Ok(found?.is_none()),
         }
     }
+}
+
+pub fn cannot_create(namespace: &ObjectRef) -> Failure {
+    Failure::permanent(format!(
+        "{namespace} does not exist on the destination, and the pair's credentials may not create it; \
+         create it there, or set spec.adminClusterPair"
+    ))
 }
 
 async fn may_create_anything(cluster: &Cluster, namespace: &str) -> Result<bool, Failure> {

@@ -21,7 +21,6 @@ impl Run {
         let kinds: BTreeSet<Kind> = inventory.items.iter().map(|item| item.source.kind.clone()).collect();
         let defined = self.add_definitions(inventory, &kinds).await?;
         inventory.fail_where(|item| self.reason_unserved(&item.source.kind, &defined));
-        self.register(&kinds).await;
         if !self.subject.is_admin() {
             return Ok(());
         }
@@ -108,7 +107,8 @@ impl Run {
     }
 
     /// Activation looks for registrations on the destination.
-    async fn register(&self, kinds: &BTreeSet<Kind>) {
+    pub async fn register(&self, inventory: &Inventory) {
+        let kinds: BTreeSet<&Kind> = inventory.items.iter().map(|item| &item.source.kind).collect();
         let mut used: Vec<&Object> =
             kinds.iter().filter_map(|kind| self.planner.registry.registration(kind)).collect();
         used.dedup_by_key(|registration| registration.name());

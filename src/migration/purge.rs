@@ -53,8 +53,13 @@ impl Run {
         finished.try_for_each_concurrent(self.config().limits.applies, withdraw).await
     }
 
-    async fn purge_kind(&self, namespace: &str, presence: &Presence, kind: &Kind) -> Result<(), Failure> {
-        let Some(kind) = self.served_there.preferred(kind.id()) else { return Ok(()) };
+    /// The copies of what the source has lost, each with any reason that it shows to spare it.
+    pub async fn orphans(
+        &self,
+        namespace: &str,
+        presence: &Presence,
+        kind: &Kind,
+    ) -> Result<Vec<(Object, Option<String>)>, Failure> {
         let target = self.spec().destination_namespace(namespace);
         let there = self.there(Some(target));
         let judge = |live: Object| match self.planner.purge(kind, &live, namespace, presence) {
@@ -62,16 +67,21 @@ impl Run {
             Purge::Delete => Some((identity(&live), None)),
             Purge::Spare(reason) => Some((identity(&live), Some(reason))),
         };
-        let doomed = match there.list_as(&Query::within(kind, target), judge).await {
+        match there.list_as(&Query::within(kind, target), judge).await {
             // What these credentials may not create, they have not put there.
             Err(error)
                 if error.is_forbidden()
                     && !there.may_create(&kind.group, &kind.plural, Some(target)).await? =>
             {
-                return Ok(());
+                Ok(Vec::new())
             }
-            listing => listing?,
-        };
+            listing => Ok(listing?),
+        }
+    }
+
+    async fn purge_kind(&self, namespace: &str, presence: &Presence, kind: &Kind) -> Result<(), Failure> {
+        let Some(kind) = self.served_there.preferred(kind.id()) else { return Ok(()) };
+        let doomed = self.orphans(namespace, presence, kind).await?;
         let purge = async |(live, reason_to_spare): (Object, Option<String>)| {
             let source = kind.at(namespace, live.name());
             let spared = match reason_to_spare {
@@ -106,7 +116,7 @@ impl Run {
         Ok(None)
     }
 
-    async fn reason_to_keep_claim(&self, claim: &ObjectRef) -> Result<Option<String>, Failure> {
+    pub async fn reason_to_keep_claim(&self, claim: &ObjectRef) -> Result<Option<String>, Failure> {
         let there = self.there(claim.namespace.as_deref());
         let user = claim_users(&there, claim)
             .await?
@@ -118,7 +128,9 @@ impl Run {
             return Ok(user);
         }
         // The witnesses may be gone by the next run.
-        there.patch(claim, &json!({"metadata": {"annotations": {keys::STARTED: "true"}}})).await?;
+        if !self.spec().dry_run {
+            there.patch(claim, &json!({"metadata": {"annotations": {keys::STARTED: "true"}}})).await?;
+        }
         Ok(Some(format!(
             "it has run on the destination; to delete it, add {} to spec.overwriteStarted",
             overwrite_entry(claim)

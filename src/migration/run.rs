@@ -1,15 +1,19 @@
 //! The story of a run. Every step is safe to repeat, so a restart simply tells it again.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use jiff::Timestamp;
 
 use super::actor::Reporter;
 use super::destination::{Destination, Site};
+use super::inventory::Inventory;
 use super::ledger::{Fact, Outcome};
 use super::lifecycle::Subject;
 use super::rules::{self, Rules};
 use super::volume::{Copier, Driver, Reattach};
+use super::{cutover, preflight};
+use crate::activation::Switchboard;
 use crate::api::{Kind, MigrationSpec, Object, ObjectRef, Stage, keys};
 use crate::apply::Applier;
 use crate::cluster::{Catalog, Cluster, Query};
@@ -27,16 +31,25 @@ pub struct Run {
     pub rules: Rules,
     /// The source namespaces, as they were read.
     pub namespaces: Vec<Object>,
-    pub served_here: Catalog,
+    pub served_here: Rc<Catalog>,
     pub served_there: Catalog,
     /// Under `spec.bandwidthLimit`, volumes take turns at the whole of it.
     pub link: Option<Share>,
-    applies: Share,
+    applies: RefCell<Share>,
+    turn: RefCell<Option<Turn>>,
 }
+
+/// A tenant's own permit, and one of `limits.migrations`.
+type Turn = (Option<Permit>, Permit);
 
 pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Object) -> Result<(), Failure> {
     let shared = &subject.shared;
-    let spec: MigrationSpec = migration.parse("spec")?;
+    if cutover::settle(subject, reporter).await? == cutover::Decision::Switched {
+        return cutover::resume(subject, reporter, migration).await;
+    }
+    let mut spec: MigrationSpec = migration.parse("spec")?;
+    // A cutover starts them itself, when the time has come.
+    spec.start_applications &= !spec.cutover;
     rules::settle(subject, reporter, &spec, reporter.ledger().await?.debts().clone()).await?;
     scope::check(&spec)?;
     let (scope, namespaces) = resolve_scope(subject, &spec).await?;
@@ -48,14 +61,14 @@ pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Obj
         server: destination.cluster.server().to_owned(),
         namespace: spec.destination_namespace(source).to_owned(),
     };
-    let sites = shared.sites.take(scope.namespaces.iter().map(site).collect());
+    let sites = shared.sites.take(scope.namespaces.iter().filter(|_| !spec.dry_run).map(site).collect());
     let _sites =
         reporter.waiting_for(|| "another run into the same namespace to end".to_owned(), sites).await;
-    let _turn =
-        reporter.waiting_for(|| "its turn, under limits.migrations".to_owned(), take_turn(subject)).await;
+    let turn = take_turn(subject, reporter).await;
     reporter.tell(Fact::Entered(Stage::Initial));
 
     let run = Rc::new(Run::begin(subject, reporter, spec, &scope, namespaces, rules, destination).await?);
+    run.turn.replace(Some(turn));
     // Waiting out a dead cluster here would keep the permits from runs that could use them.
     tokio::select! {
         outcome = run.carry_out() => outcome,
@@ -64,14 +77,17 @@ pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Obj
     }
 }
 
-async fn take_turn(subject: &Subject) -> (Option<Permit>, Permit) {
+async fn take_turn(subject: &Subject, reporter: &Reporter) -> Turn {
     let (shared, namespace) = (&subject.shared, subject.namespace());
-    let own = if subject.is_admin() {
-        None
-    } else {
-        Some(shared.tenants.of(namespace).share(namespace).acquire().await)
+    let turn = async {
+        let own = if subject.is_admin() {
+            None
+        } else {
+            Some(shared.tenants.of(namespace).share(namespace).acquire().await)
+        };
+        (own, shared.migrations.share(namespace).acquire().await)
     };
-    (own, shared.migrations.share(namespace).acquire().await)
+    reporter.waiting_for(|| "its turn, under limits.migrations".to_owned(), turn).await
 }
 
 async fn resolve_scope(subject: &Subject, spec: &MigrationSpec) -> Result<(Scope, Vec<Object>), Failure> {
@@ -111,13 +127,14 @@ impl Run {
                 Failure::permanent("the daemon may not read namespace kube-system; grant that")
             })?,
             on_conflict: spec.on_conflict.unwrap_or(shared.config.migration.on_conflict),
-            registry: Registry::new(registrations),
+            registry: Registry::new(registrations).into(),
             rancher_projects: destination
                 .cluster_wide_pair()
                 .platform_options
                 .rancher
                 .project_mappings
                 .clone(),
+            cutover: spec.cutover.then(|| subject.uid.clone()),
             signature: vec![
                 (keys::MIGRATION_NAME, subject.reference.name.clone()),
                 (keys::MIGRATION_NAMESPACE, subject.namespace().to_owned()),
@@ -130,11 +147,12 @@ impl Run {
             reporter: reporter.clone(),
             link: planner.spec.bytes_per_second().map(|_| Permits::new(1).share(&subject.uid)),
             planner: Rc::new(planner),
-            applies: shared.applies.share(&subject.uid),
+            applies: shared.applies.share(&subject.uid).into(),
+            turn: RefCell::default(),
             destination,
             rules,
             namespaces,
-            served_here,
+            served_here: served_here.into(),
             served_there,
         };
         for missing in &scope.missing {
@@ -155,10 +173,21 @@ impl Run {
         }
     }
 
-    async fn carry_out_with(&self, driver: impl Driver) -> Result<(), Failure> {
+    async fn carry_out_with(self: &Rc<Self>, driver: impl Driver) -> Result<(), Failure> {
         self.refuse_to_migrate_onto_itself().await?;
+        self.refuse_a_stale_source().await?;
         self.check_rights().await?;
+        if self.spec().dry_run {
+            return preflight::dry_run(self, &driver).await;
+        }
+        if self.spec().cutover {
+            return cutover::carry_out(self, &driver).await;
+        }
         driver.check().await?;
+        let copies_data = !driver.volumes().is_empty();
+        if copies_data {
+            preflight::cheap(self, &self.read_with_needs().await?).await?;
+        }
         self.prepare_namespaces().await?;
 
         let mut inventory = driver.start().await?;
@@ -166,16 +195,45 @@ impl Run {
         // From here a workload may be started, after which its volume must not be copied again.
         self.reporter.commit(Fact::Entered(Stage::Applications)).await?;
         self.add_needs(&mut inventory).await?;
+        if !copies_data {
+            preflight::cheap(self, &inventory).await?;
+        }
         driver.rewrite(&mut inventory).await?;
+        self.converge(inventory).await?;
+        self.reporter.tell(Fact::ResourcesDone);
+        driver.follow_up().await
+    }
 
+    pub async fn read_with_needs(&self) -> Result<Inventory, Failure> {
+        let mut inventory = self.read_everything().await?;
+        self.add_needs(&mut inventory).await?;
+        Ok(inventory)
+    }
+
+    /// Makes the destination's objects what the inventory says.
+    pub async fn converge(&self, mut inventory: Inventory) -> Result<(), Failure> {
         let presence = std::mem::take(&mut inventory.presence);
+        self.register(&inventory).await;
         self.withdraw_finished(&inventory.omissions).await?;
         self.apply_all(inventory).await;
         if self.spec().purge_deleted_resources {
             self.purge(&presence).await;
         }
-        self.reporter.tell(Fact::ResourcesDone);
-        driver.follow_up().await
+        Ok(())
+    }
+
+    /// A run that waits for a person, or for an application, keeps no other from its turn.
+    pub fn give_up_turn(&self) {
+        self.turn.take();
+    }
+
+    pub async fn take_turn_again(&self) {
+        self.turn.replace(Some(take_turn(&self.subject, &self.reporter).await));
+    }
+
+    /// From now on its requests go ahead of other runs', since an application is down.
+    pub fn hurry(&self) {
+        self.applies.replace(self.subject.shared.applies.urgent_share(&self.subject.uid));
     }
 
     pub fn spec(&self) -> &MigrationSpec {
@@ -188,7 +246,7 @@ impl Run {
 
     /// The source, within this run's share of `limits.applies`.
     pub fn here(&self) -> Cluster {
-        self.subject.shared.source.limited(self.applies.clone())
+        self.subject.shared.source.limited(self.applies.borrow().clone())
     }
 
     /// The destination, with the credentials for objects of this namespace or of none, and
@@ -196,14 +254,19 @@ impl Run {
     pub fn there(&self, namespace: Option<&str>) -> Cluster {
         let destination = &self.destination;
         let cluster = if namespace.is_some() { &destination.cluster } else { destination.cluster_wide() };
-        cluster.limited(self.applies.clone())
+        cluster.limited(self.applies.borrow().clone())
+    }
+
+    /// For the source, which `here` must be.
+    pub fn switchboard<'a>(&self, here: &'a Cluster) -> Switchboard<'a> {
+        Switchboard::knowing(here, self.planner.registry.clone(), self.served_here.clone())
     }
 
     pub fn applier(&self, target: &ObjectRef) -> Applier {
         Applier {
             cluster: self.there(target.namespace.as_deref()),
             judge: self.planner.clone(),
-            permits: self.applies.clone(),
+            permits: self.applies.borrow().clone(),
             policy: self.config().retry,
         }
     }

@@ -201,7 +201,7 @@ fn is_unchanged(one: &Object, other: &Object, wanted: &Object) -> bool {
     essence(one, wanted) == essence(other, wanted)
 }
 
-fn essence(object: &Object, wanted: &Object) -> Object {
+pub(super) fn essence(object: &Object, wanted: &Object) -> Object {
     let mut object = object.clone();
     object.retain_keys("/metadata", |key| !BOOKKEEPING.contains(&key));
     object.retain_keys("/metadata/annotations", |key| !SIGNATURE.contains(&key));

@@ -86,11 +86,16 @@ impl Planner {
                 .record(&mut object);
         }
         let (target, wave) = (object.reference(kind), wave(kind, &object));
-        let (target, object) = if self.spec.start_applications {
+        let (target, mut object) = if self.spec.start_applications {
             (target, self.started(kind, object))
         } else {
             self.parked(&source, object)?
         };
+        let is_to_be_started =
+            kind.is(&Kind::CLAIM) || self.is_held(kind) || object.annotation(keys::PARKED).is_some();
+        if let Some(run) = self.cutover.as_ref().filter(|_| is_to_be_started) {
+            object.annotate(keys::CUTOVER, run);
+        }
         let desired = object.pack();
         Ok(Item {
             source,
@@ -114,6 +119,12 @@ impl Planner {
         object.remove_annotation(keys::STARTED);
         let (target, object) = self.parked(&item.source, object)?;
         Ok(Some(Item { target, desired: object.pack(), ..item.clone() }))
+    }
+
+    /// The item as it would be once it was started.
+    pub fn running_form(&self, item: &Item) -> Object {
+        let desired = item.desired.unpack();
+        self.started(&item.source.kind, hold::peek(&desired).unwrap_or(desired))
     }
 
     fn stamp(&self, object: &mut Object, source: &ObjectRef, uid: &str) {

@@ -4,10 +4,13 @@
 //! and parked. A namespace's sightings are then settled together into [`Item`]s. For each item,
 //! [`Planner::decide`] compares it with the destination and says what to write, if anything.
 
+pub mod application;
 pub mod classes;
 mod clean;
 mod converge;
+pub mod diff;
 mod draft;
+pub mod gitops;
 pub mod hold;
 mod merge;
 pub mod needs;
@@ -17,12 +20,14 @@ pub mod park;
 pub mod placement;
 pub mod pods;
 mod purge;
+pub mod quota;
 mod registry;
 pub mod scope;
 pub mod select;
 mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 pub use converge::{Links, Refusal, Step};
 pub use draft::{Item, Omission, settle};
@@ -40,8 +45,10 @@ pub struct Planner {
     pub namespaces: BTreeSet<String>,
     pub source_cluster: String,
     pub on_conflict: OnConflict,
-    pub registry: Registry,
+    pub registry: Rc<Registry>,
     pub rancher_projects: BTreeMap<String, String>,
+    /// The UID of the run, if it is a cutover. It marks what that run is to start.
+    pub cutover: Option<String>,
     /// Annotations that say which run last wrote an object. They never cause a write.
     pub signature: Vec<(&'static str, String)>,
 }

@@ -106,6 +106,21 @@ impl Switches {
         self.0.iter().any(|switch| !matches!(switch.role, Role::Guard) && !switch.is_off(object))
     }
 
+    /// Whether what is set for safety alone has its safe value.
+    pub fn are_guarded(&self, object: &Object) -> bool {
+        self.0.iter().all(|switch| !matches!(switch.role, Role::Guard) || switch.is_off(object))
+    }
+
+    /// Takes away what [`Self::unpark`] leaves for storkctl.
+    pub fn forget(&self, object: &mut Object) {
+        let paths = self.0.iter().filter_map(|switch| match &switch.role {
+            Role::Registered(suspend) => Some(format!("{}{}", keys::STORK_PREFIX, suspend.path)),
+            _ => None,
+        });
+        let usual = [keys::REPLICAS, keys::CRD_ACTIVATE, keys::CRD_DEACTIVATE].map(str::to_owned);
+        paths.chain(usual).for_each(|key| object.remove_annotation(&key));
+    }
+
     /// Parking what is already parked keeps the values that were saved then.
     pub fn park(&self, object: &mut Object) {
         let mut saved = Map::new();

@@ -32,7 +32,11 @@ impl Consumer {
                 && !is_finished(&Kind::POD, candidate)
                 && uses_claim(candidate, claim)
         };
-        let user = candidates.iter().find(is_its_user)?;
+        Some(Self::new(candidates.iter().find(is_its_user)?, claim))
+    }
+
+    /// The replica of `user` that has this claim, or else its first.
+    pub fn new(user: &Object, claim: &str) -> Self {
         let templates = ["/spec/jobTemplate/spec/template", "/spec/template", ""];
         let labels = templates
             .iter()
@@ -45,12 +49,12 @@ impl Consumer {
         let saved = user.annotation(keys::REPLICAS).and_then(|count| count.parse().ok());
         let replicas = user.at("/spec/replicas").as_u64().filter(|count| *count > 0).or(saved).unwrap_or(0);
         let first = user.at("/spec/ordinals/start").as_u64().unwrap_or(0);
-        Some(Self {
+        Self {
             family: user.owners().into_iter().next().map_or(user.uid().to_owned(), |owner| owner.uid),
             replica: format!("{}-{}", user.uid(), ordinal.unwrap_or(first)),
             is_leftover: ordinal.is_some_and(|ordinal| ordinal >= first.saturating_add(replicas)),
             pod,
-        })
+        }
     }
 
     pub fn tolerations(&self) -> &Value {

@@ -1,6 +1,6 @@
 //! Which claims pods and workloads use.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::hold;
 use super::select::is_finished;
@@ -14,6 +14,24 @@ pub fn pod_spec(object: &Object) -> &Value {
         .map(|place| object.at(place))
         .find(|spec| spec["containers"].is_array())
         .unwrap_or(&Value::Null)
+}
+
+/// A pod as the workload would make it, for admission to judge. `None` if it has no template.
+pub fn sample(workload: &Object) -> Option<Object> {
+    let templates = ["/spec/jobTemplate/spec/template", "/spec/template", ""];
+    let template =
+        templates.map(|at| workload.at(at)).into_iter().find(|at| at["spec"]["containers"].is_array())?;
+    let (labels, annotations) = (&template["metadata"]["labels"], &template["metadata"]["annotations"]);
+    let metadata = json!({"generateName": "drover-plan-", "labels": labels, "annotations": annotations});
+    let mut pod = Object::from(json!({"metadata": metadata, "spec": template["spec"]}));
+    pod.set_kind(&Kind::POD);
+    let stamped = workload.items("/spec/volumeClaimTemplates").iter().map(|claim| &claim["metadata"]["name"]);
+    let stamped: Vec<_> = stamped.collect();
+    pod.retain_items("/spec/volumes", |volume| !stamped.contains(&&volume["name"]));
+    let claims =
+        stamped.iter().map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+    pod.set("/spec/volumes", pod.items("/spec/volumes").iter().cloned().chain(claims).collect::<Value>());
+    Some(pod)
 }
 
 /// Whether a Pod, a held Pod or the pods of a workload mount this claim.
@@ -36,6 +54,11 @@ pub fn uses_claim(object: &Object, claim: &str) -> bool {
 /// being deleted still counts: it can write until it has gone.
 pub fn holds_claim(pod: &Object, claim: &str) -> bool {
     pod.label(keys::MOVER).is_none() && !is_finished(&Kind::POD, pod) && uses_claim(pod, claim)
+}
+
+/// With no grace period a deletion is a forced one, which does not wait for the kubelet.
+pub fn vanishes_before_it_stops(pod: &Object) -> bool {
+    pod.at("/spec/terminationGracePeriodSeconds") == 0
 }
 
 /// Whether deleting an object of this kind with all its dependents can take no claim with it.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use crate::api::{MigrationSpec, Object, names};
+use crate::api::{CutoverOptions, MigrationSpec, Object, names};
 use crate::supervision::Failure;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -17,6 +17,8 @@ pub enum SpecError {
     NoPair,
     #[error("spec.{field}: {value:?} is not {expected}")]
     Invalid { field: &'static str, value: String, expected: &'static str },
+    #[error("spec.{field} {problem}")]
+    Misplaced { field: &'static str, problem: &'static str },
     #[error("spec.transformSpecs is not supported; remove it")]
     Transforms,
     #[error(
@@ -61,6 +63,7 @@ pub fn check_fields<Spec: Default + serde::Serialize>(
 /// The checks that need no cluster.
 pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     check_fields::<MigrationSpec>(&spec.unknown)?;
+    check_cutover(spec)?;
     if spec.cluster_pair.is_empty() {
         return Err(SpecError::NoPair);
     }
@@ -108,6 +111,32 @@ pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     each("overwriteStarted", &spec.overwrite_started, "KIND/NAME or NAMESPACE/KIND/NAME", |entry| {
         (2..=3).contains(&entry.split('/').count()) && !entry.split('/').any(str::is_empty)
     })
+}
+
+fn check_cutover(spec: &MigrationSpec) -> Result<(), SpecError> {
+    let (options, misplaced) =
+        (&spec.cutover_options, |field, problem| Err(SpecError::Misplaced { field, problem }));
+    check_fields::<CutoverOptions>(&options.unknown).map_err(|error| match error {
+        SpecError::UnknownField { field, suggestion } => {
+            SpecError::UnknownField { field: format!("cutoverOptions.{field}"), suggestion }
+        }
+        other => other,
+    })?;
+    let limit = options.downtime_limit.iter();
+    let expected = "a duration of 1s to 7days, such as 90s";
+    each("cutoverOptions.downtimeLimit", limit, expected, |_| options.downtime_limit().is_some())?;
+    if !spec.cutover && *options != CutoverOptions::default() {
+        misplaced("cutoverOptions", "applies only to a cutover; set spec.cutover, or remove it")
+    } else if spec.cutover && !spec.includes_resources() {
+        misplaced(
+            "cutover",
+            "would stop the source and have nothing to start; remove includeResources: false",
+        )
+    } else if spec.probe && !spec.dry_run {
+        misplaced("probe", "applies only to a dry run; set spec.dryRun, or remove it")
+    } else {
+        Ok(())
+    }
 }
 
 pub fn is_job(kind: &str) -> bool {

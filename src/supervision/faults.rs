@@ -1,4 +1,4 @@
-//! Panics on demand, so that tests can watch supervision work in a real daemon.
+//! Panics and deaths on demand, so that tests can watch supervision work in a real daemon.
 //! Release builds have none of this.
 
 /// Panics if `FAULT_PANICS` asks for it. That holds entries such as `apply:NAME:2`, separated
@@ -25,3 +25,10 @@ pub fn panic_if_asked(actor: &str, name: &str) {
 
 #[cfg(not(debug_assertions))]
 pub fn panic_if_asked(_actor: &str, _name: &str) {}
+
+/// Dies as by `kill -9`, if `FAULT_KILLS` names this step of a cutover.
+pub fn die_if_asked(step: &str) {
+    if cfg!(debug_assertions) && std::env::var("FAULT_KILLS").is_ok_and(|asked| asked == step) {
+        let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+    }
+}

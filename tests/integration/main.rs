@@ -8,9 +8,11 @@ mod copy;
 #[path = "../csi/mod.rs"]
 mod csi;
 mod custom_resources;
+mod cutover;
 mod lab;
 mod limits;
 mod objects;
+mod plan;
 mod reattach;
 mod resizer;
 mod restarts;

@@ -25,7 +25,7 @@ pub enum Pass {
     /// No pre rule, so nothing would be gained by a second.
     Only,
     Warm,
-    /// While the pre rule holds the application. It can always use the permit in `reserve`.
+    /// While the application is held or stopped. It can always use the permit in `reserve`.
     Final {
         reserve: Share,
     },
@@ -100,13 +100,15 @@ async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
     let (volume, is_final) = (&*volume, matches!(pass, Pass::Final { .. }));
     volume.enter(State::InProgress, "Starting the movers");
     let Some(claim) = volume.claim_there().await? else { return Ok(()) };
-    if !is_final {
+    // A final pass spares the application the wait for checks that a warm one has just made.
+    let is_vetted = is_final && volume.landing.borrow().is_some();
+    if !is_vetted {
         room::await_disk(volume, &claim).await?;
     }
     let mut users = survey::settled_users(volume).await?;
     let movers = Movers::start(volume, users.first()).await?;
     let checkpoint = claim.annotation(keys::COPY_CHECKPOINT).map(str::to_owned);
-    if !is_final {
+    if !is_vetted {
         // Drover's own unfinished pass leaves a volume written.
         if CopyState::of(&claim) != Some(CopyState::Incomplete) {
             guard::check_contents(volume, &movers, checkpoint.as_deref()).await?;
@@ -133,9 +135,10 @@ async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
     users.extend(claim_users(&volume.here(), &volume.claim.source).await?);
     let consistency = if is_idle && users.is_empty() { Consistency::Stopped } else { Consistency::Live };
     let claim = record::mark_complete(volume, &report.checkpoint, consistency).await?;
+    volume.landing.replace(Some(movers.receivers_node.clone()));
     volume.quiet_users.replace((report.changed_during_pass == 0).then_some(users));
     if matches!(pass, Pass::Warm) {
-        volume.enter(State::InProgress, "Waiting for the pre rule");
+        volume.enter(State::InProgress, if spec.cutover { "Warm" } else { "Waiting for the pre rule" });
         return Ok(());
     }
     let reason = describe(volume, &report, record::match_reclaim_policy(volume, &claim).await?);

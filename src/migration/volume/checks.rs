@@ -1,38 +1,92 @@
 //! What would make a copy fail, found before anything is written.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use futures::future::try_join_all;
 
 use super::claim::Volume;
-use crate::api::{ATTRIBUTES_CLASS, Kind, Object, keys};
+use super::guard;
+use super::movers::Movers;
+use crate::api::{ATTRIBUTES_CLASS, Check, Finding, Kind, Object, keys};
 use crate::apply::claim_users;
 use crate::cluster::Query;
-use crate::migration::pair;
 use crate::migration::run::Run;
+use crate::migration::{pair, preflight};
 use crate::plan::{Item, classes};
 use crate::supervision::Failure;
 
-/// `namespaces` are those of the volumes, on the destination.
-pub async fn check(run: &Run, volumes: &[Rc<Volume>], namespaces: &[String]) -> Result<(), Failure> {
-    try_join_all(volumes.iter().map(|volume| check_access(volume))).await?;
+/// The checks that cost a few requests for the whole run.
+pub async fn check(run: &Run, volumes: &[Rc<Volume>]) -> Result<Vec<Finding>, Failure> {
+    if volumes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let access = try_join_all(volumes.iter().map(|volume| check_access(volume))).await?;
+    let mut findings: Vec<_> = access.into_iter().flatten().collect();
     let destination = &run.destination.cluster;
     if pair::missing_mover_right(destination, None).await?.is_some() {
+        let namespaces: BTreeSet<_> =
+            volumes.iter().flat_map(|volume| &volume.claim.target.namespace).collect();
         for namespace in namespaces {
-            if let Some(resource) = pair::missing_mover_right(destination, Some(namespace)).await? {
-                return Err(Failure::permanent(format!(
-                    "unauthorised: the pair's credentials may not create {resource} in namespace {namespace} \
-                         on the destination, which copying a volume needs; grant that"
-                )));
-            }
+            findings.extend(pair::missing_mover_right(destination, Some(namespace)).await?.map(|resource| {
+                let problem = format!(
+                    "unauthorised: the pair's credentials may not create {resource} in namespace {namespace} on the \
+                     destination, which copying a volume needs; grant that"
+                );
+                Finding::blocker(Check::Rights, Kind::NAMESPACE.named(namespace), problem)
+            }));
         }
     }
     let classes = Classes::read(run).await?;
-    for volume in volumes {
-        check_storage_class(run, &volume.claim, &classes).await?;
-        check_attributes_classes(run, &volume.claim, &classes)?;
+    if classes.storage.is_none() {
+        let problem = "the pair may not list classes, so a missing one would show only when a claim does not bind; \
+                       plan with an administrator's pair";
+        findings.push(Finding::unchecked(Check::Class, Kind::STORAGE_CLASS, problem));
     }
-    Ok(())
+    for Volume { claim, .. } in volumes.iter().map(Rc::as_ref) {
+        let problems =
+            [missing_storage_class(run, claim, &classes).await?, unsuitable_class(run, claim, &classes)];
+        findings.extend(
+            problems
+                .into_iter()
+                .flatten()
+                .map(|problem| Finding::blocker(Check::Class, &claim.source, problem)),
+        );
+    }
+    Ok(findings)
+}
+
+/// What the pass over one claim would be refused, as far as that shows without starting it.
+pub async fn rehearse(volume: &Volume, venue: impl Fn(&str) -> String) -> Result<Vec<Finding>, Failure> {
+    let (Item { source, target, .. }, mut findings) = (&*volume.claim, Vec::new());
+    let there = volume.run.there(target.namespace.as_deref());
+    if let Some(claim) = there.get(target).await? {
+        findings.extend(
+            guard::check_unmarked(volume, &claim)
+                .err()
+                .map(|refusal| Finding::blocker(Check::Conflict, source, refusal)),
+        );
+        if let Some(pod) =
+            claim_users(&there, target).await?.first().filter(|_| !volume.run.planner.may_overwrite(target))
+        {
+            let problem =
+                format!("pod {} uses it on the destination; stop that, with `drover deactivate`", pod.name());
+            findings.push(Finding::blocker(Check::Conflict, source, problem));
+        }
+        let problem = "whether its files there were changed since the last pass shows only when a mover reads \
+                       them; the run looks before it writes";
+        findings.push(Finding::unchecked(Check::Volume, source, problem));
+    }
+    let outcomes = Movers::rehearse(volume, &venue(target.namespace.as_deref().unwrap_or_default())).await;
+    for (side, outcome) in ["the source", "the destination"].into_iter().zip(outcomes) {
+        findings.extend(outcome.err().map(|refusal| {
+            let problem = format!(
+                "{side} would refuse its mover: {refusal}; let movers run there, or change their settings"
+            );
+            Finding::blocker(preflight::check_behind(&problem), source, problem)
+        }));
+    }
+    Ok(findings)
 }
 
 /// The destination's. `None` where the pair may not list them: a missing class then shows when the
@@ -69,46 +123,56 @@ impl Classes {
     }
 }
 
-async fn check_access(volume: &Volume) -> Result<(), Failure> {
+async fn check_access(volume: &Volume) -> Result<Option<Finding>, Failure> {
     let claim = &volume.claim.source;
     if volume.allows("ReadWriteOncePod") {
-        if let Some(pod) = claim_users(&volume.run.here(), claim).await?.first() {
-            return Err(Failure::permanent(format!(
-                "{claim} is ReadWriteOncePod, so no mover can read it while pod {} has it; stop the application \
-                     first, with `drover deactivate --all`, and expect the whole copy to fall in its downtime",
-                pod.name()
-            )));
-        }
-    } else if !volume.allows("ReadWriteOnce") && !volume.allows("ReadWriteMany") {
-        return Err(Failure::permanent(format!(
-            "{claim} is ReadOnlyMany, so its copy could not be written; annotate it {}, and fill it by other means",
-            keys::SKIP_RESOURCE
-        )));
+        let Some(pod) = claim_users(&volume.run.here(), claim).await?.into_iter().next() else {
+            return Ok(None);
+        };
+        let cause = format!(
+            "it is ReadWriteOncePod, so no mover can read it while pod {} has it, and the whole copy falls in its downtime",
+            pod.name()
+        );
+        return Ok(Some(if volume.run.spec().cutover {
+            Finding::warning(Check::Volume, claim, format!("{cause}; allow for that in the downtime limit"))
+        } else {
+            Finding::blocker(
+                Check::Volume,
+                claim,
+                format!("{cause}; cut over, or stop the application first with `drover deactivate --all`"),
+            )
+        }));
     }
-    Ok(())
+    let problem = format!(
+        "it is ReadOnlyMany, so its copy could not be written; annotate it {}, and fill it by other means",
+        keys::SKIP_RESOURCE
+    );
+    let is_writable = volume.allows("ReadWriteOnce") || volume.allows("ReadWriteMany");
+    Ok((!is_writable).then(|| Finding::blocker(Check::Volume, claim, problem)))
 }
 
-async fn check_storage_class(run: &Run, claim: &Item, classes: &Classes) -> Result<(), Failure> {
+async fn missing_storage_class(
+    run: &Run,
+    claim: &Item,
+    classes: &Classes,
+) -> Result<Option<String>, Failure> {
     let desired = claim.desired.unpack();
     let Some(known) = classes.storage.as_ref().filter(|_| classes.storage_of(&desired).is_none()) else {
-        return Ok(());
+        return Ok(None);
     };
     let lack = match desired.at("/spec/storageClassName").as_str() {
         None => "no default storage class".to_owned(),
-        Some("") => return Ok(()),
+        Some("") => return Ok(None),
         Some(name) => format!("no storage class {name:?}"),
     };
     if run.there(claim.target.namespace.as_deref()).get(&claim.target).await?.is_some() {
-        return Ok(());
+        return Ok(None);
     }
     let known = known.iter().map(Object::name).collect::<Vec<_>>().join(", ");
-    Err(Failure::permanent(format!(
-        "{}: the destination has {lack}; map it with spec.storageClassMapping to one of [{known}]",
-        claim.source
-    )))
+    Ok(Some(format!("the destination has {lack}; map it with spec.storageClassMapping to one of [{known}]")))
 }
 
-fn check_attributes_classes(run: &Run, claim: &Item, classes: &Classes) -> Result<(), Failure> {
+fn unsuitable_class(run: &Run, claim: &Item, classes: &Classes) -> Option<String> {
     let desired = claim.desired.unpack();
     let (last, first) = (desired.text(ATTRIBUTES_CLASS), &run.spec().volume_attributes_class_during_copy);
     let provisioner = classes.storage_of(&desired).map(|class| class.text("/provisioner"));
@@ -127,7 +191,7 @@ fn check_attributes_classes(run: &Run, claim: &Item, classes: &Classes) -> Resul
              mapping \"\" in spec.volumeAttributesClassMapping"
         )
     } else {
-        return Ok(());
+        return None;
     };
-    Err(Failure::permanent(format!("{}: {problem}", claim.source)))
+    Some(problem)
 }

@@ -25,6 +25,8 @@ pub struct Volume {
     pub quiet_users: RefCell<Option<Vec<Object>>>,
     /// Why the destination's volume is smaller than its claim asks.
     pub shortfall: RefCell<Option<String>>,
+    /// The node of its receiver, once this run has made a pass.
+    pub landing: RefCell<Option<String>>,
     entry: RefCell<VolumeEntry>,
 }
 
@@ -45,6 +47,7 @@ impl Volume {
             has_outside_writer: Cell::new(false),
             quiet_users: RefCell::default(),
             shortfall: RefCell::default(),
+            landing: RefCell::default(),
             entry: entry.into(),
         })
     }

@@ -3,24 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
-use futures::StreamExt;
-use futures::future::{join_all, try_join_all};
-use futures::stream::FuturesUnordered;
-use tracing::warn;
+use futures::future::try_join_all;
 
-use super::actor::{Pass, make_pass};
 use super::claim::Volume;
-use super::movers::Movers;
-use super::survey::{self, Usage};
-use super::{Driver, binding, checks, class, record, sweep_destination, sweep_source};
-use crate::api::{CopyState, Kind, Stage, State, keys};
-use crate::apply::Order;
+use super::survey::Usage;
+use super::{Driver, Passes, checks, class, record};
+use crate::api::{CopyState, Finding, Gravity, Kind, State, keys};
 use crate::migration::inventory::Inventory;
-use crate::migration::ledger::Fact;
-use crate::migration::lifecycle::Subject;
 use crate::migration::run::Run;
 use crate::plan::{Item, Links, Step};
-use crate::supervision::{Failure, Permits};
+use crate::supervision::Failure;
 
 pub struct Copier<'a> {
     run: &'a Rc<Run>,
@@ -59,98 +51,22 @@ impl<'a> Copier<'a> {
         Ok(Self { run, volumes, is_resumed: ledger.volumes_are_done() })
     }
 
-    fn destination_namespaces(&self) -> Vec<String> {
-        let namespaces = self.volumes.iter().filter_map(|volume| volume.claim.target.namespace.clone());
-        namespaces.collect::<BTreeSet<_>>().into_iter().collect()
-    }
-
     async fn copy(&self) -> Result<(), Failure> {
-        let (run, namespaces) = (self.run, self.destination_namespaces());
-        run.reporter.tell(Fact::Entered(Stage::Volumes));
-        self.volumes.iter().for_each(|volume| volume.enter(State::Pending, "Waiting for its turn"));
-        run.reporter.commit(Fact::MoverNamespaces(namespaces.clone())).await?;
-        self.carry_pull_secrets().await?;
-        binding::bind_as_the_application_would(run, &self.volumes).await?;
-
-        if run.rules.hold_the_application() {
-            self.copy_under_hold().await?;
+        let (rules, passes) = (&self.run.rules, Passes::new(self.run, &self.volumes));
+        passes.prepare().await?;
+        if rules.hold_the_application() {
+            // A copy of files is no snapshot, so most of it is made before the application is held.
+            passes.warm().await?;
+            let _reserved = passes.reserve().await;
+            let quiesced = rules.around(passes.last()).await?;
+            quiesced.output?;
+            try_join_all(self.volumes.iter().map(|volume| finish_after_hold(volume, &quiesced.held))).await?;
+            quiesced.post_rule?;
         } else {
-            let quiesced = run.rules.around(self.pass(Pass::Only)).await?;
+            let quiesced = rules.around(passes.only()).await?;
             quiesced.output.and(quiesced.post_rule)?;
         }
-
-        // A mover that lingered would keep a ReadWriteOnce volume from the application's node.
-        tokio::try_join!(
-            sweep_source(&run.subject),
-            sweep_destination(&run.subject, &run.destination.cluster, &namespaces),
-        )?;
-        run.reporter.tell(Fact::MoverNamespaces(Vec::new()));
-        Ok(())
-    }
-
-    /// A copy of files is no snapshot, so most of it is made before the application is held.
-    async fn copy_under_hold(&self) -> Result<(), Failure> {
-        let Subject { shared, uid, .. } = &*self.run.subject;
-        let warm = async |volume| (volume, make_pass(volume, Pass::Warm).await);
-        let mut passes: FuturesUnordered<_> = self.volumes.iter().map(warm).collect();
-        let (mut warmed, mut outcomes) = (FuturesUnordered::new(), Vec::new());
-        while !passes.is_empty() {
-            tokio::select! {
-                Some((volume, outcome)) = passes.next() => {
-                    warmed.push(stand_by(volume));
-                    outcomes.push((volume, outcome));
-                }
-                Some(()) = warmed.next() => {}
-            }
-        }
-        self.sum_up(outcomes)?;
-        // Taken first, so that a held application never waits for other runs' copies.
-        let share = shared.volumes.urgent_share(uid);
-        let _reserved = tokio::select! {
-            permit = share.acquire() => permit,
-            Some(()) = warmed.next() => share.acquire().await,
-        };
-        drop(warmed);
-        let quiesced =
-            self.run.rules.around(self.pass(Pass::Final { reserve: Permits::new(1).share(uid) })).await?;
-        quiesced.output?;
-        try_join_all(self.volumes.iter().map(|volume| finish_after_hold(volume, &quiesced.held))).await?;
-        quiesced.post_rule
-    }
-
-    /// Every volume gets as far as it can, so that the next run has less to do.
-    async fn pass(&self, pass: Pass) -> Result<(), Failure> {
-        self.sum_up(
-            join_all(self.volumes.iter().map(async |volume| (volume, make_pass(volume, pass.clone()).await)))
-                .await,
-        )
-    }
-
-    fn sum_up(&self, outcomes: Vec<(&Rc<Volume>, Result<(), Failure>)>) -> Result<(), Failure> {
-        let mut failures =
-            outcomes.into_iter().filter_map(|(volume, outcome)| Some((volume, outcome.err()?)));
-        let Some((volume, failure)) = failures.next() else { return Ok(()) };
-        let (failed, total, claim) = (1 + failures.count(), self.volumes.len(), &volume.claim.source);
-        Err(Failure::permanent(format!("{failed} of {total} volumes failed, first {claim}: {failure}")))
-    }
-
-    /// Movers start before the objects are applied, and cannot wait for these.
-    async fn carry_pull_secrets(&self) -> Result<(), Failure> {
-        let run = self.run;
-        let namespaces: BTreeSet<_> =
-            self.volumes.iter().flat_map(|volume| &volume.claim.source.namespace).collect();
-        for namespace in
-            namespaces.into_iter().filter(|_| run.destination.pair.mover_image_pull_secret.is_empty())
-        {
-            for name in &run.config().mover.image_pull_secrets {
-                let Some(secret) = run.here().get(&Kind::SECRET.at(namespace, name)).await? else { continue };
-                let item = Rc::new(run.planner.item(&Kind::SECRET, secret).map_err(Failure::permanent)?);
-                if run.there(Some(namespace)).get(&item.target).await?.is_none() {
-                    run.applier(&item.target).apply(Order::new(item)).await?;
-                }
-            }
-        }
-        Ok(())
+        passes.clear().await
     }
 
     /// After a restart the status says that the volumes are done. It could be forged, so the
@@ -171,11 +87,26 @@ impl<'a> Copier<'a> {
 }
 
 impl Driver for Copier<'_> {
+    fn volumes(&self) -> &[Rc<Volume>] {
+        &self.volumes
+    }
+
     async fn check(&self) -> Result<(), Failure> {
-        if self.volumes.is_empty() || self.is_resumed {
-            return Ok(());
-        }
-        checks::check(self.run, &self.volumes, &self.destination_namespaces()).await
+        let findings = checks::check(self.run, if self.is_resumed { &[] } else { &self.volumes }).await?;
+        let blocker = findings.into_iter().find(|finding| finding.severity == Gravity::Blocker);
+        blocker.map_or(Ok(()), |finding| Err(Failure::permanent(finding)))
+    }
+
+    async fn inspect(&self, _: &Inventory, venue: impl Fn(&str) -> String) -> Result<Vec<Finding>, Failure> {
+        let rehearsals =
+            try_join_all(self.volumes.iter().map(|volume| checks::rehearse(volume, &venue))).await?;
+        Ok([checks::check(self.run, &self.volumes).await?, rehearsals.concat()].concat())
+    }
+
+    /// The passes make the claims.
+    async fn rewrite_early(&self, inventory: &mut Inventory) -> Result<(), Failure> {
+        inventory.items.retain(|item| item.volume.is_none());
+        Ok(())
     }
 
     async fn start(&self) -> Result<Inventory, Failure> {
@@ -238,16 +169,4 @@ async fn finish_after_hold(volume: &Volume, held_pods: &BTreeSet<String>) -> Res
     }
     volume.report(|entry| entry.status = State::Successful);
     Ok(())
-}
-
-/// Between passes, a sender must still make way for an application that moves.
-async fn stand_by(volume: &Volume) {
-    let sender = Movers::sender_of(volume);
-    if let Ok(Some(pod)) = sender.get().await {
-        survey::wanted_elsewhere(volume, pod.text("/spec/nodeName")).await;
-        if let Err(failure) = sender.delete().await {
-            warn!(%failure, "a mover is keeping a volume from its pod");
-        }
-    }
-    std::future::pending().await
 }

@@ -39,9 +39,24 @@ impl End {
         actix::spawn(self.creations.track_future(creation)).await.map_err(Failure::transient)?
     }
 
+    pub async fn create_pod(&self, pod: Object, consumer: &Consumer) -> Result<(), Failure> {
+        Self::negotiate(pod, consumer, async |pod| self.create(Kind::POD, pod).await).await
+    }
+
+    pub async fn rehearse_pod(&self, pod: Object, consumer: &Consumer) -> Result<(), Failure> {
+        let rehearse = async |pod| {
+            self.cluster.create(&Kind::POD, &pod, Persist::DryRun).await.map(drop).map_err(classify)
+        };
+        Self::negotiate(pod, consumer, rehearse).await
+    }
+
     /// Asks for less each time that a namespace's policy refuses it.
-    pub async fn create_pod(&self, mut pod: Object, consumer: &Consumer) -> Result<(), Failure> {
-        while let Err(failure) = self.create(Kind::POD, pod.clone()).await {
+    async fn negotiate(
+        mut pod: Object,
+        consumer: &Consumer,
+        submit: impl AsyncFn(Object) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        while let Err(failure) = submit(pod.clone()).await {
             let refusal = failure.to_string();
             pod = match concede(&pod, &refusal, consumer) {
                 Some(humbler) => humbler,

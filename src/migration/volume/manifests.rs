@@ -69,6 +69,49 @@ impl Manifest<'_> {
         pod
     }
 
+    /// What it is sent goes when it does.
+    pub fn scratch_receiver(&self) -> Object {
+        let mut pod = self.receiver(&Attachment { claim: "", is_block: false });
+        pod.set("/spec/volumes/1", json!({"name": "volume", "emptyDir": {}}));
+        pod
+    }
+
+    /// Has a node pull the images of a pod spec. Its command does not exist, so none of their code runs.
+    pub fn puller(&self, spec: &Value, node: Option<&str>) -> Object {
+        let mut pod = self.bare_pod(&["/drover-pulls-only"]);
+        let container = |(index, original): (usize, &Value)| {
+            let mut container = Object::from(pod.at(CONTAINER).clone());
+            container.set("/name", format!("image-{index}"));
+            container.set("/image", original["image"].clone());
+            container.set("/imagePullPolicy", original["imagePullPolicy"].clone());
+            json!(container)
+        };
+        let originals = ["initContainers", "containers"].into_iter().filter_map(|list| spec[list].as_array());
+        pod.set("/spec/containers", originals.flatten().enumerate().map(container).collect::<Value>());
+        let constraints = self.consumer.constraints(&json!({"matchLabels": {keys::TRANSFER: self.transfer}}));
+        for (field, value) in constraints.entries("") {
+            pod.set(&format!("/spec/{field}"), value.clone());
+        }
+        // Only a preference, since the application too may be unable to run there.
+        let preference = |node| {
+            let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
+            json!([{"weight": 100, "preference": term}])
+        };
+        if let Some(node) = node {
+            pod.set(
+                "/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution",
+                preference(node),
+            );
+            pod.remove("/spec/topologySpreadConstraints");
+        }
+        for field in ["serviceAccountName", "imagePullSecrets"] {
+            pod.set(&format!("/spec/{field}"), spec[field].clone());
+        }
+        pod.set("/spec/securityContext/runAsUser", NOBODY);
+        pod.set("/spec/securityContext/runAsNonRoot", true);
+        pod
+    }
+
     /// Takes the application's place before the scheduler, and mounts nothing.
     pub fn stand_in(&self, claims: &[&str]) -> Object {
         let mut pod = self.on_destination(self.bare_pod(&["drover", "mover", "wait"]));
@@ -177,7 +220,9 @@ pub fn concede(pod: &Object, refusal: &str, consumer: &Consumer) -> Option<Objec
         .any(|phrase| refusal.contains(phrase))
     {
         let least = json!({"cpu": "250m", "memory": "256Mi"});
-        humbler.set(&format!("{CONTAINER}/resources"), json!({"requests": least, "limits": least}));
+        for container in humbler.items_mut("/spec/containers") {
+            container.insert("resources".into(), json!({"requests": least, "limits": least}));
+        }
     }
     if let Some(identity) = consumer.identity().filter(|_| forbids_root(refusal)) {
         run_as(&mut humbler, &identity);

@@ -18,19 +18,53 @@ pub struct Movers<'a> {
     pub sender: End,
     pub receiver: End,
     pub senders_node: String,
+    pub receivers_node: String,
     pub senders_address: Option<IpAddr>,
 }
 
 impl<'a> Movers<'a> {
     /// Returns once both are running.
     pub async fn start(volume: &'a Volume, beside: Option<&Object>) -> Result<Self, Failure> {
-        let (claim, subject) = (&volume.claim, &volume.run.subject);
+        let target = &volume.claim.target;
         // Named after its claim alone, so that two can never write to it.
-        let receiver = format!("drover-recv-{}", names::digest(&[&claim.target.name]));
+        let name = format!("drover-recv-{}", names::digest(&[&target.name]));
+        Self::start_with(volume, beside, End::new(&volume.run.subject, volume.there(), target, name)).await
+    }
+
+    /// With a receiver that has no claim, in some namespace of the destination.
+    pub async fn start_probe(
+        volume: &'a Volume,
+        beside: Option<&Object>,
+        namespace: &str,
+    ) -> Result<Self, Failure> {
+        Self::start_with(volume, beside, Self::scratch_receiver(volume, namespace)).await
+    }
+
+    /// Finds out whether each side would admit its mover.
+    pub async fn rehearse(volume: &Volume, namespace: &str) -> [Result<(), Failure>; 2] {
+        let (sender, receiver) = (Self::sender_of(volume), Self::scratch_receiver(volume, namespace));
+        let Volume { run, claim, consumer, .. } = volume;
+        let manifest = |pod| Manifest { run, pod, transfer: "rehearsal", consumer };
+        let attachment = Attachment { claim: &claim.source.name, is_block: volume.is_block() };
+        [
+            sender.rehearse_pod(manifest(&sender.pod).sender(&attachment, None), consumer).await,
+            receiver.rehearse_pod(manifest(&receiver.pod).receiver(&attachment), consumer).await,
+        ]
+    }
+
+    fn scratch_receiver(volume: &Volume, namespace: &str) -> End {
+        let subject = &volume.run.subject;
+        let name = format!("drover-probe-{}", names::digest(&[&subject.uid, &volume.claim.source_uid]));
+        End::new(subject, volume.there(), &Kind::CLAIM.at(namespace, &name), name.clone())
+    }
+
+    async fn start_with(volume: &'a Volume, beside: Option<&Object>, receiver: End) -> Result<Self, Failure> {
+        let subject = &volume.run.subject;
         let mut movers = Self {
             volume,
             sender: Self::sender_of(volume),
-            receiver: End::new(subject, volume.there(), &claim.target, receiver),
+            receiver,
+            receivers_node: String::new(),
             senders_node: String::new(),
             senders_address: None,
         };
@@ -42,9 +76,10 @@ impl<'a> Movers<'a> {
             movers.create(beside).await?;
         }
         let patience = volume.run.config().timeouts.mover_start;
-        let (sender, _) =
+        let (sender, receiver) =
             tokio::try_join!(movers.sender.await_running(patience), movers.receiver.await_running(patience))?;
         movers.senders_node = sender.text("/spec/nodeName").to_owned();
+        movers.receivers_node = receiver.text("/spec/nodeName").to_owned();
         movers.senders_address = sender.text("/status/podIP").parse().ok();
         Ok(movers)
     }
@@ -104,7 +139,8 @@ impl<'a> Movers<'a> {
             }
         }
         self.receiver.create(Kind::SECRET, receiver.secret(&keys.receiver)).await?;
-        self.receiver.create_pod(receiver.receiver(&volume), consumer).await?;
+        let pod = if run.spec().probe { receiver.scratch_receiver() } else { receiver.receiver(&volume) };
+        self.receiver.create_pod(pod, consumer).await?;
         self.sender.create(Kind::SECRET, sender.secret(&keys.sender)).await?;
         self.sender.create_pod(sender.sender(&volume, beside), consumer).await?;
         info!(sender = self.sender.pod.name, receiver = self.receiver.pod.name, "movers created");

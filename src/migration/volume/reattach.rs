@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Driver;
 use super::survey::Usage;
-use crate::api::{CopyState, Kind, Object, ObjectRef, RECLAIM_POLICY, keys};
+use crate::api::{Check, CopyState, Finding, Kind, Object, ObjectRef, RECLAIM_POLICY, keys};
 use crate::apply::{Applied, Change, Order, claim_users};
 use crate::cluster::{Cluster, Dependents};
 use crate::migration::inventory::Inventory;
@@ -21,9 +21,23 @@ use crate::supervision::Failure;
 pub struct Reattach<'a>(pub &'a Run);
 
 impl Driver for Reattach<'_> {
-    /// Each claim is judged alone, so that the rest of the application still moves.
-    async fn check(&self) -> Result<(), Failure> {
-        Ok(())
+    async fn inspect(
+        &self,
+        inventory: &Inventory,
+        _: impl Fn(&str) -> String,
+    ) -> Result<Vec<Finding>, Failure> {
+        let mut findings = Vec::new();
+        for claim in inventory.bound_claims() {
+            match self
+                .shared_volume(claim, &Kind::VOLUME.named(claim.volume.as_deref().unwrap_or_default()))
+                .await
+            {
+                Err(failure) if failure.is_transient() => return Err(failure),
+                Err(failure) => findings.push(Finding::blocker(Check::Volume, &claim.source, failure)),
+                Ok(_) => {}
+            }
+        }
+        Ok(findings)
     }
 
     async fn start(&self) -> Result<Inventory, Failure> {
@@ -63,11 +77,6 @@ impl Reattach<'_> {
         let reference = Kind::VOLUME.named(claim.volume.as_deref().unwrap_or_default());
         let volume = self.shared_volume(claim, &reference).await?;
         let item = Rc::new(run.planner.item(&Kind::VOLUME, volume.clone()).map_err(Failure::permanent)?);
-        if !run.there(None).may_create("", "persistentvolumes", None).await? {
-            return Err(Failure::permanent(
-                "the pair's credentials may not create PersistentVolumes; set spec.adminClusterPair, or copy the data",
-            ));
-        }
         retain(&run.here(), &volume).await?;
         self.carry_class(&item).await?;
         self.make_way(claim).await?;
@@ -125,6 +134,11 @@ impl Reattach<'_> {
             return Err(Failure::permanent(
                 "its data was not copied; set spec.includeVolumes, or, if both clusters reach the same volumes, \
                  the pair's spec.sharedStorage",
+            ));
+        }
+        if !self.0.there(None).may_create("", "persistentvolumes", None).await? {
+            return Err(Failure::permanent(
+                "the pair's credentials may not create PersistentVolumes; set spec.adminClusterPair, or copy the data",
             ));
         }
         Ok(volume)

@@ -77,14 +77,7 @@ fn with_a_named_account_items_have_its_rights_and_no_more() {
 #[test]
 fn a_refusal_does_not_quote_a_wrapped_secret() {
     let scene = Scene::new("quoted");
-    let rule =
-        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["secrets"]});
-    let within = json!({"matchLabels": {"kubernetes.io/metadata.name": scene.name}});
-    let check = json!({"expression": "false", "messageExpression": "'weak: ' + object.data.password"});
-    let policy = json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": within}, "validations": [check]});
-    scene.create_outside(&SRC.cluster(), "ValidatingAdmissionPolicy", &scene.name, json!({"spec": policy}));
-    let binding = json!({"spec": {"policyName": scene.name, "validationActions": ["Deny"]}});
-    scene.create_outside(&SRC.cluster(), "ValidatingAdmissionPolicyBinding", &scene.name, binding);
+    scene.forbid(&scene.src, "secrets", "false", "'weak: ' + object.data.password");
     let secret = json!({"stringData": {"password": "hunter2"}});
     until("the policy to apply", || {
         scene.src.try_create("Secret", &fastrand::u32(..).to_string(), secret.clone()).is_err()

@@ -29,8 +29,9 @@ impl Daemon {
             .unwrap();
         let mut daemon = Self { process, log };
         until("the daemon to be ready", || {
-            assert_eq!(daemon.process.try_wait().unwrap(), None);
-            daemon.log().contains("ready")
+            let (exit, is_ready) = (daemon.process.try_wait().unwrap(), daemon.log().contains("ready"));
+            assert!(is_ready || exit.is_none());
+            is_ready
         });
         daemon
     }
@@ -47,6 +48,12 @@ impl Daemon {
             ]
             .concat(),
         )
+    }
+
+    /// Once `FAULT_KILLS` has had its way.
+    #[track_caller]
+    pub fn await_kill(&mut self) {
+        assert_eq!(eventually("the daemon to die", || self.process.try_wait().unwrap()).code(), None);
     }
 
     /// One that has the destination for its own cluster.

@@ -129,6 +129,24 @@ impl Scene {
         place.volume("data");
     }
 
+    /// Has admission refuse writes of a resource in one namespace, unless `allowed`. Both that and
+    /// `message` are CEL. It takes a moment to apply.
+    pub fn forbid(&self, place: &Place, resource: &str, allowed: &str, message: &str) {
+        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": [resource]});
+        let within = json!({"matchLabels": {"kubernetes.io/metadata.name": place.namespace}});
+        let check = json!({"expression": allowed, "messageExpression": message});
+        let policy = json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": within}, "validations": [check]});
+        let (cluster, binding) =
+            (place.side.cluster(), json!({"policyName": self.name, "validationActions": ["Deny"]}));
+        self.create_outside(&cluster, "ValidatingAdmissionPolicy", &self.name, json!({"spec": policy}));
+        self.create_outside(
+            &cluster,
+            "ValidatingAdmissionPolicyBinding",
+            &self.name,
+            json!({"spec": binding}),
+        );
+    }
+
     /// A kind in an API group of this scene's own.
     pub fn kind(&self, name: &str) -> String {
         format!("{}.test/v1/{name}", self.name)

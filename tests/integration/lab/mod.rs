@@ -15,7 +15,7 @@ pub use api::{DST, Place, SRC, identify};
 pub use daemon::Daemon;
 pub use driver::*;
 pub use fixtures::*;
-pub use proxy::{Fault, Proxy};
+pub use proxy::{Fault, Proxy, Seen};
 pub use run::{Ended, Run};
 pub use scene::Scene;
 pub use serde_json::{Value, json};

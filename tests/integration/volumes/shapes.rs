@@ -49,7 +49,7 @@ fn a_claim_that_no_mover_could_use_is_refused_before_anything_is_written() {
     let with_mode = |mode: &str| merged(claim(), json!({"spec": {"accessModes": [mode]}}));
     scene.src.create(CLAIM, "shared", with_mode("ReadOnlyMany"));
     scene.src.volume("shared");
-    scene.migrate(json!({})).failed(&["shared is ReadOnlyMany"]);
+    scene.migrate(json!({})).failed(&["shared: it is ReadOnlyMany"]);
     scene.src.delete(CLAIM, "shared");
 
     scene.src.create(CLAIM, "data", with_mode("ReadWriteOncePod"));

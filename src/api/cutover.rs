@@ -1,0 +1,93 @@
+//! A cutover's options and status, and the mark that it leaves. Field comments become the CRD's
+//! descriptions.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Kind, Object, ObjectRef, keys};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CutoverOptions {
+    /// Keep the copy warm, and stop the source only once this is false again. `drover proceed` clears it.
+    pub wait_for_go: bool,
+    /// How long the source may be down before it is brought back, such as `90s`.
+    /// Default: the daemon's `cutover.downtime_limit`.
+    pub downtime_limit: Option<String>,
+    #[serde(flatten)]
+    pub unknown: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CutoverStatus {
+    pub phase: CutoverPhase,
+    pub warm_passes: u32,
+    /// How often the source has been stopped.
+    pub stops: u32,
+    /// The source namespaces in which workloads may have been stopped.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
+    /// When the source was last told to stop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_timestamp: Option<MicroTime>,
+    /// From then until the destination was ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub downtime_seconds: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CutoverPhase {
+    #[default]
+    Preparing,
+    Warming,
+    WaitingForGo,
+    Stopping,
+    FinalPass,
+    Switching,
+    Starting,
+    Done,
+    RolledBack,
+}
+
+impl CutoverOptions {
+    /// `None` also if it is not a duration of a second to a week.
+    pub fn downtime_limit(&self) -> Option<Duration> {
+        let limit = humantime::parse_duration(self.downtime_limit.as_deref()?).ok()?;
+        (1..=7 * 24 * 3600).contains(&limit.as_secs()).then_some(limit)
+    }
+}
+
+/// A ConfigMap, in a namespace at each end of a cutover, that says which of them is in use.
+pub struct ActiveSide;
+
+impl ActiveSide {
+    pub const NAME: &str = "drover-active-side";
+    pub const FIELD: &str = "/data/active";
+    pub const HERE: &str = "here";
+    pub const ELSEWHERE: &str = "elsewhere";
+
+    pub fn of(namespace: &str) -> ObjectRef {
+        Kind::CONFIG_MAP.at(namespace, Self::NAME)
+    }
+
+    /// One that says nothing yet.
+    pub fn blank(namespace: &str) -> Object {
+        Object::new(&Self::of(namespace), json!({"metadata": {"labels": {keys::COMPONENT: "cutover"}}}))
+    }
+
+    /// Why the applications beside this mark may be stale, if they may.
+    pub fn why_stale(mark: &Object) -> Option<String> {
+        let [migration, other, time] =
+            ["migration", "otherSide", "time"].map(|key| mark.at("/data")[key].as_str());
+        (mark.text(Self::FIELD) == Self::ELSEWHERE).then(|| {
+            let [migration, other, time] = [migration, other, time].map(Option::unwrap_or_default);
+            format!("Migration {migration} made {other} the active side at {time}")
+        })
+    }
+}

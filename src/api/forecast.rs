@@ -1,0 +1,158 @@
+//! What a run finds out beforehand. Field comments become the CRD's descriptions.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::NetworkPath;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Forecast {
+    /// Exact counts, however short the lists are cut.
+    pub counts: Counts,
+    /// Blockers first.
+    pub findings: Vec<Finding>,
+    /// What would become of each object. Only a dry run lists these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<Foreseen>,
+    /// What the probe measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Estimate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Counts {
+    pub blockers: u64,
+    pub warnings: u64,
+    pub unchecked: u64,
+    pub purge: u64,
+    pub update: u64,
+    pub leave: u64,
+    pub create: u64,
+    pub skip: u64,
+    pub keep: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub severity: Gravity,
+    pub check: Check,
+    pub object: String,
+    pub cause: String,
+    pub remedy: String,
+}
+
+// `Unchecked` is for what could not be known without changing something, or with the pair's rights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Gravity {
+    Blocker,
+    Warning,
+    Unchecked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[value(rename_all = "PascalCase")]
+pub enum Check {
+    Admission,
+    Api,
+    Capacity,
+    Class,
+    Conflict,
+    GitOps,
+    NodePort,
+    Operator,
+    PodSecurity,
+    Quota,
+    Rights,
+    Scheduler,
+    Unmoved,
+    Volume,
+    Writers,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Foreseen {
+    pub action: Action,
+    /// As it is called at the source.
+    pub object: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<FieldChange>,
+}
+
+// In the order of their interest. `Leave` is for somebody else's, and `Keep` for what is unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Action {
+    Purge,
+    Update,
+    Leave,
+    Create,
+    Skip,
+    Keep,
+}
+
+/// The values are JSON, cut short, and empty for a field that is absent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FieldChange {
+    pub path: String,
+    pub from: String,
+    pub to: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Estimate {
+    /// The room that the volumes' files take.
+    pub bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transport: Option<NetworkPath>,
+    pub bytes_per_second: u64,
+    /// For a first copy. Absent if there was no data to time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_seconds: Option<u64>,
+    /// For a cutover, if the application stops at once.
+    pub downtime_seconds: u64,
+}
+
+impl Finding {
+    /// `problem` is worded as Drover's errors are: a cause, a semicolon and a remedy.
+    pub fn new(
+        severity: Gravity,
+        check: Check,
+        object: impl fmt::Display,
+        problem: impl fmt::Display,
+    ) -> Self {
+        let problem = problem.to_string();
+        let (cause, remedy) =
+            problem.rsplit_once("; ").unwrap_or((&problem, "put that right, or leave it out"));
+        Self {
+            severity,
+            check,
+            object: object.to_string(),
+            cause: cause.to_owned(),
+            remedy: remedy.to_owned(),
+        }
+    }
+
+    pub fn blocker(check: Check, object: impl fmt::Display, problem: impl fmt::Display) -> Self {
+        Self::new(Gravity::Blocker, check, object, problem)
+    }
+
+    pub fn warning(check: Check, object: impl fmt::Display, problem: impl fmt::Display) -> Self {
+        Self::new(Gravity::Warning, check, object, problem)
+    }
+
+    pub fn unchecked(check: Check, object: impl fmt::Display, problem: impl fmt::Display) -> Self {
+        Self::new(Gravity::Unchecked, check, object, problem)
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}; {}", self.object, self.cause, self.remedy)
+    }
+}

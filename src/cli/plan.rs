@@ -1,0 +1,141 @@
+//! `drover plan`: has the daemon make a dry run, and shows what it found.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use comfy_table::{ContentArrangement, Table, presets};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use super::connection::Flags;
+use super::output::{plain, say};
+use super::request::{self, Request};
+use crate::api::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, Kind, State};
+use crate::cluster::Dependents;
+
+const WARNINGS: u8 = 3;
+const BLOCKERS: u8 = 4;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits 0 if it is clean, 3 for warnings, 4 for blockers, and 1 if no plan could be made.
+
+Example:
+  drover plan shop --pair new -n shop --cutover --probe"
+)]
+pub struct Args {
+    #[command(flatten)]
+    request: Request,
+
+    /// Start movers for a moment, to measure the volumes and the network, and estimate from that
+    #[arg(long)]
+    probe: bool,
+
+    #[arg(long, short, value_enum, default_value_t = Format::Table, value_name = "FORMAT")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<ExitCode> {
+    let cluster = connection.connect().await?;
+    let extras = json!({"dryRun": true, "probe": args.probe});
+    let created = args.request.submit(&cluster, None, extras).await?;
+    let status = tokio::select! {
+        status = request::follow(&cluster, &created) => status,
+        _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
+    };
+    cluster.delete(&Kind::MIGRATION, &created, Dependents::Delete).await?;
+    let status = status?;
+    let mut plan = status.plan.unwrap_or_default();
+    // It could not get as far as the checks, and neither would a real run.
+    if status.status != State::Successful && plan.counts.blockers == 0 {
+        plan.counts.blockers = 1;
+        plan.findings.insert(0, Finding::blocker(Check::Api, "the run", status.reason));
+    }
+    match args.output {
+        Format::Json => say(format_args!("{:#}", json!(plan))),
+        Format::Table => show(&plan),
+    }
+    Ok(match plan.counts {
+        Counts { blockers: 1.., .. } => BLOCKERS.into(),
+        Counts { warnings: 1.., .. } => WARNINGS.into(),
+        _ => ExitCode::SUCCESS,
+    })
+}
+
+fn show(plan: &Forecast) {
+    let changes = plan.changes.iter().filter(|change| change.action != Action::Keep);
+    let rows = changes.map(|change| {
+        let fields = change.fields.iter().map(describe_field);
+        let details: Vec<_> =
+            Some(plain(&change.reason)).filter(|text| !text.is_empty()).into_iter().chain(fields).collect();
+        vec![format!("{:?}", change.action), plain(&change.object), details.join("\n")]
+    });
+    let listed = table(&["ACTION", "OBJECT", "DETAILS"], rows.collect()) + show_findings(&plan.findings);
+
+    let Counts { blockers, warnings, unchecked, purge, update, leave, create, skip, keep } = plan.counts;
+    let unlisted = (blockers + warnings + unchecked + purge + update + leave + create + skip)
+        .saturating_sub(listed as u64);
+    if unlisted > 0 {
+        say(format_args!(
+            "{unlisted} more are counted but not listed; plan fewer namespaces at once to see them.\n"
+        ));
+    }
+    plan.estimate.iter().for_each(|estimate| say(describe_estimate(estimate)));
+    say(format_args!(
+        "Objects: {create} to create, {update} to update, {purge} to purge, {keep} unchanged, {leave} left alone, {skip} skipped"
+    ));
+    say(format_args!("Blockers: {blockers}. Warnings: {warnings}. Not checked: {unchecked}."));
+}
+
+/// Returns how many there were.
+pub fn show_findings(findings: &[Finding]) -> usize {
+    let row = |Finding { severity, check, object, cause, remedy }: &Finding| {
+        let text = format!("{}\nRemedy: {}", plain(cause), plain(remedy));
+        vec![format!("{severity:?}"), format!("{check:?}"), plain(object), text]
+    };
+    table(&["FINDING", "CHECK", "OBJECT", "CAUSE"], findings.iter().map(row).collect())
+}
+
+fn table(header: &[&str], rows: Vec<Vec<String>>) -> usize {
+    let (mut table, count) = (Table::new(), rows.len());
+    table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
+    table.set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    if count > 0 {
+        say(format_args!("{}\n", table.trim_fmt()));
+    }
+    count
+}
+
+fn describe_field(FieldChange { path, from, to }: &FieldChange) -> String {
+    plain(&match (from.as_str(), to.as_str()) {
+        ("", "") => path.clone(),
+        ("", _) => format!("{path}: added {to}"),
+        (_, "") => format!("{path}: removed {from}"),
+        _ => format!("{path}: {from} -> {to}"),
+    })
+}
+
+fn describe_estimate(estimate: &Estimate) -> String {
+    let time = |seconds| humantime::format_duration(Duration::from_secs(seconds));
+    let copy = estimate.transport.zip(estimate.copy_seconds).map(|(path, seconds)| {
+        format!(
+            ", {path:?} at {}/s, so about {} to copy",
+            HumanBytes(estimate.bytes_per_second),
+            time(seconds)
+        )
+    });
+    let (size, downtime) = (HumanBytes(estimate.bytes), time(estimate.downtime_seconds));
+    format!(
+        "Data: {size}{}. Downtime of a cutover: about {downtime}, plus the application's own shutdown.",
+        copy.unwrap_or_default()
+    )
+}

@@ -1,0 +1,67 @@
+//! Which of a namespace's workloads and pods belong to what is being moved, and when they are ready.
+
+use std::collections::HashSet;
+
+use super::{Item, pods, select};
+use crate::api::{Kind, Object, keys};
+
+#[derive(Clone, Default)]
+pub struct Application {
+    /// The UIDs of what moves, and of all that it owns.
+    members: HashSet<String>,
+    claims: Vec<String>,
+}
+
+impl Application {
+    /// `workloads` are all that the namespace has, those that others own included.
+    pub fn new<'a>(items: impl Iterator<Item = &'a Item>, workloads: &[(Kind, Object)]) -> Self {
+        let mut application = Self::default();
+        for item in items {
+            application.members.insert(item.source_uid.clone());
+            application.claims.extend(item.source.kind.is(&Kind::CLAIM).then(|| item.source.name.clone()));
+        }
+        loop {
+            let is_new =
+                |object: &&Object| !application.members.contains(object.uid()) && application.has(object);
+            let found = workloads.iter().map(|(_, object)| object).filter(is_new);
+            let found: Vec<_> = found.map(|object| object.uid().to_owned()).collect();
+            if found.is_empty() {
+                return application;
+            }
+            application.members.extend(found);
+        }
+    }
+
+    pub fn has(&self, object: &Object) -> bool {
+        self.members.contains(object.uid())
+            || object.owners().iter().any(|owner| self.members.contains(&owner.uid))
+    }
+
+    /// The first of its claims that this pod has, or may come to have, mounted.
+    pub fn claim_held_by(&self, pod: &Object) -> Option<&str> {
+        self.claims.iter().map(String::as_str).find(|claim| pods::holds_claim(pod, claim))
+    }
+
+    /// Whether this pod must be gone before the destination may start.
+    pub fn runs_in(&self, pod: &Object) -> bool {
+        let is_live = pod.label(keys::MOVER).is_none() && !select::is_finished(&Kind::POD, pod);
+        is_live && (self.has(pod) || self.claim_held_by(pod).is_some())
+    }
+}
+
+/// Whether a workload that has been started is serving. What does not say counts as ready.
+pub fn is_ready(kind: &Kind, workload: &Object) -> bool {
+    let count = |field| workload.at(field).as_u64().unwrap_or(0);
+    let is_seen = count("/status/observedGeneration") >= count("/metadata/generation");
+    let ready = &workload.condition("Ready")["status"];
+    match kind.id() {
+        ("apps", "DaemonSet") => {
+            is_seen && count("/status/numberReady") >= count("/status/desiredNumberScheduled")
+        }
+        ("apps" | "apps.openshift.io", _) | ("", "ReplicationController") => {
+            count("/status/readyReplicas") >= count("/spec/replicas")
+        }
+        ("", "Pod") => ready == "True" || workload.text("/status/phase") == "Succeeded",
+        _ => ready.is_null() || ready == "True",
+    }
+}
