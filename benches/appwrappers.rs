@@ -3,11 +3,15 @@
 //!
 //! `benches/run appwrappers` starts the lab and runs this.
 
+#[path = "common/background.rs"]
+mod background;
 #[path = "common/cluster.rs"]
 mod cluster;
 mod common;
 #[path = "common/memory.rs"]
 mod memory;
+#[path = "common/program.rs"]
+mod program;
 #[path = "common/watch.rs"]
 mod watch;
 
@@ -16,8 +20,9 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use background::Background;
 use cluster::{AT_ONCE, connect, post_all, settle};
-use common::{Background, DROVER, Goals};
+use common::{DROVER, Goals};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
 use kube::api::{Api, DynamicObject, Patch, PatchParams};
@@ -37,7 +42,7 @@ async fn main() -> Result<()> {
     let mut daemon = Command::new(DROVER);
     daemon.arg("daemon").env("DROVER_APPWRAPPERS__SELECTOR", "!floor").stderr(Stdio::null());
     let daemon = Background(daemon.spawn()?);
-    common::run("kubectl", ["wait", "crd/appwrappers.workload.codeflare.dev", "--for=create"])?;
+    program::run("kubectl", ["wait", "crd/appwrappers.workload.codeflare.dev", "--for=create"])?;
 
     let (mut floors, mut runs) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {

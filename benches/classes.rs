@@ -2,6 +2,8 @@
 //!
 //! `benches/run classes` starts the lab and runs this.
 
+#[path = "common/background.rs"]
+mod background;
 #[path = "common/cluster.rs"]
 mod cluster;
 mod common;
@@ -16,8 +18,9 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use background::Background;
 use cluster::{AT_ONCE, connect, post_all, settle};
-use common::{Background, DROVER, Goals};
+use common::{DROVER, Goals};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::Client;
 use kube::api::{DynamicObject, ListParams};

@@ -2,6 +2,8 @@
 //!
 //! `benches/run copy` runs this as root, with mounts and a loopback device of its own.
 
+#[path = "common/background.rs"]
+mod background;
 #[path = "common/clock.rs"]
 mod clock;
 mod common;
@@ -9,6 +11,8 @@ mod common;
 mod data;
 #[path = "common/memory.rs"]
 mod memory;
+#[path = "common/program.rs"]
+mod program;
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -18,8 +22,10 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use background::Background;
 use clock::seconds;
-use common::{Background, DROVER, Goals, run};
+use common::{DROVER, Goals};
+use program::run;
 
 const ROUNDS: usize = 3;
 const PAGE: usize = 8192;

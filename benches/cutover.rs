@@ -7,6 +7,8 @@ mod claims;
 mod common;
 #[path = "common/data.rs"]
 mod data;
+#[path = "common/program.rs"]
+mod program;
 
 use std::fs;
 use std::path::Path;
@@ -15,7 +17,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use claims::{create, fill, kubectl, state, volume};
-use common::{DROVER, Goals, run};
+use common::{DROVER, Goals};
+use program::run;
 use serde_json::{Value, json};
 
 /// Both nodes share one kernel, so its uptime is a clock that they agree on.

@@ -2,6 +2,8 @@
 //!
 //! `benches/run network` starts the lab, deploys the daemon, and runs this.
 
+#[path = "common/background.rs"]
+mod background;
 #[path = "common/claims.rs"]
 mod claims;
 #[path = "common/clock.rs"]
@@ -9,6 +11,8 @@ mod clock;
 mod common;
 #[path = "common/data.rs"]
 mod data;
+#[path = "common/program.rs"]
+mod program;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -19,9 +23,11 @@ use std::thread::{sleep, spawn};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use background::Background;
 use claims::{create, fill, kubectl, state, volume};
 use clock::seconds;
-use common::{Background, DROVER, Goals, run};
+use common::{DROVER, Goals};
+use program::run;
 use serde_json::{Value, json};
 
 const ONE_WAY: Duration = Duration::from_millis(25);

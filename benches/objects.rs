@@ -2,6 +2,8 @@
 //!
 //! `benches/run objects` starts the lab and runs this.
 
+#[path = "common/background.rs"]
+mod background;
 #[path = "common/clock.rs"]
 mod clock;
 #[path = "common/cluster.rs"]
@@ -9,15 +11,19 @@ mod cluster;
 mod common;
 #[path = "common/memory.rs"]
 mod memory;
+#[path = "common/program.rs"]
+mod program;
 
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use background::Background;
 use clock::seconds;
 use cluster::{Post, connect, post_all, settle};
-use common::{Background, DROVER, Goals, run};
+use common::{DROVER, Goals};
 use kube::Client;
+use program::run;
 use serde_json::json;
 
 const NAMESPACES: usize = 10;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::common::run;
+use crate::program::run;
 
 pub fn state() -> Result<String> {
     std::env::var("LAB_STATE").context("this needs the lab: use benches/run")

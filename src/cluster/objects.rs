@@ -33,6 +33,14 @@ impl Cluster {
         self.call(&format!("create {}", body.reference(kind)), call).await
     }
 
+    /// Finds out whether the object would be admitted. That comes before a taken name is noticed.
+    pub async fn rehearse_creation(&self, kind: &Kind, body: &Object) -> Result<(), ClusterError> {
+        match self.create(kind, body, Persist::DryRun).await {
+            Err(error) if !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Creates the object, or returns the one that is there. Safe to repeat after a lost reply.
     pub async fn create_if_absent(&self, kind: &Kind, body: &Object) -> Result<Object, ClusterError> {
         match self.create(kind, body, Persist::Yes).await {

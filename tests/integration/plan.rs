@@ -77,8 +77,9 @@ fn a_plan_shows_what_the_run_then_does_and_writes_nothing() {
         "opted-out",
         annotated(data("1"), "stork.libopenstorage.org/skip-resource", "true"),
     );
-    [(&scene.src, "ours"), (&scene.dst, "theirs")]
-        .map(|(place, value)| place.create("ConfigMap", "foreign", data(value)));
+    for (place, value) in [(&scene.src, "ours"), (&scene.dst, "theirs")] {
+        place.create("ConfigMap", "foreign", data(value));
+    }
     let second = plan(&scene, "--purge --on-conflict skip");
     let expected = [
         "Purge lost",
@@ -179,7 +180,9 @@ fn what_the_destination_would_refuse_is_named() {
     scene.define(&scene.src, &fresh, json!({}));
     scene.define(&scene.src, &old, json!({}));
     scene.define(&scene.dst, &old.replace("/v1/", "/v2/"), json!({}));
-    [&old, &fresh].map(|kind| scene.src.create(kind, "one", json!({})));
+    for kind in [&old, &fresh] {
+        scene.src.create(kind, "one", json!({}));
+    }
     scene.src.create("Secret", "login", json!({"stringData": {"password": "hunter2"}}));
     scene.forbid(&scene.dst, "secrets", "false", "'weak: ' + object.data.password");
     until("the policy", || {
@@ -235,7 +238,9 @@ fn what_would_not_fit_not_move_or_fight_the_move_is_named() {
         annotated(with_spec(json!({})), "argocd.argoproj.io/tracking-id", "shop:apps/Deployment:a/b"),
     );
     let (flux, kind) = ("kustomize.toolkit.fluxcd.io/v1/Kustomization", scene.kind("Database"));
-    [flux, &kind].map(|kind| scene.define(&scene.src, kind, json!({})));
+    for kind in [flux, &kind] {
+        scene.define(&scene.src, kind, json!({}));
+    }
     scene.src.create(flux, "apps", json!({"spec": {}}));
     let database = scene.src.create(&kind, "orders", json!({}));
     scene.src.create("Deployment", "orders", owned_by(with_spec(json!({})), &database));

@@ -108,10 +108,10 @@ impl Source {
             let mut awaited = self.awaited.borrow_mut();
             match change {
                 Change::Present(pod) if application.runs_in(&pod) => {
-                    drop(awaited.insert(format!("{prefix}{}", pod.name())))
+                    awaited.insert(format!("{prefix}{}", pod.name()));
                 }
                 Change::Present(pod) | Change::Deleted(pod) => {
-                    drop(awaited.remove(&format!("{prefix}{}", pod.name())))
+                    awaited.remove(&format!("{prefix}{}", pod.name()));
                 }
                 Change::Relisting => {
                     awaited.retain(|pod| !pod.starts_with(&prefix));

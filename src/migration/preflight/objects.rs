@@ -102,16 +102,13 @@ impl Preflight<'_> {
     async fn rehearse_creation(&self, item: &Item, mut object: Object) -> Result<(), Failure> {
         let target = &item.target;
         object.set("/metadata/namespace", target.namespace.as_deref().map(|name| self.venue(name)));
-        loop {
-            match self.there(target).create(&target.kind, &object, Persist::DryRun).await {
-                // The stand-in has one of that name. It was admitted before that came to light.
-                Err(error) if !error.is_conflict() => match self.with_other_port(item, &object, &error) {
-                    Some(retry) => object = retry,
-                    None => return self.refused(item, "it", error),
-                },
-                _ => return Ok(()),
+        while let Err(error) = self.there(target).rehearse_creation(&target.kind, &object).await {
+            match self.with_other_port(item, &object, &error) {
+                Some(retry) => object = retry,
+                None => return self.refused(item, "it", error),
             }
         }
+        Ok(())
     }
 
     async fn rehearse_update(&self, item: &Item, mut object: Object, live: &Object) -> Result<(), Failure> {

@@ -4,7 +4,6 @@ use futures::{TryStreamExt, stream};
 
 use super::Preflight;
 use crate::api::{Check, Finding, Kind, Object};
-use crate::cluster::Persist;
 use crate::plan::{Item, placement, pods};
 use crate::supervision::Failure;
 
@@ -34,7 +33,7 @@ impl Preflight<'_> {
             pod.remove(&format!("/spec/{field}"));
         }
         loop {
-            let Err(error) = self.there(&item.target).create(&Kind::POD, &pod, Persist::DryRun).await else {
+            let Err(error) = self.there(&item.target).rehearse_creation(&Kind::POD, &pod).await else {
                 return Ok(());
             };
             // So may its account.

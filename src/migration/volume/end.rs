@@ -44,9 +44,11 @@ impl End {
     }
 
     pub async fn rehearse_pod(&self, pod: Object, consumer: &Consumer) -> Result<(), Failure> {
-        let rehearse = async |pod| {
-            self.cluster.create(&Kind::POD, &pod, Persist::DryRun).await.map(drop).map_err(classify)
-        };
+        // A run that is taken up again may have it already, and a quota would count it twice.
+        if self.get().await?.is_some() {
+            return Ok(());
+        }
+        let rehearse = async |pod| self.cluster.rehearse_creation(&Kind::POD, &pod).await.map_err(classify);
         Self::negotiate(pod, consumer, rehearse).await
     }
 

@@ -45,12 +45,12 @@ fn has_database(place: &Place) -> bool {
 
 impl Traffic {
     /// Until its connection breaks.
-    fn order(&self, place: &Place, side: usize) -> Option<()> {
-        let pipes = |mut psql: Command| {
-            psql.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
-        };
-        let mut client = pipes(psql(place, NODES[side])?).unwrap();
-        let (mut input, mut answers) = (client.stdin.take()?, BufReader::new(client.stdout.take()?).lines());
+    fn order(&self, place: &Place, side: usize) {
+        let Some(mut psql) = psql(place, NODES[side]) else { return };
+        let mut client =
+            psql.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let (mut input, mut answers) =
+            (client.stdin.take().unwrap(), BufReader::new(client.stdout.take().unwrap()).lines());
         while !self.is_over.load(Ordering::Relaxed) {
             let id = self.next.fetch_add(1, Ordering::Relaxed);
             let _ = writeln!(input, "INSERT INTO orders VALUES ({id}) RETURNING id;");
@@ -60,7 +60,7 @@ impl Traffic {
             sleep(Duration::from_millis(10));
         }
         drop(input);
-        client.wait().ok().map(drop)
+        client.wait().unwrap();
     }
 }
 
@@ -86,8 +86,12 @@ impl Shop {
             })
         };
         let threads = vec![
-            repeat(|traffic, [src, _]| drop(traffic.order(src, 0))),
-            repeat(|traffic, [_, dst]| drop(has_database(dst).then(|| traffic.order(dst, 1)))),
+            repeat(|traffic, [src, _]| traffic.order(src, 0)),
+            repeat(|traffic, [_, dst]| {
+                if has_database(dst) {
+                    traffic.order(dst, 1);
+                }
+            }),
             // In this order, so that a source which is seen was there while the destination was.
             repeat(|traffic, [src, dst]| {
                 traffic.ran_together.fetch_or(has_database(dst) && has_database(src), Ordering::Relaxed);

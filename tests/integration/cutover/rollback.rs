@@ -93,8 +93,9 @@ fn a_writer_that_returns_or_a_refused_object_ends_it() {
 
     let run = scene.start(cutover(json!({"cutoverOptions": {"waitForGo": true}})));
     run.wait(|status| status["cutover"]["phase"] == "WaitingForGo");
-    [(&scene.src, "ours"), (&scene.dst, "theirs")]
-        .map(|(place, value)| place.create("ConfigMap", "late", data(value)));
+    for (place, value) in [(&scene.src, "ours"), (&scene.dst, "theirs")] {
+        place.create("ConfigMap", "late", data(value));
+    }
     drover(&format!("proceed {} -n {ADMIN}", run.name)).unwrap_err();
     run.end().failed(&["has been started again", "ConfigMap late"]);
     assert_back(&scene);
