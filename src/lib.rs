@@ -19,6 +19,7 @@ mod pairing;
 mod plan;
 mod resizer;
 mod roster;
+mod standby;
 mod supervision;
 
 pub use cli::main;

@@ -45,6 +45,8 @@ pub struct RosterActor<D> {
 
 struct Child {
     updates: Option<watch::Sender<Object>>,
+    /// Its object has changed since it began, perhaps just after its last look.
+    has_news: bool,
     task: AbortOnDropHandle<()>,
 }
 
@@ -100,7 +102,8 @@ impl<D: Duty> RosterActor<D> {
         object.remove("/metadata/managedFields");
         let uid = object.uid().to_owned();
         self.unseen.remove(&uid);
-        if let Some(child) = self.children.get(&uid).filter(|child| !child.task.is_finished()) {
+        if let Some(child) = self.children.get_mut(&uid).filter(|child| !child.task.is_finished()) {
+            child.has_news = true;
             child.updates.iter().for_each(|updates| drop(updates.send_replace(object.clone())));
         } else if self.roster.duty.needs_tending(&object) && !self.roster.stopping.is_cancelled() {
             let (updates, receiver) = watch::channel(object);
@@ -110,7 +113,10 @@ impl<D: Duty> RosterActor<D> {
                 tending.await;
                 parent.do_send(retired);
             }));
-            self.children.insert(uid, Child { updates: Some(updates), task: AbortOnDropHandle::new(task) });
+            self.children.insert(
+                uid,
+                Child { updates: Some(updates), has_news: false, task: AbortOnDropHandle::new(task) },
+            );
         }
     }
 
@@ -139,10 +145,13 @@ impl<D: Duty> StreamHandler<Change> for RosterActor<D> {
 impl<D: Duty> Handler<Retired> for RosterActor<D> {
     type Result = ();
 
-    fn handle(&mut self, Retired(uid): Retired, _: &mut Context<Self>) {
+    fn handle(&mut self, Retired(uid): Retired, context: &mut Context<Self>) {
         // A successor may have been started since the message was sent.
-        if self.children.get(&uid).is_some_and(|child| child.task.is_finished()) {
-            self.children.remove(&uid);
+        if self.children.get(&uid).is_some_and(|child| child.task.is_finished())
+            && let Some(Child { updates: Some(updates), has_news: true, .. }) = self.children.remove(&uid)
+        {
+            let latest = updates.borrow().clone();
+            self.present(latest, context);
         }
     }
 }

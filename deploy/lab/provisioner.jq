@@ -1,21 +1,25 @@
 # The provisioner's decisions. An order is one of its functions and the arguments, between tabs.
 
-def provisioner: "lab.local/volumes";
+def is_ours: . == "lab.local/volumes" or . == "lab.local/disks";
+
+# The object of a watch's event, unless it has gone.
+def present: select(.type == "ADDED" or .type == "MODIFIED") | .object;
 
 def volume_name: "pvc-\(.metadata.uid)";
 
 # A claim that no pod has placed goes to the first node.
 def home: .metadata.annotations["volume.kubernetes.io/selected-node"] // (env.NODE | rtrimstr("-2"));
 
-# A directory cannot be a block device, a clone or somebody's labelled volume.
-def wants_an_empty_directory:
-  .spec | .volumeMode == "Filesystem" and .dataSourceRef == null and .selector == null;
+# Only a disk can be made from a snapshot or from another claim.
+def can_be_made:
+  (.spec.dataSourceRef == null or .metadata.annotations["volume.kubernetes.io/storage-provisioner"] == "lab.local/disks")
+  and .spec.volumeMode == "Filesystem" and .spec.selector == null;
 
 def order_for_claim:
   select(.metadata.deletionTimestamp == null and home == env.NODE)
-  | select(.metadata.annotations["volume.kubernetes.io/storage-provisioner"] == provisioner)
+  | select(.metadata.annotations["volume.kubernetes.io/storage-provisioner"] | is_ours)
   | .spec.resources.requests.storage as $size
-  | if .spec.volumeName == null and wants_an_empty_directory then
+  | if .spec.volumeName == null and can_be_made then
       ["provision", .spec.storageClassName, tojson]
     elif .spec.volumeName == volume_name and .status.phase == "Bound" and .status.capacity.storage != $size then
       ["expand", .metadata.namespace, .metadata.name, volume_name, $size]
@@ -25,25 +29,34 @@ def order_for_claim:
   | join("\t");
 
 def order_for_volume:
-  select(.metadata.annotations["pv.kubernetes.io/provisioned-by"] == provisioner)
+  select(.metadata.annotations["pv.kubernetes.io/provisioned-by"] | is_ours)
   | select(.status.phase == "Released" and .spec.persistentVolumeReclaimPolicy == "Delete")
   | select(.spec.nodeAffinity.required.nodeSelectorTerms[0].matchExpressions[0].values == [env.NODE])
   | ["reclaim", .metadata.name]
   | join("\t");
 
-# Takes a StorageClass. Gives the volume's name, cap and manifest, or nothing if it is not due yet.
+def order_for_snapshot:
+  if .type == "DELETED" then
+    .object.metadata | ["forget_snapshot", .namespace, .name]
+  else
+    present | select(.status == null) | ["snapshot", .metadata.namespace, .metadata.name, .spec.source.persistentVolumeClaimName]
+  end
+  | join("\t");
+
+# Takes a StorageClass. Gives the volume's name, cap, source and manifest, or nothing if it is not due yet.
 def plan_volume($claim; $volumes):
   ($claim | volume_name) as $name
   | $claim.spec.resources.requests.storage as $size
   | $claim.metadata.annotations as $annotations
   | $annotations["volume.kubernetes.io/selected-node"] as $selected
-  | select(.provisioner == provisioner)
+  | select(.provisioner | is_ours)
   | select($selected != null or .volumeBindingMode == "Immediate")
-  | ($annotations["lab.local/capped"] == "true" or .parameters.capped == "true") as $capped
+  | ($annotations["lab.local/capped"] == "true" or .parameters.capped == "true" or .provisioner == "lab.local/disks") as $capped
+  | ($claim | .spec.dataSourceRef as $from | if $from then "\($from.kind)/\(.metadata.namespace)/\($from.name)" else "blank" end) as $source
   | {
       apiVersion: "v1",
       kind: "PersistentVolume",
-      metadata: {name: $name, annotations: {"pv.kubernetes.io/provisioned-by": provisioner}},
+      metadata: {name: $name, annotations: {"pv.kubernetes.io/provisioned-by": .provisioner}},
       spec: {
         storageClassName: .metadata.name,
         persistentVolumeReclaimPolicy: .reclaimPolicy,
@@ -56,4 +69,4 @@ def plan_volume($claim; $volumes):
         ]}}
       }
     }
-  | "\($name) \(if $capped then $size else "uncapped" end) \(tojson)";
+  | "\($name) \(if $capped then $size else "uncapped" end) \($source) \(tojson)";

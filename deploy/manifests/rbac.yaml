@@ -20,11 +20,21 @@ rules:
     verbs: [create, patch, update]
   # Finalizers and status. On Stork's own CRDs, status is part of the object itself.
   - apiGroups: [stork.libopenstorage.org]
-    resources: [migrations, migrations/status, clusterpairs, clusterpairs/status]
+    resources: [migrations, migrations/status, clusterpairs, clusterpairs/status, migrationschedules, actions, actions/status,
+      resourcetransformations, resourcetransformations/status, clusterdomainsstatuses, clusterdomainsstatuses/status,
+      clusterdomainupdates, clusterdomainupdates/status]
     verbs: [patch, update]
-  # Registrations say how to park the custom resources of operators.
+  # A schedule starts runs, and deletes old ones.
   - apiGroups: [stork.libopenstorage.org]
-    resources: [applicationregistrations]
+    resources: [migrations]
+    verbs: [create, delete]
+  # A claim that is in use is copied from a snapshot, where its storage offers one.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [create, delete]
+  # The built-in registrations and policies, and the status of cluster domains.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [applicationregistrations, schedulepolicies, clusterdomainsstatuses]
     verbs: [create]
   # A mover is a pod, a Secret with the keys of its transfer, and a Service that reaches it.
   - apiGroups: [""]

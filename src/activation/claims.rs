@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use super::{Report, StartOptions, Switchboard, is_migrated};
-use crate::api::{Consistency, CopyState, Kind, Object, keys};
+use super::{AT_ONCE, Report, StartOptions, Switchboard, is_migrated, staged};
+use crate::api::{Consistency, CopyState, Kind, Object, Staged, keys};
 use crate::apply::claim_users;
 use crate::cluster::Query;
 use crate::plan::pods;
@@ -17,8 +18,8 @@ const REACTION: Duration = Duration::from_secs(20);
 const OVERDUE_SECONDS: i64 = 60;
 
 impl Switchboard<'_> {
-    /// Marks none unless all are fit. Once marked, no run overwrites them unless told to by name.
-    pub(super) async fn take_claims(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
+    /// The claims that it would start on, if they are all fit for that.
+    pub async fn fit_claims(&self, options: &StartOptions<'_>) -> Result<Vec<Object>, Failure> {
         let mut claims = self.list(&Kind::CLAIM).await?;
         claims.retain(|claim| {
             CopyState::of(claim).is_some() && (self.cutover.is_none() || self.chooses(claim))
@@ -27,7 +28,13 @@ impl Switchboard<'_> {
             check_whole(claim)?;
             self.check_source_has_stopped(claim, options).await?;
         }
-        for claim in &claims {
+        Ok(claims)
+    }
+
+    /// Marks none unless all are fit. Once marked, no run overwrites them unless told to by name.
+    pub(super) async fn take_claims(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
+        let mut marked = Vec::new();
+        for claim in &self.fit_claims(options).await? {
             let mark = |claim: &mut Object| {
                 // A pass may have begun since it was checked.
                 if !options.force {
@@ -36,7 +43,7 @@ impl Switchboard<'_> {
                 claim.annotate(keys::STARTED, "true");
                 Ok::<_, Failure>(())
             };
-            self.cluster.modify(&claim.reference(&Kind::CLAIM), mark).await?;
+            marked.extend(self.cluster.modify(&claim.reference(&Kind::CLAIM), mark).await?);
             let was_live = claim.annotation(keys::COPY_CONSISTENCY) == Some(&Consistency::Live.to_string());
             if was_live && claim.annotation(keys::STARTED).is_none() {
                 (self.report)(Report::Warning(format!(
@@ -45,7 +52,26 @@ impl Switchboard<'_> {
                 )));
             }
         }
-        Ok(())
+        // A cutover has committed everything, and removes its own movers.
+        if self.cutover.is_some() { Ok(()) } else { self.clear_away_runs(&marked, options.force).await }
+    }
+
+    /// Deals with what a run left behind when it lost its source.
+    async fn clear_away_runs(&self, claims: &[Object], force: bool) -> Result<(), Failure> {
+        let commits = staged::resume(self.cluster, claims).await?;
+        let clear = async |claim: &Object| {
+            let is_committing = commits.iter().any(|one| one.uid() == claim.uid());
+            match staged::settle(self.cluster, claim, is_committing).await {
+                Err(failure) if force => {
+                    (self.report)(Report::Warning(failure.to_string()));
+                    staged::abandon(self.cluster, claim).await
+                }
+                outcome => outcome.map_err(|failure| {
+                    failure.reword(|cause| format!("{cause}; mend that, or pass --force"))
+                }),
+            }
+        };
+        stream::iter(claims).map(Ok).try_for_each_concurrent(AT_ONCE, clear).await
     }
 
     /// Returns once no pod can write to a claim, or reports those that nothing is stopping.
@@ -109,10 +135,16 @@ fn check_whole(claim: &Object) -> Result<(), Failure> {
     match CopyState::of(claim) {
         // Somebody has already forced it, and the application has made it its own.
         _ if claim.annotation(keys::STARTED).is_some() => Ok(()),
-        Some(CopyState::Pending | CopyState::Incomplete) => Err(Failure::permanent(format!(
-            "the copy of claim {} is not complete; let a migration finish, or pass --force",
-            claim.name()
-        ))),
+        Some(CopyState::Committing) if Staged::of(claim).is_some_and(|staged| staged.outcome.is_some()) => {
+            Ok(())
+        }
+        Some(state @ (CopyState::Pending | CopyState::Incomplete | CopyState::Committing)) => {
+            let torn = if state == CopyState::Pending { "" } else { ", but torn between two moments" };
+            Err(Failure::permanent(format!(
+                "the copy of claim {} is not complete{torn}; let a migration finish, or pass --force",
+                claim.name()
+            )))
+        }
         Some(CopyState::Complete | CopyState::Reattached) | None => Ok(()),
     }
 }

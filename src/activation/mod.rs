@@ -2,8 +2,11 @@
 
 mod claims;
 mod held;
+mod side;
 mod source;
+pub mod staged;
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,7 +14,8 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 
-use crate::api::{ActiveSide, Kind, Object, ObjectRef, keys};
+pub use self::side::mark_side;
+use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::cluster::{Catalog, Cluster, Dependents, Query};
 use crate::plan::park::{Switches, WORKLOADS, dotted};
 use crate::plan::{Registry, application, needs, select};
@@ -77,8 +81,8 @@ impl<'a> Switchboard<'a> {
         Self { cluster, namespace: "", registry, catalog, cutover: None, report: &|_| () }
     }
 
-    pub fn reporting_to(self, report: &'a dyn Fn(Report)) -> Self {
-        Self { report, ..self }
+    pub fn within(&self, namespace: &'a str) -> Self {
+        Self { namespace, ..self.clone() }
     }
 
     /// One for another namespace, that starts only what this run has marked.
@@ -88,10 +92,10 @@ impl<'a> Switchboard<'a> {
 
     /// An error means that nothing was started. One object's failure is only reported.
     pub async fn activate(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
-        let standby = self.check_side(options).await?;
+        let overrules = self.check_side(options).await?;
         let (workloads, ()) = tokio::try_join!(self.workloads(), self.take_claims(options))?;
-        if let Some(mark) = standby {
-            self.cluster.patch(&mark, &serde_json::json!({"data": {"active": ActiveSide::HERE}})).await?;
+        if overrules {
+            self.step_up().await?;
         }
         self.create_held().await?;
         for (kind, all) in workloads.iter().rev() {
@@ -107,8 +111,25 @@ impl<'a> Switchboard<'a> {
         Ok(())
     }
 
+    /// For a caller with no person to report to. Fails if any object does, and gives the warnings.
+    pub async fn activate_all(&self, options: &StartOptions<'_>) -> Result<Vec<String>, Failure> {
+        let (warnings, first_failure) = (RefCell::new(Vec::new()), RefCell::new(None));
+        let note = |report| match report {
+            Report::Changed(_) => {}
+            Report::Warning(warning) => warnings.borrow_mut().push(warning),
+            Report::Failed(object, failure) => {
+                first_failure
+                    .borrow_mut()
+                    .get_or_insert(failure.reword(|cause| format!("{object} was not started: {cause}")));
+            }
+        };
+        Switchboard { report: &note, ..self.clone() }.activate(options).await?;
+        first_failure.take().map_or(Ok(warnings.take()), Err)
+    }
+
     /// Returns once the claims are at rest. With `all`, also parks what no migration put there.
     pub async fn deactivate(&self, all: bool) -> Result<(), Failure> {
+        self.step_down().await?;
         for (kind, webhook) in self.webhooks().await? {
             self.park(&kind, &webhook).await;
         }
@@ -145,18 +166,6 @@ impl<'a> Switchboard<'a> {
 
     fn chooses(&self, object: &Object) -> bool {
         self.cutover.map_or_else(|| is_migrated(object), |run| object.annotation(keys::CUTOVER) == Some(run))
-    }
-
-    /// Gives the mark that says another side is active, if it is to be overruled.
-    async fn check_side(&self, options: &StartOptions<'_>) -> Result<Option<ObjectRef>, Failure> {
-        let mark = ActiveSide::of(self.namespace);
-        match self.cluster.get(&mark).await?.as_ref().and_then(ActiveSide::why_stale) {
-            Some(reason) if !options.force => Err(Failure::permanent(format!(
-                "{reason}, so the data here may be stale; to go back to it all the same, and lose what was \
-                 written there, stop that side and pass --force"
-            ))),
-            reason => Ok(reason.map(|_| mark)),
-        }
     }
 
     async fn workloads(&self) -> Result<Vec<(&Kind, Vec<Object>)>, Failure> {

@@ -3,7 +3,8 @@
 //! Each object is marked in the write that stops it, so the marks say exactly what to undo.
 
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use serde_json::json;
 
 use super::{AT_ONCE, JOB, Switchboard};
 use crate::api::{Kind, Object, ObjectRef, keys};
@@ -102,6 +103,37 @@ impl Switchboard<'_> {
             outcomes.push(self.restart(webhook.reference(&kind)).await);
         }
         outcomes.into_iter().collect()
+    }
+
+    /// The first that this cutover stopped, and that somebody has started again.
+    pub async fn first_revived(&self) -> Result<Option<ObjectRef>, Failure> {
+        let is_on = |kind, object: &Object| {
+            Switches::of(kind, object, &self.registry).is_ok_and(|switches| switches.are_on(object))
+        };
+        let revived = |(kind, all): (_, Vec<Object>)| {
+            Some(all.iter().find(|one| self.chooses(one) && is_on(kind, one))?.reference(kind))
+        };
+        Ok(self.workloads().await?.into_iter().find_map(revived))
+    }
+
+    /// On the destination: keeps this cutover from starting what the source has lost since it began.
+    pub async fn disown_unless(&self, is_wanted: impl Fn(&Kind, &Object) -> bool) -> Result<(), Failure> {
+        let (holder, holders) = (Kind::CONFIG_MAP, Query::within(&Kind::CONFIG_MAP, self.namespace));
+        let is_chosen = |object| Some(object).filter(|object| self.chooses(object));
+        let (mut all, held) =
+            tokio::try_join!(self.workloads(), self.cluster.list_as(&holders, is_chosen).err_into())?;
+        all.push((&holder, held));
+        for (kind, objects) in all {
+            for lost in objects.iter().filter(|object| self.chooses(object) && !is_wanted(kind, object)) {
+                self.cluster
+                    .patch(
+                        &lost.reference(kind),
+                        &json!({"metadata": {"annotations": {keys::CUTOVER: null}}}),
+                    )
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     async fn stop_one(&self, kind: &Kind, object: &Object) -> Result<(), Failure> {

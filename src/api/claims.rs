@@ -1,6 +1,9 @@
 //! The fields of claims and volumes, and what Drover records on a destination claim about its data.
 
-use super::{Object, keys};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Consistency, Object, keys};
 
 /// Where a PersistentVolume says what becomes of it once its claim has gone.
 pub const RECLAIM_POLICY: &str = "/spec/persistentVolumeReclaimPolicy";
@@ -41,8 +44,10 @@ impl<'a> Modification<'a> {
 pub enum CopyState {
     /// Made for a copy that has not begun.
     Pending,
-    /// A pass has begun and not ended, so its files may mix two moments.
+    /// Torn: a pass in place has begun and not ended, so its files may mix two moments.
     Incomplete,
+    /// Its [`Staged`] changes are being applied, which can be finished without the source.
+    Committing,
     Complete,
     /// No copy at all, but the source's own disk.
     Reattached,
@@ -53,7 +58,7 @@ impl CopyState {
     /// does not know is taken for the one that promises least.
     pub fn of(claim: &Object) -> Option<Self> {
         let text = claim.annotation(keys::COPY_STATE)?;
-        let mut known = [Self::Incomplete, Self::Complete, Self::Reattached].into_iter();
+        let mut known = [Self::Incomplete, Self::Committing, Self::Complete, Self::Reattached].into_iter();
         Some(known.find(|state| state.as_str() == text).unwrap_or(Self::Pending))
     }
 
@@ -70,8 +75,49 @@ impl CopyState {
         match self {
             Self::Pending => "Pending",
             Self::Incomplete => "Incomplete",
+            Self::Committing => "Committing",
             Self::Complete => "Complete",
             Self::Reattached => "Reattached",
         }
+    }
+}
+
+/// The state that a pass left a copy in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WholeCopy {
+    pub checkpoint: String,
+    pub consistency: Consistency,
+    /// When the source was like this.
+    pub time: String,
+}
+
+impl WholeCopy {
+    pub fn record(&self, claim: &mut Object) {
+        CopyState::Complete.record(claim);
+        claim.remove_annotation(keys::COPY_STAGE);
+        claim.annotate(keys::COPY_CHECKPOINT, &self.checkpoint);
+        claim.annotate(keys::COPY_CONSISTENCY, &self.consistency.to_string());
+        claim.annotate(keys::COPY_TIME, &self.time);
+    }
+}
+
+/// All that it takes to deal with staged changes once their source is lost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Staged {
+    /// Claims with the same one are committed all or none.
+    pub round: String,
+    /// The spec of a pod that can write to the volume.
+    pub receiver: Value,
+    /// What committing would make of the copy. Absent until every change has arrived.
+    pub outcome: Option<WholeCopy>,
+}
+
+impl Staged {
+    pub fn of(claim: &Object) -> Option<Self> {
+        serde_json::from_str(claim.annotation(keys::COPY_STAGE)?).ok()
+    }
+
+    pub fn record(&self, claim: &mut Object) {
+        claim.annotate(keys::COPY_STAGE, &json!(self).to_string());
     }
 }

@@ -4,22 +4,45 @@ use kube::CustomResourceExt;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::json;
 
-use super::{AppWrapper, ClusterPair, Migration, Object, Registration, Rule, keys};
+use super::{
+    ActionResource, AppWrapper, ClusterDomainUpdate, ClusterDomainsStatus, ClusterPair, Kind, Migration,
+    MigrationSchedule, NamespacedSchedulePolicy, Object, Registration, ResourceTransformation, Rule,
+    SchedulePolicy, keys,
+};
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
 
 pub fn crds() -> Vec<Object> {
-    let definitions =
-        [Migration::crd(), ClusterPair::crd(), AppWrapper::crd(), Rule::crd(), Registration::crd()];
-    definitions
-        .into_iter()
-        .map(|definition| {
+    let definitions = [
+        Migration::crd(),
+        ClusterPair::crd(),
+        AppWrapper::crd(),
+        MigrationSchedule::crd(),
+        ActionResource::crd(),
+    ];
+    let without_spec = [
+        Rule::crd(),
+        Registration::crd(),
+        SchedulePolicy::crd(),
+        NamespacedSchedulePolicy::crd(),
+        ResourceTransformation::crd(),
+        ClusterDomainsStatus::crd(),
+    ];
+    let with_spec = definitions.into_iter().chain([ClusterDomainUpdate::crd()]).map(|crd| (crd, true));
+    with_spec
+        .chain(without_spec.map(|crd| (crd, false)))
+        .map(|(definition, has_spec)| {
             let mut crd = Object::from(json!(definition));
             // The API server would write a schema's defaults into users' specs.
             crd.visit_maps(&mut |map| drop(map.remove("default")));
-            if crd.at("/spec/versions/0/subresources/status").is_null() {
+            if !has_spec {
                 lift_spec(&mut crd);
             }
+            // storkctl writes this status as part of the object.
+            if crd.name() == Kind::SCHEDULE.resource() {
+                crd.remove("/spec/versions/0/subresources");
+            }
+
             for empty in ["/spec/names/categories", "/spec/names/shortNames"] {
                 crd.retain_items(empty, |_| true);
             }
@@ -38,10 +61,12 @@ pub(super) fn anything(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"nullable": true, "x-kubernetes-preserve-unknown-fields": true})
 }
 
-/// Stork's kinds that have no status keep their fields beside `metadata`, with no `spec`.
+/// Some of Stork's kinds keep their fields beside `metadata`, with no `spec`.
 fn lift_spec(crd: &mut Object) {
-    let fields = crd.remove(&format!("{SCHEMA}/properties/spec/properties"));
-    crd.set(&format!("{SCHEMA}/properties"), fields);
+    let spec = Object::from(crd.remove(&format!("{SCHEMA}/properties/spec")).unwrap_or_default());
+    for (name, field) in spec.entries("/properties") {
+        crd.set(&format!("{SCHEMA}/properties/{name}"), field.clone());
+    }
     crd.remove(&format!("{SCHEMA}/required"));
 }
 
@@ -51,7 +76,7 @@ mod tests {
 
     #[test]
     fn every_spec_field_is_described_and_none_is_defaulted() {
-        for crd in &crds()[..3] {
+        for crd in &crds()[..5] {
             let spec = format!("{SCHEMA}/properties/spec");
             assert_eq!(crd.at(&format!("{spec}/x-kubernetes-preserve-unknown-fields")), true, "{crd:?}");
             for (name, field) in crd.entries(&format!("{spec}/properties")) {

@@ -39,6 +39,9 @@ pub struct CutoverStatus {
     /// From then until the destination was ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub downtime_seconds: Option<f64>,
+    /// How long the source was stopped in all, in the tries that brought it back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolled_back_seconds: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +56,12 @@ pub enum CutoverPhase {
     Starting,
     Done,
     RolledBack,
+}
+
+impl CutoverStatus {
+    pub fn seconds_since_stop(&self, now: jiff::Timestamp) -> Option<f64> {
+        self.stop_timestamp.as_ref().map(|since| now.duration_since(since.0).as_millis() as f64 / 1000.0)
+    }
 }
 
 impl CutoverOptions {
@@ -72,6 +81,13 @@ impl ActiveSide {
     pub const HERE: &str = "here";
     pub const ELSEWHERE: &str = "elsewhere";
 
+    /// It was the active side, until somebody parked it.
+    pub const PARKED: &str = "parked";
+    /// On a side that was started without its source being stopped.
+    pub const FORCED: &str = "/data/forced";
+    /// On a source: the last failover for which it has been parked.
+    pub const FAILOVER: &str = "/data/failover";
+
     pub fn of(namespace: &str) -> ObjectRef {
         Kind::CONFIG_MAP.at(namespace, Self::NAME)
     }
@@ -81,13 +97,21 @@ impl ActiveSide {
         Object::new(&Self::of(namespace), json!({"metadata": {"labels": {keys::COMPONENT: "cutover"}}}))
     }
 
+    /// What a mark says. `by` is the kind and path of whatever decided it.
+    pub fn data(active: &str, other_side: &str, by: &ObjectRef) -> Value {
+        let time = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+        json!({"active": active, "otherSide": other_side, "by": by.to_string(), "time": time, "forced": "", "selectors": ""})
+    }
+
+    /// What a mark says, if it was this that decided it.
+    pub fn decided_by<'m>(mark: &'m Object, by: &ObjectRef) -> Option<&'m str> {
+        (mark.text("/data/by") == by.to_string()).then(|| mark.text(Self::FIELD))
+    }
+
     /// Why the applications beside this mark may be stale, if they may.
     pub fn why_stale(mark: &Object) -> Option<String> {
-        let [migration, other, time] =
-            ["migration", "otherSide", "time"].map(|key| mark.at("/data")[key].as_str());
-        (mark.text(Self::FIELD) == Self::ELSEWHERE).then(|| {
-            let [migration, other, time] = [migration, other, time].map(Option::unwrap_or_default);
-            format!("Migration {migration} made {other} the active side at {time}")
-        })
+        let [by, other, time] = ["/data/by", "/data/otherSide", "/data/time"].map(|field| mark.text(field));
+        (mark.text(Self::FIELD) == Self::ELSEWHERE)
+            .then(|| format!("{by} made {other} the active side at {time}"))
     }
 }

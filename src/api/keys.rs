@@ -46,6 +46,28 @@ pub const CUTOVER: &str = "drover.io/cutover";
 /// On a Migration: its UID, a slash, and which way its cutover has been decided.
 pub const CUTOVER_STATE: &str = "drover.io/cutover-state";
 
+/// On a Migration: end it as `Failed`, for this reason.
+pub const CANCEL: &str = "drover.io/cancel";
+
+/// On a schedule's runs: its name, and as a label its UID.
+pub const SCHEDULE_NAME: &str = "stork.libopenstorage.org/migration-schedule-name";
+pub const LAST_MILE_OF: &str = "stork.libopenstorage.org/lastmile-migration-schedule-name";
+pub const SCHEDULE: &str = "drover.io/schedule";
+/// On a run: the part of the policy that started it.
+pub const SCHEDULE_TYPE: &str = "drover.io/schedule-type";
+/// On a schedule: each new value asks for one run.
+pub const RUN_NOW: &str = "drover.io/run-now";
+/// On a schedule: the fields of its template that storkctl would drop, as JSON.
+pub const TEMPLATE_FIELDS: &str = "drover.io/template-fields";
+/// On a schedule: it was suspended by a failover, and so is resumed by the way back.
+pub const SUSPENDED_BY_FAILOVER: &str = "drover.io/suspended-by-failover";
+/// On a schedule's copy on the destination.
+pub const STATIC_COPY: &str = "stork.libopenstorage.org/static-copy";
+/// On that copy: the source namespaces that have failed over, as a JSON map to their Actions' UIDs.
+pub const FAILOVERS: &str = "drover.io/failovers";
+/// On a source's storage class: its claims can be cloned.
+pub const CLONES: &str = "drover.io/clones";
+
 /// On a merged object: the list items that Drover added, so that it can take them out again.
 pub const MERGED: &str = "drover.io/merged";
 /// On a Service: fail rather than take other node ports.
@@ -56,6 +78,10 @@ pub const REASSIGNED_PORTS: &str = "drover.io/reassigned-ports";
 /// On a destination claim: how far its data has come.
 pub const COPY_STATE: &str = "drover.io/copy-state";
 pub const COPY_CONSISTENCY: &str = "drover.io/copy-consistency";
+/// When the source was as the copy is.
+pub const COPY_TIME: &str = "drover.io/copy-time";
+/// Changes that may be waiting in its volume, as JSON.
+pub const COPY_STAGE: &str = "drover.io/copy-stage";
 /// The mover's record of the last whole pass.
 pub const COPY_CHECKPOINT: &str = "drover.io/copy-checkpoint";
 
@@ -68,7 +94,7 @@ pub const MODIFY_SECRET_NAMESPACE: &str = "volume.kubernetes.io/controller-modif
 pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
 
-/// Label of Drover's own objects, which never move: `api`, `cutover`, `mover` or `pair`.
+/// Label of Drover's own objects, which never move: `api`, `cutover`, `domains`, `mover` or `pair`.
 pub const COMPONENT: &str = "drover.io/component";
 /// Labels of movers: the Migration's UID, the mover's name, and the keys it was given.
 pub const RUN: &str = "drover.io/run";

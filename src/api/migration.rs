@@ -78,7 +78,7 @@ pub struct MigrationSpec {
     pub pre_exec_rule: String,
     /// The Rule that runs once the application is released.
     pub post_exec_rule: String,
-    /// ResourceTransformations to apply. Not supported: a run that names one fails.
+    /// ResourceTransformations to apply, in order.
     pub transform_specs: Vec<String>,
     /// Source storage class to destination storage class.
     pub storage_class_mapping: BTreeMap<String, String>,
@@ -96,6 +96,13 @@ pub struct MigrationSpec {
     /// Workloads and claims, as KIND/NAME or NAMESPACE/KIND/NAME, that may be parked and
     /// overwritten though they have run on the destination. What they wrote there is lost.
     pub overwrite_started: Vec<String>,
+    /// On the way back to claims that took writes after they were last copied: discard those, if
+    /// no snapshot can keep them.
+    pub discard_stale_writes: bool,
+    /// Copy a claim that is in use from a snapshot or clone, where its storage offers one. Default: true.
+    pub point_in_time: Option<bool>,
+    /// Keep an earlier copy whole until every change has arrived. Default: only in a schedule.
+    pub stage_changes: Option<bool>,
     /// Start the workloads of reattached claims even while source pods mount them.
     pub force_start: bool,
     /// Read both copies of each volume back and compare them.
@@ -124,6 +131,10 @@ impl MigrationSpec {
 
     pub fn includes_resources(&self) -> bool {
         self.include_resources.unwrap_or(true)
+    }
+
+    pub fn stages_changes(&self) -> bool {
+        self.stage_changes.unwrap_or(false)
     }
 
     pub fn skips_deleted_namespaces(&self) -> bool {

@@ -125,6 +125,9 @@ pub struct ResourceEntry {
     pub kind: String,
     pub status: State,
     pub reason: String,
+    /// The ResourceTransformations that changed it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub transformed_by: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

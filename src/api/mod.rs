@@ -2,11 +2,13 @@
 //! labels and annotations that Drover reads and writes. Everything stored under these names is
 //! a public format.
 
+mod action;
 mod app_wrapper;
 mod claims;
 mod cluster_pair;
 mod crds;
 mod cutover;
+mod domain;
 mod forecast;
 pub mod keys;
 mod kind;
@@ -17,14 +19,20 @@ pub mod names;
 mod object;
 mod registration;
 mod rule;
+mod schedule;
+mod transformation;
 
+pub use action::{
+    ActionResource, ActionSpec, ActionStage, ActionState, ActionStatus, FailbackParameter, FailoverParameter,
+    NamespaceOutcome,
+};
 pub use app_wrapper::{
     AppWrapper, GenericItem, PendingPod, Requeuing, WrapperCondition, WrapperSpec, WrapperState,
     WrapperStatus,
 };
 pub use claims::{
     ATTRIBUTES_CLASS, CLAIM_CAPACITY, CLAIM_SIZE, CURRENT_CLASS, CopyState, MODIFY_ERROR, Modification,
-    RECLAIM_POLICY, RESIZE_ERROR, RESIZE_PENDING, RESIZE_STATE,
+    RECLAIM_POLICY, RESIZE_ERROR, RESIZE_PENDING, RESIZE_STATE, Staged, WholeCopy,
 };
 pub use cluster_pair::{
     ClusterPair, ClusterPairSpec, ClusterPairStatus, DirectOptions, Listener, PairState, ServiceType,
@@ -32,6 +40,10 @@ pub use cluster_pair::{
 };
 pub use crds::crds;
 pub use cutover::{ActiveSide, CutoverOptions, CutoverPhase, CutoverStatus};
+pub use domain::{
+    ClusterDomainUpdate, ClusterDomainsStatus, Domain, DomainState, DomainUpdateSpec, Domains, SyncStatus,
+    UpdateStatus,
+};
 pub use forecast::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, Foreseen, Gravity};
 pub use kind::Kind;
 pub use migration::{Migration, MigrationSpec, OnConflict};
@@ -42,3 +54,11 @@ pub use migration_status::{
 pub use object::{Object, ObjectRef, Owner, Packed};
 pub use registration::{RegisteredKind, Registration, Suspend, SuspendType, built_in_registrations};
 pub use rule::{Rule, RuleAction, RuleItem};
+pub use schedule::{
+    DEFAULT_POLICY, MigrationSchedule, NamespacedSchedulePolicy, Policy, Recurrence, SchedulePolicy,
+    ScheduleSpec, ScheduleStatus, ScheduledRun, built_in_policies,
+};
+pub use transformation::{
+    RegistryRewrite, ResourceTransformation, TransformPath, TransformSpec, TransformSpecs,
+    TransformationStatus,
+};

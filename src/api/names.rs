@@ -28,6 +28,11 @@ pub fn digest(parts: &[&str]) -> String {
     blake3::hash(parts.join("\0").as_bytes()).to_hex()[..12].to_owned()
 }
 
+/// Named after its claim alone, so that two can never write to it.
+pub fn receiver(claim: &str) -> String {
+    format!("drover-recv-{}", digest(&[claim]))
+}
+
 /// `prefix-name`, cut and made unique again if it would pass `limit`.
 pub fn prefixed(prefix: &str, name: &str, limit: usize) -> String {
     shortened(&format!("{prefix}-{name}"), limit)

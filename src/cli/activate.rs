@@ -8,6 +8,7 @@ use super::connection::Flags;
 use super::output::{plain, say};
 use crate::activation::{Report, StartOptions, Switchboard};
 use crate::api::Kind;
+use crate::standby::note_activation;
 use crate::supervision::Failure;
 
 #[derive(clap::Args)]
@@ -35,16 +36,16 @@ pub async fn start(args: StartArgs, connection: &Flags) -> anyhow::Result<()> {
         None => None,
     };
     let options = StartOptions { source: source.as_ref(), force: args.force };
-    switch(connection, "Started", async |board| board.activate(&options).await).await
+    switch(connection, true, async |board| board.activate(&options).await).await
 }
 
 pub async fn park(args: ParkArgs, connection: &Flags) -> anyhow::Result<()> {
-    switch(connection, "Parked", async |board| board.deactivate(args.all).await).await
+    switch(connection, false, async |board| board.deactivate(args.all).await).await
 }
 
 async fn switch(
     connection: &Flags,
-    verb: &str,
+    starts: bool,
     work: impl AsyncFnOnce(&Switchboard) -> Result<(), Failure>,
 ) -> anyhow::Result<()> {
     let cluster = connection.connect().await?;
@@ -52,6 +53,7 @@ async fn switch(
     if let Ok(None) = cluster.once().get(&Kind::NAMESPACE.named(namespace)).await {
         bail!("namespace {namespace} does not exist on {}; check -n and --context", cluster.name());
     }
+    let verb = if starts { "Started" } else { "Parked" };
     let (changed, failed) = (Cell::new(0), Cell::new(0));
     let report = |report| match report {
         Report::Changed(object) => {
@@ -71,6 +73,9 @@ async fn switch(
         failed.get(),
         verb.to_lowercase()
     );
+    if let Err(error) = note_activation(&cluster, namespace, starts).await {
+        eprintln!("warning: its schedule was not told: {}", plain(&error.to_string()));
+    }
     if changed.get() == 0 {
         say(format_args!("Nothing in {namespace} needed to be {}", verb.to_lowercase()));
     }

@@ -1,5 +1,6 @@
 //! The command line: one file for each command.
 
+mod action;
 mod activate;
 mod config;
 mod connection;
@@ -42,7 +43,11 @@ enum Command {
     Migrate(migrate::Args),
     /// Tell a cutover that is waiting to go
     Proceed(proceed::Args),
-    /// List migrations, pairs or AppWrappers
+    /// Make the standby on this cluster the active side
+    Failover(action::OverArgs),
+    /// Make the source the active side again, with what was written here
+    Failback(action::BackArgs),
+    /// List migrations, schedules, actions, pairs or AppWrappers
     Get(get::Args),
     /// Start the parked applications of a namespace
     Activate(activate::StartArgs),
@@ -91,6 +96,8 @@ impl Cli {
             Command::Proceed(args) => proceed::run(args, connection).await,
             Command::Pair(args) => pair::run(args, connection).await,
             Command::Migrate(args) => migrate::run(args, connection).await,
+            Command::Failover(args) => action::fail_over(args, connection).await,
+            Command::Failback(args) => action::fail_back(args, connection).await,
             Command::Get(args) => get::run(args, connection).await,
             Command::Activate(args) => activate::start(args, connection).await,
             Command::Deactivate(args) => activate::park(args, connection).await,

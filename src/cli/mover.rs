@@ -4,7 +4,7 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::mover::{CONTROL_PORT, DATA_PORT, KeyFiles, Role, Server, ServerOptions};
+use crate::mover::{self, CONTROL_PORT, DATA_PORT, KeyFiles, Role, Server, ServerOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,6 +20,17 @@ enum End {
     Receive(Options),
     /// Do nothing until stopped, as a pod that only stands in for an application does
     Wait,
+    /// Deal with the changes that an interrupted run left staged in a volume
+    Settle {
+        #[arg(long)]
+        path: PathBuf,
+        /// Apply them, given their pass's checkpoint; otherwise they are discarded
+        #[arg(long, value_name = "CHECKPOINT")]
+        commit: Option<String>,
+        /// Where to write the new checkpoint
+        #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
+        report: PathBuf,
+    },
 }
 
 #[derive(clap::Args)]
@@ -55,6 +66,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (role, Options { path, keys, data_address, data_port, control_port, idle_exit }) = match args.end {
         End::Send(options) => (Role::Sender, options),
         End::Receive(options) => (Role::Receiver, options),
+        End::Settle { path, commit: None, .. } => return Ok(mover::discard(&path)?),
+        End::Settle { path, commit: Some(checkpoint), report } => {
+            return Ok(std::fs::write(report, mover::commit(&path, &checkpoint, || Ok(()))?.checkpoint)?);
+        }
         End::Wait => {
             terminate.recv().await;
             return Ok(());

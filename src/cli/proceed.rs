@@ -4,8 +4,9 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::connection::Flags;
-use super::output::say;
+use super::output::{plain, say};
 use crate::api::Kind;
+use crate::migration::is_final;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drover proceed tonight -n shop")]
@@ -25,6 +26,11 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let migration =
         migration.with_context(|| format!("{reference} does not exist; see `drover get migrations -A`"))?;
     ensure!(migration.at("/spec/cutover") == true, "{reference} is not a cutover, so it waits for nobody");
+    ensure!(
+        !is_final(&migration),
+        "{reference} has already ended {}",
+        plain(migration.text("/status/status"))
+    );
     let migration =
         cluster.patch(&reference, &json!({"spec": {"cutoverOptions": {"waitForGo": false}}})).await?;
     say(format_args!("Told {reference} to go"));

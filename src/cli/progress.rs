@@ -103,6 +103,9 @@ pub fn summarise(status: &MigrationStatus) {
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.downtime_seconds) {
         say(format_args!("The destination is active. The application was down for {seconds:.1} s."));
     }
+    if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.rolled_back_seconds) {
+        say(format_args!("The source was stopped for {seconds:.1} s by tries that were rolled back."));
+    }
 }
 
 fn describe_volume(volume: &VolumeEntry) -> String {

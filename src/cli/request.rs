@@ -18,6 +18,8 @@ use crate::plan::scope;
 /// How long a daemon may take to notice a Migration before the user is told that none has.
 const NOTICE: Duration = Duration::from_secs(20);
 
+const CUTOVER_DELETED: &str = "the Migration was deleted; the application is at the source, unless its ConfigMap drover-active-side says otherwise";
+
 #[derive(clap::Args)]
 pub struct Request {
     /// The namespaces to migrate; by default, the one given with -n
@@ -119,6 +121,18 @@ pub struct Request {
     /// Park or overwrite this object, though it has run on the destination; what it wrote is lost
     #[arg(long, value_name = "[NAMESPACE/]KIND/NAME", value_delimiter = ',')]
     overwrite_started: Vec<String>,
+
+    /// On the way back to claims that took writes after they were last copied: discard those, if no snapshot can keep them
+    #[arg(long)]
+    discard_stale_writes: bool,
+
+    /// A ResourceTransformation to apply to the objects
+    #[arg(long = "transform", value_name = "NAME", value_delimiter = ',')]
+    transformations: Vec<String>,
+
+    /// Copy claims live, even where their storage offers a snapshot or a clone
+    #[arg(long)]
+    no_snapshots: bool,
 }
 
 impl Request {
@@ -182,6 +196,9 @@ impl Request {
             "postExecRule": self.post_rule,
             "onConflict": self.on_conflict,
             "overwriteStarted": self.overwrite_started,
+            "discardStaleWrites": flag(self.discard_stale_writes, true),
+            "transformSpecs": self.transformations,
+            "pointInTime": flag(self.no_snapshots, false),
             // Whoever types a name means it.
             "skipDeletedNamespaces": false,
         }));
@@ -210,7 +227,13 @@ pub async fn follow(cluster: &Cluster, created: &Object) -> anyhow::Result<Migra
                 continue;
             }
         };
-        let status: MigrationStatus = migration.context("the Migration was deleted")?.parse("status")?;
+        let status: MigrationStatus = migration
+            .context(if created.at("/spec/cutover") == true {
+                CUTOVER_DELETED
+            } else {
+                "the Migration was deleted"
+            })?
+            .parse("status")?;
         is_unnoticed &= status.status == State::Initial;
         progress.show(&status);
         if status.stage == Stage::Final {

@@ -16,6 +16,7 @@ use crate::supervision::RetryPolicy;
 pub struct Config {
     pub admin_namespace: String,
     pub watch_selector: String,
+    pub cluster_domain: String,
     pub http: Http,
     pub leader_election: LeaderElection,
     pub log: Log,
@@ -82,6 +83,8 @@ pub struct Timeouts {
     pub mover_start: Duration,
     #[serde(with = "humantime_serde")]
     pub volume_change: Duration,
+    #[serde(with = "humantime_serde")]
+    pub snapshot: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]

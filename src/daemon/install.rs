@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use tracing::info;
 
-use crate::api::{Kind, Object, built_in_registrations, crds, keys};
+use crate::api::{Kind, Object, built_in_policies, built_in_registrations, crds, keys};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::supervision::Failure;
@@ -11,9 +11,11 @@ use crate::supervision::Failure;
 pub async fn definitions(cluster: &Cluster, config: &Config) -> Result<(), Failure> {
     let is_wanted = |crd: &&Object| config.appwrappers.enabled || crd.name() != Kind::APP_WRAPPER.resource();
     try_join_all(crds().iter().filter(is_wanted).map(|crd| definition(cluster, crd))).await?;
-    let registrations = built_in_registrations();
-    let seed = async |registration| cluster.create_if_absent(&Kind::REGISTRATION, registration).await;
-    try_join_all(registrations.iter().map(seed)).await?;
+    for (kind, objects) in
+        [(Kind::REGISTRATION, built_in_registrations()), (Kind::POLICY, built_in_policies())]
+    {
+        try_join_all(objects.iter().map(|object| cluster.create_if_absent(&kind, object))).await?;
+    }
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use std::rc::Rc;
 
 use actix::prelude::*;
 use anyhow::Context as _;
+use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
@@ -20,21 +21,25 @@ pub use self::sidecar::{Sidecar, run_sidecar};
 use crate::api::{Kind, names};
 use crate::cluster::{Cluster, Query};
 use crate::config::Config;
+use crate::standby::Lags;
 use crate::supervision::{Clones, Failure, Permits, Worker, supervise};
-use crate::{appwrapper, migration};
+use crate::{appwrapper, migration, standby};
 
 #[derive(Clone)]
 struct Root {
     source: Cluster,
     config: Rc<Config>,
+    lags: Lags,
     stopping: CancellationToken,
 }
 
 /// Returns once it has been told to stop.
 pub async fn run(source: Cluster, config: Config) -> anyhow::Result<()> {
     logging::start(&config.log);
-    let health = http::serve(config.http.listen, "http.listen").await?;
-    let root = Root { source, config: Rc::new(config), stopping: CancellationToken::new() };
+    let (lags, mut metrics) = (Lags::default(), Registry::default());
+    metrics.register_collector(Box::new(lags.clone()));
+    let health = http::serve(config.http.listen, "http.listen", metrics).await?;
+    let root = Root { source, config: Rc::new(config), lags, stopping: CancellationToken::new() };
     let work = async {
         let Some(installed) = root.stopping.run_until_cancelled(root.prepare()).await else { return Ok(()) };
         installed?;
@@ -61,7 +66,7 @@ impl Root {
 
     /// Daemons with different selectors each lead their own objects, and one of them the rest.
     async fn lead(self) {
-        let Self { source, config, stopping } = &self;
+        let Self { source, config, lags, stopping } = &self;
         let applies = Permits::new(config.limits.applies);
         let migrations =
             migration::Shared::new(source.clone(), (**config).clone(), applies.clone(), stopping.clone());
@@ -86,10 +91,18 @@ impl Root {
                 error!(%failure, "the resizer is off");
             }
         };
-        let (of_pairs, of_migrations) = (election("drover"), shard("migrations", &config.watch_selector));
+        let (of_the_rest, of_migrations) = (election("drover"), shard("migrations", &config.watch_selector));
         tokio::join!(
-            of_pairs.while_leading(async || migrations.serve_pairs().await),
-            of_migrations.while_leading(async || migrations.serve_migrations().await),
+            of_the_rest.while_leading(async || {
+                tokio::join!(
+                    migrations.serve_pairs(),
+                    migrations.serve_transformations(),
+                    standby::serve_domains(&migrations)
+                );
+            }),
+            of_migrations.while_leading(async || {
+                tokio::join!(migrations.serve_migrations(), standby::serve(&migrations, lags));
+            }),
             lead_wrappers,
             resize,
         );

@@ -22,7 +22,7 @@ pub struct Sidecar {
 pub async fn run_sidecar(cluster: Cluster, config: Config, sidecar: Sidecar) -> anyhow::Result<()> {
     logging::start(&config.log);
     let health = match sidecar.listen {
-        Some(address) => http::serve(address, "--http-endpoint").await?,
+        Some(address) => http::serve(address, "--http-endpoint", Default::default()).await?,
         None => http::Health::default(),
     };
     let stopping = CancellationToken::new();

@@ -109,8 +109,11 @@ async fn migrate(subject: Rc<Subject>, reporter: Reporter) -> Result<Ending, Fai
     let is_open = |migration: &Object| !is_final(migration) && !migration.is_terminating();
     let Some(migration) = subject.read().await?.filter(is_open) else { return Ok(Ending::Cancelled) };
     subject.set_finalizer(true).await?;
-    let has_switched = cutover::Decision::of(&migration) == cutover::Decision::Switched;
-    reporter.open(if has_switched { Ledger::stored(&migration) } else { Ledger::resumed(&migration) });
+    reporter.open(if cutover::has_switched(&migration) {
+        Ledger::stored(&migration)
+    } else {
+        Ledger::resumed(&migration)
+    });
     let failure = match run::migrate(&subject, &reporter, &migration).await {
         Err(failure) if failure.is_transient() => {
             reporter.commit(Fact::Waiting(format!("will try again: {failure}"))).await?;

@@ -58,7 +58,9 @@ pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -
         // A dead destination delays the clean-up there, but not the news.
         let mut causes: Vec<_> = failure.iter().chain(&unsettled).map(Failure::to_string).collect();
         // In front, so that no long cause can crowd it out of the status.
-        if let Some((first, aftermath)) = causes.first_mut().zip(aftermath) {
+        if let Some((first, aftermath)) =
+            causes.first_mut().filter(|first| !first.ends_with(cutover::STARTED_AGAIN)).zip(aftermath)
+        {
             *first = format!("{aftermath}. The cause: {first}");
         }
         reporter.commit(Fact::Ended((!causes.is_empty()).then(|| causes.join("; then ")))).await?;

@@ -47,7 +47,7 @@ pub enum Fact {
 
 #[derive(Clone)]
 pub enum Outcome {
-    Migrated { unchanged: bool, note: Option<String> },
+    Migrated { unchanged: bool, note: Option<String>, transformed_by: String },
     Failed(String),
     Skipped(String),
     Purged,
@@ -185,8 +185,10 @@ impl Ledger {
 
     fn record_resource(&mut self, object: ObjectRef, outcome: Outcome) -> Option<Notice> {
         let summary = &mut self.status.summary;
+        let mut transformed_by = String::new();
         let (count, status, rank, reason) = match outcome {
-            Outcome::Migrated { unchanged, note } => {
+            Outcome::Migrated { unchanged, note, transformed_by: by } => {
+                transformed_by = by;
                 summary.num_of_unchanged_resources += u64::from(unchanged);
                 let (rank, reason) =
                     note.map_or((2, MIGRATED.to_owned()), |note| (1, format!("{MIGRATED}; {note}")));
@@ -216,6 +218,7 @@ impl Ledger {
                 kind: kind.name.into(),
                 status,
                 reason: brief(reason),
+                transformed_by,
             });
         }
         notice
@@ -320,7 +323,7 @@ fn key(entry: &VolumeEntry) -> (String, String) {
     (entry.namespace.clone(), entry.persistent_volume_claim.clone())
 }
 
-pub(super) fn brief(mut reason: String) -> String {
+pub fn brief(mut reason: String) -> String {
     if reason.len() > LONGEST_REASON {
         reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
         reason.push('…');
@@ -380,7 +383,7 @@ mod tests {
     fn a_huge_run_has_exact_counts_and_a_small_status_with_failures_first() {
         let resource = |index: usize| {
             let outcome = match index {
-                ..49_000 => Outcome::Migrated { unchanged: false, note: None },
+                ..49_000 => Outcome::Migrated { unchanged: false, note: None, transformed_by: String::new() },
                 49_000..49_100 => Outcome::Skipped("asked".into()),
                 _ => Outcome::Failed("é".repeat(5000)),
             };

@@ -9,10 +9,11 @@ use tracing::{Instrument, error, info_span, warn};
 
 use super::Shared;
 use super::actor::{Assignment, Mission};
+use super::cutover::has_switched;
 use super::ledger::Ledger;
 use super::rules::Definition;
 use super::stork::WHY_WAITING;
-use crate::api::{Kind, Object, ObjectRef, keys};
+use crate::api::{Domains, Kind, Object, ObjectRef, keys};
 use crate::cluster::Severity;
 use crate::roster::{Duty, Updates};
 use crate::supervision::{Failure, supervise};
@@ -35,7 +36,7 @@ pub struct Subject {
 pub enum Ending {
     /// The run reached its end, or a failure that no retry could mend.
     Finished(Box<Ledger>, Option<Failure>),
-    /// The run kept failing, and left only what it had saved.
+    /// The run kept failing or was called off, and left only what it had saved.
     GivenUp(Failure),
     Cancelled,
     /// Somebody will carry on later: this daemon's successor, or Stork.
@@ -70,14 +71,15 @@ impl Subject {
         let Shared { config, stork, stopping, .. } = &*self.shared;
         while self.outwait_stork().await {
             let ending = tokio::select! {
-                biased;
-                () = self.deleted() => Ending::Cancelled,
-                () = stopping.cancelled() => Ending::Suspended,
-                () = stork.arrives() => Ending::Suspended,
-                ending = supervise(Assignment::new(&self, Mission::Migrate), config.retry) => {
-                    ending.unwrap_or_else(Ending::GivenUp)
-                }
-            };
+                            biased;
+                            () = self.deleted() => Ending::Cancelled,
+                            () = stopping.cancelled() => Ending::Suspended,
+            () = stork.arrives() => Ending::Suspended,
+                            failure = self.called_off() => Ending::GivenUp(failure),
+                            ending = supervise(Assignment::new(&self, Mission::Migrate), config.retry) => {
+                                ending.unwrap_or_else(Ending::GivenUp)
+                            }
+                        };
             let resumes = matches!(ending, Ending::Suspended);
             let conclusion = Assignment::new(&self, Mission::Conclude(ending));
             if let Err(failure) = supervise(conclusion, config.retry.forever()).await {
@@ -111,6 +113,18 @@ impl Subject {
     async fn deleted(&self) {
         // An error means that it has gone altogether.
         let _ = self.updates.clone().wait_for(Object::is_terminating).await;
+    }
+
+    /// A cutover that has switched can only go forward.
+    async fn called_off(&self) -> Failure {
+        let reason = tokio::select! {
+            () = self.becomes(|migration| migration.annotation(keys::CANCEL).is_some()) => {
+                format!("it was cancelled: {}", self.last_seen().annotation(keys::CANCEL).unwrap_or_default())
+            }
+            () = self.shared.domain.deactivated() => Domains::WHY_INACTIVE.to_owned(),
+        };
+        self.becomes(|migration| !has_switched(migration)).await;
+        Failure::permanent(reason)
     }
 
     /// Never resolves if the Migration goes first.

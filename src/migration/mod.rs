@@ -7,6 +7,7 @@ mod actor;
 mod conclude;
 mod cutover;
 mod destination;
+mod domain;
 mod forecast;
 mod inventory;
 mod ledger;
@@ -20,27 +21,33 @@ mod purge;
 mod rules;
 mod run;
 mod stork;
+mod transformations;
 mod volume;
 
 use std::rc::Rc;
 
 use tokio_util::sync::CancellationToken;
 
+pub use self::cutover::has_switched;
 use self::destination::Site;
+use self::domain::LocalDomain;
+pub use self::ledger::brief;
+pub use self::lifecycle::is_final;
 use self::stork::Stork;
-use crate::api::Kind;
+use crate::api::{Kind, MigrationSpec, Object};
 use crate::cluster::{Cluster, Query};
 use crate::config::Config;
+use crate::plan::scope::{self, Scope};
 use crate::roster::Roster;
-use crate::supervision::{Locks, Permits, PermitsEach};
+use crate::supervision::{Failure, Locks, Permits, PermitsEach};
 
 /// A tenant has one namespace to move. More runs than this would only be sitting on permits.
 const RUNS_PER_TENANT: usize = 2;
 
 /// What all the actors of one daemon share.
 pub struct Shared {
-    source: Cluster,
-    config: Config,
+    pub source: Cluster,
+    pub config: Config,
     migrations: Permits,
     volumes: Permits,
     applies: Permits,
@@ -50,8 +57,11 @@ pub struct Shared {
     tenants: PermitsEach,
     /// One run at a time writes to a destination namespace.
     sites: Locks<Site>,
-    stork: Stork,
-    stopping: CancellationToken,
+    /// One cutover at a time stops a source namespace.
+    stops: Locks<String>,
+    pub stork: Stork,
+    pub domain: LocalDomain,
+    pub stopping: CancellationToken,
 }
 
 impl Shared {
@@ -63,7 +73,9 @@ impl Shared {
             nodes: PermitsEach::new(config.mover.per_node),
             tenants: PermitsEach::new(RUNS_PER_TENANT),
             sites: Locks::new(),
+            stops: Locks::new(),
             stork: Stork::watch(&source, &config.stork),
+            domain: LocalDomain::watch(&source),
             source,
             config,
             stopping,
@@ -81,11 +93,35 @@ impl Shared {
             .await;
     }
 
-    fn roster<D>(&self, query: Query, duty: D) -> Roster<D> {
+    pub async fn serve_transformations(self: &Rc<Self>) {
+        self.roster(Query::all(&Kind::TRANSFORMATION), transformations::Validator(self.clone()))
+            .serve(self.config.retry)
+            .await;
+    }
+
+    /// The namespaces that a spec in `own` may migrate, and those of them that exist.
+    pub async fn resolve_scope(
+        &self,
+        spec: &MigrationSpec,
+        own: &str,
+    ) -> Result<(Scope, Vec<Object>), Failure> {
+        let source = self.source.once();
+        let mut existing = match &spec.namespaces[..] {
+            [only] if spec.namespace_selectors.is_empty() => {
+                Vec::from_iter(source.get(&Kind::NAMESPACE.named(only)).await?)
+            }
+            _ => source.list(&Query::all(&Kind::NAMESPACE)).await?,
+        };
+        let scope = scope::resolve(spec, &existing, own, &self.config.admin_namespace)?;
+        existing.retain(|namespace| scope.namespaces.contains(namespace.name()));
+        Ok((scope, existing))
+    }
+
+    pub fn roster<D>(&self, query: Query, duty: D) -> Roster<D> {
         Roster { cluster: self.source.clone(), query, duty: Rc::new(duty), stopping: self.stopping.clone() }
     }
 
-    fn is_admin(&self, namespace: &str) -> bool {
+    pub fn is_admin(&self, namespace: &str) -> bool {
         namespace == self.config.admin_namespace
     }
 }

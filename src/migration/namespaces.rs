@@ -69,6 +69,26 @@ impl Run {
         try_join_all(self.planner.namespaces.iter().map(check)).await.map(drop)
     }
 
+    /// A failover without the source leaves no mark here until this daemon learns of it.
+    pub async fn refuse_an_active_destination(&self) -> Result<(), Failure> {
+        let check = async |namespace: &str| {
+            let mark = match self.there(Some(namespace)).get(&ActiveSide::of(namespace)).await {
+                Err(error) if error.is_forbidden() => Object::default(),
+                mark => mark?.unwrap_or_default(),
+            };
+            if mark.text(ActiveSide::FIELD) == ActiveSide::HERE && !mark.text(ActiveSide::FORCED).is_empty() {
+                return Err(Failure::permanent(format!(
+                    "namespace {namespace} failed over to the destination at {}, which is now the active side; \
+                     fail back, or to overwrite it, delete its ConfigMap {} there",
+                    mark.text("/data/time"),
+                    ActiveSide::NAME
+                )));
+            }
+            Ok(())
+        };
+        try_join_all(self.destination_namespaces().map(check)).await.map(drop)
+    }
+
     pub async fn check_rights(&self) -> Result<(), Failure> {
         let cluster = &self.destination.cluster;
         if cluster.may_create("", "configmaps", None).await? {

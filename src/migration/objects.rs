@@ -229,7 +229,9 @@ impl Application<'_> {
             }
             (Ok(Applied::Present { change, note, .. }), None) => {
                 let note = note.or_else(|| unmoved_data(item));
-                Outcome::Migrated { unchanged: change == Change::Unchanged, note }
+                let transformed_by =
+                    item.transformed.as_ref().map(|change| change.by.clone()).unwrap_or_default();
+                Outcome::Migrated { unchanged: change == Change::Unchanged, note, transformed_by }
             }
             (Ok(Applied::Skipped(reason)), _) => Outcome::Skipped(reason),
             (Err(failure), _) => Outcome::Failed(failure.to_string()),

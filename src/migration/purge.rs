@@ -123,7 +123,7 @@ impl Run {
             .first()
             .map(|pod| format!("pod {} uses it on the destination", pod.name()));
         if self.planner.may_overwrite(claim)
-            || (user.is_none() && started_workloads(self, &there, claim).await?.is_empty())
+            || (user.is_none() && started_workloads(self, &there, claim, true).await?.is_empty())
         {
             return Ok(user);
         }

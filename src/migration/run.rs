@@ -12,13 +12,14 @@ use super::ledger::{Fact, Outcome};
 use super::lifecycle::Subject;
 use super::rules::{self, Rules};
 use super::volume::{Copier, Driver, Reattach};
-use super::{cutover, preflight};
+use super::{cutover, preflight, transformations};
 use crate::activation::Switchboard;
-use crate::api::{Kind, MigrationSpec, Object, ObjectRef, Stage, keys};
+use crate::api::{Kind, MigrationSpec, Object, ObjectRef, Stage, keys, names};
 use crate::apply::Applier;
 use crate::cluster::{Catalog, Cluster, Query};
 use crate::config::Config;
 use crate::plan::scope::{self, Scope, SpecError};
+use crate::plan::transform::Transformations;
 use crate::plan::{Planner, Registry, select};
 use crate::supervision::{Failure, Permit, Permits, Share};
 
@@ -35,8 +36,19 @@ pub struct Run {
     pub served_there: Catalog,
     /// Under `spec.bandwidthLimit`, volumes take turns at the whole of it.
     pub link: Option<Share>,
+    /// Names what this attempt stages, which must not be committed with an earlier one's.
+    pub round: String,
     applies: RefCell<Share>,
     turn: RefCell<Option<Turn>>,
+}
+
+/// What a spec refers to.
+struct Found {
+    scope: Scope,
+    namespaces: Vec<Object>,
+    rules: Rules,
+    transformations: Transformations,
+    destination: Destination,
 }
 
 /// A tenant's own permit, and one of `limits.migrations`.
@@ -52,8 +64,9 @@ pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Obj
     spec.start_applications &= !spec.cutover;
     rules::settle(subject, reporter, &spec, reporter.ledger().await?.debts().clone()).await?;
     scope::check(&spec)?;
-    let (scope, namespaces) = resolve_scope(subject, &spec).await?;
+    let (scope, namespaces) = shared.resolve_scope(&spec, subject.namespace()).await?;
     let rules = Rules::find(subject, reporter, &spec, &scope.namespaces).await?;
+    let transformations = transformations::find(subject, reporter, &spec, &scope.namespaces).await?;
     let destination = Destination::reach(subject, reporter, &spec).await?;
 
     let site = |source: &String| Site {
@@ -67,7 +80,10 @@ pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Obj
     let turn = take_turn(subject, reporter).await;
     reporter.tell(Fact::Entered(Stage::Initial));
 
-    let run = Rc::new(Run::begin(subject, reporter, spec, &scope, namespaces, rules, destination).await?);
+    let run = Rc::new(
+        Run::begin(subject, reporter, spec, Found { scope, namespaces, rules, transformations, destination })
+            .await?,
+    );
     run.turn.replace(Some(turn));
     // Waiting out a dead cluster here would keep the permits from runs that could use them.
     tokio::select! {
@@ -90,28 +106,12 @@ async fn take_turn(subject: &Subject, reporter: &Reporter) -> Turn {
     reporter.waiting_for(|| "its turn, under limits.migrations".to_owned(), turn).await
 }
 
-async fn resolve_scope(subject: &Subject, spec: &MigrationSpec) -> Result<(Scope, Vec<Object>), Failure> {
-    let source = subject.shared.source.once();
-    let mut existing = match &spec.namespaces[..] {
-        [only] if spec.namespace_selectors.is_empty() => {
-            Vec::from_iter(source.get(&Kind::NAMESPACE.named(only)).await?)
-        }
-        _ => source.list(&Query::all(&Kind::NAMESPACE)).await?,
-    };
-    let scope = scope::resolve(spec, &existing, subject.namespace(), &subject.shared.config.admin_namespace)?;
-    existing.retain(|namespace| scope.namespaces.contains(namespace.name()));
-    Ok((scope, existing))
-}
-
 impl Run {
     async fn begin(
         subject: &Rc<Subject>,
         reporter: &Reporter,
         spec: MigrationSpec,
-        scope: &Scope,
-        namespaces: Vec<Object>,
-        rules: Rules,
-        destination: Destination,
+        Found { scope, namespaces, rules, transformations, destination }: Found,
     ) -> Result<Self, Failure> {
         let shared = &subject.shared;
         let registrations = Query::all(&Kind::REGISTRATION);
@@ -134,6 +134,7 @@ impl Run {
                 .rancher
                 .project_mappings
                 .clone(),
+            transformations,
             cutover: spec.cutover.then(|| subject.uid.clone()),
             signature: vec![
                 (keys::MIGRATION_NAME, subject.reference.name.clone()),
@@ -149,6 +150,7 @@ impl Run {
             planner: Rc::new(planner),
             applies: shared.applies.share(&subject.uid).into(),
             turn: RefCell::default(),
+            round: names::digest(&[&subject.uid, &Timestamp::now().to_string()]),
             destination,
             rules,
             namespaces,
@@ -175,8 +177,9 @@ impl Run {
 
     async fn carry_out_with(self: &Rc<Self>, driver: impl Driver) -> Result<(), Failure> {
         self.refuse_to_migrate_onto_itself().await?;
-        self.refuse_a_stale_source().await?;
+        tokio::try_join!(self.refuse_a_stale_source(), self.refuse_an_active_destination())?;
         self.check_rights().await?;
+        self.check_transformations().await?;
         if self.spec().dry_run {
             return preflight::dry_run(self, &driver).await;
         }

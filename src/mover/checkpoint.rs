@@ -35,6 +35,12 @@ impl Checkpoint {
     }
 }
 
+/// The checkpoint for a pass back, from a copy to its original. A copy keeps all that `contents` covers.
+pub fn reversed(checkpoint: &str) -> Option<String> {
+    let Checkpoint { source, destination, contents } = Checkpoint::decode(checkpoint)?;
+    Checkpoint { source: destination, destination: source, contents }.encode().ok()
+}
+
 fn checksum(body: &[u8]) -> [u8; CHECKSUM_LEN] {
     super::volume::short_hash(body)
 }

@@ -20,6 +20,7 @@ pub(super) enum Command {
     Pass(PassRequest),
     Dial(Vec<String>),
     Measure { enough: u64 },
+    Commit { checkpoint: String },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,6 +79,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Control<S> {
         on_progress: impl FnMut(Progress),
     ) -> Result<PassReport> {
         match self.call(Command::Pass(request), on_progress).await? {
+            Reply::Passed(report) => Ok(report),
+            _ => Err(MoverError::out_of_turn()),
+        }
+    }
+
+    /// Has a receiver apply what the pass that gave `checkpoint` staged.
+    pub async fn commit(&mut self, checkpoint: &str) -> Result<PassReport> {
+        match self.call(Command::Commit { checkpoint: checkpoint.to_owned() }, |_| {}).await? {
             Reply::Passed(report) => Ok(report),
             _ => Err(MoverError::out_of_turn()),
         }

@@ -60,6 +60,9 @@ pub enum MoverError {
 
     #[error("{path} reads back differently on the two sides; check the storage, then copy again")]
     VerifyFailed { path: String },
+
+    #[error("the changes cannot be staged: {cause}")]
+    CannotStage { cause: String },
 }
 
 impl MoverError {

@@ -13,7 +13,8 @@
 //! Invariants:
 //! - The source is only read, and the receiver writes only inside its volume, whatever it is sent.
 //! - A pass succeeds only once the destination is on disk.
-//! - Movers keep nothing between passes. A checkpoint only saves reading: without one, or after an
+//! - A staged pass changes nothing until it is committed, which needs no sender.
+//! - Movers keep nothing else between passes. A checkpoint only saves reading: without one, or after an
 //!   interruption, a pass compares the data itself and sends the blocks that differ.
 //! - Nothing here knows of Kubernetes or of the rest of this crate.
 
@@ -32,12 +33,13 @@ mod tests;
 mod volume;
 mod wire;
 
+pub use checkpoint::reversed;
 pub use control::Control;
 pub use error::MoverError;
 pub use keys::{KeyFiles, TransferKeys};
 pub use local::copy_locally;
 pub use pass::{Contents, PassReport, PassRequest, Progress, Route, SourceState};
-pub use receive::inspect;
+pub use receive::{commit, discard, inspect};
 pub use server::{Role, Server, ServerOptions};
 #[cfg(fuzzing)]
 pub use wire::fuzz;

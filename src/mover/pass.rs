@@ -1,6 +1,6 @@
 //! What a caller asks of the movers, and what it is told.
 
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,8 @@ pub struct PassRequest {
     pub allow_empty_source: bool,
     /// Report owners and modes that the destination does not keep, instead of failing.
     pub waive_ownership: bool,
+    /// Leave the destination as it is, and keep the changes there for a commit. Not with `verify`.
+    pub stage: bool,
 }
 
 /// How the sender comes by its connection to the receiver.
@@ -37,6 +39,8 @@ pub enum SourceState {
     Live,
     /// Nothing should be writing, so a change fails the pass.
     Stopped,
+    /// A snapshot or clone, taken no longer ago than this, of a volume that goes on changing.
+    Snapshot { age: Duration },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

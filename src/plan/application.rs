@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Item, pods, select};
-use crate::api::{Kind, Object, keys};
+use crate::api::{Kind, MigrationSpec, Object, keys};
 
 #[derive(Clone, Default)]
 pub struct Application {
@@ -20,15 +20,29 @@ impl Application {
             application.members.insert(item.source_uid.clone());
             application.claims.extend(item.source.kind.is(&Kind::CLAIM).then(|| item.source.name.clone()));
         }
+        application.with_dependents(workloads)
+    }
+
+    /// The workloads that a spec would choose, for a caller that has made no inventory.
+    pub fn chosen_by(spec: &MigrationSpec, workloads: &[(Kind, Object)]) -> Self {
+        let is_chosen = |(kind, object): &&(Kind, Object)| {
+            select::wants_kind(kind, spec)
+                && !select::opts_out(object)
+                && select::verdict(kind, object, spec) != select::Verdict::Ignore
+        };
+        let members = workloads.iter().filter(is_chosen).map(|(_, object)| object.uid().to_owned()).collect();
+        Self { members, claims: Vec::new() }.with_dependents(workloads)
+    }
+
+    fn with_dependents(mut self, workloads: &[(Kind, Object)]) -> Self {
         loop {
-            let is_new =
-                |object: &&Object| !application.members.contains(object.uid()) && application.has(object);
+            let is_new = |object: &&Object| !self.members.contains(object.uid()) && self.has(object);
             let found = workloads.iter().map(|(_, object)| object).filter(is_new);
             let found: Vec<_> = found.map(|object| object.uid().to_owned()).collect();
             if found.is_empty() {
-                return application;
+                return self;
             }
-            application.members.extend(found);
+            self.members.extend(found);
         }
     }
 

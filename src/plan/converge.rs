@@ -155,7 +155,14 @@ impl Planner {
         let is_the_original = item.copied_from.as_deref() == Some(live.uid());
         let is_storks =
             live.annotation(keys::SOURCE_CLUSTER).is_none() && keys::is_true(live.annotation(keys::MIGRATED));
-        is_the_original || is_storks || self.is_stamped(live, item.source.namespace.as_deref())
+        // A bare Pod that was stopped for a move has left only its holder, with a UID of its own.
+        let holds_the_original = item.copied_from.is_some()
+            && live.label(keys::HELD_POD).is_some()
+            && live.annotation(keys::CUTOVER).is_some();
+        is_the_original
+            || holds_the_original
+            || is_storks
+            || self.is_stamped(live, item.source.namespace.as_deref())
     }
 
     pub(super) fn is_stamped(&self, live: &Object, source_namespace: Option<&str>) -> bool {

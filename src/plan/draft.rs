@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::order::{Wave, wave};
 use super::park::{ParkError, Switches};
 use super::select::{self, Verdict};
+use super::transform::{TransformError, Transformed};
 use super::{Planner, clean, hold};
 use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, State, keys};
 
@@ -24,6 +25,15 @@ pub struct Item {
     pub volume: Option<String>,
     /// The UID of the object that the source's was itself migrated from.
     pub copied_from: Option<String>,
+    pub transformed: Option<Box<Transformed>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DraftError {
+    #[error(transparent)]
+    Park(#[from] ParkError),
+    #[error(transparent)]
+    Transform(#[from] TransformError),
 }
 
 /// An object that will not be applied, and has an entry that says why.
@@ -69,7 +79,7 @@ impl Planner {
     }
 
     /// The object as the destination should have it, whether or not it would be selected.
-    pub fn item(&self, kind: &Kind, mut object: Object) -> Result<Item, ParkError> {
+    pub fn item(&self, kind: &Kind, mut object: Object) -> Result<Item, DraftError> {
         let (source, source_uid, owners) = (object.reference(kind), object.uid().to_owned(), object.owners());
         let copied_from = object.annotation(keys::SOURCE_UID).map(str::to_owned);
         let is_bound_claim = kind.is(&Kind::CLAIM) && object.text("/status/phase") == "Bound";
@@ -80,6 +90,7 @@ impl Planner {
             object.remove("/status");
         }
         self.translate(kind, &mut object);
+        let transformed = self.transformations.apply(&source, &mut object)?.map(Box::new);
         self.stamp(&mut object, &source, &source_uid);
         if is_bound_claim {
             if self.spec.includes_volumes() { CopyState::Pending } else { CopyState::Reattached }
@@ -107,6 +118,7 @@ impl Planner {
             owns_claims: false,
             volume,
             copied_from,
+            transformed,
         })
     }
 
@@ -179,6 +191,7 @@ impl Item {
             owns_claims: false,
             volume: None,
             copied_from: None,
+            transformed: None,
         }
     }
 

@@ -73,7 +73,13 @@ impl Planner {
             |manager: &str| !["drover", "stork", "kubectl"].iter().any(|name| manager.starts_with(name));
         let theirs = managed(live, "annotations", is_a_controller);
         let wanted: HashSet<String> = merged.entries(ANNOTATIONS).map(|(key, _)| key.clone()).collect();
-        let copy_record = [keys::COPY_STATE, keys::COPY_CONSISTENCY, keys::COPY_CHECKPOINT];
+        let copy_record = [
+            keys::COPY_STATE,
+            keys::COPY_CONSISTENCY,
+            keys::COPY_CHECKPOINT,
+            keys::COPY_TIME,
+            keys::COPY_STAGE,
+        ];
         let reattaches = CopyState::of(&merged) == Some(CopyState::Reattached);
         // Only the copy that overwrites a claim may clear its mark.
         let keeps_mark = item.target.kind.is(&Kind::CLAIM) || !self.may_overwrite(&item.target);

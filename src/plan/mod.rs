@@ -24,6 +24,7 @@ pub mod quota;
 mod registry;
 pub mod scope;
 pub mod select;
+pub mod transform;
 mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,6 +48,7 @@ pub struct Planner {
     pub on_conflict: OnConflict,
     pub registry: Rc<Registry>,
     pub rancher_projects: BTreeMap<String, String>,
+    pub transformations: transform::Transformations,
     /// The UID of the run, if it is a cutover. It marks what that run is to start.
     pub cutover: Option<String>,
     /// Annotations that say which run last wrote an object. They never cause a write.

@@ -1,5 +1,7 @@
 //! Which claims pods and workloads use.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::hold;
@@ -48,6 +50,27 @@ pub fn uses_claim(object: &Object, claim: &str) -> bool {
     mounts(object)
         || object.items("/spec/volumeClaimTemplates").iter().any(stamps_out)
         || hold::peek(object).is_some_and(|held| mounts(&held))
+}
+
+/// The ConfigMaps and Secrets without which a workload's pods cannot start.
+pub fn required_objects(workload: &Object) -> BTreeSet<(Kind, String)> {
+    let mut found = BTreeSet::new();
+    Object::from(pod_spec(workload).clone()).visit_maps(&mut |map| {
+        for (field, reference) in map.iter().filter(|(_, reference)| reference["optional"] != true) {
+            let kind = match field.as_str() {
+                "configMap" | "configMapRef" | "configMapKeyRef" => Kind::CONFIG_MAP,
+                "secret" | "secretRef" | "secretKeyRef" => Kind::SECRET,
+                _ => continue,
+            };
+            found.extend(
+                reference["name"]
+                    .as_str()
+                    .or(reference["secretName"].as_str())
+                    .map(|name| (kind, name.to_owned())),
+            );
+        }
+    });
+    found
 }
 
 /// Whether this pod, other than a mover, has or may come to have the claim mounted. One that is

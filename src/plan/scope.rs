@@ -19,8 +19,6 @@ pub enum SpecError {
     Invalid { field: &'static str, value: String, expected: &'static str },
     #[error("spec.{field} {problem}")]
     Misplaced { field: &'static str, problem: &'static str },
-    #[error("spec.transformSpecs is not supported; remove it")]
-    Transforms,
     #[error(
         "includeResources and includeVolumes are both false, and the pair shares no storage, so nothing would move"
     )]
@@ -70,9 +68,13 @@ pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     if spec.namespaces.is_empty() && spec.namespace_selectors.is_empty() {
         return Err(SpecError::NoNamespaces);
     }
-    if !spec.transform_specs.is_empty() {
-        return Err(SpecError::Transforms);
+    if spec.verify && spec.stages_changes() {
+        return Err(SpecError::Misplaced {
+            field: "verify",
+            problem: "reads back a pass that is made in place; remove it, or stageChanges",
+        });
     }
+    each("transformSpecs", &spec.transform_specs, "an object's name", names::is_subdomain)?;
     if spec.bandwidth_limit.is_some() && spec.bytes_per_second().is_none() {
         let value = json!(spec.bandwidth_limit).to_string().replace('"', "");
         return Err(SpecError::Invalid {

@@ -135,7 +135,7 @@ fn matches_labels(object: &Object, spec: &MigrationSpec) -> bool {
     spec.selectors.iter().all(has) && !spec.exclude_selectors.iter().any(has)
 }
 
-fn is_generated(kind: &Kind, object: &Object) -> bool {
+pub fn is_generated(kind: &Kind, object: &Object) -> bool {
     let name = object.name();
     // Of Drover's CRDs, only that of AppWrappers is ever asked for.
     if (object.label(keys::COMPONENT).is_some() && !kind.is(&Kind::CRD)) || is_replica(kind, object) {

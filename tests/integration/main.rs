@@ -18,6 +18,8 @@ mod resizer;
 mod restarts;
 mod retries;
 mod rules;
+mod standby;
 mod stork;
 mod tenancy;
+mod transformations;
 mod volumes;

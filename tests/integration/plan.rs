@@ -292,3 +292,42 @@ fn a_tenant_is_told_what_its_pair_cannot_check() {
         &["may not list"],
     );
 }
+
+#[test]
+fn what_would_start_without_its_needs_or_block_the_way_back_is_named() {
+    let scene = Scene::new("leftovers");
+    scene.claim_with("data", &[]);
+    scene.src.create("Secret", "login", json!({}));
+    let mut pod = merged(pod_on("db", "data"), json!({"spec": {"nodeSelector": {"no": "node"}}}));
+    pod["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "login"}}]);
+    scene.src.create("Deployment", "db", labelled(workload(1, pod), "tier", "db"));
+    let kind = scene.kind("Database");
+    scene.define(&scene.src, &kind, json!({}));
+    let owner = scene.src.create(&kind, "orders", labelled(json!({}), "tier", "db"));
+    scene.src.create("Deployment", "owned", owned_by(workload(1, idle_pod("owned")), &owner));
+    let rule = json!({"apiGroups": ["apps"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["deployments"]});
+    let hook = json!({
+        "name": "guard.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "rules": [rule],
+        "objectSelector": {"matchLabels": {"matches": "nothing"}},
+        "clientConfig": {"service": {"namespace": scene.name, "name": "guard"}},
+    });
+    scene.create_outside(
+        &SRC.cluster(),
+        "ValidatingWebhookConfiguration",
+        &scene.name,
+        json!({"webhooks": [hook]}),
+    );
+
+    plan(&scene, "--cutover -l tier=db --storage-class standrd=late")
+        .finds("Blocker", "Unmoved", &["/db", "claim data"])
+        .finds("Blocker", "Unmoved", &["/db", "Secret login"])
+        .finds("Blocker", "Operator", &["/orders", "install the operator"])
+        .finds("Warning", "Class", &["standrd", "spelling"])
+        .finds("Warning", "Admission", &["switched off at the source"]);
+    let name = &scene.name;
+    drover(&format!("pair dst --to dst -n {name}")).unwrap();
+    assert_mentions(
+        &drover(&format!("plan -p dst -n {name} --cutover")).unwrap_err(),
+        &["could refuse the writes"],
+    );
+}

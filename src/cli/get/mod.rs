@@ -1,4 +1,4 @@
-//! `drover get`: lists migrations, pairs or AppWrappers.
+//! `drover get`: lists migrations, schedules, actions, pairs or AppWrappers.
 
 mod wrappers;
 
@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::api::{Kind, MigrationStatus, Object};
+use crate::api::{DEFAULT_POLICY, Kind, MigrationStatus, Object, keys};
 use crate::cli::connection::Flags;
 use crate::cli::output::{plain, say};
 use crate::cluster::Query;
@@ -35,6 +35,10 @@ pub struct Args {
 enum What {
     #[value(alias = "migration")]
     Migrations,
+    #[value(aliases = ["schedule", "migrationschedule", "migrationschedules"])]
+    Schedules,
+    #[value(alias = "action")]
+    Actions,
     #[value(aliases = ["pair", "clusterpair", "clusterpairs"])]
     Pairs,
     #[value(aliases = ["appwrapper", "aw"])]
@@ -53,6 +57,8 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let namespace = cluster.default_namespace();
     let kind = match args.what {
         What::Migrations => Kind::MIGRATION,
+        What::Schedules => Kind::SCHEDULE,
+        What::Actions => Kind::ACTION,
         What::Pairs => Kind::CLUSTER_PAIR,
         What::Appwrappers => Kind::APP_WRAPPER,
     };
@@ -80,6 +86,13 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         Format::Table if objects.is_empty() => eprintln!("There are no {query}."),
         Format::Table => say(match args.what {
             What::Migrations => table(&args, &objects, &MIGRATION_COLUMNS, migration_cells),
+            What::Schedules => table(
+                &args,
+                &objects,
+                &["POLICY", "CLUSTERPAIR", "STATE", "LAG", "CONSISTENCY"],
+                schedule_cells,
+            ),
+            What::Actions => table(&args, &objects, &["TYPE", "STAGE", "STATUS"], action_cells),
             What::Pairs => table(&args, &objects, &["STORAGE", "SCHEDULER"], pair_cells),
             What::Appwrappers => {
                 let positions = wrappers::Positions::find(&cluster, &objects).await;
@@ -137,6 +150,33 @@ fn migration_cells(migration: &Object) -> Vec<String> {
         HumanBytes(summary.total_bytes_migrated).to_string(),
         between(migration.text("/metadata/creationTimestamp"), migration.text("/status/finishTimestamp")),
     ]
+}
+
+fn schedule_cells(schedule: &Object) -> Vec<String> {
+    let is_set = |field| schedule.at(field) == true;
+    let state = match keys::is_true(schedule.annotation(keys::STATIC_COPY)) {
+        true if is_set("/status/applicationActivated") => "Activated",
+        true => "Standby",
+        false if is_set("/spec/suspend") => "Suspended",
+        false => "Scheduled",
+    };
+    let policy = Some(schedule.text("/spec/schedulePolicyName"))
+        .filter(|name| !name.is_empty())
+        .unwrap_or(DEFAULT_POLICY);
+    let lag = Some(between(schedule.text("/status/lastWholeState"), "")).filter(|lag| !lag.is_empty());
+    [
+        policy,
+        schedule.text("/spec/template/spec/clusterPair"),
+        state,
+        lag.as_deref().unwrap_or("<never>"),
+        schedule.text("/status/consistency"),
+    ]
+    .map(str::to_owned)
+    .into()
+}
+
+fn action_cells(action: &Object) -> Vec<String> {
+    ["/spec/actionType", "/status/stage", "/status/status"].map(|field| action.text(field).to_owned()).into()
 }
 
 fn pair_cells(pair: &Object) -> Vec<String> {

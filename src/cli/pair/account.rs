@@ -52,6 +52,9 @@ impl<'a> Account<'a> {
                     "warning: the pair can move only the custom resources that the admin role covers: {error:#}"
                 );
             }
+            if let Err(error) = self.grant_standby().await {
+                eprintln!("warning: the pair cannot be used to fail over: {error:#}");
+            }
         }
         self.token().await
     }
@@ -81,13 +84,26 @@ impl<'a> Account<'a> {
         if groups.is_empty() {
             return Ok(());
         }
-        let role = self.beside(Kind::ROLE, "-custom");
-        let rules = json!([{"apiGroups": groups, "resources": ["*"], "verbs": VERBS}]);
+        self.grant("-custom", json!([{"apiGroups": groups, "resources": ["*"], "verbs": VERBS}])).await
+    }
+
+    /// A schedule keeps its copy through a pair, and a planned failover stops the source through one.
+    async fn grant_standby(&self) -> anyhow::Result<()> {
+        let resources = [Kind::SCHEDULE.plural, Kind::MIGRATION.plural];
+        self.grant(
+            "-standby",
+            json!([{"apiGroups": [Kind::SCHEDULE.group], "resources": resources, "verbs": VERBS}]),
+        )
+        .await
+    }
+
+    async fn grant(&self, suffix: &str, rules: Value) -> anyhow::Result<()> {
+        let role = self.beside(Kind::ROLE, suffix);
         upsert(self.destination, &Kind::ROLE, &labelled(&role, json!({})), |role| {
             role.set("/rules", rules.clone())
         })
         .await?;
-        self.bind(self.beside(Kind::ROLE_BINDING, "-custom"), "Role", &role.name).await
+        self.bind(self.beside(Kind::ROLE_BINDING, suffix), "Role", &role.name).await
     }
 
     async fn bind(&self, binding: ObjectRef, role_kind: &str, role: &str) -> anyhow::Result<()> {

@@ -22,7 +22,7 @@ pub const NO_DAEMON: &str = "this cluster does not serve Drover's API; deploy th
 /// Long enough for a daemon to be elected, and then to find a destination unreachable.
 const PROBE_PATIENCE: Duration = Duration::from_secs(60);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// The ClusterPair's name
     name: String,
@@ -46,6 +46,14 @@ pub struct Args {
     /// The name to expect in the destination's certificate, if it is not the address's
     #[arg(long, value_name = "NAME")]
     tls_server_name: Option<String>,
+
+    /// Also make a pair of the same name on the destination, back to this cluster, as failovers need
+    #[arg(long)]
+    both_ways: bool,
+
+    /// This cluster's address as the destination's daemon reaches it, if that differs from the context's
+    #[arg(long, requires = "both_ways", value_name = "URL")]
+    source_server: Option<String>,
 
     /// How volume data travels
     #[arg(long, ignore_case = true)]
@@ -73,18 +81,38 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         context: Some(args.to.clone()),
         namespace: Some(args.to_namespace.clone().unwrap_or(namespace.to_owned())),
     };
+    if !args.both_ways {
+        return pair(&args, &source, &far).await;
+    }
+    let destination = far.connect().await?;
+    check_daemon(&destination).await?;
+    pair(&args, &source, &far).await?;
+    let back = Args {
+        to: connection.context.clone().unwrap_or("source".to_owned()),
+        server: args.source_server.clone(),
+        tls_server_name: None,
+        mover_image: None,
+        ..args
+    };
+    pair(&back, &destination, connection)
+        .await
+        .context("the way there is ready, but not the way back, whose address is --source-server")
+}
+
+async fn pair(args: &Args, source: &Cluster, far: &Flags) -> anyhow::Result<()> {
+    let namespace = source.default_namespace();
     let (destination, server) = (far.connect().await?, args.server_entry(&far.settings().await?)?);
-    check_source(&source).await?;
+    check_source(source).await?;
 
     let is_admin = namespace == args.admin_namespace;
-    let account = Account::new(&source, &destination, &args.name).await?;
+    let account = Account::new(source, &destination, &args.name).await?;
     let token = account.create(is_admin).await?;
     let scope =
         if is_admin { "every namespace".to_owned() } else { format!("namespace {}", account.namespace()) };
     say(format_args!("Made {} on {}, with rights in {scope}", account.reference, args.to));
 
-    let pair = args.store(&source, account.namespace(), server, &token).await?;
-    let status = await_probe(&source, &pair).await?;
+    let pair = args.store(source, account.namespace(), server, &token).await?;
+    let status = await_probe(source, &pair).await?;
     let is_ready = [status.scheduler_status, status.storage_status] == [PairState::Ready; 2];
     let hint = if status.reason.contains("unreachable") {
         "; --server gives the daemon another address"
@@ -99,12 +127,22 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
 /// Before anything is made on the destination.
 async fn check_source(source: &Cluster) -> anyhow::Result<()> {
     let (namespace, kind) = (source.default_namespace(), Kind::CLUSTER_PAIR);
-    ensure!(source.discover(|group| group == kind.group).await?.find(kind.id()).is_some(), NO_DAEMON);
+    check_daemon(source).await?;
     if let Ok(None) = source.get(&Kind::NAMESPACE.named(namespace)).await {
         bail!("namespace {namespace} does not exist on {}; check -n", source.name());
     }
     let is_allowed = source.may_create(&kind.group, &kind.plural, Some(namespace)).await?;
     ensure!(is_allowed, "you may not create ClusterPairs in {namespace}; ask an administrator");
+    Ok(())
+}
+
+async fn check_daemon(cluster: &Cluster) -> anyhow::Result<()> {
+    let kind = Kind::CLUSTER_PAIR;
+    ensure!(
+        cluster.discover(|group| group == kind.group).await?.find(kind.id()).is_some(),
+        "{}: {NO_DAEMON}",
+        cluster.name()
+    );
     Ok(())
 }
 

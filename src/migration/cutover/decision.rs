@@ -4,13 +4,15 @@
 //! would not do: a write of one that was still on its way could land after the opposite decision.
 
 use futures::future::join_all;
+use jiff::Timestamp;
 
-use super::phase;
+use super::record;
 use crate::activation::Switchboard;
-use crate::api::{CutoverPhase, MigrationSpec, Object, keys};
+use crate::api::{ActiveSide, CutoverPhase, MigrationSpec, Object, keys};
 use crate::migration::actor::Reporter;
 use crate::migration::ledger::Fact;
 use crate::migration::lifecycle::{Ending, Subject};
+use crate::migration::volume::sweep_source;
 use crate::supervision::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,7 +61,8 @@ impl Decision {
     /// Gives the Migration as it then stands, which may show another decision.
     async fn propose(self, subject: &Subject) -> Result<Option<Object>, Failure> {
         let propose = |migration: &mut Object| {
-            let is_too_late = migration.is_terminating() && matches!(self, Self::Stopping | Self::Switched);
+            let is_cancelled = migration.is_terminating() || migration.annotation(keys::CANCEL).is_some();
+            let is_too_late = is_cancelled && matches!(self, Self::Stopping | Self::Switched);
             if migration.uid() == subject.uid && self.may_follow(Self::of(migration)) && !is_too_late {
                 migration.annotate(keys::CUTOVER_STATE, &self.text(migration));
             }
@@ -68,6 +71,10 @@ impl Decision {
         let migration = subject.shared.source.modify(&subject.reference, propose).await?;
         Ok(migration.filter(|migration| migration.uid() == subject.uid))
     }
+}
+
+pub fn has_switched(migration: &Object) -> bool {
+    Decision::of(migration) == Decision::Switched
 }
 
 /// Brings the source back if it was left stopped with nothing decided. Gives the decision that stands.
@@ -79,8 +86,11 @@ pub async fn settle(subject: &Subject, reporter: &Reporter) -> Result<Decision, 
     // If somebody has stripped the finalizer, what was last seen is all that there is.
     let decision =
         Decision::of(&Decision::Returning.propose(subject).await?.unwrap_or_else(|| subject.last_seen()));
-    if !matches!(decision, Decision::Stopping | Decision::Returning) {
-        return Ok(decision);
+    match decision {
+        Decision::Switched | Decision::Returned => return Ok(decision),
+        // Replacing the Migration drops its annotations. The source is marked before anything is started.
+        Decision::Open if is_marked(subject, &namespaces).await? => return Ok(Decision::Switched),
+        Decision::Open | Decision::Stopping | Decision::Returning => {}
     }
     if let Err(failure) = bring_back(subject, &namespaces).await {
         let message = format!("the source is down, and cannot be brought back yet: {failure}");
@@ -88,9 +98,28 @@ pub async fn settle(subject: &Subject, reporter: &Reporter) -> Result<Decision, 
         reporter.commit(Fact::Waiting(message)).await?;
         return Err(Failure::transient(failure));
     }
-    reporter.tell(phase(CutoverPhase::RolledBack));
+    let now = Timestamp::now();
+    reporter.tell(record(move |status| {
+        if std::mem::replace(&mut status.phase, CutoverPhase::RolledBack) != CutoverPhase::RolledBack {
+            status.rolled_back_seconds = status
+                .seconds_since_stop(now)
+                .map(|seconds| seconds + status.rolled_back_seconds.unwrap_or(0.0));
+        }
+    }));
+    // A sender would keep a volume from the pod that is coming back.
+    sweep_source(subject).await?;
     Decision::Returned.propose(subject).await?;
     Ok(Decision::Returned)
+}
+
+async fn is_marked(subject: &Subject, namespaces: &[String]) -> Result<bool, Failure> {
+    for namespace in namespaces {
+        let mark = subject.shared.source.once().get(&ActiveSide::of(namespace)).await?.unwrap_or_default();
+        if ActiveSide::decided_by(&mark, &subject.reference) == Some(ActiveSide::ELSEWHERE) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The status can be forged, so it says only where to look for this run's marks.
@@ -113,8 +142,8 @@ pub async fn aftermath(
     ending: &Ending,
 ) -> Result<Option<String>, Failure> {
     const PAST_RETURN: &str = "the source stays stopped, since the destination is now the active side and may have \
-        taken writes. To go on, run `drover activate` there. To go back and lose those writes, run `drover deactivate` \
-        there, and then `drover activate --force` at the source";
+        taken writes. To go on, run `drover activate` there. To go back with those writes, cut over from there. To \
+        lose them, run `drover deactivate` there, and then `drover activate --force` at the source";
     Ok(match settle(subject, reporter).await? {
         Decision::Switched => {
             if matches!(ending, Ending::Cancelled) {

@@ -1,22 +1,25 @@
 //! What follows the point of no return: marking both sides, and starting the destination.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::{phase, record};
-use crate::activation::{Report, StartOptions, Switchboard};
+use crate::activation::{StartOptions, Switchboard, mark_side};
 use crate::api::{ActiveSide, CutoverPhase, Kind, MigrationSpec, Object, ObjectRef, Stage};
 use crate::cluster::{Cluster, Query};
 use crate::migration::actor::Reporter;
 use crate::migration::destination::Destination;
 use crate::migration::ledger::Fact;
 use crate::migration::lifecycle::Subject;
+use crate::plan::application;
 use crate::supervision::Failure;
 use crate::supervision::faults::die_if_asked;
+
+pub const STARTED_AGAIN: &str =
+    "was started again at the source, so the destination was left as it was; see that it is parked";
 
 pub struct Handover<'a> {
     subject: &'a Subject,
@@ -34,7 +37,8 @@ pub async fn resume(subject: &Subject, reporter: &Reporter, migration: &Object) 
     let namespaces = namespaces.filter(|namespace| subject.may_touch(namespace)).collect();
     let destination = Destination::reach(subject, reporter, &spec).await?;
     let handover = Handover::new(subject, reporter, &spec, &namespaces, &destination);
-    handover.start(&handover.switchboard().await?).await
+    handover.check_nobody_went_back().await?;
+    handover.start(&handover.switchboard().await?, &[]).await
 }
 
 impl<'a> Handover<'a> {
@@ -76,8 +80,53 @@ impl<'a> Handover<'a> {
         Switchboard::new(self.there, "", &|_| ()).await
     }
 
-    /// Returns once the application is ready. Safe to repeat.
-    pub async fn start(&self, board: &Switchboard<'_>) -> Result<(), Failure> {
+    /// While this run was interrupted, somebody may have given up on it.
+    async fn check_nobody_went_back(&self) -> Result<(), Failure> {
+        let source = &self.subject.shared.source;
+        let board = Switchboard::new(source, "", &|_| ()).await?;
+        for (here, there) in self.sides() {
+            self.check_not_parked(there).await?;
+            let mark = source.get(&ActiveSide::of(here)).await?.unwrap_or_default();
+            let is_overruled =
+                ActiveSide::decided_by(&mark, &self.subject.reference) == Some(ActiveSide::HERE);
+            let revived = board.for_cutover(here, &self.subject.uid).first_revived().await?;
+            if let Some(revived) = revived.or(is_overruled.then(|| Kind::NAMESPACE.named(here))) {
+                return Err(Failure::permanent(format!("{revived} {STARTED_AGAIN}")));
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_not_parked(&self, namespace: &str) -> Result<(), Failure> {
+        let mark = self.there.get(&ActiveSide::of(namespace)).await?.unwrap_or_default();
+        if ActiveSide::decided_by(&mark, &self.subject.reference) == Some(ActiveSide::PARKED) {
+            return Err(Failure::permanent(format!(
+                "somebody parked namespace {namespace} on the destination before it was ready"
+            )));
+        }
+        Ok(())
+    }
+
+    /// What was applied early, and has since been deleted at the source, stays parked.
+    pub async fn keep_only(
+        &self,
+        board: &Switchboard<'_>,
+        targets: &HashSet<ObjectRef>,
+    ) -> Result<(), Failure> {
+        let names: HashSet<_> = targets
+            .iter()
+            .map(|target| (target.kind.id(), target.namespace.as_deref(), &*target.name))
+            .collect();
+        let is_wanted =
+            |kind: &Kind, object: &Object| names.contains(&(kind.id(), object.namespace(), object.name()));
+        let keep =
+            async |(_, there)| board.for_cutover(there, &self.subject.uid).disown_unless(is_wanted).await;
+        try_join_all(self.sides().map(keep)).await.map(drop)
+    }
+
+    /// Returns once the application is ready, with the workloads that its operators are to make
+    /// again. Safe to repeat.
+    pub async fn start(&self, board: &Switchboard<'_>, rebuilt: &[ObjectRef]) -> Result<(), Failure> {
         self.reporter.tell(Fact::VolumesDone);
         self.reporter.tell(Fact::Entered(Stage::Applications));
         try_join_all(self.sides().map(|(here, there)| self.mark(here, there))).await?;
@@ -85,13 +134,12 @@ impl<'a> Handover<'a> {
         self.reporter.tell(phase(CutoverPhase::Starting));
         let starts = join_all(self.sides().map(|(_, there)| self.start_namespace(board, there))).await;
         starts.into_iter().collect::<Result<(), _>>()?;
+        try_join_all(rebuilt.iter().map(|workload| self.await_rebuilt(workload))).await?;
+        try_join_all(self.sides().map(|(_, there)| self.check_not_parked(there))).await?;
 
         let now = Timestamp::now();
         self.reporter.tell(record(move |status| {
-            let downtime =
-                status.stop_timestamp.as_ref().map(|since| now.duration_since(since.0).as_millis());
-            status.downtime_seconds =
-                status.downtime_seconds.or(downtime.map(|millis| millis as f64 / 1000.0));
+            status.downtime_seconds = status.downtime_seconds.or(status.seconds_since_stop(now));
             status.phase = CutoverPhase::Done;
         }));
         self.reporter.tell(Fact::ResourcesDone);
@@ -101,43 +149,20 @@ impl<'a> Handover<'a> {
     async fn mark(&self, here: &str, there: &str) -> Result<(), Failure> {
         let source = &self.subject.shared.source;
         let mark = async |cluster: &Cluster, namespace: &str, active: &str, other: String| {
-            let data = json!({
-                "active": active,
-                "otherSide": other,
-                "migration": self.subject.reference.path(),
-                "selectors": json!(self.spec.selectors).to_string(),
-                "time": Timestamp::now().strftime("%FT%TZ").to_string(),
-            });
-            match cluster.patch(&ActiveSide::of(namespace), &json!({"data": data})).await {
-                Err(error) if error.is_not_found() => {
-                    let mut mark = ActiveSide::blank(namespace);
-                    mark.set("/data", data);
-                    cluster.create_if_absent(&Kind::CONFIG_MAP, &mark).await
-                }
-                patched => patched,
-            }
+            let mut data = ActiveSide::data(active, &other, &self.subject.reference);
+            data["selectors"] = json!(self.spec.selectors).to_string().into();
+            mark_side(cluster, namespace, data).await
         };
         let pair = &self.spec.cluster_pair;
-        tokio::try_join!(
-            mark(source, here, ActiveSide::ELSEWHERE, format!("namespace {there} of pair {pair}")),
-            mark(self.there, there, ActiveSide::HERE, format!("namespace {here} of the source")),
-        )?;
-        Ok(())
+        // In this order, so that a source which says nothing has no destination that has started.
+        mark(source, here, ActiveSide::ELSEWHERE, format!("namespace {there} of pair {pair}")).await?;
+        mark(self.there, there, ActiveSide::HERE, format!("namespace {here} of the source")).await
     }
 
     async fn start_namespace(&self, board: &Switchboard<'_>, namespace: &str) -> Result<(), Failure> {
         let Subject { shared, uid, .. } = self.subject;
-        let first_failure = RefCell::new(None);
-        let note = |report| {
-            if let Report::Failed(object, failure) = report {
-                first_failure
-                    .borrow_mut()
-                    .get_or_insert(failure.reword(|cause| format!("{object} was not started: {cause}")));
-            }
-        };
-        let board = board.for_cutover(namespace, uid).reporting_to(&note);
-        board.activate(&StartOptions { source: Some(&shared.source), force: false }).await?;
-        first_failure.take().map_or(Ok(()), Err)?;
+        let board = board.for_cutover(namespace, uid);
+        board.activate_all(&StartOptions { source: Some(&shared.source), force: false }).await?;
         die_if_asked("started");
         match board.await_ready(shared.config.cutover.ready_timeout).await? {
             None => Ok(()),
@@ -146,6 +171,22 @@ impl<'a> Handover<'a> {
                 self.complaint(&late).await.map(|words| format!(": {words}")).unwrap_or_default()
             ))),
         }
+    }
+
+    async fn await_rebuilt(&self, workload: &ObjectRef) -> Result<(), Failure> {
+        let is_up = |found: Option<&Object>| {
+            found.is_some_and(|found| {
+                found.at("/spec/replicas") != 0 && application::is_ready(&workload.kind, found)
+            })
+        };
+        let found =
+            self.there.wait_until(workload, self.subject.shared.config.cutover.ready_timeout, is_up).await?;
+        if is_up(found.as_ref()) {
+            return Ok(());
+        }
+        Err(Failure::permanent(format!(
+            "{workload} was not ready within cutover.ready_timeout; check that its operator runs on the destination"
+        )))
     }
 
     /// The latest warning about an object, or about what is named after it.

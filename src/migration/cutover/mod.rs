@@ -16,16 +16,16 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::time::{sleep, timeout};
 
-pub use self::decision::{Decision, aftermath, settle};
+pub use self::decision::{Decision, aftermath, has_switched, settle};
 use self::destination::Handover;
-pub use self::destination::resume;
+pub use self::destination::{STARTED_AGAIN, resume};
 use self::source::Source;
 use super::inventory::Inventory;
 use super::ledger::Fact;
 use super::preflight;
 use super::run::Run;
 use super::volume::{Driver, Passes, Puller};
-use crate::api::{Consistency, CutoverPhase, CutoverStatus, Kind, Object, Stage, State};
+use crate::api::{Consistency, CutoverPhase, CutoverStatus, Kind, Object, ObjectRef, Stage, State};
 use crate::plan::Item;
 use crate::supervision::Failure;
 use crate::supervision::faults::die_if_asked;
@@ -66,15 +66,24 @@ pub async fn carry_out(run: &Rc<Run>, driver: &impl Driver) -> Result<(), Failur
         cutover.warm_up().await?;
     }
 
+    // Of two cutovers of one application, the second must find the first's mark.
+    let stopping = run.subject.shared.stops.take(run.planner.namespaces.iter().cloned().collect());
+    let stopping = passes.meanwhile(stopping).await;
     let reserved = passes.reserve().await;
     let inventory = run.read_with_needs().await?;
+    run.refuse_a_stale_source().await?;
+    preflight::again(run, driver, &inventory).await?;
     let (source, board) = tokio::try_join!(Source::new(run, &inventory), handover.switchboard())?;
     run.rules.around(async {}).await?.post_rule?;
     die_if_asked("quiesced");
     run.hurry();
     let limit = run.spec().cutover_options.downtime_limit().unwrap_or(run.config().cutover.downtime_limit);
     cutover.begin_downtime().await?;
-    timeout(limit, cutover.hand_over_data(&source, inventory)).await.map_err(|_| source.overran(limit))??;
+    let hand_over = async {
+        let targets = cutover.hand_over_data(&source, inventory).await?;
+        tokio::try_join!(source.confirm_stopped(), handover.keep_only(&board, &targets))
+    };
+    timeout(limit, hand_over).await.map_err(|_| source.overran(limit))??;
     drop(reserved);
 
     run.reporter.commit(phase(CutoverPhase::Switching)).await?;
@@ -83,7 +92,8 @@ pub async fn carry_out(run: &Rc<Run>, driver: &impl Driver) -> Result<(), Failur
     die_if_asked("switched");
     run.give_up_turn();
     // No mover writes any more, and one that is slow to go must not keep the application down.
-    let (started, cleared) = tokio::join!(handover.start(&board), passes.clear());
+    let (started, cleared) = tokio::join!(handover.start(&board, &source.rebuilt), passes.clear());
+    drop(stopping);
     started.and(cleared)?;
     driver.follow_up().await
 }
@@ -155,23 +165,29 @@ impl<'a, D: Driver> Cutover<'a, D> {
     }
 
     /// Stops the source, and makes the final pass. `before` is what it had while it still ran.
-    async fn hand_over_data(&self, source: &Source, before: Inventory) -> Result<(), Failure> {
+    /// Gives what the application consists of on the destination.
+    async fn hand_over_data(
+        &self,
+        source: &Source,
+        before: Inventory,
+    ) -> Result<HashSet<ObjectRef>, Failure> {
         let run = self.run;
         source.stop().await?;
         die_if_asked("stopped");
         run.reporter.tell(phase(CutoverPhase::FinalPass));
         let final_pass = async {
             let ((), mut inventory) = tokio::try_join!(self.passes.last(), run.read_with_needs())?;
+            self.passes.commit().await?;
             self.finish_volumes()?;
             restore_bare_pods(&mut inventory, before);
             self.driver.rewrite(&mut inventory).await?;
-            self.converge(inventory).await
+            let targets = inventory.items.iter().map(|item| item.target.clone()).collect();
+            self.converge(inventory).await.map(|()| targets)
         };
         tokio::select! {
-            outcome = final_pass => outcome?,
-            failure = source.revival() => return Err(failure),
+            outcome = final_pass => outcome,
+            failure = source.revival() => Err(failure),
         }
-        source.confirm_stopped().await
     }
 
     fn finish_volumes(&self) -> Result<(), Failure> {

@@ -1,7 +1,7 @@
 //! Stopping the source, and making sure that it stays stopped.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::{join_all, select_all, try_join_all};
 
-use crate::api::{Kind, Object};
+use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::{Change, Query};
 use crate::migration::inventory::Inventory;
 use crate::migration::run::Run;
@@ -27,6 +27,8 @@ pub struct Source {
     run: Rc<Run>,
     /// By namespace.
     applications: Rc<BTreeMap<String, Application>>,
+    /// On the destination: the running workloads that operators own, and so make again.
+    pub rebuilt: Vec<ObjectRef>,
     /// The pods that are yet to go, as `namespace/name`.
     awaited: RefCell<BTreeSet<String>>,
 }
@@ -37,11 +39,28 @@ impl Source {
         let board = run.switchboard(&here);
         let survey = async |namespace: &String| {
             let census = board.for_cutover(namespace, &run.subject.uid).census().await?;
-            Ok::<_, Failure>((namespace.clone(), Application::new(inventory.within(namespace), &census)))
+            let application = Application::new(inventory.within(namespace), &census);
+            let moving: HashSet<_> =
+                inventory.within(namespace).map(|item| item.source_uid.as_str()).collect();
+            let is_rebuilt =
+                |(kind, object): &&&(Kind, Object)| kind.group == "apps" && !moving.contains(object.uid());
+            let there = run.spec().destination_namespace(namespace);
+            let rebuilt: Vec<_> = board
+                .running(&census, &application)
+                .iter()
+                .filter(is_rebuilt)
+                .map(|(kind, object)| kind.at(there, object.name()))
+                .collect();
+            Ok::<_, Failure>(((namespace.clone(), application), rebuilt))
         };
-        let applications =
-            try_join_all(run.planner.namespaces.iter().map(survey)).await?.into_iter().collect();
-        Ok(Self { run: run.clone(), applications: Rc::new(applications), awaited: RefCell::default() })
+        let (applications, rebuilt): (_, Vec<_>) =
+            try_join_all(run.planner.namespaces.iter().map(survey)).await?.into_iter().unzip();
+        Ok(Self {
+            run: run.clone(),
+            applications: Rc::new(applications),
+            rebuilt: rebuilt.concat(),
+            awaited: RefCell::default(),
+        })
     }
 
     /// Returns once none of the application's pods is left.

@@ -4,6 +4,7 @@
 //! A server judges nothing in a namespace that does not exist. What is bound for one is rehearsed
 //! in a stand-in, and the report says what that cannot show.
 
+mod leftovers;
 mod objects;
 mod pods;
 mod references;
@@ -32,16 +33,28 @@ struct Preflight<'a> {
     inventory: &'a Inventory,
     /// The destination namespaces that do not exist yet.
     absent: BTreeSet<String>,
+    /// Whatever is not a blocker has been said before.
+    is_a_repeat: bool,
 }
 
 /// The checks that take only a few requests. They report, and stop nothing.
 pub async fn cheap(run: &Run, inventory: &Inventory) -> Result<(), Failure> {
-    Preflight { run, inventory, absent: BTreeSet::new() }.check_cheaply().await
+    Preflight { run, inventory, absent: BTreeSet::new(), is_a_repeat: false }.check_cheaply().await
 }
 
 /// Every check. A blocker is an error.
 pub async fn full(run: &Run, driver: &impl Driver, inventory: &Inventory) -> Result<(), Failure> {
     Preflight::new(run, inventory).await?.check(driver).await?;
+    verdict(run).await
+}
+
+/// Just before the source is stopped, for what may have changed there while the copy was made.
+pub async fn again(run: &Run, driver: &impl Driver, inventory: &Inventory) -> Result<(), Failure> {
+    let preflight = Preflight { run, inventory, absent: BTreeSet::new(), is_a_repeat: true };
+    if run.spec().includes_volumes() {
+        preflight.check_new_claims(driver.volumes());
+    }
+    tokio::try_join!(preflight.check_source(), preflight.check_gitops(), preflight.check_leftovers())?;
     verdict(run).await
 }
 
@@ -88,7 +101,7 @@ impl<'a> Preflight<'a> {
             async |name: &str| Ok::<_, Failure>(run.lacks_namespace(name).await?.then(|| name.to_owned()));
         let absent =
             try_join_all(run.destination_namespaces().map(lacks)).await?.into_iter().flatten().collect();
-        Ok(Self { run, inventory, absent })
+        Ok(Self { run, inventory, absent, is_a_repeat: false })
     }
 
     async fn check(&self, driver: &impl Driver) -> Result<(), Failure> {
@@ -104,13 +117,14 @@ impl<'a> Preflight<'a> {
             self.check_capacity(&additions),
             self.check_schedulers(),
             self.check_source(),
+            self.check_leftovers(),
         )
         .map(drop)
     }
 
     async fn check_cheaply(&self) -> Result<(), Failure> {
         self.check_unmoved_data();
-        tokio::try_join!(self.check_classes(), self.check_gitops()).map(drop)
+        tokio::try_join!(self.check_classes(), self.check_mappings(), self.check_gitops()).map(drop)
     }
 
     async fn check_namespaces(&self) -> Result<(), Failure> {
@@ -162,7 +176,9 @@ impl<'a> Preflight<'a> {
         if finding.severity == Gravity::Blocker && self.run.spec().waive_checks.contains(&finding.check) {
             finding.severity = Gravity::Warning;
         }
-        self.run.reporter.tell(Fact::Learnt(Insight::Finding(finding)));
+        if finding.severity == Gravity::Blocker || !self.is_a_repeat {
+            self.run.reporter.tell(Fact::Learnt(Insight::Finding(finding)));
+        }
     }
 
     /// `None`, and a finding, if the pair may not read it.

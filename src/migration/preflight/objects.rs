@@ -7,7 +7,9 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Preflight, STAND_IN, check_behind};
-use crate::api::{Action, Check, FieldChange, Finding, Foreseen, Gravity, Kind, Object, ObjectRef, State};
+use crate::api::{
+    Action, Check, FieldChange, Finding, Foreseen, Gravity, Kind, Object, ObjectRef, State, keys,
+};
 use crate::apply::redact;
 use crate::capacity::Resources;
 use crate::cluster::{Cluster, ClusterError, Persist};
@@ -75,7 +77,15 @@ impl Preflight<'_> {
         match self.run.planner.decide(item, &Links::Unknown, live.as_ref()) {
             Step::Keep => self.foresee(Action::Keep, source, "", Vec::new()),
             Step::Create(object) => {
-                self.foresee(Action::Create, source, "", Vec::new());
+                match &item.transformed {
+                    Some(change) => self.foresee(
+                        Action::Create,
+                        source,
+                        &format!("transformed by {}", change.by),
+                        change.fields.clone(),
+                    ),
+                    None => self.foresee(Action::Create, source, "", Vec::new()),
+                }
                 let (namespace, usage) =
                     (target.namespace.clone(), quota::object_usage(&target.kind, &object));
                 additions.borrow_mut().created.entry(namespace.unwrap_or_default()).or_default().add(&usage);
@@ -113,6 +123,8 @@ impl Preflight<'_> {
 
     async fn rehearse_update(&self, item: &Item, mut object: Object, live: &Object) -> Result<(), Failure> {
         let (Item { source, target, .. }, planner) = (item, &self.run.planner);
+        // Which run is to start it is nothing that a person needs to see.
+        object.set(&Object::annotation_pointer(keys::CUTOVER), live.annotation(keys::CUTOVER));
         let update = |updated: &Object, reason| {
             self.foresee(Action::Update, source, reason, diff::between(&target.kind, live, updated));
         };

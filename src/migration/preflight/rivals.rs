@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
+use serde_json::Value;
 
 use super::{Preflight, check_behind};
 use crate::activation::Switchboard;
@@ -58,6 +59,7 @@ impl Preflight<'_> {
             self.check_operators(namespace, &census, &application);
             if run.spec().cutover {
                 self.check_pods(&census, &application);
+                self.check_webhooks(&census, &application);
                 let rehearse = |(kind, workload): &(Kind, Object)| {
                     self.rehearse_stop(&board, kind.clone(), workload.clone())
                 };
@@ -82,7 +84,7 @@ impl Preflight<'_> {
             let kind = self.run.served_here.preferred((group, &owner.kind))?;
             let is_parkable =
                 registry.registration(kind).is_some() || WORKLOADS.iter().any(|known| known.is(kind));
-            (!is_parkable).then(|| kind.at(namespace, &owner.name))
+            Some((kind.at(namespace, &owner.name), is_parkable))
         });
         // One that a parkable resource owns in its turn is stopped through that.
         let is_moving = |operator: &ObjectRef| {
@@ -93,10 +95,46 @@ impl Preflight<'_> {
                     && item.owners.is_empty()
             })
         };
-        for operator in custom.collect::<BTreeSet<_>>().into_iter().filter(is_moving) {
-            let problem = "it owns pods, and nothing says how to pause its operator, which would start the copy at once \
-                           and keep the source running; add an ApplicationRegistration for its kind";
-            self.report(Finding::new(self.if_cut_over(), Check::Operator, operator, problem));
+        for (resource, is_parkable) in
+            custom.collect::<BTreeSet<_>>().into_iter().filter(|(resource, _)| is_moving(resource))
+        {
+            if !is_parkable {
+                let problem = "it owns pods, and nothing says how to pause its operator, which would start the copy at once \
+                               and keep the source running; add an ApplicationRegistration for its kind";
+                self.report(Finding::new(self.if_cut_over(), Check::Operator, &resource, problem));
+            }
+            if self.run.served_there.find(resource.kind.id()).is_none() {
+                let problem = "the destination does not know its kind, so no operator there would start its pods; install the operator";
+                self.report(Finding::new(self.if_started(), Check::Operator, &resource, problem));
+            }
+        }
+    }
+
+    /// Those that are served from the namespace, and so may lose their backend.
+    fn check_webhooks(&self, census: &[(Kind, Object)], application: &Application) {
+        let guards_a_restart = |hook: &Value| {
+            let resources = hook["rules"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|rule| rule["resources"].as_array())
+                .flatten();
+            let mut resources = resources.filter_map(Value::as_str);
+            hook["failurePolicy"] != "Ignore"
+                && resources.any(|name| {
+                    ["*", "*/*", "pods", "configmaps"].contains(&name)
+                        || WORKLOADS.iter().any(|kind| kind.plural == name)
+                })
+        };
+        for (kind, webhook) in census.iter().filter(|(kind, _)| kind.is_webhook()) {
+            if application.has(webhook) {
+                let problem = "it is switched off at the source with its backend, and stays so; serve it from elsewhere, if the source still needs it";
+                self.report(Finding::warning(Check::Admission, webhook.reference(kind), problem));
+            } else if webhook.items("/webhooks").iter().any(guards_a_restart) {
+                let problem = "once its backend had stopped, it could refuse the writes that bring the source back; cut over from \
+                               the admin namespace, or have it ignore failures";
+                self.report(Finding::blocker(Check::Admission, webhook.reference(kind), problem));
+            }
         }
     }
 

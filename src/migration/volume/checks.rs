@@ -6,8 +6,8 @@ use std::rc::Rc;
 use futures::future::try_join_all;
 
 use super::claim::Volume;
-use super::guard;
 use super::movers::Movers;
+use super::{comeback, guard};
 use crate::api::{ATTRIBUTES_CLASS, Check, Finding, Kind, Object, keys};
 use crate::apply::claim_users;
 use crate::cluster::Query;
@@ -61,11 +61,11 @@ pub async fn rehearse(volume: &Volume, venue: impl Fn(&str) -> String) -> Result
     let (Item { source, target, .. }, mut findings) = (&*volume.claim, Vec::new());
     let there = volume.run.there(target.namespace.as_deref());
     if let Some(claim) = there.get(target).await? {
-        findings.extend(
-            guard::check_unmarked(volume, &claim)
-                .err()
-                .map(|refusal| Finding::blocker(Check::Conflict, source, refusal)),
-        );
+        if let Err(refusal) = guard::check_unmarked(volume, &claim)
+            && !comeback::is_due(volume, &claim).await?
+        {
+            findings.push(Finding::blocker(Check::Conflict, source, refusal));
+        }
         if let Some(pod) =
             claim_users(&there, target).await?.first().filter(|_| !volume.run.planner.may_overwrite(target))
         {
@@ -126,7 +126,9 @@ impl Classes {
 async fn check_access(volume: &Volume) -> Result<Option<Finding>, Failure> {
     let claim = &volume.claim.source;
     if volume.allows("ReadWriteOncePod") {
-        let Some(pod) = claim_users(&volume.run.here(), claim).await?.into_iter().next() else {
+        let Some(pod) =
+            claim_users(&volume.run.here(), claim).await?.into_iter().find(|_| volume.method.is_none())
+        else {
             return Ok(None);
         };
         let cause = format!(

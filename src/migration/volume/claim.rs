@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::commit::Uncommitted;
+use super::snapshot::{Method, Snapshot};
 use super::survey::Usage;
 use crate::api::{Object, State, VolumeEntry};
 use crate::apply::{Applied, Order};
@@ -27,11 +29,26 @@ pub struct Volume {
     pub shortfall: RefCell<Option<String>>,
     /// The node of its receiver, once this run has made a pass.
     pub landing: RefCell<Option<String>>,
+    /// How to copy it from a point in time, if it is in use and its storage offers that.
+    pub method: Option<Method>,
+    /// What to read in its place.
+    pub snapshot: RefCell<Option<Snapshot>>,
+    /// Its last pass, until that is committed.
+    pub staged: RefCell<Option<Uncommitted>>,
+    pub has_no_room_to_stage: Cell<bool>,
+    /// For its entry, once it is done.
+    pub notes: RefCell<Vec<String>>,
     entry: RefCell<VolumeEntry>,
 }
 
 impl Volume {
-    pub fn new(run: &Rc<Run>, claim: Item, usage: &Usage, bytes_sent: u64) -> Rc<Self> {
+    pub fn new(
+        run: &Rc<Run>,
+        claim: Item,
+        usage: &Usage,
+        method: Option<Method>,
+        bytes_sent: u64,
+    ) -> Rc<Self> {
         let entry = VolumeEntry {
             persistent_volume_claim: claim.source.name.clone(),
             namespace: claim.source.namespace.clone().unwrap_or_default(),
@@ -48,6 +65,11 @@ impl Volume {
             quiet_users: RefCell::default(),
             shortfall: RefCell::default(),
             landing: RefCell::default(),
+            method,
+            snapshot: RefCell::default(),
+            staged: RefCell::default(),
+            has_no_room_to_stage: Cell::new(false),
+            notes: RefCell::default(),
             entry: entry.into(),
         })
     }
@@ -58,6 +80,11 @@ impl Volume {
 
     pub fn allows(&self, access_mode: &str) -> bool {
         self.claim.desired.unpack().items("/spec/accessModes").contains(&access_mode.into())
+    }
+
+    /// The name of the claim that its sender mounts.
+    pub fn claim_to_read(&self) -> String {
+        self.snapshot.borrow().as_ref().map_or(&self.claim.source.name, |snapshot| &snapshot.name).clone()
     }
 
     pub fn here(&self) -> Cluster {
@@ -71,12 +98,21 @@ impl Volume {
     /// Creates or converges the destination's claim. `None` if it is to be left alone.
     pub async fn claim_there(&self) -> Result<Option<Object>, Failure> {
         super::guard::check_unused(self).await?;
-        let (target, order) = (&self.claim.target, Order::new(super::class::during_copy(self)));
+        let (target, order) =
+            (&self.claim.target, Order::new(super::class::during_copy(self, self.latest_claim().await?)));
         if let Applied::Skipped(reason) = self.run.applier(target).apply(order).await? {
             self.enter(State::Skipped, &reason);
             return Ok(None);
         }
         self.there().get(target).await?.ok_or_else(vanished).map(Some)
+    }
+
+    /// It may have grown since the run began.
+    async fn latest_claim(&self) -> Result<Rc<Item>, Failure> {
+        let live =
+            self.here().get(&self.claim.source).await?.filter(|live| live.uid() == self.claim.source_uid);
+        let item = live.and_then(|live| self.run.planner.item(&self.claim.source.kind, live).ok());
+        Ok(item.filter(|item| item.volume == self.claim.volume).map_or_else(|| self.claim.clone(), Rc::new))
     }
 
     pub fn entry(&self) -> VolumeEntry {

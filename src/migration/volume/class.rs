@@ -13,17 +13,17 @@ use crate::supervision::Failure;
 
 /// The claim as it is to be while data is written to it. It says itself what is to follow, so that
 /// a run which ends early need not know its plan to put that right.
-pub fn during_copy(volume: &Volume) -> Rc<Item> {
+pub fn during_copy(volume: &Volume, item: Rc<Item>) -> Rc<Item> {
     let class = &volume.run.spec().volume_attributes_class_during_copy;
-    let mut claim = volume.claim.desired.unpack();
+    let mut claim = item.desired.unpack();
     let final_class = claim.text(ATTRIBUTES_CLASS).to_owned();
     if class.is_empty() || final_class.is_empty() {
-        return volume.claim.clone();
+        return item;
     }
     claim.annotate(keys::FINAL_CLASS, &final_class);
     claim.set_label(keys::RUN, &volume.run.subject.uid);
     claim.set(ATTRIBUTES_CLASS, class.as_str());
-    Rc::new(Item { desired: claim.pack(), ..(*volume.claim).clone() })
+    Rc::new(Item { desired: claim.pack(), ..(*item).clone() })
 }
 
 /// Gives these claims their final class. One that was never bound has no volume to pay for.

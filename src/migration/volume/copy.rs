@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
+use futures::TryFutureExt;
 use futures::future::try_join_all;
 
 use super::claim::Volume;
+use super::snapshot::Offers;
 use super::survey::Usage;
 use super::{Driver, Passes, checks, class, record};
-use crate::api::{CopyState, Finding, Gravity, Kind, State, keys};
+use crate::api::{CopyState, Finding, Gravity, Kind, Object, State, keys};
+use crate::cluster::Query;
 use crate::migration::inventory::Inventory;
 use crate::migration::run::Run;
 use crate::plan::{Item, Links, Step};
@@ -40,11 +43,21 @@ impl<'a> Copier<'a> {
                 .or_default()
                 .push(claim);
         }
+        let wants_offers = run.spec().point_in_time != Some(false) && !by_namespace.is_empty();
+        let offers = if wants_offers { Offers::read(&run.here()).await? } else { Offers::default() };
         let survey = async |(namespace, claims): (&str, Vec<&Item>)| {
             let names: Vec<_> = claims.iter().map(|claim| claim.source.name.as_str()).collect();
             let usage = Usage::of(run, namespace, &names).await?;
-            let volume =
-                |claim: &Item| Volume::new(run, claim.clone(), &usage, ledger.bytes_sent(&claim.source));
+            let method = |claim: Object| {
+                Some((usage.node_of(claim.name()).and(Some(claim.uid().to_owned()))?, offers.method(&claim)?))
+            };
+            let methods = HashMap::<_, _>::from_iter(
+                run.here().list_as(&Query::within(&Kind::CLAIM, namespace), method).await?,
+            );
+            let volume = |claim: &Item| {
+                let method = methods.get(&claim.source_uid).cloned();
+                Volume::new(run, claim.clone(), &usage, method, ledger.bytes_sent(&claim.source))
+            };
             Ok::<Vec<_>, Failure>(claims.into_iter().map(volume).collect())
         };
         let volumes = try_join_all(by_namespace.into_iter().map(survey)).await?.concat();
@@ -54,19 +67,32 @@ impl<'a> Copier<'a> {
     async fn copy(&self) -> Result<(), Failure> {
         let (rules, passes) = (&self.run.rules, Passes::new(self.run, &self.volumes));
         passes.prepare().await?;
-        if rules.hold_the_application() {
-            // A copy of files is no snapshot, so most of it is made before the application is held.
-            passes.warm().await?;
-            let _reserved = passes.reserve().await;
-            let quiesced = rules.around(passes.last()).await?;
-            quiesced.output?;
-            try_join_all(self.volumes.iter().map(|volume| finish_after_hold(volume, &quiesced.held))).await?;
-            quiesced.post_rule?;
+        let outcome = if rules.hold_the_application() {
+            self.copy_around_hold().await?
         } else {
-            let quiesced = rules.around(passes.only()).await?;
-            quiesced.output.and(quiesced.post_rule)?;
-        }
+            let quiesced = rules.around(passes.take_snapshots().and_then(|()| passes.only())).await?;
+            quiesced.output.and(quiesced.post_rule)
+        };
+        passes.commit().await.and(outcome)?;
         passes.clear().await
+    }
+
+    /// The outer error leaves nothing fit to commit. The inner one is that of single volumes.
+    async fn copy_around_hold(&self) -> Result<Result<(), Failure>, Failure> {
+        let (frozen, live): (Vec<_>, Vec<_>) =
+            self.volumes.iter().cloned().partition(|volume| volume.method.is_some());
+        let (from_snapshots, under_hold) = (Passes::new(self.run, &frozen), Passes::new(self.run, &live));
+        // A copy of files is no snapshot, so most of it is made before the application is held.
+        under_hold.warm().await?;
+        let reserved = under_hold.reserve().await;
+        let work =
+            async { Ok::<_, Failure>((from_snapshots.take_snapshots().await?, under_hold.last().await).1) };
+        let quiesced = self.run.rules.around(work).await?;
+        drop(reserved);
+        let outcome = quiesced.output?;
+        try_join_all(live.iter().map(|volume| finish_after_hold(volume, &quiesced.held))).await?;
+        quiesced.post_rule?;
+        Ok(outcome.and(from_snapshots.only().await))
     }
 
     /// After a restart the status says that the volumes are done. It could be forged, so the
@@ -160,13 +186,15 @@ impl Driver for Copier<'_> {
 
 /// Only once the hold is known to have lasted may a copy be called `Held`.
 async fn finish_after_hold(volume: &Volume, held_pods: &BTreeSet<String>) -> Result<(), Failure> {
-    if volume.entry().status == State::Skipped {
+    if matches!(volume.entry().status, State::Skipped | State::Failed) {
         return Ok(());
     }
     let users = volume.quiet_users.take().unwrap_or_default();
     if !users.is_empty() && users.iter().all(|pod| held_pods.contains(pod.uid())) {
         record::mark_held(volume).await?;
     }
-    volume.report(|entry| entry.status = State::Successful);
+    if volume.staged.borrow().is_none() {
+        volume.report(|entry| entry.status = State::Successful);
+    }
     Ok(())
 }

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::claim::Volume;
 use super::movers::Movers;
-use super::transfer;
+use super::{comeback, transfer};
 use crate::api::{CopyState, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Cluster, Query};
 use crate::migration::run::Run;
@@ -21,8 +21,12 @@ pub async fn check_unused(volume: &Volume) -> Result<(), Failure> {
     let (planner, target, there) = (&volume.run.planner, &volume.claim.target, volume.there());
     let claim = there.get(target).await?.unwrap_or_default();
     check_it_is_another_disk(volume, &claim).await?;
-    let started = started_workloads(&volume.run, &there, target).await?;
-    let is_marked = claim.annotation(keys::STARTED).is_some();
+    let mut started = started_workloads(&volume.run, &there, target, true).await?;
+    // That a side once ran is no reason to spare it, when it has since handed over.
+    if !started.is_empty() && comeback::is_stale_side(volume).await? {
+        started = started_workloads(&volume.run, &there, target, false).await?;
+    }
+    let is_marked = claim.annotation(keys::STARTED).is_some() && !comeback::is_due(volume, &claim).await?;
     if is_marked || !started.is_empty() {
         let unnamed = started.iter().chain([target]).filter(|object| !planner.may_overwrite(object));
         let unnamed: Vec<_> = unnamed.map(overwrite_entry).collect();
@@ -45,18 +49,19 @@ pub async fn check_unused(volume: &Volume) -> Result<(), Failure> {
     }
 }
 
-/// The destination's workloads that use the claim, and are running or have run.
+/// The destination's workloads that use the claim, and are running or, with `ever`, have run.
 pub async fn started_workloads(
     run: &Run,
     there: &Cluster,
     target: &ObjectRef,
+    ever: bool,
 ) -> Result<Vec<ObjectRef>, Failure> {
     let list = async |kind: &Kind| {
         let started = |workload: Object| {
             let is_on =
                 Switches::of(kind, &workload, &run.planner.registry).is_ok_and(|all| all.are_on(&workload));
             let is_live = !select::is_replica(kind, &workload) && !select::is_finished(kind, &workload);
-            let has_run = is_on || workload.annotation(keys::STARTED).is_some();
+            let has_run = is_on || (ever && workload.annotation(keys::STARTED).is_some());
             (is_live && has_run && pods::uses_claim(&workload, &target.name))
                 .then(|| workload.reference(kind))
         };

@@ -195,7 +195,7 @@ impl Manifest<'_> {
         pod
     }
 
-    fn object(&self, kind: Kind, body: Value) -> Object {
+    pub fn object(&self, kind: Kind, body: Value) -> Object {
         let subject = &self.run.subject;
         let mut object = Object::new(&ObjectRef { kind, ..self.pod.clone() }, body);
         object.set_label(keys::COMPONENT, COMPONENT);

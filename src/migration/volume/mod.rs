@@ -1,10 +1,13 @@
 //! Stage `Volumes`: the two ways in which a claim's data reaches the destination.
 
 mod actor;
+mod attempt;
 mod binding;
 mod checks;
 mod claim;
 mod class;
+mod comeback;
+mod commit;
 mod copy;
 mod end;
 mod guard;
@@ -17,6 +20,7 @@ mod reattach;
 mod record;
 mod room;
 mod route;
+mod snapshot;
 mod survey;
 mod sweep;
 mod transfer;

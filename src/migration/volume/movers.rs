@@ -11,6 +11,7 @@ use super::manifests::{Attachment, Manifest};
 use crate::api::{Kind, Listener, Object, Transport, keys, names};
 use crate::migration::lifecycle::is_final;
 use crate::mover::TransferKeys;
+use crate::plan::pods;
 use crate::supervision::Failure;
 
 pub struct Movers<'a> {
@@ -18,17 +19,14 @@ pub struct Movers<'a> {
     pub sender: End,
     pub receiver: End,
     pub senders_node: String,
-    pub receivers_node: String,
+    pub receivers_pod: Object,
     pub senders_address: Option<IpAddr>,
 }
 
 impl<'a> Movers<'a> {
     /// Returns once both are running.
     pub async fn start(volume: &'a Volume, beside: Option<&Object>) -> Result<Self, Failure> {
-        let target = &volume.claim.target;
-        // Named after its claim alone, so that two can never write to it.
-        let name = format!("drover-recv-{}", names::digest(&[&target.name]));
-        Self::start_with(volume, beside, End::new(&volume.run.subject, volume.there(), target, name)).await
+        Self::start_with(volume, beside, Self::receiver_of(volume)).await
     }
 
     /// With a receiver that has no claim, in some namespace of the destination.
@@ -64,12 +62,14 @@ impl<'a> Movers<'a> {
             volume,
             sender: Self::sender_of(volume),
             receiver,
-            receivers_node: String::new(),
+            receivers_pod: Object::default(),
             senders_node: String::new(),
             senders_address: None,
         };
         let (sender, receiver) = tokio::try_join!(movers.sender.get(), movers.receiver.get())?;
-        let pair = sender.as_ref().zip(receiver.as_ref());
+        // One that an interrupted attempt left may be reading an older snapshot.
+        let reads_the_right_claim = |sender: &&Object| pods::uses_claim(sender, &volume.claim_to_read());
+        let pair = sender.as_ref().filter(reads_the_right_claim).zip(receiver.as_ref());
         if !pair.is_some_and(|(sender, receiver)| are_partners(sender, receiver, &subject.uid)) {
             movers.yield_to_other_run(receiver.as_ref()).await?;
             tokio::try_join!(movers.sender.clear(), movers.receiver.clear())?;
@@ -79,7 +79,7 @@ impl<'a> Movers<'a> {
         let (sender, receiver) =
             tokio::try_join!(movers.sender.await_running(patience), movers.receiver.await_running(patience))?;
         movers.senders_node = sender.text("/spec/nodeName").to_owned();
-        movers.receivers_node = receiver.text("/spec/nodeName").to_owned();
+        movers.receivers_pod = receiver;
         movers.senders_address = sender.text("/status/podIP").parse().ok();
         Ok(movers)
     }
@@ -88,6 +88,11 @@ impl<'a> Movers<'a> {
         let (claim, subject) = (&volume.claim.source, &volume.run.subject);
         let name = format!("drover-send-{}", names::digest(&[&subject.uid, &claim.name]));
         End::new(subject, volume.here(), claim, name)
+    }
+
+    pub fn receiver_of(volume: &Volume) -> End {
+        let target = &volume.claim.target;
+        End::new(&volume.run.subject, volume.there(), target, names::receiver(&target.name))
     }
 
     /// Does not wait for them to go.
@@ -142,7 +147,12 @@ impl<'a> Movers<'a> {
         let pod = if run.spec().probe { receiver.scratch_receiver() } else { receiver.receiver(&volume) };
         self.receiver.create_pod(pod, consumer).await?;
         self.sender.create(Kind::SECRET, sender.secret(&keys.sender)).await?;
-        self.sender.create_pod(sender.sender(&volume, beside), consumer).await?;
+        let mut pod = sender.sender(&Attachment { claim: &self.volume.claim_to_read(), ..volume }, beside);
+        if self.volume.snapshot.borrow().is_some() {
+            // A filesystem that was caught in use must be able to replay its journal.
+            pod.remove("/spec/volumes/1/persistentVolumeClaim/readOnly");
+        }
+        self.sender.create_pod(pod, consumer).await?;
         info!(sender = self.sender.pod.name, receiver = self.receiver.pod.name, "movers created");
         Ok(())
     }

@@ -5,14 +5,14 @@ use std::convert::Infallible;
 use std::rc::Rc;
 
 use futures::StreamExt;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use futures::stream::FuturesUnordered;
 use tracing::warn;
 
 use super::actor::{Pass, make_pass};
 use super::claim::Volume;
 use super::movers::Movers;
-use super::{binding, survey, sweep_destination, sweep_source};
+use super::{binding, commit, snapshot, survey, sweep_destination, sweep_source};
 use crate::api::{Kind, Stage, State};
 use crate::apply::{Order, claim_users};
 use crate::migration::ledger::Fact;
@@ -35,6 +35,7 @@ impl<'a> Passes<'a> {
         self.volumes.iter().for_each(|volume| volume.enter(State::Pending, "Waiting for its turn"));
         run.reporter.commit(Fact::MoverNamespaces(self.namespaces())).await?;
         self.carry_pull_secrets().await?;
+        commit::resume(self.volumes).await?;
         binding::bind_as_the_application_would(run, self.volumes).await
     }
 
@@ -50,8 +51,11 @@ impl<'a> Passes<'a> {
             if volume.allows("ReadWriteOncePod")
                 && !claim_users(&self.run.here(), &volume.claim.source).await?.is_empty()
             {
-                volume.enter(State::Pending, "Waiting for its one pod to stop");
-                return Ok(());
+                if volume.method.is_none() {
+                    volume.enter(State::Pending, "Waiting for its one pod to stop");
+                    return Ok(());
+                }
+                snapshot::take(volume).await?;
             }
             make_pass(volume, Pass::Warm).await
         };
@@ -90,6 +94,15 @@ impl<'a> Passes<'a> {
     /// The caller holds the [reserved](Self::reserve) permit.
     pub async fn last(&self) -> Result<(), Failure> {
         self.all(Pass::Final { reserve: Permits::new(1).share(&self.run.subject.uid) }).await
+    }
+
+    /// Fixes the moment of each claim that is to be copied from a snapshot or clone.
+    pub async fn take_snapshots(&self) -> Result<(), Failure> {
+        try_join_all(self.volumes.iter().map(|volume| snapshot::take(volume))).await.map(drop)
+    }
+
+    pub async fn commit(&self) -> Result<(), Failure> {
+        commit::all(self.volumes).await
     }
 
     /// A mover that lingered would keep a ReadWriteOnce volume from the application's node.

@@ -22,6 +22,8 @@ use crate::supervision::Failure;
 /// The sample ends at whichever comes first.
 const SAMPLE_TIME: Duration = Duration::from_secs(5);
 const SAMPLE_BYTES: u64 = 512 << 20;
+/// With less, the time is all start-up.
+const LEAST_SAMPLE: u64 = 1 << 20;
 /// A final pass walks each side twice, the two sides at once.
 const WALKS: f64 = 3.0;
 /// Stopping a pod that ends at once, and the requests around the pass.
@@ -58,7 +60,7 @@ pub async fn probe(
     let bytes = readings.iter().map(|reading| reading.bytes).fold(0, u64::saturating_add);
     let sampled = readings.iter().filter(|reading| reading.sample.is_some());
     let sample = sampled.max_by_key(|reading| reading.bytes).and_then(|reading| reading.sample);
-    let rate = sample.map(|(_, rate)| rate).filter(|rate| *rate >= 1.0);
+    let rate = sample.map(|(_, rate)| rate).filter(|rate| *rate >= 1.0 && bytes >= LEAST_SAMPLE);
     let slowest = |seconds: fn(&Reading) -> f64| readings.iter().map(seconds).fold(0.0, f64::max);
     let all_walks: f64 = readings.iter().map(|reading| reading.walk.as_secs_f64()).sum();
     let walks =

@@ -91,7 +91,11 @@ impl Reattach<'_> {
             Applied::Present { change, note, .. } => {
                 run.report_unplanned(
                     reference,
-                    Outcome::Migrated { unchanged: change == Change::Unchanged, note },
+                    Outcome::Migrated {
+                        unchanged: change == Change::Unchanged,
+                        note,
+                        transformed_by: String::new(),
+                    },
                 );
                 Ok(())
             }

@@ -2,8 +2,9 @@
 
 use super::claim::{Volume, vanished};
 use super::guard;
-use crate::api::{Consistency, CopyState, Kind, Object, RECLAIM_POLICY, keys};
+use crate::api::{Consistency, CopyState, Kind, Object, RECLAIM_POLICY, Staged, WholeCopy, keys};
 use crate::cluster::ClusterError;
+use crate::mover::PassReport;
 use crate::supervision::Failure;
 
 /// Activation marks the same claim, and refuses an incomplete one. Each writes only if the claim
@@ -16,42 +17,78 @@ pub async fn mark_incomplete(volume: &Volume, seen: &Object) -> Result<(), Failu
         guard::check_unmarked(volume, claim)?;
         claim.remove_annotation(keys::STARTED);
         claim.remove_annotation(keys::COPY_CONSISTENCY);
+        claim.remove_annotation(keys::COPY_STAGE);
         CopyState::Incomplete.record(claim);
         Ok(())
     };
     volume.there().modify(&volume.claim.target, mark).await?.map(drop).ok_or_else(vanished)
 }
 
+/// Fails once the copy has been started or changed, so that nothing is then committed to it.
+pub async fn mark_staged(volume: &Volume, staged: Staged, state: CopyState) -> Result<(), Failure> {
+    let mark = |claim: &mut Object| {
+        if claim.annotation(keys::STARTED).is_some() {
+            return Err(Failure::permanent("the standby was started during the pass"));
+        }
+        let is_this_rounds = Staged::of(claim).is_some_and(|earlier| earlier.round == staged.round);
+        if ![Some(CopyState::Complete), Some(state)].contains(&CopyState::of(claim))
+            || (staged.outcome.is_some() && !is_this_rounds)
+        {
+            return Err(Failure::transient("something else has written to the destination's claim"));
+        }
+        staged.record(claim);
+        state.record(claim);
+        Ok(())
+    };
+    volume.run.destination.cluster.modify(&volume.claim.target, mark).await?.map(drop).ok_or_else(vanished)
+}
+
 /// After a pass that wrote nothing, the copy that was there is as good as it was.
 pub async fn restore(volume: &Volume, before: &Object) -> Result<(), Failure> {
     let restore = |claim: &mut Object| {
-        for key in [keys::COPY_STATE, keys::COPY_CONSISTENCY, keys::STARTED] {
+        for key in [keys::COPY_STATE, keys::COPY_CONSISTENCY, keys::COPY_STAGE, keys::STARTED] {
             before.annotation(key).into_iter().for_each(|value| claim.annotate(key, value));
         }
     };
     annotate(volume, restore).await.map(drop)
 }
 
-pub async fn mark_complete(
-    volume: &Volume,
-    checkpoint: &str,
-    consistency: Consistency,
-) -> Result<Object, Failure> {
-    let claim = annotate(volume, |claim| {
-        CopyState::Complete.record(claim);
-        claim.annotate(keys::COPY_CHECKPOINT, checkpoint);
-        claim.annotate(keys::COPY_CONSISTENCY, &consistency.to_string());
-    });
-    claim.await.inspect(|_| volume.report(|entry| entry.consistency = Some(consistency)))
+pub async fn mark_complete(volume: &Volume, copy: &WholeCopy) -> Result<Object, Failure> {
+    let claim = annotate(volume, |claim| copy.record(claim)).await?;
+    volume.report(|entry| entry.consistency = Some(copy.consistency));
+    Ok(claim)
 }
 
 pub async fn mark_held(volume: &Volume) -> Result<(), Failure> {
-    annotate(volume, |claim| claim.annotate(keys::COPY_CONSISTENCY, &Consistency::Held.to_string())).await?;
+    let is_staged = volume
+        .staged
+        .borrow_mut()
+        .as_mut()
+        .map(|pass| pass.outcome.consistency = Consistency::Held)
+        .is_some();
+    if !is_staged {
+        annotate(volume, |claim| claim.annotate(keys::COPY_CONSISTENCY, &Consistency::Held.to_string()))
+            .await?;
+    }
     volume.report(|entry| entry.consistency = Some(Consistency::Held));
     Ok(())
 }
 
-async fn annotate(volume: &Volume, edit: impl Fn(&mut Object)) -> Result<Object, Failure> {
+/// Does what is left once a copy is whole, and gives the reason for its entry.
+pub async fn sum_up(volume: &Volume, claim: &Object, report: &PassReport) -> Result<String, Failure> {
+    let changed = report.changed_during_pass;
+    let notes = [
+        Some("Volume migrated successfully".to_owned()),
+        (changed > 0).then(|| format!("{changed} files changed while they were read")),
+        (report.skipped_count > 0)
+            .then(|| format!("{} skipped: {}", report.skipped_count, report.skipped.join(", "))),
+        match_reclaim_policy(volume, claim).await?,
+        volume.shortfall.borrow().clone(),
+    ];
+    Ok(notes.into_iter().flatten().chain(volume.notes.borrow().clone()).collect::<Vec<_>>().join("; "))
+}
+
+pub async fn annotate(volume: &Volume, edit: impl Fn(&mut Object)) -> Result<Object, Failure> {
     let edit = |claim: &mut Object| {
         edit(claim);
         Ok::<_, Failure>(())
@@ -60,7 +97,7 @@ async fn annotate(volume: &Volume, edit: impl Fn(&mut Object)) -> Result<Object,
 }
 
 /// Gives the new volume the reclaim policy of the old, or says why not.
-pub async fn match_reclaim_policy(volume: &Volume, claim: &Object) -> Result<Option<String>, Failure> {
+async fn match_reclaim_policy(volume: &Volume, claim: &Object) -> Result<Option<String>, Failure> {
     let old = Kind::VOLUME.named(volume.claim.volume.as_deref().unwrap_or_default());
     let Some(old) = volume.here().get(&old).await? else { return Ok(None) };
     // The claim is the pair's word, and the credentials may be an administrator's.

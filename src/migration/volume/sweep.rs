@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::class;
+use super::manifests::COMPONENT;
 use crate::api::{Kind, keys};
 use crate::cluster::{Cluster, Dependents, Query};
 use crate::migration::lifecycle::Subject;
@@ -15,7 +16,7 @@ const DEPARTURE: Duration = Duration::from_secs(30);
 
 pub async fn sweep_source(subject: &Subject) -> Result<(), Failure> {
     let namespace = (!subject.is_admin()).then(|| subject.namespace());
-    sweep(subject, &subject.shared.source.once(), namespace).await
+    sweep(subject, &subject.shared.source.once(), namespace, &[Kind::CLAIM, Kind::SNAPSHOT]).await
 }
 
 /// Also takes the copy's attributes class off its claims.
@@ -25,7 +26,7 @@ pub async fn sweep_destination(
     namespaces: &[String],
 ) -> Result<(), Failure> {
     let clear = async |namespace: &String| {
-        sweep(subject, cluster, Some(namespace)).await?;
+        sweep(subject, cluster, Some(namespace), &[]).await?;
         match class::end_copy(cluster, &Query::within(&Kind::CLAIM, namespace).labelled(of_run(subject)))
             .await
         {
@@ -40,20 +41,26 @@ pub async fn sweep_destination(
     try_join_all(namespaces.iter().map(clear)).await.map(drop)
 }
 
-async fn sweep(subject: &Subject, cluster: &Cluster, namespace: Option<&str>) -> Result<(), Failure> {
+async fn sweep(
+    subject: &Subject,
+    cluster: &Cluster,
+    namespace: Option<&str>,
+    more_kinds: &[Kind],
+) -> Result<(), Failure> {
     subject.creations.close();
     subject.creations.wait().await;
     let movers = |kind: &Kind| {
         let query = namespace.map_or_else(|| Query::all(kind), |namespace| Query::within(kind, namespace));
-        query.labelled(of_run(subject))
+        // A destination claim may have the run's label too.
+        query.labelled(format!("{},{}={COMPONENT}", of_run(subject), keys::COMPONENT))
     };
-    for kind in [Kind::POD, Kind::SERVICE, Kind::SECRET] {
-        let found = match cluster.list(&movers(&kind)).await {
+    for kind in [Kind::POD, Kind::SERVICE, Kind::SECRET].iter().chain(more_kinds) {
+        let found = match cluster.list_if_served(&movers(kind)).await {
             // Nothing was made where nothing may be read, and no retry would change that.
             Err(error) if error.is_forbidden() => return Ok(()),
             found => found?,
         };
-        try_join_all(found.iter().map(|object| cluster.delete(&kind, object, Dependents::Delete))).await?;
+        try_join_all(found.iter().map(|object| cluster.delete(kind, object, Dependents::Delete))).await?;
     }
     cluster.wait_until_all(&movers(&Kind::POD), DEPARTURE, <[_]>::is_empty).await?;
     Ok(())

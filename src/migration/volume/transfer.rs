@@ -40,6 +40,10 @@ pub async fn measure(volume: &Volume, movers: &Movers<'_>, enough: u64) -> Resul
     control(volume, &movers.sender).await?.measure(enough).await.map_err(|error| failure(volume, error))
 }
 
+pub async fn commit(volume: &Volume, receiver: &End, checkpoint: &str) -> Result<PassReport, Failure> {
+    control(volume, receiver).await?.commit(checkpoint).await.map_err(|error| failure(volume, error))
+}
+
 /// `known_path` is the way that an earlier pass found.
 pub async fn pass(
     volume: &Volume,

@@ -5,7 +5,7 @@
 
 use std::{collections::HashSet, fs::File};
 
-use super::Pass;
+use super::{Pass, clearing::Clearing, journal::Journal};
 use crate::mover::{
     MoverError, Result,
     error::Context,
@@ -13,17 +13,21 @@ use crate::mover::{
     wire::{Entry, Inbox, Offer, Outbox, Request},
 };
 
+/// With a `journal`, it changes nothing, and writes down what it would have done.
 pub fn plan<'l>(
     pass: Pass<'l>,
+    opening: Offer,
     offers: &mut Inbox<'l, Offer>,
     requests: &mut Outbox<'l, Request>,
+    journal: Option<&mut Journal>,
 ) -> Result<()> {
-    match (offers.receive()?, pass.volume.shape()) {
+    match (opening, pass.volume.shape()) {
         (Offer::Tree { baseline, may_erase }, Shape::Tree) => Planner {
             pass,
             cursor: pass.volume.cursor(),
             offers,
             requests,
+            journal,
             may_erase,
             suspicion: Suspicion::new(baseline),
             listings: Vec::new(),
@@ -49,6 +53,7 @@ struct Planner<'a, 'l> {
     cursor: Cursor<'l>,
     offers: &'a mut Inbox<'l, Offer>,
     requests: &'a mut Outbox<'l, Request>,
+    journal: Option<&'a mut Journal>,
     may_erase: bool,
     suspicion: Suspicion,
     /// What each open directory held when it was entered.
@@ -65,10 +70,14 @@ impl Planner<'_, '_> {
                 Offer::Enter(path) => self.enter(&path)?,
                 Offer::Leaf(entry) => self.consider(entry)?,
                 Offer::Link { path, first } => {
-                    self.clear_unless_linked(&path, &first)?;
+                    let clearing = match self.existing(&path)? {
+                        Some(_) => Clearing::RemoveUnlessLinked { path: path.clone(), first: first.clone() },
+                        None => Clearing::Expect(path.clone()),
+                    };
+                    self.clear(clearing)?;
                     self.requests.send(&Request::Link { path, first })?;
                 }
-                Offer::Gone(path) => self.pass.remove(&path)?,
+                Offer::Gone(path) => self.clear(Clearing::Remove(path))?,
                 Offer::Leave(entry) => {
                     self.listings.pop();
                     self.suspicion.leave();
@@ -77,6 +86,13 @@ impl Planner<'_, '_> {
                 Offer::End if self.listings.is_empty() => return Ok(()),
                 _ => return Err(MoverError::out_of_turn()),
             }
+        }
+    }
+
+    fn clear(&mut self, clearing: Clearing) -> Result<()> {
+        match &mut self.journal {
+            Some(journal) => journal.write(&clearing),
+            None => clearing.apply(self.pass.volume, &mut self.cursor, || self.pass.link.check()),
         }
     }
 
@@ -90,20 +106,22 @@ impl Planner<'_, '_> {
     }
 
     fn enter(&mut self, path: &VolumePath) -> Result<()> {
-        let (stat, listing) = match self.existing(path)? {
-            Some(stat) if stat.kind == Kind::Directory => {
-                self.cursor.unlock(path, &stat).doing("write to", path)?;
-                (stat, self.cursor.list(path).doing("list", path)?)
+        let ours = self.existing(path)?;
+        let listing = match ours.filter(|stat| stat.kind == Kind::Directory) {
+            Some(stat) => {
+                self.suspicion.enter(path, &stat);
+                self.clear(Clearing::Unlock(path.clone()))?;
+                self.cursor.list(path).doing("list", path)?
             }
-            other => {
-                if other.is_some() {
-                    self.pass.remove(path)?;
+            None => {
+                self.suspicion.enter_new();
+                if ours.is_some() {
+                    self.clear(Clearing::Remove(path.clone()))?;
                 }
-                self.cursor.create(path, Kind::Directory, &[]).doing("create", path)?;
-                (self.cursor.stat(path).doing("examine", path)?, Listing::default())
+                self.clear(Clearing::MakeDirectory(path.clone()))?;
+                Listing::default()
             }
         };
-        self.suspicion.enter(path, &stat);
         self.prune(path, &listing)?;
         self.listings.push(listing);
         Ok(())
@@ -127,11 +145,12 @@ impl Planner<'_, '_> {
             return Err(MoverError::EmptySource);
         }
         let mut stale = listing.iter().zip(wanted).filter(|(_, wanted)| !wanted);
-        stale.try_for_each(|(name, _)| self.pass.remove(&directory.join(name)))
+        stale.try_for_each(|(name, _)| self.clear(Clearing::Remove(directory.join(name))))
     }
 
     fn consider(&mut self, entry: Entry) -> Result<()> {
         let Some(ours) = self.existing(&entry.path)? else {
+            self.clear(Clearing::Expect(entry.path.clone()))?;
             return self.requests.send(&Request::Fetch(entry));
         };
         if ours.kind == entry.stat.kind && self.claim(&ours, &entry.stat) {
@@ -142,7 +161,7 @@ impl Planner<'_, '_> {
                 return self.request_patch(entry, &ours);
             }
         }
-        self.pass.remove(&entry.path)?;
+        self.clear(Clearing::Remove(entry.path.clone()))?;
         self.requests.send(&Request::Fetch(entry))
     }
 
@@ -154,19 +173,10 @@ impl Planner<'_, '_> {
 
     fn request_patch(&mut self, entry: Entry, ours: &Stat) -> Result<()> {
         let path = entry.path.clone();
-        self.cursor.unlock(&path, ours).doing("write to", &path)?;
+        self.clear(Clearing::Unlock(path.clone()))?;
         let file = self.cursor.open_to_read(&path).doing("read", &path)?;
         self.requests.send(&Request::Patch(entry))?;
         send_sums(&file, ours.size, &path, &mut self.buffer, self.requests)
-    }
-
-    fn clear_unless_linked(&mut self, path: &VolumePath, first: &VolumePath) -> Result<()> {
-        match self.existing(path)? {
-            Some(ours) if !self.cursor.stat(first).is_ok_and(|first| first.id == ours.id) => {
-                self.pass.remove(path)
-            }
-            _ => Ok(()),
-        }
     }
 }
 

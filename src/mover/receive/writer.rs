@@ -4,15 +4,16 @@
 
 use std::{fs::File, os::unix::fs::FileExt};
 
+use bytes::Bytes;
 use rustix::io::Errno;
 
-use super::Pass;
+use super::clearing::remove;
 use crate::mover::{
     MoverError, Result,
     error::Context,
     pass::Skipped,
     volume::{
-        Attributes, Cursor, IfPresent, Inode, Kind, Shape, Stat, Timestamp, VolumePath, punch_hole,
+        Attributes, Cursor, IfPresent, Inode, Kind, Shape, Stat, Timestamp, Volume, VolumePath, punch_hole,
         start_flush,
     },
     wire::{Change, Inbox},
@@ -29,29 +30,45 @@ pub struct Written {
     pub oldest_incomplete: Option<Timestamp>,
 }
 
-pub struct Writer<'l> {
-    pass: Pass<'l>,
-    cursor: Cursor<'l>,
-    changes: Inbox<'l, Change>,
+/// The sender's lane, or a stage's record of it.
+pub trait Changes {
+    fn receive(&mut self) -> Result<Change>;
+
+    /// The raw bytes that follow the last change.
+    fn attachment(&mut self, len: usize) -> Result<Bytes>;
+}
+
+impl Changes for Inbox<'_, Change> {
+    fn receive(&mut self) -> Result<Change> {
+        Inbox::receive(self)
+    }
+
+    fn attachment(&mut self, len: usize) -> Result<Bytes> {
+        Inbox::attachment(self, len)
+    }
+}
+
+pub struct Writer<'v, C> {
+    volume: &'v Volume,
+    cursor: Cursor<'v>,
+    changes: C,
+    /// Fails once the work is to stop.
+    check: &'v dyn Fn() -> Result<()>,
     written: Written,
 }
 
-impl<'l> Writer<'l> {
-    pub fn new(pass: Pass<'l>) -> Self {
-        Self {
-            pass,
-            cursor: pass.volume.cursor(),
-            changes: Inbox::new(pass.link),
-            written: Written::default(),
-        }
+impl<'v, C: Changes> Writer<'v, C> {
+    pub fn new(volume: &'v Volume, changes: C, check: &'v dyn Fn() -> Result<()>) -> Self {
+        Self { volume, cursor: volume.cursor(), changes, check, written: Written::default() }
     }
 
     pub fn run(mut self) -> Result<Written> {
         let mut change = self.changes.receive()?;
-        if let (Change::PatchDevice, Shape::Device { .. }) = (&change, self.pass.volume.shape()) {
-            change = self.write_contents(self.pass.volume.root(), &VolumePath::ROOT)?;
+        if let (Change::PatchDevice, Shape::Device { .. }) = (&change, self.volume.shape()) {
+            change = self.write_contents(self.volume.root(), &VolumePath::ROOT)?;
         }
         loop {
+            (self.check)()?;
             match change {
                 Change::Create(path) => {
                     let file = self.cursor.create_file(&path).doing("create", &path)?;
@@ -69,7 +86,7 @@ impl<'l> Writer<'l> {
                     self.write_node(&path, kind, &target, &attributes)?;
                 }
                 Change::Link { path, first } => self.link(&path, &first)?,
-                Change::Gone(path) => self.pass.remove(&path)?,
+                Change::Gone(path) => remove(self.volume, &path, self.check)?,
                 Change::WaiveOwnership => self.written.is_ownership_waived = true,
                 Change::End => return Ok(self.written),
                 _ => return Err(MoverError::out_of_turn()),
@@ -130,7 +147,7 @@ impl<'l> Writer<'l> {
 
     fn finish(&mut self, file: &File, path: &VolumePath, attributes: &Attributes) -> Result<()> {
         let stat = self.written.apply(attributes, Inode::Open(file), path)?;
-        if !self.pass.volume.flush_covers(&stat) {
+        if !self.volume.flush_covers(&stat) {
             file.sync_all().doing("flush", path)?;
         }
         Ok(())

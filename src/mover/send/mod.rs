@@ -23,7 +23,10 @@ use super::{
 /// seconds, and a file server keeps a clock of its own.
 const CTIME_LAG: Duration = Duration::from_secs(2);
 
-/// The same, for the kernel's tick alone.
+/// How long before a snapshot a write may have moved a ctime, and yet have missed the disk.
+const WRITEBACK_LAG: Duration = Duration::from_secs(60);
+
+/// How far a ctime may lag by the kernel's tick alone.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 /// Runs one pass over a greeted stream.
@@ -36,7 +39,11 @@ pub async fn pass(
 ) -> Result<PassReport> {
     let side = Side::Sender { bytes_per_second: request.bandwidth_limit.and_then(NonZeroU64::new) };
     Link::run(stream, side, cancel, move |link| {
-        let (volume, surely_before) = (Volume::for_reading(&path)?, Timestamp::ago(CTIME_LAG));
+        let lag = match request.source {
+            SourceState::Snapshot { age } => age.saturating_add(WRITEBACK_LAG),
+            SourceState::Live | SourceState::Stopped => CTIME_LAG,
+        };
+        let (volume, surely_before) = (Volume::for_reading(&path)?, Timestamp::ago(lag));
         Pass { volume: &volume, request: &request, tally: &tally, link, surely_before }.run()
     })
     .await
@@ -71,7 +78,7 @@ impl Pass<'_> {
         let (mut scan, ()) = self
             .link
             .both(|| scanner::scan(self, previous, &mut offers), || Reader::new(self, &mut requests).run())?;
-        if is_tree && !self.is_live() {
+        if is_tree && self.request.source == SourceState::Stopped {
             scanner::confirm_unchanged(self, scan.survey)?;
         }
         let Request::Receipt(receipt) = requests.receive()? else { return Err(MoverError::out_of_turn()) };

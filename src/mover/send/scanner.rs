@@ -26,6 +26,9 @@ pub struct Scan {
 }
 
 pub fn scan(pass: Pass<'_>, previous: Option<Checkpoint>, offers: &mut Outbox<'_, Offer>) -> Result<Scan> {
+    if pass.request.stage {
+        offers.send(&Offer::Stage)?;
+    }
     if let Shape::Device { size } = pass.volume.shape() {
         pass.tally.add_found(size);
         offers.send_now(&Offer::Device { size })?;

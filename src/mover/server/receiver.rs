@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{activity::Activity, turn::Turns};
 use crate::mover::{
-    Contents, MoverError, Result,
+    Contents, MoverError, PassReport, Result,
     keys::{Tls, TlsStream},
     net, receive,
     wire::{Protocol, answer},
@@ -52,6 +52,14 @@ impl Receiver {
         let cancel = CancellationToken::new();
         let _turn = self.turns.take(&cancel).await?;
         receive::pass(stream, self.path.clone(), &cancel).await
+    }
+
+    /// Carries on whether or not its caller is still there, since only its end leaves the volume whole.
+    pub async fn commit(&self, checkpoint: String) -> Result<PassReport> {
+        let (_turn, path) = (self.turns.take(&CancellationToken::new()).await?, self.path.clone());
+        spawn_blocking(move || receive::commit(&path, &checkpoint, || Ok(())))
+            .await
+            .map_err(MoverError::lost)?
     }
 
     pub async fn inspect(&self, checkpoint: Option<String>, cancel: CancellationToken) -> Result<Contents> {

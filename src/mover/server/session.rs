@@ -34,6 +34,9 @@ impl Mover {
             (Self::Receiver(receiver), Command::Inspect { checkpoint }) => {
                 receiver.inspect(checkpoint, cancel).await.map(Reply::Inspected)
             }
+            (Self::Receiver(receiver), Command::Commit { checkpoint }) => {
+                receiver.commit(checkpoint).await.map(Reply::Passed)
+            }
             (Self::Receiver(receiver), Command::Dial(addresses)) => {
                 receiver.dial(&addresses).await.map(|()| Reply::Connected)
             }

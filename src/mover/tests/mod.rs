@@ -5,6 +5,7 @@ mod devices;
 mod inspection;
 mod passes;
 mod routes;
+mod staging;
 
 use std::{
     fs,

@@ -141,7 +141,7 @@ impl Inode<'_> {
         }
     }
 
-    fn set_mtime(self, mtime: Timestamp) -> Result<(), Errno> {
+    pub fn set_mtime(self, mtime: Timestamp) -> Result<(), Errno> {
         let times = Timestamps {
             last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
             last_modification: Timespec { tv_sec: mtime.seconds, tv_nsec: mtime.nanoseconds.into() },

@@ -108,6 +108,11 @@ impl Suspicion {
         self.levels.push(Level { filesystem: stat.id.filesystem, changed, maybe_moved });
     }
 
+    /// A directory that is yet to be made, and so holds nothing to trust.
+    pub fn enter_new(&mut self) {
+        self.levels.push(Level { filesystem: 0, changed: true, maybe_moved: true });
+    }
+
     pub fn leave(&mut self) {
         self.levels.pop();
     }

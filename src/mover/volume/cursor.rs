@@ -15,8 +15,11 @@ use rustix::{
 
 use super::{Inode, Kind, Listing, Stat, VolumePath};
 
-/// Directories at the root that belong to the storage. They are neither copied nor deleted.
-const RESERVED: [&[u8]; 3] = [b"lost+found", b".snapshot", b".zfs"];
+/// Where a receiver keeps changes until they are committed.
+pub const STAGE: &[u8] = b".drover-stage";
+
+/// Directories at the root that are not the application's. No pass copies or prunes them.
+const RESERVED: [&[u8]; 4] = [b"lost+found", b".snapshot", b".zfs", STAGE];
 
 /// New entries stay private until they are whole and get their own mode.
 const PRIVATE_FILE: Mode = Mode::RUSR.union(Mode::WUSR);
@@ -143,6 +146,12 @@ impl<'v> Cursor<'v> {
     pub fn hard_link(&mut self, existing: &VolumePath, new: &VolumePath) -> io::Result<()> {
         let from = self.parent(existing)?.try_clone_to_owned()?;
         Ok(fs::linkat(from, existing.name(), self.parent(new)?, new.name(), AtFlags::empty())?)
+    }
+
+    /// Within one directory.
+    pub fn rename(&mut self, from: &VolumePath, to: &VolumePath) -> io::Result<()> {
+        let parent = self.parent(from)?;
+        Ok(fs::renameat(parent, from.name(), parent, to.name())?)
     }
 
     pub fn unlink(&mut self, path: &VolumePath) -> io::Result<()> {

@@ -26,7 +26,7 @@ pub use self::{
     attributes::{Attributes, Inode},
     baseline::{Baseline, BaselineBuilder, Suspicion},
     blocks::{Chunk, Chunks, Sums, content_digest, forget_cached, punch_hole, start_flush},
-    cursor::{Cursor, IfPresent},
+    cursor::{Cursor, IfPresent, STAGE},
     listing::Listing,
     path::VolumePath,
     stat::{FileId, Kind, Stat, Timestamp},
@@ -120,6 +120,11 @@ impl Volume {
             }
         }
         Ok(total)
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        let filesystem = rustix::fs::fstatvfs(&self.root).doing("measure", "the volume")?;
+        Ok(filesystem.f_bavail.saturating_mul(filesystem.f_frsize))
     }
 
     /// Puts everything written so far on disk: one call, however many files.

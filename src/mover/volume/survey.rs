@@ -20,7 +20,10 @@ impl Survey {
     }
 
     pub fn observe(&mut self, step: &Step) {
-        if let Step::Leaf(path, stat) | Step::Leave(path, stat) = step {
+        // A stage moves the root's time, and only the root's owner can set it back.
+        if let Step::Leaf(path, stat) | Step::Leave(path, stat) = step
+            && (self.notices_ctime || !path.is_root())
+        {
             self.add(path, stat);
         }
     }

@@ -58,6 +58,8 @@ pub enum Offer {
     },
     /// Ends the offers, and later the checks.
     End,
+    /// Comes first, if at all: change nothing yet, and keep the changes for a commit.
+    Stage,
 }
 
 /// From planner to reader: what the destination needs. The reader remembers no offers.
@@ -89,14 +91,14 @@ pub enum Request {
     },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
     pub baseline: Baseline,
     pub contents: Digest,
     pub skipped: Skipped,
 }
 
-/// From reader to writer: what to write.
+/// From reader to writer: what to write. A stage stores these.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Change {
     /// Data follows, then `Close`.

@@ -1,45 +1,12 @@
 //! Cutovers that go through.
 
+mod late_changes;
 mod postgres;
 mod rollback;
 
 use std::fs;
 
 use crate::lab::*;
-
-const MARK: &str = "drover-active-side";
-
-/// Logs its start and its stop on the claim, and runs `on_stop` first when it is told to.
-fn writer(app: &str, claim: &str, on_stop: &str) -> Value {
-    let script = format!(
-        "trap '{on_stop}; echo stop >> /data/log; exit' TERM; echo start >> /data/log; while :; do sleep 1 & wait; done"
-    );
-    let mut pod = merged(pod_on(app, claim), json!({"spec": {"terminationGracePeriodSeconds": 60}}));
-    pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
-    pod
-}
-
-/// A running Deployment `db`, on the claim `data`.
-fn database(stem: &str, on_stop: &str) -> Scene {
-    let scene = Scene::new(stem);
-    scene.claim_with("data", &[]);
-    scene.src.create("Deployment", "db", workload(1, writer("db", "data", on_stop)));
-    await_log(&scene.src, "data", "start");
-    scene
-}
-
-#[track_caller]
-fn await_log(place: &Place, claim: &str, words: &str) {
-    let path = place.volume(claim).join("log");
-    let read =
-        || fs::read_to_string(&path).unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
-    let log = eventually("the log", || Some(read()).filter(|log| log.len() >= words.len()));
-    assert_eq!(log, words);
-}
-
-fn replicas(place: &Place, name: &str) -> u64 {
-    place.get("Deployment", name)["spec"]["replicas"].as_u64().unwrap()
-}
 
 fn cutover(extras: Value) -> Value {
     merged(json!({"cutover": true}), extras)
@@ -83,6 +50,8 @@ fn a_tenant_waits_warm_goes_on_its_word_and_can_go_back() {
     other.daemon_label.replace(scene.daemon_label.borrow().clone());
     other.migrate(json!({})).succeeded();
 
+    scene.src.patch(CLAIM, "data", json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}}));
+    scene.dst.wait(CLAIM, "data", |claim| claim["status"]["capacity"]["storage"] == "2Gi");
     scene.src.patch("ConfigMap", "settings", data("late"));
     assert_mentions(
         &drover(&format!("proceed {} -n {name}", run.name)).unwrap(),
@@ -107,6 +76,7 @@ fn a_tenant_waits_warm_goes_on_its_word_and_can_go_back() {
     scene.deactivate().unwrap();
     drover(&format!("activate -n {name} --force")).unwrap();
     await_log(&scene.src, "data", "start pre release post stop start");
+    assert_mentions(&scene.activate().unwrap_err(), &["was parked after it had taken over", "--force"]);
 }
 
 #[test]

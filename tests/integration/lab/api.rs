@@ -13,7 +13,7 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap()
 pub static SRC: LazyLock<Side> = LazyLock::new(|| Side::connect("src"));
 pub static DST: LazyLock<Side> = LazyLock::new(|| Side::connect("dst"));
 
-const GROUPS: [(&str, &str); 16] = [
+const GROUPS: [(&str, &str); 17] = [
     (
         "admissionregistration.k8s.io/v1",
         "ValidatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
@@ -32,7 +32,12 @@ const GROUPS: [(&str, &str); 16] = [
     ("scheduling.k8s.io/v1", "PriorityClass"),
     ("workload.codeflare.dev/v1beta1", "AppWrapper"),
     ("storage.k8s.io/v1", "StorageClass VolumeAttributesClass CSIDriver CSINode"),
-    ("stork.libopenstorage.org/v1alpha1", "Migration ClusterPair Rule ApplicationRegistration"),
+    (
+        "stork.libopenstorage.org/v1alpha1",
+        "Migration ClusterPair Rule ApplicationRegistration MigrationSchedule SchedulePolicy NamespacedSchedulePolicy Action \
+ ResourceTransformation ClusterDomainsStatus ClusterDomainUpdate",
+    ),
+    ("snapshot.storage.k8s.io/v1", "VolumeSnapshot"),
 ];
 
 pub struct Side {

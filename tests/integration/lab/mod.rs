@@ -7,6 +7,8 @@ mod fixtures;
 mod proxy;
 mod run;
 mod scene;
+mod shop;
+mod writer;
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -19,6 +21,8 @@ pub use proxy::{Fault, Proxy, Seen};
 pub use run::{Ended, Run};
 pub use scene::Scene;
 pub use serde_json::{Value, json};
+pub use shop::Shop;
+pub use writer::*;
 
 pub const DROVER: &str = env!("CARGO_BIN_EXE_drover");
 pub const ADMIN: &str = "kube-system";

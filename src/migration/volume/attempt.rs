@@ -1,0 +1,213 @@
+//! One attempt at one pass over a claim.
+
+use std::rc::Rc;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::actor::Pass;
+use super::claim::Volume;
+use super::commit::Uncommitted;
+use super::movers::Movers;
+use super::snapshot::{self, Snapshot};
+use super::transfer::{self, Setback};
+use super::{comeback, guard, record, room, survey};
+use crate::activation::staged::receiver_spec;
+use crate::api::{Consistency, CopyState, NetworkPath, Object, Staged, State, VolumeEntry, WholeCopy, keys};
+use crate::apply::claim_users;
+use crate::mover::{MoverError, PassReport, PassRequest, Progress, SourceState};
+use crate::supervision::Failure;
+
+pub async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
+    let (volume, is_final) = (&*volume, matches!(pass, Pass::Final { .. }));
+    volume.enter(State::InProgress, "Starting the movers");
+    let Some(mut claim) = volume.claim_there().await? else { return Ok(()) };
+    // A final pass spares the application the wait for checks that a warm one has just made.
+    let is_vetted = is_final && volume.landing.borrow().is_some();
+    if !is_vetted {
+        room::await_disk(volume, &claim).await?;
+    }
+    let source = Source::of(volume).await?;
+    let movers = Movers::start(volume, source.users.first()).await?;
+    if !is_vetted {
+        claim = vet(volume, &movers, claim).await?;
+    }
+    let staged = staging(volume, &movers, &claim);
+    // A stage is measured against the volume, so a warm one would save the final one nothing.
+    let is_pointless = staged.is_some() && matches!(pass, Pass::Warm);
+    let copied =
+        if is_pointless { None } else { Some(copy(volume, &movers, &claim, source, &pass, &staged).await?) };
+    volume.landing.replace(Some(movers.receivers_pod.text("/spec/nodeName").to_owned()));
+    if let Some((outcome, report)) = copied {
+        if let Some(staged) = staged {
+            movers.sender.delete().await?;
+            volume.report(|entry| entry.consistency = Some(outcome.consistency));
+            volume.staged.replace(Some(Uncommitted { staged, outcome, report }));
+            volume.enter(State::InProgress, "Staged");
+            return Ok(());
+        }
+        let claim = record::mark_complete(volume, &outcome).await?;
+        if !matches!(pass, Pass::Warm) {
+            let reason = record::sum_up(volume, &claim, &report).await?;
+            movers.remove().await?;
+            // A final pass is done only once its hold is known to have lasted.
+            volume.enter(if is_final { State::InProgress } else { State::Successful }, &reason);
+            return Ok(());
+        }
+    }
+    volume.enter(
+        State::InProgress,
+        if volume.run.spec().cutover { "Warm" } else { "Waiting for the pre rule" },
+    );
+    Ok(())
+}
+
+/// What a pass reads.
+struct Source {
+    snapshot: Option<Snapshot>,
+    /// The pods that may write to it.
+    users: Vec<Object>,
+}
+
+impl Source {
+    async fn of(volume: &Volume) -> Result<Self, Failure> {
+        let snapshot = volume.snapshot.borrow().clone();
+        let users = match &snapshot {
+            Some(snapshot) => snapshot::expose(volume, snapshot).await.map(|()| Vec::new())?,
+            None => survey::settled_users(volume).await?,
+        };
+        Ok(Self { snapshot, users })
+    }
+}
+
+/// Makes sure that the destination's volume may be written, and is large enough.
+async fn vet(volume: &Volume, movers: &Movers<'_>, mut claim: Object) -> Result<Object, Failure> {
+    let checkpoint = claim.annotation(keys::COPY_CHECKPOINT).map(str::to_owned);
+    if comeback::is_due(volume, &claim).await? {
+        claim = comeback::adopt(volume, movers, &claim).await?;
+    } else if !matches!(CopyState::of(&claim), Some(CopyState::Incomplete | CopyState::Committing)) {
+        // Drover's own unfinished pass leaves a volume written.
+        guard::check_contents(volume, movers, checkpoint.as_deref()).await?;
+    }
+    room::make(volume, movers, checkpoint.is_none()).await.map(|()| claim)
+}
+
+/// `None` for a pass in place: there is no whole copy to protect, or no way to.
+fn staging(volume: &Volume, movers: &Movers<'_>, claim: &Object) -> Option<Staged> {
+    let is_whole =
+        CopyState::of(claim) == Some(CopyState::Complete) && claim.annotation(keys::STARTED).is_none();
+    (volume.run.spec().stages_changes() && is_whole && !volume.has_no_room_to_stage.get()).then(|| Staged {
+        round: volume.run.round.clone(),
+        receiver: receiver_spec(&movers.receivers_pod),
+        outcome: None,
+    })
+}
+
+async fn copy(
+    volume: &Volume,
+    movers: &Movers<'_>,
+    claim: &Object,
+    Source { snapshot, mut users }: Source,
+    pass: &Pass,
+    staged: &Option<Staged>,
+) -> Result<(WholeCopy, PassReport), Failure> {
+    let (spec, is_idle) = (volume.run.spec(), users.is_empty() && !volume.has_outside_writer.get());
+    let time = snapshot.as_ref().map_or_else(Timestamp::now, |snapshot| snapshot.time);
+    let request = PassRequest {
+        checkpoint: claim.annotation(keys::COPY_CHECKPOINT).map(str::to_owned),
+        source: match &snapshot {
+            Some(snapshot) => SourceState::Snapshot { age: snapshot.asked.elapsed() },
+            None if is_idle => SourceState::Stopped,
+            None => SourceState::Live,
+        },
+        verify: spec.verify && !matches!(pass, Pass::Warm),
+        bandwidth_limit: spec.bytes_per_second(),
+        allow_empty_source: volume.run.planner.may_overwrite(&volume.claim.target),
+        waive_ownership: spec.waive_ownership,
+        stage: staged.is_some(),
+        ..Default::default()
+    };
+    match staged {
+        Some(staged) => record::mark_staged(volume, staged.clone(), CopyState::Complete).await?,
+        None => record::mark_incomplete(volume, claim).await?,
+    }
+    volume.enter(
+        State::InProgress,
+        match pass {
+            _ if volume.has_no_room_to_stage.get() => "Copying in place, and torn until that ends",
+            Pass::Final { .. } => "Copying the last changes",
+            _ => "Copying",
+        },
+    );
+    let report = match send(volume, movers, request).await {
+        Ok(report) => report,
+        Err(setback) => return Err(recover(volume, claim, setback).await?),
+    };
+    let consistency = if snapshot.is_some() {
+        movers.sender.delete().await?;
+        Consistency::Snapshot
+    } else {
+        users.extend(claim_users(&volume.here(), &volume.claim.source).await?);
+        if is_idle && users.is_empty() { Consistency::Stopped } else { Consistency::Live }
+    };
+    volume.quiet_users.replace((report.changed_during_pass == 0).then_some(users));
+    let (checkpoint, time) = (report.checkpoint.clone(), time.strftime("%FT%TZ").to_string());
+    Ok((WholeCopy { checkpoint, consistency, time }, report))
+}
+
+async fn send(volume: &Volume, movers: &Movers<'_>, request: PassRequest) -> Result<PassReport, Setback> {
+    let (started, VolumeEntry { bytes_sent, transport, .. }) = (Instant::now(), volume.entry());
+    let show = |progress: Progress, path: NetworkPath| {
+        volume.report(|entry| {
+            (entry.bytes_total, entry.bytes_done) = (progress.bytes_total, progress.bytes_done);
+            entry.bytes_sent = bytes_sent.saturating_add(progress.bytes_sent);
+            entry.bytes_per_second = (progress.bytes_sent as f64 / started.elapsed().as_secs_f64()) as u64;
+            entry.transport = Some(path);
+        });
+    };
+    tokio::select! {
+        report = transfer::pass(volume, movers, request, transport, show) => report,
+        pod = survey::wanted_elsewhere(volume, &movers.senders_node), if volume.snapshot.borrow().is_none() => Err(Setback::WantedElsewhere(pod)),
+    }
+}
+
+/// Puts right what a failed pass can, and says whether to try again.
+async fn recover(volume: &Volume, claim_before: &Object, setback: Setback) -> Result<Failure, Failure> {
+    match setback {
+        Setback::BeforeStart(failure) => record::restore(volume, claim_before).await.map(|()| failure),
+        Setback::WantedElsewhere(pod) => {
+            Movers::sender_of(volume).delete().await?;
+            Ok(Failure::transient(format!(
+                "pod {pod} needs the volume on another node, so the mover follows it"
+            )))
+        }
+        Setback::Mover(error @ MoverError::SourceChanged { .. }) => {
+            let has_users = !claim_users(&volume.here(), &volume.claim.source).await?.is_empty();
+            volume.has_outside_writer.set(!has_users && volume.allows("ReadWriteMany"));
+            let is_explained = has_users || volume.has_outside_writer.get();
+            Ok(if is_explained { Failure::transient(error) } else { Failure::permanent(error) })
+        }
+        Setback::Mover(error @ MoverError::CannotStage { .. }) => {
+            volume.has_no_room_to_stage.set(true);
+            let note = format!("it was copied in place, and torn meanwhile, since {error}");
+            volume
+                .run
+                .subject
+                .warn(
+                    "Torn",
+                    &format!("{}: {error}, so it is torn until this pass ends", volume.claim.target),
+                )
+                .await;
+            volume.notes.borrow_mut().push(note);
+            Ok(Failure::transient(error))
+        }
+        Setback::Mover(error) => {
+            if error.precedes_any_write() {
+                record::restore(volume, claim_before).await?;
+            }
+            let shortfall =
+                volume.shortfall.borrow().iter().map(|note| format!("; {note}")).collect::<String>();
+            Ok(transfer::failure(volume, error).reword(|cause| cause + &shortfall))
+        }
+    }
+}

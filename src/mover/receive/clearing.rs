@@ -1,0 +1,67 @@
+//! What the planner does to the volume, to clear the way for the writer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::mover::{
+    MoverError, Result,
+    error::Context,
+    volume::{Cursor, IfPresent, Kind, Step, Volume, VolumePath, Walk},
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Clearing {
+    Remove(VolumePath),
+    MakeDirectory(VolumePath),
+    /// Let its owner change it.
+    Unlock(VolumePath),
+    RemoveUnlessLinked {
+        path: VolumePath,
+        first: VolumePath,
+    },
+    /// Nothing is there, unless an interrupted commit has put it there.
+    Expect(VolumePath),
+}
+
+impl Clearing {
+    pub fn apply(
+        &self,
+        volume: &Volume,
+        cursor: &mut Cursor<'_>,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        match self {
+            Self::Remove(path) => remove(volume, path, check),
+            Self::MakeDirectory(path) => cursor.create(path, Kind::Directory, &[]).doing("create", path),
+            // It may have vanished at the source later in the pass, and so been deleted.
+            Self::Unlock(path) => cursor
+                .stat(path)
+                .and_then(|stat| cursor.unlock(path, &stat))
+                .if_present()
+                .map(drop)
+                .doing("write to", path),
+            Self::RemoveUnlessLinked { path, first } => {
+                let [ours, first] = [path, first].map(|name| cursor.stat(name).ok().map(|stat| stat.id));
+                if ours == first { Ok(()) } else { remove(volume, path, check) }
+            }
+            Self::Expect(_) => Ok(()),
+        }
+    }
+}
+
+/// Deletes an entry, if it is there, and everything below it.
+pub fn remove(volume: &Volume, path: &VolumePath, check: impl Fn() -> Result<()>) -> Result<()> {
+    if path.is_root() {
+        return Err(MoverError::protocol("the volume's root cannot be removed"));
+    }
+    let mut cursor = volume.cursor();
+    for step in Walk::new(volume, path.clone()) {
+        check()?;
+        match step? {
+            Step::Enter(path, stat, _) => cursor.unlock(&path, &stat).doing("delete", &path)?,
+            Step::Leaf(path, _) => cursor.unlink(&path).doing("delete", &path)?,
+            Step::Leave(path, _) => cursor.remove_directory(&path).doing("delete", &path)?,
+            Step::Vanished(_) => {}
+        }
+    }
+    Ok(())
+}

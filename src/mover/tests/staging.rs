@@ -1,0 +1,107 @@
+//! Passes that change nothing until they are committed.
+
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    os::unix::fs::{MetadataExt, symlink},
+};
+
+use super::*;
+
+/// Each path's kind and contents, time, and count of links.
+fn describe(root: &Path) -> BTreeMap<PathBuf, (Vec<u8>, std::time::SystemTime, u64)> {
+    let (mut found, mut pending) = (BTreeMap::new(), vec![root.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let metadata = fs::symlink_metadata(&path).unwrap();
+        let (contents, links) = if metadata.is_dir() {
+            let entries = fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path());
+            pending.extend(entries.filter(|entry| !entry.ends_with(".drover-stage")));
+            (b"directory".to_vec(), 0)
+        } else if metadata.is_symlink() {
+            (fs::read_link(&path).unwrap().into_os_string().into_encoded_bytes(), 0)
+        } else {
+            (fs::read(&path).unwrap(), metadata.nlink())
+        };
+        found.insert(
+            path.strip_prefix(root).unwrap().to_owned(),
+            (contents, metadata.modified().unwrap(), links),
+        );
+    }
+    found
+}
+
+/// Few names, so that entries keep changing their kind and their links.
+fn mutate(root: &Path, random: &mut fastrand::Rng) {
+    let name = |random: &mut fastrand::Rng| {
+        (0..random.usize(1..4)).fold(root.to_owned(), |path, _| path.join(random.char('a'..='c').to_string()))
+    };
+    for _ in 0..25 {
+        let (path, other) = (name(random), name(random));
+        let _ = match random.u8(..8) {
+            0 | 1 => fs::create_dir_all(&path),
+            2 | 3 => fs::write(&path, noise(random.usize(..40_000))),
+            4 => fs::hard_link(&other, &path),
+            5 => symlink("/nowhere/at/all", &path),
+            6 => fs::rename(&other, &path),
+            _ => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)),
+        };
+    }
+}
+
+#[tokio::test]
+async fn a_commit_cut_short_anywhere_can_be_finished_without_the_sender() {
+    let mut random = fastrand::Rng::with_seed(8);
+    let volumes = Volumes::with(&[("anchor", b"never empty")]);
+    let (source, destination, movers) = (volumes.source(""), volumes.destination(""), volumes.movers());
+    let mut last = movers.pass(movers.direct()).await.unwrap();
+    for round in 0..40 {
+        let before = describe(&destination);
+        mutate(&source, &mut random);
+        let staged = movers.pass(PassRequest { stage: true, ..movers.since(&last) }).await.unwrap();
+        assert!(describe(&destination) == before, "round {round}: staging changed the volume");
+        assert_eq!(movers.inspect(Some(&last.checkpoint)).await, Contents::Untouched);
+
+        for _ in 0..random.usize(..4) {
+            let steps = Cell::new(random.usize(..60));
+            let check = || steps.get().checked_sub(1).map(|left| steps.set(left)).ok_or(MoverError::Replaced);
+            let outcome = commit(&destination, &staged.checkpoint, check);
+            assert!(matches!(outcome, Ok(_) | Err(MoverError::Replaced)), "round {round}: {outcome:?}");
+        }
+        last = movers.receiver.control().await.commit(&staged.checkpoint).await.unwrap();
+        assert!(describe(&destination) == describe(&source), "round {round}: the volumes differ");
+        assert!(!volumes.destination(".drover-stage").exists());
+    }
+}
+
+#[tokio::test]
+async fn a_staged_pass_that_loses_its_sender_leaves_nothing_behind() {
+    let volumes = Volumes::with(&[("file", b"old")]);
+    let movers = volumes.movers();
+    let last = movers.pass(movers.direct()).await.unwrap();
+    fs::write(volumes.source("file"), noise(4 * MIB)).unwrap();
+    let valve = Valve::before(movers.receiver.data, MIB).await;
+    let request =
+        PassRequest { stage: true, checkpoint: Some(last.checkpoint), ..dialling(&[valve.address]) };
+    let cut = async {
+        volumes.arriving(".drover-stage/changes.part").await;
+        assert!(commit(&volumes.destination(""), "", || Ok(())).is_err());
+        drop(valve);
+    };
+    assert!(tokio::join!(movers.pass(request), cut).0.unwrap_err().is_transient());
+    while volumes.destination(".drover-stage").exists() {
+        sleep(Duration::from_millis(5)).await;
+    }
+    assert_eq!(fs::read(volumes.destination("file")).unwrap(), b"old");
+}
+
+#[tokio::test]
+async fn a_reversed_checkpoint_tells_whether_the_original_has_taken_writes() {
+    let volumes = Volumes::with(&[("dir/file", b"data")]);
+    let movers = volumes.movers();
+    let back = reversed(&movers.pass(movers.direct()).await.unwrap().checkpoint).unwrap();
+    fs::write(volumes.destination("new"), "written on the copy").unwrap();
+    let original = || inspect(&volumes.source(""), Some(&back), || Ok(())).unwrap();
+    assert_eq!(original(), Contents::Untouched);
+    fs::write(volumes.source("dir/file"), "later").unwrap();
+    assert_eq!(original(), Contents::Written { path: "dir/file".into() });
+}

@@ -1,0 +1,136 @@
+//! Making the source the active side again: a cutover the other way, into the original claims.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Errand;
+use super::last_mile::{ActiveEnd, as_a_cutover, resume};
+use crate::api::{ActionStage, ActionState, FailbackParameter, Kind, Object};
+use crate::cluster::{Cluster, Query};
+use crate::migration::has_switched;
+use crate::standby::copy;
+use crate::standby::fence::Fence;
+use crate::standby::template::Template;
+use crate::supervision::Failure;
+
+/// A schedule that feeds this cluster, and the namespaces of it that are going back, as the source names them.
+struct Forward {
+    copy: Object,
+    template: Template,
+    returning: copy::Failovers,
+}
+
+impl Errand {
+    pub(super) async fn fail_back(&self, request: &FailbackParameter) -> Result<String, Failure> {
+        let (schedule, template) = self.schedule(&request.migration_schedule_reference).await?;
+        let is_a_copy = copy::is_a_copy(&schedule);
+        let (back, offered) = if is_a_copy {
+            let active = copy::failovers(&schedule)
+                .into_keys()
+                .map(|source| template.spec.destination_namespace(&source).to_owned());
+            (template.reversed()?, active.collect())
+        } else {
+            (
+                template.clone(),
+                self.shared.resolve_scope(&template.spec, self.namespace()).await?.0.namespaces,
+            )
+        };
+        let namespaces = self.namespaces_to_return(offered, request)?;
+        let source = self.reach_source(&back, "").await?;
+        let forwards = self.forwards(&back, &namespaces).await?;
+        let end = ActiveEnd {
+            cluster: self.here(),
+            schedule: &schedule,
+            stages: [ActionStage::ScaleDownDestination, ActionStage::ScaleUpSource],
+        };
+
+        namespaces
+            .iter()
+            .for_each(|namespace| self.summarise(namespace, ActionState::InProgress, String::new()));
+        self.suspend(&end).await?;
+        for forward in &forwards {
+            self.fence(&source, forward).await?;
+        }
+        let mut spec = as_a_cutover(back.confined_to(&namespaces)?.fields);
+        // Warm passes keep the downtime short, and this side stays whole whatever becomes of them.
+        spec.remove("/stageChanges");
+        spec.set("/discardStaleWrites", request.discard_stale_writes.then_some(true));
+        let cutover = self.run(&end, "lastmile", &spec).await?;
+        if cutover.as_ref().is_some_and(has_switched) {
+            for forward in &forwards {
+                self.stand_by_again(&source, forward).await?;
+            }
+        } else {
+            resume(self.here(), &schedule.reference(&Kind::SCHEDULE)).await?;
+        }
+        self.account_for(cutover.as_ref(), &namespaces.into_iter().map(|name| (name.clone(), name)).collect())
+    }
+
+    /// An Action that is taken up again may have struck its namespaces off the copy already.
+    fn namespaces_to_return(
+        &self,
+        mut offered: BTreeSet<String>,
+        request: &FailbackParameter,
+    ) -> Result<BTreeSet<String>, Failure> {
+        offered.extend(
+            self.status.borrow().summary.failback_summary.iter().map(|outcome| outcome.namespace.clone()),
+        );
+        if offered.is_empty() {
+            return Err(Failure::permanent(
+                "no namespace of that schedule has failed over, so there is nothing to take back",
+            ));
+        }
+        self.choose(offered, &request.failback_namespaces)
+    }
+
+    async fn forwards(
+        &self,
+        back: &Template,
+        namespaces: &BTreeSet<String>,
+    ) -> Result<Vec<Forward>, Failure> {
+        let forward = |copy: Object| {
+            let template = Template::of(&copy).ok().filter(|_| copy::is_a_copy(&copy))?;
+            let is_returning = |source: &String| {
+                let here = template.spec.destination_namespace(source);
+                namespaces.contains(here) && back.spec.destination_namespace(here) == source
+            };
+            let mut returning = copy::failovers(&copy);
+            returning.retain(|source, _| is_returning(source));
+            template.spec.namespaces.iter().any(is_returning).then(|| Forward {
+                copy,
+                template: template.clone(),
+                returning,
+            })
+        };
+        Ok(self.here().list_as(&Query::within(&Kind::SCHEDULE, self.namespace()), forward).await?)
+    }
+
+    /// The source's daemon does this too, but may not have had the time.
+    async fn fence(
+        &self,
+        source: &Cluster,
+        Forward { copy, template, returning }: &Forward,
+    ) -> Result<(), Failure> {
+        let (schedule, is_admin) = (&copy::original(copy), self.shared.is_admin(self.namespace()));
+        let fence = async |(namespace, failover): (&String, &String)| {
+            let fence = Fence { source, schedule, spec: &template.spec, is_admin, namespace, failover };
+            if fence.raise().await? { fence.finish().await } else { Ok(()) }
+        };
+        stream::iter(returning)
+            .map(Ok)
+            .try_for_each_concurrent(self.shared.config.limits.migrations, fence)
+            .await
+    }
+
+    async fn stand_by_again(
+        &self,
+        source: &Cluster,
+        Forward { copy, returning, .. }: &Forward,
+    ) -> Result<(), Failure> {
+        let strike =
+            |all: &mut copy::Failovers| all.retain(|namespace, _| !returning.contains_key(namespace));
+        let copy = copy::edit_failovers(self.here(), &copy.reference(&Kind::SCHEDULE), strike).await?;
+        if copy::is_activated(&copy) { Ok(()) } else { resume(source, &copy::original(&copy)).await }
+    }
+}

@@ -1,0 +1,171 @@
+//! The runs that a planned failover or failback is made of. They are ordinary Migrations.
+
+use std::collections::BTreeSet;
+use std::pin::pin;
+
+use futures::StreamExt;
+use serde_json::json;
+
+use super::{Errand, patiently};
+use crate::api::{
+    ActionStage, ActionState, CutoverPhase, Kind, MigrationStatus, Object, ObjectRef, State, keys, names,
+};
+use crate::cluster::Cluster;
+use crate::migration::{has_switched, is_final};
+use crate::standby::history;
+use crate::standby::schedule::run_of;
+use crate::supervision::Failure;
+
+/// The cluster that is to be stopped, and its schedule.
+pub struct ActiveEnd<'a> {
+    pub cluster: &'a Cluster,
+    pub schedule: &'a Object,
+    /// The stages in which it is stopped, and the other is started.
+    pub stages: [ActionStage; 2],
+}
+
+impl Errand {
+    /// Returns once none of its own runs is at work.
+    pub(super) async fn suspend(&self, end: &ActiveEnd<'_>) -> Result<(), Failure> {
+        self.enter(ActionStage::Initial, "suspending the schedule, and waiting for its run").await?;
+        let suspend = |schedule: &mut Object| {
+            if schedule.at("/spec/suspend") != true {
+                schedule.set("/spec/suspend", true);
+                schedule.annotate(keys::SUSPENDED_BY_FAILOVER, "true");
+            }
+            Ok(())
+        };
+        end.cluster.modify(&end.schedule.reference(&Kind::SCHEDULE), suspend).await.map_err(patiently)?;
+        let is_quiet = |runs: &[Object]| {
+            runs.iter().all(|run| is_final(run) || run.annotation(keys::SCHEDULE_TYPE).is_none())
+        };
+        let (runs, patience) = (history::runs_of(end.schedule), self.shared.config.timeouts.request);
+        while !self.is_withdrawn()
+            && !is_quiet(&end.cluster.wait_until_all(&runs, patience, is_quiet).await.map_err(patiently)?)
+        {
+        }
+        Ok(())
+    }
+
+    /// Gives the Migration as it ended. `None` if this Action was deleted before it began.
+    pub(super) async fn run(
+        &self,
+        end: &ActiveEnd<'_>,
+        purpose: &str,
+        spec: &Object,
+    ) -> Result<Option<Object>, Failure> {
+        let (schedule, action) = (end.schedule, &self.action);
+        let name = format!(
+            "{}-{purpose}-{}-{:.7}",
+            names::shortened(schedule.name(), 220),
+            action.text("/spec/actionType"),
+            action.uid()
+        );
+        let mut run = run_of(schedule, &name, spec);
+        run.annotate(keys::LAST_MILE_OF, schedule.name());
+        run.remove_annotation(keys::RUN_NOW);
+        if !self.is_withdrawn() {
+            end.cluster.create_if_absent(&Kind::MIGRATION, &run).await.map_err(patiently)?;
+        }
+        self.follow(end, &run.reference(&Kind::MIGRATION)).await
+    }
+
+    async fn follow(&self, end: &ActiveEnd<'_>, run: &ObjectRef) -> Result<Option<Object>, Failure> {
+        let (mut changes, mut updates) = (pin!(end.cluster.follow(run)), self.updates.clone());
+        let (mut last, mut is_cancelled) = (None, false);
+        loop {
+            let seen = tokio::select! {
+                seen = changes.next() => seen.flatten(),
+                // A watch says nothing of a cluster that has gone.
+                () = tokio::time::sleep(self.shared.config.timeouts.request) => end.cluster.get(run).await.map_err(patiently)?,
+                true = async { updates.wait_for(|_| false).await.is_err() }, if !is_cancelled && last.is_some() => {
+                    let patch = json!({"metadata": {"annotations": {keys::CANCEL: "its Action was deleted"}}});
+                    is_cancelled = true;
+                    Some(end.cluster.patch(run, &patch).await.map_err(patiently)?)
+                }
+            };
+            let Some(seen) = seen else { return Ok(last) };
+            if is_final(&seen) {
+                return Ok(Some(seen));
+            }
+            let MigrationStatus { cutover, reason, .. } = seen.parse("status").unwrap_or_default();
+            let stage = match cutover.unwrap_or_default().phase {
+                CutoverPhase::Stopping => ActionStage::WaitAfterScaleDown,
+                CutoverPhase::FinalPass => ActionStage::LastMileMigration,
+                CutoverPhase::Switching | CutoverPhase::Starting | CutoverPhase::Done => end.stages[1],
+                _ if seen.at("/spec/cutover") == true => end.stages[0],
+                _ => ActionStage::Initial,
+            };
+            self.enter(stage, format!("following {run}; {reason}").trim_end_matches("; ")).await?;
+            last = Some(seen);
+        }
+    }
+
+    /// Sums up a cutover of these namespaces, by this cluster's names and by the run's.
+    pub(super) fn account_for(
+        &self,
+        cutover: Option<&Object>,
+        namespaces: &BTreeSet<(String, String)>,
+    ) -> Result<String, Failure> {
+        let status: MigrationStatus = cutover.and_then(|run| run.parse("status").ok()).unwrap_or_default();
+        let state = match (
+            status.status,
+            cutover.is_some_and(has_switched),
+            status.cutover.as_ref().map(|cutover| cutover.phase),
+        ) {
+            (State::Successful | State::PartialSuccess, true, _) => ActionState::Successful,
+            (_, _, Some(CutoverPhase::RolledBack)) => ActionState::RollbackSuccessful,
+            _ => ActionState::Failed,
+        };
+        let mut all_notes = Vec::new();
+        for (here, in_run) in namespaces {
+            let volumes = status
+                .volumes
+                .iter()
+                .flatten()
+                .filter(|volume| volume.namespace == *in_run && volume.status == State::Successful);
+            let notes: Vec<_> =
+                volumes.filter_map(|volume| Some(volume.reason.split_once("; ")?.1)).collect();
+            self.summarise(here, state, notes.join("; "));
+            all_notes.extend(notes);
+        }
+        let run = cutover
+            .map(|run| run.reference(&Kind::MIGRATION))
+            .ok_or_else(|| Failure::permanent("it was cancelled"))?;
+        if state != ActionState::Successful {
+            let reason = Some(&*status.reason).filter(|_| cutover.is_some_and(is_final));
+            return Err(Failure::permanent(format!(
+                "{run}: {}",
+                reason.unwrap_or("it was deleted before it ended")
+            )));
+        }
+        let downtime = status.cutover.and_then(|cutover| cutover.downtime_seconds).unwrap_or_default();
+        let account = format!(
+            "every write of the active side has arrived, and the applications were down for {downtime:.1} s"
+        );
+        Ok([&*account, &status.reason]
+            .into_iter()
+            .chain(all_notes)
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join("; "))
+    }
+}
+
+/// Undoes [`Errand::suspend`], and `autoSuspend`.
+pub async fn resume(cluster: &Cluster, schedule: &ObjectRef) -> Result<(), Failure> {
+    let resume = |schedule: &mut Object| {
+        if schedule.annotation(keys::SUSPENDED_BY_FAILOVER).is_some() {
+            schedule.set("/spec/suspend", false);
+            schedule.remove_annotation(keys::SUSPENDED_BY_FAILOVER);
+        }
+        Ok(())
+    };
+    cluster.modify(schedule, resume).await.map(drop).map_err(patiently)
+}
+
+pub fn as_a_cutover(mut spec: Object) -> Object {
+    spec.set("/cutover", true);
+    spec.remove("/startApplications");
+    spec
+}

@@ -1,0 +1,81 @@
+//! A schedule's copy on the destination, and what is recorded there about failovers.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::template::Template;
+use crate::api::{Kind, Object, ObjectRef, keys};
+use crate::cluster::{Cluster, ClusterError, Query};
+use crate::supervision::Failure;
+
+const ACTIVATED: &str = "/status/applicationActivated";
+
+/// By source namespace, the UID of the Action that failed it over.
+pub type Failovers = BTreeMap<String, String>;
+
+pub fn is_a_copy(schedule: &Object) -> bool {
+    keys::is_true(schedule.annotation(keys::STATIC_COPY))
+}
+
+pub fn is_activated(copy: &Object) -> bool {
+    copy.at(ACTIVATED) == true || !failovers(copy).is_empty()
+}
+
+pub fn failovers(copy: &Object) -> Failovers {
+    copy.annotation(keys::FAILOVERS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// The schedule that it is a copy of.
+pub fn original(copy: &Object) -> ObjectRef {
+    Kind::SCHEDULE
+        .at(copy.annotation(keys::SOURCE_NAMESPACE).or(copy.namespace()).unwrap_or_default(), copy.name())
+}
+
+pub async fn edit_failovers(
+    cluster: &Cluster,
+    copy: &ObjectRef,
+    edit: impl Fn(&mut Failovers),
+) -> Result<Object, Failure> {
+    let edit = |copy: &mut Object| {
+        let mut all = failovers(copy);
+        edit(&mut all);
+        copy.set(
+            &Object::annotation_pointer(keys::FAILOVERS),
+            (!all.is_empty()).then(|| json!(all).to_string()),
+        );
+        copy.set(ACTIVATED, !all.is_empty());
+        Ok::<_, Failure>(())
+    };
+    cluster.modify(copy, edit).await?.ok_or_else(|| Failure::permanent(format!("{copy} was deleted")))
+}
+
+/// Tells the schedules that feed a namespace that it has been started or parked by hand.
+pub async fn note_activation(
+    cluster: &Cluster,
+    namespace: &str,
+    is_started: bool,
+) -> Result<(), ClusterError> {
+    let schedules = match cluster.list_if_served(&Query::all(&Kind::SCHEDULE)).await {
+        Err(error) if error.is_forbidden() => {
+            cluster.list_if_served(&Query::within(&Kind::SCHEDULE, namespace)).await
+        }
+        found => found,
+    };
+    let feeds_it = |copy: &Object| {
+        Template::of(copy).is_ok_and(|Template { spec, .. }| {
+            spec.namespaces.iter().any(|name| spec.destination_namespace(name) == namespace)
+        })
+    };
+    // Whoever may not see schedules has none to tell, and a run still refuses a started claim.
+    let schedules =
+        schedules.or_else(|error| if error.is_forbidden() { Ok(Vec::new()) } else { Err(error) })?;
+    for copy in
+        schedules.iter().filter(|copy| is_a_copy(copy) && feeds_it(copy) && *copy.at(ACTIVATED) != is_started)
+    {
+        cluster
+            .patch(&copy.reference(&Kind::SCHEDULE), &json!({"status": {"applicationActivated": is_started}}))
+            .await?;
+    }
+    Ok(())
+}

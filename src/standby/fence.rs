@@ -1,0 +1,58 @@
+//! Parking a source that has been failed over.
+
+use futures::future::join_all;
+use serde_json::json;
+
+use crate::activation::{Switchboard, mark_side};
+use crate::api::{ActiveSide, Kind, MigrationSpec, Object, ObjectRef};
+use crate::cluster::Cluster;
+use crate::plan::application::Application;
+use crate::supervision::Failure;
+
+pub struct Fence<'a> {
+    pub source: &'a Cluster,
+    pub schedule: &'a ObjectRef,
+    pub spec: &'a MigrationSpec,
+    /// Only then may it touch a webhook configuration.
+    pub is_admin: bool,
+    pub namespace: &'a str,
+    /// The UID of the Action.
+    pub failover: &'a str,
+}
+
+impl Fence<'_> {
+    /// Says whether it had anything to do. Once [finished](Self::finish) it never has, so that
+    /// it cannot park what a failback has started again.
+    pub async fn raise(&self) -> Result<bool, Failure> {
+        let mark = self.source.get(&ActiveSide::of(self.namespace)).await?.unwrap_or_default();
+        if mark.text(ActiveSide::FAILOVER) == self.failover {
+            return Ok(false);
+        }
+        if ActiveSide::why_stale(&mark).is_none() {
+            let other = format!(
+                "namespace {} of pair {}",
+                self.spec.destination_namespace(self.namespace),
+                self.spec.cluster_pair
+            );
+            let mut data = ActiveSide::data(ActiveSide::ELSEWHERE, &other, self.schedule);
+            data["selectors"] = json!(self.spec.selectors).to_string().into();
+            mark_side(self.source, self.namespace, data).await?;
+        }
+        let board =
+            Switchboard::new(self.source, "", &|_| ()).await?.for_cutover(self.namespace, self.failover);
+        let mut census = board.census().await?;
+        census.retain(|(kind, _)| self.is_admin || !kind.is_webhook());
+        let running = board.running(&census, &Application::chosen_by(self.spec, &census));
+        // One that cannot be parked must not keep the others running.
+        let mut outcomes = Vec::new();
+        for one_kind in running.chunk_by(|one, other| one.0 == other.0) {
+            let stop = async |one: &&(Kind, Object)| board.stop(&[one]).await;
+            outcomes.extend(join_all(one_kind.iter().map(stop)).await);
+        }
+        outcomes.into_iter().collect::<Result<(), _>>().map(|()| true)
+    }
+
+    pub async fn finish(&self) -> Result<(), Failure> {
+        mark_side(self.source, self.namespace, json!({"failover": self.failover})).await
+    }
+}

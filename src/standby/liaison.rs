@@ -1,0 +1,229 @@
+//! A schedule's dealings with its destination: keeping the copy there, and learning of a failover.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::fence::Fence;
+use super::template::{self, TEMPLATE, Template};
+use super::{connect, copy, history};
+use crate::api::{Kind, Object, ObjectRef, crds, keys};
+use crate::cluster::{Cluster, ClusterError, Severity};
+use crate::migration::{Shared, is_final};
+use crate::plan::scope::Scope;
+use crate::roster::Updates;
+use crate::supervision::Failure;
+
+/// A source that comes back must learn soon that it has been replaced.
+const RETRY: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Default)]
+pub struct News {
+    /// The version of the schedule that this was found for.
+    pub version: String,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Default)]
+pub enum Standing {
+    #[default]
+    Unknown,
+    Standby,
+    /// Runs can go on, but there is no copy to fail over with.
+    Uncopied(String),
+    Activated,
+    Trouble(String),
+}
+
+struct Liaison<'a> {
+    shared: &'a Shared,
+    schedule: &'a Object,
+    template: Template,
+    there: Cluster,
+    copy: ObjectRef,
+}
+
+pub async fn keep_in_touch(shared: &Shared, mut updates: Updates, news: &watch::Sender<News>) -> Infallible {
+    loop {
+        shared.stork.leaves().await;
+        let schedule = updates.borrow_and_update().clone();
+        let tell = |standing| {
+            drop(news.send_replace(News {
+                version: schedule.text("/metadata/resourceVersion").to_owned(),
+                standing,
+            }))
+        };
+        let attempt = async {
+            let Err(failure) = async { Liaison::new(shared, &schedule).await?.follow(&tell).await }.await;
+            tell(Standing::Trouble(failure.to_string()));
+            sleep(RETRY).await;
+        };
+        tokio::select! {
+            () = attempt => {}
+            Ok(()) = updates.changed() => {}
+        }
+    }
+}
+
+impl<'a> Liaison<'a> {
+    async fn new(shared: &'a Shared, schedule: &'a Object) -> Result<Self, Failure> {
+        let (template, own) = (Template::of(schedule)?, schedule.namespace().unwrap_or_default());
+        let there = connect(shared, own, &template.spec.cluster_pair).await?;
+        let namespace = if shared.is_admin(own) { own } else { template.spec.destination_namespace(own) };
+        Ok(Self { shared, schedule, copy: Kind::SCHEDULE.at(namespace, schedule.name()), template, there })
+    }
+
+    /// The timer finds a link that has died silently, and namespaces that a selector has come to match.
+    async fn follow(&self, tell: impl Fn(Standing)) -> Result<Infallible, Failure> {
+        let mut changes = pin!(self.there.follow(&self.copy));
+        loop {
+            let (scope, _) = self.shared.resolve_scope(&self.template.spec, self.own_namespace()).await?;
+            let copy = match self.keep_copy(&scope).await {
+                Err(error) if error.is_forbidden() => Err(error),
+                copy => Ok(copy?),
+            };
+            let mut pause = self.shared.config.pairs.probe_interval;
+            match &copy {
+                Err(error) => tell(Standing::Uncopied(error.to_string())),
+                Ok(None) => tell(Standing::Standby),
+                Ok(Some(copy)) => {
+                    self.check_it_is_ours(copy).await?;
+                    tell(if copy::is_activated(copy) { Standing::Activated } else { Standing::Standby });
+                    if !self.fence(copy, &scope).await? {
+                        pause = RETRY;
+                    }
+                }
+            }
+            tokio::select! {
+                _ = changes.next(), if matches!(copy, Ok(Some(_))) => {}
+                () = sleep(pause) => {}
+            }
+        }
+    }
+
+    async fn keep_copy(&self, scope: &Scope) -> Result<Option<Object>, ClusterError> {
+        let (there, wanted) = (&self.there, self.wanted_copy(scope).await?);
+        let converge = |live: &mut Object| {
+            if is_of_the_same_source(live, &wanted) {
+                for section in ["labels", "annotations"] {
+                    for (key, value) in wanted.entries(&format!("/metadata/{section}")) {
+                        live.set(
+                            &format!("/metadata/{section}/{}", key.replace('~', "~0").replace('/', "~1")),
+                            value.clone(),
+                        );
+                    }
+                }
+                for field in ["/spec", "/status/lastWholeState", "/status/consistency"] {
+                    live.set(field, wanted.at(field).clone());
+                }
+            }
+            Ok::<_, ClusterError>(())
+        };
+        let found = there.modify(&self.copy, converge).await?;
+        if found.is_some() || self.schedule.at("/spec/suspend") == true {
+            return Ok(found);
+        }
+        match there.create_if_absent(&Kind::SCHEDULE, &wanted).await {
+            Err(error) if error.is_not_found() => {
+                self.make_way().await?;
+                there.create_if_absent(&Kind::SCHEDULE, &wanted).await.map(Some)
+            }
+            created => created.map(Some),
+        }
+    }
+
+    /// With its namespaces spelt out, since no selector can be resolved once the source is lost.
+    async fn wanted_copy(&self, scope: &Scope) -> Result<Object, ClusterError> {
+        let schedule = self.schedule;
+        let mut copy = template::offspring(schedule, &self.copy, &schedule.at("/spec").clone().into());
+        let confined = self.template.confined_to(&(&scope.namespaces | &scope.missing));
+        copy.set(TEMPLATE, json!(confined.as_ref().unwrap_or(&self.template).fields));
+        copy.set("/spec/suspend", true);
+        copy.annotate(
+            keys::TEMPLATE_FIELDS,
+            &json!(template::fragile_fields(&copy).unwrap_or_default()).to_string(),
+        );
+        copy.annotate(keys::STATIC_COPY, "true");
+        copy.annotate(keys::SOURCE_CLUSTER, &self.shared.source.identity().await?.unwrap_or_default());
+        copy.annotate(keys::SOURCE_NAMESPACE, self.own_namespace());
+        copy.annotate(keys::SOURCE_UID, schedule.uid());
+        for field in ["/status/lastWholeState", "/status/consistency"] {
+            copy.set(field, schedule.at(field).clone());
+        }
+        Ok(copy)
+    }
+
+    async fn make_way(&self) -> Result<(), ClusterError> {
+        let namespace = Kind::NAMESPACE.named(self.copy.namespace.as_deref().unwrap_or_default());
+        let definition =
+            crds().into_iter().find(|crd| crd.name() == Kind::SCHEDULE.resource()).unwrap_or_default();
+        self.there.create_if_absent(&Kind::CRD, &definition).await?;
+        if let Err(failure) = self.there.await_established(definition.name()).await {
+            warn!(%failure, "the destination does not serve schedules yet");
+        }
+        self.there.create_if_absent(&Kind::NAMESPACE, &Object::new(&namespace, json!({}))).await.map(drop)
+    }
+
+    async fn check_it_is_ours(&self, found: &Object) -> Result<(), Failure> {
+        let identity = self.shared.source.identity().await?.unwrap_or_default();
+        if copy::is_a_copy(found) && found.annotation(keys::SOURCE_CLUSTER) == Some(&identity) {
+            return Ok(());
+        }
+        Err(Failure::permanent(format!(
+            "the destination has a {} that is not this one's copy; rename one of them",
+            self.copy
+        )))
+    }
+
+    /// Parks each namespace that has failed over, and says whether that is done for good.
+    async fn fence(&self, copy: &Object, scope: &Scope) -> Result<bool, Failure> {
+        let mut failovers = copy::failovers(copy);
+        failovers.retain(|namespace, _| scope.namespaces.contains(namespace));
+        if failovers.is_empty() {
+            return Ok(true);
+        }
+        let (source, schedule) = (&self.shared.source, &self.schedule.reference(&Kind::SCHEDULE));
+        // A cutover that is rolling back would start again what it had stopped.
+        let is_quiet = source.list(&history::runs_of(self.schedule)).await?.iter().all(is_final);
+        let fence = async |(namespace, failover): (&String, &String)| {
+            let is_admin = self.shared.is_admin(self.own_namespace());
+            let fence = Fence { source, schedule, spec: &self.template.spec, is_admin, namespace, failover };
+            if fence.raise().await? && is_quiet {
+                fence.finish().await?;
+                let message = format!("namespace {namespace} has failed over, and is parked here");
+                warn!("{message}");
+                source
+                    .publish_event(schedule, self.schedule.uid(), Severity::Warning, "FailedOver", &message)
+                    .await;
+            }
+            Ok::<_, Failure>(())
+        };
+        let outcomes =
+            futures::stream::iter(&failovers).map(fence).buffered(self.shared.config.limits.migrations);
+        outcomes.collect::<Vec<_>>().await.into_iter().collect::<Result<(), _>>().map(|()| is_quiet).map_err(
+            |failure| {
+                failure.reword(|cause| {
+                    format!("the standby has taken over, but this side is not parked: {cause}")
+                })
+            },
+        )
+    }
+
+    fn own_namespace(&self) -> &str {
+        self.schedule.namespace().unwrap_or_default()
+    }
+}
+
+/// Stork's copies have no stamp.
+fn is_of_the_same_source(live: &Object, wanted: &Object) -> bool {
+    copy::is_a_copy(live)
+        && live
+            .annotation(keys::SOURCE_CLUSTER)
+            .is_none_or(|cluster| Some(cluster) == wanted.annotation(keys::SOURCE_CLUSTER))
+}

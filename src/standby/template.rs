@@ -1,0 +1,222 @@
+//! What a schedule's runs are made from, and the way back.
+//!
+//! storkctl rewrites a schedule whole, and drops each field that Stork lacks. It keeps annotations,
+//! so those fields are remembered in one, and stand whenever the template has none of them left.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::api::{MigrationSpec, Object, ObjectRef, ScheduleSpec, keys};
+use crate::plan::scope::{self, SpecError};
+use crate::supervision::Failure;
+
+pub const TEMPLATE: &str = "/spec/template/spec";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const STORKS_FIELDS: [&str; 19] = [
+    "adminClusterPair",
+    "clusterPair",
+    "excludeResourceTypes",
+    "excludeSelectors",
+    "ignoreOwnerReferencesCheck",
+    "includeNetworkPolicyWithCIDR",
+    "includeOptionalResourceTypes",
+    "includeResources",
+    "includeVolumes",
+    "namespaceSelectors",
+    "namespaces",
+    "postExecRule",
+    "preExecRule",
+    "purgeDeletedResources",
+    "selectors",
+    "skipDeletedNamespaces",
+    "skipServiceUpdate",
+    "startApplications",
+    "transformSpecs",
+];
+
+#[derive(Clone)]
+pub struct Template {
+    /// As it was written, so that no default is.
+    pub fields: Object,
+    pub spec: MigrationSpec,
+}
+
+/// The fields that storkctl would drop from this schedule, or has dropped.
+pub fn fragile_fields(schedule: &Object) -> Result<Object, Failure> {
+    let own = |schedule: &Object| {
+        let mut template = Object::from(schedule.at(TEMPLATE).clone());
+        template.retain_keys("", |field| !STORKS_FIELDS.contains(&field));
+        template.entries("").next().is_some().then(|| template.clone())
+    };
+    let parse = |text| serde_json::from_str::<Object>(text).ok();
+    Ok(match (own(schedule), schedule.annotation(keys::TEMPLATE_FIELDS)) {
+        (Some(present), _) => present,
+        (None, Some(remembered)) => {
+            parse(remembered).filter(|fields| fields.at("").is_object()).ok_or_else(|| {
+                Failure::permanent(format!(
+                    "the annotation {} is not a JSON object; correct it",
+                    keys::TEMPLATE_FIELDS
+                ))
+            })?
+        }
+        // No daemon may have seen it before storkctl did.
+        (None, None) => schedule
+            .annotation(LAST_APPLIED)
+            .and_then(parse)
+            .as_ref()
+            .and_then(own)
+            .unwrap_or(json!({}).into()),
+    })
+}
+
+impl Template {
+    pub fn of(schedule: &Object) -> Result<Self, Failure> {
+        scope::check_fields::<ScheduleSpec>(&schedule.parse::<ScheduleSpec>("spec")?.unknown)?;
+        let mut fields = Object::from(schedule.at(TEMPLATE).clone());
+        for (field, value) in fragile_fields(schedule)?.entries("") {
+            fields.set(&format!("/{field}"), value.clone());
+        }
+        let template = Self::new(fields)
+            .map_err(|failure| failure.reword(|cause| format!("in spec.template, {cause}")))?;
+        if template.spec.cutover || template.spec.dry_run {
+            return Err(SpecError::Misplaced {
+                field: "template",
+                problem: "cannot be a cutover or a dry run; remove that",
+            }
+            .into());
+        }
+        Ok(template)
+    }
+
+    fn new(fields: Object) -> Result<Self, Failure> {
+        let spec = Object::from(json!({"spec": fields})).parse("spec")?;
+        scope::check(&spec)?;
+        Ok(Self { fields, spec })
+    }
+
+    /// The spec of an ordinary run.
+    pub fn pass(&self) -> Object {
+        let mut fields = self.fields.clone();
+        fields.set("/stageChanges", self.spec.stage_changes.unwrap_or(!self.spec.verify));
+        fields
+    }
+
+    /// One for these source namespaces alone.
+    pub fn confined_to(&self, namespaces: &BTreeSet<String>) -> Result<Self, Failure> {
+        let mut fields = self.fields.clone();
+        fields.set("/namespaces", json!(namespaces));
+        fields.remove("/namespaceSelectors");
+        fields.retain_keys("/namespaceMapping", |source| namespaces.contains(source));
+        Self::new(fields)
+    }
+
+    /// From the destination back to the source, through the pair of the same name.
+    pub fn reversed(&self) -> Result<Self, Failure> {
+        const REMEDY: &str =
+            "make a MigrationSchedule from this cluster back to the source, and name that instead";
+        let (spec, mut fields) = (&self.spec, self.fields.clone());
+        if !spec.transform_specs.is_empty() {
+            return Err(Failure::permanent(format!(
+                "the schedule transforms its objects, which cannot be undone; {REMEDY}"
+            )));
+        }
+        fields.set(
+            "/namespaces",
+            spec.namespaces.iter().map(|name| spec.destination_namespace(name)).collect::<Value>(),
+        );
+        for (field, mapping) in [
+            ("namespaceMapping", &spec.namespace_mapping),
+            ("schedulerNameMapping", &spec.scheduler_name_mapping),
+            ("storageClassMapping", &spec.storage_class_mapping),
+            ("volumeAttributesClassMapping", &spec.volume_attributes_class_mapping),
+        ] {
+            let back: BTreeMap<_, _> = mapping.iter().map(|(from, to)| (to, from)).collect();
+            if back.len() < mapping.len() || (field == "storageClassMapping" && mapping.contains_key("")) {
+                return Err(Failure::permanent(format!(
+                    "the schedule's {field} cannot be reversed; {REMEDY}"
+                )));
+            }
+            fields.set(&format!("/{field}"), (!back.is_empty()).then(|| json!(back)));
+        }
+        // These name what only the other cluster has, or were meant for the other direction.
+        let one_way = [
+            "adminClusterPair",
+            "preExecRule",
+            "postExecRule",
+            "overwriteStarted",
+            "discardStaleWrites",
+            "volumeAttributesClassDuringCopy",
+        ];
+        fields.retain_keys("", |field| !one_way.contains(&field));
+        Self::new(fields)
+    }
+}
+
+/// Something that a schedule gives rise to. It has the schedule's labels, so that the same daemon takes it up.
+pub fn offspring(schedule: &Object, reference: &ObjectRef, spec: &Object) -> Object {
+    let mut object = Object::new(reference, json!({"spec": spec}));
+    for section in ["/metadata/labels", "/metadata/annotations"] {
+        object.set(section, schedule.at(section).clone());
+        // A GitOps controller would take it for its own, and prune it.
+        let is_a_tools = |key: &str| {
+            ["kubectl.kubernetes.io/", "argocd.argoproj.io/", "app.kubernetes.io/instance"]
+                .iter()
+                .any(|prefix| key.starts_with(prefix))
+        };
+        object.retain_keys(section, |key| {
+            !is_a_tools(key)
+                && key != keys::STATIC_COPY
+                && (!key.starts_with(keys::DROVER_PREFIX) || key == keys::RUN_NOW)
+        });
+    }
+    object
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn schedule(extras: Value) -> Object {
+        let mut schedule = Object::from(json!({"spec": {"template": {"spec": extras}}}));
+        schedule.set("/spec/template/spec/clusterPair", "far");
+        schedule.set("/spec/template/spec/namespaces", json!(["a", "b"]));
+        schedule
+    }
+
+    fn classes(schedule: &Object) -> Vec<String> {
+        Template::of(schedule).unwrap().spec.storage_class_mapping.into_values().collect()
+    }
+
+    #[test]
+    fn dropped_fields_stand_until_the_template_has_some_of_its_own() {
+        let mapped = |class| json!({"storageClassMapping": {"old": class}});
+        let mut dropped = schedule(json!({}));
+        dropped.annotate(LAST_APPLIED, &json!(schedule(mapped("applied"))).to_string());
+        assert_eq!(classes(&dropped), ["applied"]);
+        dropped.annotate(keys::TEMPLATE_FIELDS, &mapped("remembered").to_string());
+        assert_eq!(classes(&dropped), ["remembered"]);
+        dropped.set("/spec/template/spec/storageClassMapping", json!({}));
+        assert!(classes(&dropped).is_empty());
+
+        let mut damaged = schedule(json!({}));
+        damaged.annotate(keys::TEMPLATE_FIELDS, "[");
+        assert!(Template::of(&damaged).is_err());
+    }
+
+    #[test]
+    fn the_way_back_undoes_each_mapping_or_is_refused() {
+        let reversed = |extras| Template::of(&schedule(extras)).unwrap().reversed().map(|back| back.spec);
+        let back = reversed(json!({"namespaceMapping": {"a": "z"}, "storageClassMapping": {"gp2": "fast"}, "preExecRule": "lock"})).unwrap();
+        assert_eq!(back.namespaces, ["z", "b"]);
+        assert_eq!(
+            (back.destination_namespace("z"), &*back.storage_class_mapping["fast"], &*back.pre_exec_rule),
+            ("a", "gp2", "")
+        );
+        for extras in
+            [json!({"storageClassMapping": {"x": "fast", "y": "fast"}}), json!({"transformSpecs": ["t"]})]
+        {
+            assert!(reversed(extras).is_err());
+        }
+    }
+}

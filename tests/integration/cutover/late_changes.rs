@@ -1,0 +1,85 @@
+//! What people and controllers do while a cutover is under way.
+
+use super::*;
+
+fn waiting(scene: &Scene, extras: Value) -> Run {
+    let run = scene.start(cutover(merged(extras, json!({"cutoverOptions": {"waitForGo": true}}))));
+    run.wait(|status| status["cutover"]["phase"] == "WaitingForGo");
+    run
+}
+
+fn go(run: &Run) -> Ended {
+    run.place.patch("Migration", &run.name, json!({"spec": {"cutoverOptions": {"waitForGo": false}}}));
+    run.end()
+}
+
+#[test]
+fn the_source_is_checked_again_after_a_wait_and_only_one_cutover_takes_it() {
+    let scene = database("waited", ":");
+    let run = waiting(&scene, json!({}));
+    let backup = annotated(pod_on("backup", "data"), "stork.libopenstorage.org/skip-resource", "true");
+    scene.src.create("Pod", "backup", backup);
+    scene.claim_with("fresh", &[]);
+    let ended = go(&run).failed(&["the source was not touched", "2 blockers"]);
+    assert_mentions(&ended.0["plan"].to_string(), &["would not stop it", "was bound after"]);
+    scene.src.delete("Pod", "backup");
+    scene.src.delete(CLAIM, "fresh");
+
+    scene.src.create("Deployment", "old", workload(1, pod("old")));
+    let other = format!("{}-b", scene.name);
+    scene.discard_later(&DST.cluster(), "Namespace", &other);
+    let [first, second] =
+        [json!({}), json!({"namespaceMapping": {&scene.name: other}})].map(|extras| waiting(&scene, extras));
+    scene.src.delete("Deployment", "old");
+    go(&first).succeeded();
+    go(&second).failed(&["the source was not touched", "may be stale"]);
+    assert_eq!(
+        [replicas(&scene.dst, "db"), replicas(&scene.dst, "old"), replicas(&DST.within(&other), "db")],
+        [1, 0, 0]
+    );
+}
+
+#[test]
+fn a_source_that_was_started_again_keeps_the_destination_parked() {
+    let scene = database("overruled", ":");
+    let mut daemon = Daemon::start(&scene, &[("FAULT_KILLS", "switched")]);
+    let run = scene.start(cutover(json!({})));
+    daemon.await_kill();
+    drover(&format!("activate -n {} --force", scene.name)).unwrap();
+    let _daemon = daemon.kill_and_replace(&scene, &[]);
+    run.end().failed(&["was started again at the source"]);
+    assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [1, 0]);
+}
+
+#[test]
+fn a_destination_that_is_parked_before_it_is_ready_is_no_success() {
+    let scene = Scene::new("withdrawn");
+    scene.src.create("Deployment", "web", workload(1, idle_pod("web")));
+    let run = scene.start(cutover(json!({"waiveChecks": ["Scheduler"]})));
+    run.wait(|status| status["cutover"]["phase"] == "Starting");
+    scene.dst.wait("Deployment", "web", |web| web["spec"]["replicas"] == 1);
+    scene.deactivate().unwrap();
+    run.end().failed(&["somebody parked"]);
+}
+
+#[test]
+fn a_rollback_frees_the_claim_though_the_migration_has_lost_its_annotations() {
+    let scene = Scene::new("replaced");
+    scene.src.create(CLAIM, "data", merged(claim(), json!({"spec": {"accessModes": ["ReadWriteOncePod"]}})));
+    scene.src.create(
+        "Deployment",
+        "db",
+        workload(1, writer("db", "data", "head -c 9000000 /dev/urandom > /data/dump")),
+    );
+    await_log(&scene.src, "data", "start");
+    let daemon = Daemon::start(&scene, &[]);
+    let run =
+        scene.start(cutover(json!({"bandwidthLimit": "500Ki", "cutoverOptions": {"waitForGo": false}})));
+    run.wait_for_bytes(0);
+    let replaced =
+        json!({"metadata": {"annotations": null}, "spec": {"cutoverOptions": {"waitForGo": true}}});
+    run.place.patch("Migration", &run.name, replaced);
+    let _daemon = daemon.kill_and_replace(&scene, &[]);
+    await_log(&scene.src, "data", "start stop start");
+    run.wait(|status| status["cutover"]["rolledBackSeconds"].as_f64() > Some(0.0));
+}

@@ -1,0 +1,148 @@
+//! Failing over, and back.
+
+use super::*;
+
+/// A daemon on each cluster, and a tenant's pair each way.
+fn both_ways(scene: &Scene) -> [Daemon; 2] {
+    let daemons = [Daemon::start(scene, &[]), daemon_on_destination(scene)];
+    drover(&format!("pair dst --to dst -n {} --both-ways", scene.name)).unwrap();
+    daemons
+}
+
+/// Makes a pair lead nowhere, and gives what mends it.
+fn break_pair(place: &Place) -> impl FnOnce() {
+    let original = place.get("ClusterPair", "dst")["spec"].clone();
+    place.patch("ClusterPair", "dst", json!({"spec": {"kubeconfigSecretRef": {"name": "absent"}}}));
+    move || drop(place.patch("ClusterPair", "dst", json!({"spec": original})))
+}
+
+#[test]
+fn a_planned_failover_and_failback_lose_nothing_and_the_schedule_goes_on() {
+    let scene = database("planned", ":");
+    scene.src.create(
+        "Pod",
+        "bare",
+        merged(pod("bare"), json!({"spec": {"terminationGracePeriodSeconds": 1}})),
+    );
+    fs::write(scene.src.volume("data").join("large"), noise(4 << 20)).unwrap();
+    let _daemons = both_ways(&scene);
+    let schedule = Schedule::new(&scene, &scene.name, json!({"storageClassMapping": {"standard": "late"}}))
+        .established();
+    let original = scene.src.get(CLAIM, "data");
+    assert_mentions(&schedule.act("failback", "").unwrap_err(), &["nothing to take back"]);
+    assert_mentions(
+        &schedule.act("failover", "--only kube-system").unwrap_err(),
+        &["not among the schedule's"],
+    );
+
+    assert_mentions(&schedule.act("failover", "").unwrap(), &["every write of the active side has arrived"]);
+    await_log(&scene.dst, "data", "start stop start");
+    assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [0, 1]);
+    assert_eq!(schedule.says("has been activated")["spec"]["suspend"], true);
+    scene.dst.create("ConfigMap", "born-there", data("new"));
+
+    schedule.act("failback", "").unwrap();
+    await_log(&scene.src, "data", "start stop start stop start");
+    assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [1, 0]);
+    assert!(
+        scene.src.has("ConfigMap", "born-there")
+            && scene.src.has("Pod", "bare")
+            && !scene.dst.has("Pod", "bare")
+    );
+    assert_eq!(uid(&scene.src.get(CLAIM, "data")), uid(&original));
+    assert!(
+        scene.dst.list("Migration")[0]["status"]["summary"]["totalBytesMigrated"].as_u64() < Some(100_000)
+    );
+
+    assert!(schedule.run_now().end().succeeded().count("totalBytesMigrated") < 100_000);
+    await_log(&scene.dst, "data", "start stop start stop start");
+    schedule.act("failover", "").unwrap();
+    await_log(&scene.dst, "data", "start stop start stop start stop start");
+}
+
+#[test]
+fn a_failover_that_cannot_be_planned_changes_nothing_and_stale_writes_are_not_lost_unasked() {
+    let scene = database("stale", ":");
+    let _daemons = both_ways(&scene);
+    let schedule = Schedule::new(&scene, &scene.name, json!({})).established();
+    scene.src.create(
+        "Pod",
+        "backup",
+        annotated(pod_on("backup", "data"), "stork.libopenstorage.org/skip-resource", "true"),
+    );
+    assert_mentions(&schedule.act("failover", "").unwrap_err(), &["the source was not touched", "/backup"]);
+    assert_eq!(schedule.get()["spec"]["suspend"], false);
+    scene.src.delete("Pod", "backup");
+
+    let mend = break_pair(&scene.dst);
+    assert_mentions(&schedule.act("failover", "").unwrap_err(), &["nothing was done", "--skip-source"]);
+    assert_mentions(
+        &schedule.act("failover", "--skip-source").unwrap(),
+        &["the data is", "old", "copied while its application was running"],
+    );
+    await_log(&scene.src, "data", "start stop");
+    await_log(&scene.dst, "data", "start start");
+    mend();
+
+    assert_mentions(
+        &schedule.act("failback", "").unwrap_err(),
+        &["took writes after it was last copied", "--discard-stale-writes"],
+    );
+    await_log(&scene.src, "data", "start stop");
+    assert_mentions(&schedule.act("failback", "--discard-stale-writes").unwrap(), &["were discarded"]);
+    await_log(&scene.src, "data", "start start stop start");
+}
+
+#[test]
+fn the_whole_drill_with_postgres() {
+    const DATA: &str = "data-postgres-0";
+    let mut shop = Shop::open(Scene::alone("drill"), "snapshots");
+    let scene = &shop.scene;
+    // The source's daemon is the deployed one, so that its link can be cut and the clients' cannot.
+    let _there = Daemon::on_destination(
+        scene,
+        &[("DROVER_LEADER_ELECTION__ENABLED", "false"), ("DROVER_WATCH_SELECTOR", "!test-daemon")],
+    );
+    scene.daemon_label.replace(Value::Null);
+    drover(&format!("pair dst --to dst -n {ADMIN} --both-ways")).unwrap();
+    let before_the_pass = shop.acknowledged_by(0);
+    let schedule = Schedule::new(scene, ADMIN, json!({})).established();
+    assert_eq!(schedule.get()["status"]["consistency"], "Snapshot");
+
+    in_volume(&scene.src, DATA, "head -c 20000000 /dev/urandom > ballast");
+    schedule.patch(json!({"spec": {"template": {"spec": {"bandwidthLimit": "1Mi"}}}}));
+    let run = schedule.run_now();
+    run.wait_for_bytes(1 << 20);
+    let cut = SRC.reject("FORWARD --source 10.244.0.0/16 --destination 10.77.0.2 --protocol tcp");
+    assert_mentions(&schedule.act("failover", "--skip-source").unwrap(), &["the data is"]);
+    shop.await_orders_on(1);
+    assert_eq!(
+        in_volume(&scene.dst, DATA, "ls -A").split_whitespace().collect::<Vec<_>>(),
+        ["lost+found", "postgres"]
+    );
+
+    drop(cut);
+    until("the source to be parked", || !scene.src.has("Pod", "postgres-0"));
+    assert_eq!(run.end().0["status"], "Failed");
+    let before_the_failback = shop.acknowledged_by(0);
+    assert_mentions(&schedule.act("failback", "").unwrap(), &["took writes", "kept in VolumeSnapshot"]);
+
+    let kept = scene
+        .src
+        .list("VolumeSnapshot")
+        .into_iter()
+        .find(|snapshot| text(&snapshot["metadata"]["name"]).starts_with(DATA));
+    let from = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": kept.unwrap()["metadata"]["name"]});
+    scene.src.create(
+        CLAIM,
+        "rescued",
+        merged(claim_of("snapshots", "300Mi"), json!({"spec": {"dataSource": from}})),
+    );
+    in_volume(&scene.src, "rescued", "test -s ballast");
+
+    let stored = shop.close_on(0);
+    let since_the_failback = &shop.acknowledged_by(0) - &before_the_failback;
+    for promised in [before_the_pass, shop.acknowledged_by(1), since_the_failback] {
+        assert!(!promised.is_empty() && promised.is_subset(&stored), "lost {:?}", &promised - &stored);
+    }
+}
