@@ -50,6 +50,7 @@ pub struct MigrationSpec {
     pub start_applications: bool,
     /// Copy while the source runs, then stop it, send the last changes, and start the destination.
     pub cutover: bool,
+    /// When to go, and when to give up.
     pub cutover_options: CutoverOptions,
     /// Plan and check, and change nothing. The result is in `status.plan`.
     pub dry_run: bool,

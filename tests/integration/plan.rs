@@ -322,8 +322,8 @@ fn what_would_start_without_its_needs_or_block_the_way_back_is_named() {
         .finds("Blocker", "Unmoved", &["/db", "claim data"])
         .finds("Blocker", "Unmoved", &["/db", "Secret login"])
         .finds("Blocker", "Operator", &["/orders", "install the operator"])
-        .finds("Warning", "Class", &["standrd", "spelling"])
-        .finds("Warning", "Admission", &["switched off at the source"]);
+        .finds("Warning", "Class", &["standrd", "spelling"]);
+    plan(&scene, "--cutover").finds("Warning", "Admission", &["switched off at the source"]);
     let name = &scene.name;
     drover(&format!("pair dst --to dst -n {name}")).unwrap();
     assert_mentions(

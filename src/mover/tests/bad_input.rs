@@ -14,6 +14,10 @@ fn path(text: &str) -> VolumePath {
     VolumePath::parse(text.into()).unwrap()
 }
 
+fn tree() -> Offer {
+    Offer::Tree { baseline: Default::default(), may_erase: true }
+}
+
 /// Sends a receiver these messages, and returns the error that it answers with.
 async fn refusal(destination: PathBuf, offers: Vec<Offer>, changes: Vec<Change>) -> MoverError {
     let (near, far) = duplex(MIB);
@@ -23,7 +27,8 @@ async fn refusal(destination: PathBuf, offers: Vec<Offer>, changes: Vec<Change>)
         changes.iter().try_for_each(|change| Outbox::new(link).send_now(change))?;
         Inbox::<Request>::new(link).receive()
     });
-    tokio::join!(sender, receive::pass(far, destination, &cancel)).0.unwrap_err()
+    let both = async { tokio::join!(sender, receive::pass(far, destination, &cancel)) };
+    tokio::time::timeout(Duration::from_secs(60), both).await.expect("an answer").0.unwrap_err()
 }
 
 #[tokio::test]
@@ -41,7 +46,7 @@ async fn no_change_follows_a_link_out_of_the_volume() {
         Change::Gone(path("to-directory/outside")),
     ] {
         let changes = vec![change, Change::Data { offset: 0, len: 0 }, Change::PatchDevice];
-        assert!(!refusal(volumes.destination(""), Vec::new(), changes).await.is_transient());
+        assert!(!refusal(volumes.destination(""), vec![tree()], changes).await.is_transient());
     }
     assert_eq!(fs::read(volumes.source("outside")).unwrap(), b"untouched");
     assert_eq!(fs::read_dir(volumes.source("")).unwrap().count(), 1);
@@ -51,13 +56,13 @@ async fn no_change_follows_a_link_out_of_the_volume() {
 #[tokio::test]
 async fn messages_out_of_turn_or_out_of_bounds_are_refused() {
     let volumes = Volumes::with(&[]);
-    let tree = || Offer::Tree { baseline: Default::default(), may_erase: true };
     for (offers, changes) in [
         (vec![Offer::End], vec![]),
+        (vec![Offer::Stage, Offer::Stage], vec![]),
         (vec![tree(), Offer::Enter(path("not/in/order"))], vec![]),
         (vec![tree(), Offer::Gone(VolumePath::ROOT)], vec![]),
-        (vec![], vec![Change::Hole(0..1)]),
-        (vec![], vec![Change::Create(path("file")), Change::Data { offset: 0, len: usize::MAX }]),
+        (vec![tree()], vec![Change::Hole(0..1)]),
+        (vec![tree()], vec![Change::Create(path("file")), Change::Data { offset: 0, len: usize::MAX }]),
     ] {
         let error = refusal(volumes.destination(""), offers, changes).await;
         assert!(matches!(error, MoverError::Protocol(_)), "{error}");
@@ -70,7 +75,7 @@ async fn a_name_that_collides_is_an_error_and_overwrites_nothing() {
     let volumes = Volumes::with(&[]);
     fs::write(volumes.destination("name"), "first").unwrap();
     let error =
-        refusal(volumes.destination(""), Vec::new(), vec![Change::Create(path("name"))]).await.to_string();
+        refusal(volumes.destination(""), vec![tree()], vec![Change::Create(path("name"))]).await.to_string();
     assert!(error.contains("cannot create name") && error.contains("only in case"), "{error}");
     assert_eq!(fs::read(volumes.destination("name")).unwrap(), b"first");
 }
