@@ -1,5 +1,6 @@
 //! Bare Pods and stashed resources, which wait in ConfigMaps instead of being parked.
 
+use futures::future::try_join_all;
 use serde_json::json;
 
 use super::{Report, Switchboard, is_migrated};
@@ -23,6 +24,16 @@ impl Switchboard<'_> {
             }
         }
         Ok(())
+    }
+
+    pub(super) async fn held_kinds(&self) -> Result<Vec<Kind>, Failure> {
+        let kind = |holder: Object| self.catalog.preferred(hold::kind_of(&hold::peek(&holder)?)).cloned();
+        let list = async |selector| {
+            self.cluster
+                .list_as(&Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(selector), kind)
+                .await
+        };
+        Ok(try_join_all(hold::SELECTORS.map(list)).await?.concat())
     }
 
     /// The holder stays, so that the next run finds it unchanged and deactivation can be undone.

@@ -7,7 +7,7 @@ mod source;
 pub mod staged;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -41,6 +41,8 @@ pub struct Switchboard<'a> {
     catalog: Rc<Catalog>,
     /// Confines it to what one cutover has marked.
     cutover: Option<&'a str>,
+    /// They are cluster-scoped, and so not for a daemon to touch on a tenant's word.
+    spares_webhooks: bool,
     report: &'a dyn Fn(Report),
 }
 
@@ -72,13 +74,26 @@ impl<'a> Switchboard<'a> {
             registry: registry.into(),
             catalog: catalog.into(),
             cutover: None,
+            spares_webhooks: false,
             report,
         })
     }
 
     /// For a caller that knows the cluster already. It has no namespace, and reports to nobody.
     pub fn knowing(cluster: &'a Cluster, registry: Rc<Registry>, catalog: Rc<Catalog>) -> Self {
-        Self { cluster, namespace: "", registry, catalog, cutover: None, report: &|_| () }
+        Self {
+            cluster,
+            namespace: "",
+            registry,
+            catalog,
+            cutover: None,
+            spares_webhooks: false,
+            report: &|_| (),
+        }
+    }
+
+    pub fn sparing_webhooks(self, spares_webhooks: bool) -> Self {
+        Self { spares_webhooks, ..self }
     }
 
     pub fn within(&self, namespace: &'a str) -> Self {
@@ -109,6 +124,31 @@ impl<'a> Switchboard<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The workloads that it would start.
+    pub async fn chosen(&self) -> Result<Vec<ObjectRef>, Failure> {
+        let all = self.workloads().await?;
+        Ok(all
+            .iter()
+            .flat_map(|(kind, all)| all.iter().filter(|one| self.chooses(one)).map(|one| one.reference(kind)))
+            .collect())
+    }
+
+    /// Fails unless it may start everything, and says whether there is anything.
+    pub async fn check_rights(&self) -> Result<bool, Failure> {
+        let updates = self.chosen().await?.into_iter().map(|workload| ("update", workload.kind));
+        let needs: BTreeSet<_> =
+            updates.chain(self.held_kinds().await?.into_iter().map(|kind| ("create", kind))).collect();
+        for (verb, kind) in &needs {
+            if !self.cluster.may(verb, &kind.group, &kind.plural, Some(self.namespace)).await? {
+                return Err(Failure::permanent(format!(
+                    "the daemon may not {verb} {}; add that to its ClusterRole",
+                    kind.resource()
+                )));
+            }
+        }
+        Ok(!needs.is_empty())
     }
 
     /// For a caller with no person to report to. Fails if any object does, and gives the warnings.
@@ -156,7 +196,9 @@ impl<'a> Switchboard<'a> {
             let is_late = |object: &Object| self.chooses(object) && !application::is_ready(kind, object);
             let query = Query::within(kind, self.namespace);
             match self.cluster.wait_until_all(&query, patience, |all| !all.iter().any(is_late)).await {
-                Err(error) if error.is_forbidden() && kind.group.contains('.') => Ok(None),
+                Err(error) if (error.is_forbidden() || error.is_not_found()) && kind.group.contains('.') => {
+                    Ok(None)
+                }
                 all => Ok::<_, Failure>(all?.into_iter().find(is_late).map(|late| late.reference(kind))),
             }
         };
@@ -192,7 +234,7 @@ impl<'a> Switchboard<'a> {
         };
         match self
             .cluster
-            .list_as(&Query::within(kind, self.namespace), |object| Some(object).filter(is_its_own))
+            .list_as_if_served(&Query::within(kind, self.namespace), |object| Some(object).filter(is_its_own))
             .await
         {
             // No default role covers custom kinds, so most users have none of most of them.
@@ -216,7 +258,7 @@ impl<'a> Switchboard<'a> {
             needs::webhook_backends(webhook).iter().any(|(there, _)| *there == self.namespace)
         };
         let mut found = Vec::new();
-        for kind in Kind::WEBHOOKS {
+        for kind in Kind::WEBHOOKS.into_iter().filter(|_| !self.spares_webhooks) {
             let all = list_if_allowed(self.cluster, &Query::all(&kind)).await?;
             found.extend(all.into_iter().filter(is_served_here).map(|webhook| (kind.clone(), webhook)));
         }

@@ -11,6 +11,9 @@ impl Switchboard<'_> {
     /// Says whether starting here overrules the mark.
     pub(super) async fn check_side(&self, options: &StartOptions<'_>) -> Result<bool, Failure> {
         let mark = self.cluster.get(&ActiveSide::of(self.namespace)).await?.unwrap_or_default();
+        if !mark.text(ActiveSide::REFRESHED).is_empty() {
+            return Ok(true);
+        }
         let doubt = match ActiveSide::why_stale(&mark) {
             Some(reason) => format!(
                 "{reason}, so the data here may be stale; to go back to it all the same, and lose what was \
@@ -26,7 +29,12 @@ impl Switchboard<'_> {
     }
 
     pub(super) async fn step_up(&self) -> Result<(), Failure> {
-        mark_side(self.cluster, self.namespace, json!({"active": ActiveSide::HERE})).await
+        mark_side(
+            self.cluster,
+            self.namespace,
+            json!({"active": ActiveSide::HERE, "refreshed": "", "forced": ""}),
+        )
+        .await
     }
 
     pub(super) async fn step_down(&self) -> Result<(), Failure> {

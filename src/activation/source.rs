@@ -21,7 +21,7 @@ impl Switchboard<'_> {
         let pod = Kind::POD;
         let list = async |kind: &Kind| {
             let with_kind = |object| Some((kind.clone(), object));
-            self.cluster.list_as(&Query::within(kind, self.namespace), with_kind).await
+            self.cluster.list_as_if_served(&Query::within(kind, self.namespace), with_kind).await
         };
         // Once its backend has stopped, a webhook would refuse the very writes that start it again.
         let mut all = self.served_webhooks().await?;

@@ -85,6 +85,8 @@ impl ActiveSide {
     pub const PARKED: &str = "parked";
     /// On a side that was started without its source being stopped.
     pub const FORCED: &str = "/data/forced";
+    /// On a side that has handed over: a run has since made it a fit standby again.
+    pub const REFRESHED: &str = "/data/refreshed";
     /// On a source: the last failover for which it has been parked.
     pub const FAILOVER: &str = "/data/failover";
 
@@ -100,7 +102,7 @@ impl ActiveSide {
     /// What a mark says. `by` is the kind and path of whatever decided it.
     pub fn data(active: &str, other_side: &str, by: &ObjectRef) -> Value {
         let time = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
-        json!({"active": active, "otherSide": other_side, "by": by.to_string(), "time": time, "forced": "", "selectors": ""})
+        json!({"active": active, "otherSide": other_side, "by": by.to_string(), "time": time, "forced": "", "refreshed": "", "selectors": ""})
     }
 
     /// What a mark says, if it was this that decided it.

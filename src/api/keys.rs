@@ -65,6 +65,8 @@ pub const SUSPENDED_BY_FAILOVER: &str = "drover.io/suspended-by-failover";
 pub const STATIC_COPY: &str = "stork.libopenstorage.org/static-copy";
 /// On that copy: the source namespaces that have failed over, as a JSON map to their Actions' UIDs.
 pub const FAILOVERS: &str = "drover.io/failovers";
+/// On that copy: the namespaces that have been started by hand, between commas.
+pub const ACTIVATED: &str = "drover.io/activated";
 /// On a source's storage class: its claims can be cloned.
 pub const CLONES: &str = "drover.io/clones";
 

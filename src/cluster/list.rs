@@ -119,7 +119,16 @@ impl Cluster {
 
     /// As [`Self::list`], but a kind that this cluster does not serve has no objects.
     pub async fn list_if_served(&self, query: &Query) -> Result<Vec<Object>, ClusterError> {
-        match self.list(query).await {
+        self.list_as_if_served(query, Some).await
+    }
+
+    /// Also for a kind that discovery has shown, whose CRD may since have been deleted.
+    pub async fn list_as_if_served<T>(
+        &self,
+        query: &Query,
+        keep: impl Fn(Object) -> Option<T>,
+    ) -> Result<Vec<T>, ClusterError> {
+        match self.list_as(query, keep).await {
             Err(error) if error.is_not_found() => Ok(Vec::new()),
             other => other,
         }

@@ -13,6 +13,7 @@ mod objects;
 mod pace;
 mod port;
 mod readiness;
+mod spdy;
 mod transport;
 mod watch;
 

@@ -184,9 +184,19 @@ impl Cluster {
         resource: &str,
         namespace: Option<&str>,
     ) -> Result<bool, ClusterError> {
+        self.may("create", group, resource, namespace).await
+    }
+
+    pub async fn may(
+        &self,
+        verb: &str,
+        group: &str,
+        resource: &str,
+        namespace: Option<&str>,
+    ) -> Result<bool, ClusterError> {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let question = json!({"spec": {"resourceAttributes": {
-            "verb": "create", "group": group, "resource": resource, "subresource": subresource, "namespace": namespace,
+            "verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace,
         }}});
         let call = Call::new(Method::POST, collection_url(&Kind::ACCESS_REVIEW, None)).sending(&question);
         Ok(self.call::<Object>("check the credentials' rights", call).await?.at("/status/allowed") == true)

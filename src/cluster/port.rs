@@ -7,15 +7,19 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures::{SinkExt, StreamExt};
-use kube::client::Connection;
+use http::header::{CONNECTION, UPGRADE};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use kube::client::{Body, Connection};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::debug;
 
-use super::transport::collection_url;
-use super::{Cluster, ClusterError};
+use super::transport::{collection_url, object_url};
+use super::{Cluster, ClusterError, spdy};
 use crate::api::ObjectRef;
 
-const LONGEST_MESSAGE: usize = 512 << 10;
+pub(super) const LONGEST_MESSAGE: usize = 512 << 10;
 /// A message's first byte is its channel.
 const DATA: u8 = 0;
 const ERRORS: u8 = 1;
@@ -33,8 +37,40 @@ impl Cluster {
             Ok(self.client.connect(request).await?)
         };
         let connection = self.retrying(&format!("forward a port to {pod}"), connect).await?;
-        let (stream, relayed) = tokio::io::duplex(2 * LONGEST_MESSAGE);
-        Ok(PortStream { stream, _relay: AbortOnDropHandle::new(tokio::spawn(relay(connection, relayed))) })
+        Ok(PortStream::relayed(|local| relay(connection, local)))
+    }
+
+    /// For a great deal of data. Many gateways pass only WebSockets.
+    pub async fn connect_to_port_in_bulk(
+        &self,
+        pod: &ObjectRef,
+        port: u16,
+    ) -> Result<PortStream, ClusterError> {
+        let Ok(Some(connection)) = tokio::time::timeout(self.deadline, self.upgrade_to_spdy(pod)).await
+        else {
+            return self.connect_to_port(pod, port).await;
+        };
+        Ok(PortStream::relayed(move |local| async move {
+            if let Err(error) = spdy::relay(TokioIo::new(connection), port, local).await {
+                debug!(%error, "a forwarded port has failed");
+            }
+        }))
+    }
+
+    async fn upgrade_to_spdy(&self, pod: &ObjectRef) -> Option<Upgraded> {
+        let request = http::Request::post(format!("{}/portforward", object_url(pod)))
+            .header(CONNECTION, "Upgrade")
+            .header(UPGRADE, "SPDY/3.1");
+        let request =
+            request.header("X-Stream-Protocol-Version", "portforward.k8s.io").body(Body::empty()).ok()?;
+        hyper::upgrade::on(self.client.send(request).await.ok()?).await.ok()
+    }
+}
+
+impl PortStream {
+    fn relayed<F: Future<Output = ()> + Send + 'static>(relay: impl FnOnce(DuplexStream) -> F) -> Self {
+        let (stream, local) = tokio::io::duplex(2 * LONGEST_MESSAGE);
+        Self { stream, _relay: AbortOnDropHandle::new(tokio::spawn(relay(local))) }
     }
 }
 

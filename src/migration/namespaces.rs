@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use super::run::Run;
 use crate::api::{ActiveSide, Kind, Object, ObjectRef};
 use crate::apply::Order;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, ClusterError};
 use crate::supervision::Failure;
 
 /// Credentials that may create none of these are of no use to a run.
@@ -87,6 +87,32 @@ impl Run {
             Ok(())
         };
         try_join_all(self.destination_namespaces().map(check)).await.map(drop)
+    }
+
+    /// A destination that had handed over is no longer stale, once all has arrived there again.
+    pub async fn note_refreshed(&self) -> Result<(), Failure> {
+        let spec = self.spec();
+        if !spec.includes_resources()
+            || !spec.includes_volumes()
+            || self.reporter.ledger().await?.failed_objects().is_some()
+        {
+            return Ok(());
+        }
+        let refresh = |mark: &mut Object| {
+            if [ActiveSide::ELSEWHERE, ActiveSide::PARKED].contains(&mark.text(ActiveSide::FIELD)) {
+                mark.set(ActiveSide::REFRESHED, "true");
+            }
+            Ok::<_, ClusterError>(())
+        };
+        let note = async |namespace: &str| match self
+            .there(Some(namespace))
+            .modify(&ActiveSide::of(namespace), refresh)
+            .await
+        {
+            Err(error) if !error.is_forbidden() => Err(error),
+            _ => Ok(()),
+        };
+        Ok(try_join_all(self.destination_namespaces().map(note)).await.map(drop)?)
     }
 
     pub async fn check_rights(&self) -> Result<(), Failure> {

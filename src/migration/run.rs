@@ -203,6 +203,7 @@ impl Run {
         }
         driver.rewrite(&mut inventory).await?;
         self.converge(inventory).await?;
+        self.note_refreshed().await?;
         self.reporter.tell(Fact::ResourcesDone);
         driver.follow_up().await
     }

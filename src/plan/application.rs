@@ -23,13 +23,18 @@ impl Application {
         application.with_dependents(workloads)
     }
 
-    /// The workloads that a spec would choose, for a caller that has made no inventory.
-    pub fn chosen_by(spec: &MigrationSpec, workloads: &[(Kind, Object)]) -> Self {
-        let is_chosen = |(kind, object): &&(Kind, Object)| {
-            select::wants_kind(kind, spec)
-                && !select::opts_out(object)
-                && select::verdict(kind, object, spec) != select::Verdict::Ignore
+    /// The workloads that a spec's selectors choose, and the users of the claims that they do, for
+    /// a caller that has made no inventory.
+    pub fn chosen_by(spec: &MigrationSpec, claims: &[Object], workloads: &[(Kind, Object)]) -> Self {
+        let is_selected = |kind: &Kind, object: &Object| {
+            !select::opts_out(object) && select::verdict(kind, object, spec) != select::Verdict::Ignore
         };
+        let claims: Vec<_> = claims.iter().filter(|claim| is_selected(&Kind::CLAIM, claim)).collect();
+        let is_a_writer = |object: &Object| {
+            object.label(keys::MOVER).is_none()
+                && claims.iter().any(|claim| pods::uses_claim(object, claim.name()))
+        };
+        let is_chosen = |(kind, object): &&(Kind, Object)| is_selected(kind, object) || is_a_writer(object);
         let members = workloads.iter().filter(is_chosen).map(|(_, object)| object.uid().to_owned()).collect();
         Self { members, claims: Vec::new() }.with_dependents(workloads)
     }

@@ -51,7 +51,13 @@ impl Planner {
             }
             // Nearly all of a pod's spec is fixed, and admission has added to it.
             ("", "Pod") => pod(&mut merged, live),
-            ("", "PersistentVolumeClaim") => claim(&mut merged, live)?,
+            ("", "PersistentVolumeClaim") => {
+                // Several classes may have been mapped to the one that it comes back from.
+                if item.copied_from.as_deref() == Some(live.uid()) {
+                    keep(&mut merged, live, "/spec/storageClassName");
+                }
+                claim(&mut merged, live)?;
+            }
             ("", "PersistentVolume") => volume(&mut merged, live)?,
             ("batch", "Job") if merged.at("/spec/selector").is_null() => {
                 keep(&mut merged, live, "/spec/selector");

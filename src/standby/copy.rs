@@ -19,7 +19,7 @@ pub fn is_a_copy(schedule: &Object) -> bool {
 }
 
 pub fn is_activated(copy: &Object) -> bool {
-    copy.at(ACTIVATED) == true || !failovers(copy).is_empty()
+    copy.at(ACTIVATED) == true || !failovers(copy).is_empty() || copy.annotation(keys::ACTIVATED).is_some()
 }
 
 pub fn failovers(copy: &Object) -> Failovers {
@@ -44,7 +44,7 @@ pub async fn edit_failovers(
             &Object::annotation_pointer(keys::FAILOVERS),
             (!all.is_empty()).then(|| json!(all).to_string()),
         );
-        copy.set(ACTIVATED, !all.is_empty());
+        copy.set(ACTIVATED, !all.is_empty() || copy.annotation(keys::ACTIVATED).is_some());
         Ok::<_, Failure>(())
     };
     cluster.modify(copy, edit).await?.ok_or_else(|| Failure::permanent(format!("{copy} was deleted")))
@@ -62,20 +62,33 @@ pub async fn note_activation(
         }
         found => found,
     };
+    // One that has failed over is on record already, and only a failback takes it off.
     let feeds_it = |copy: &Object| {
         Template::of(copy).is_ok_and(|Template { spec, .. }| {
-            spec.namespaces.iter().any(|name| spec.destination_namespace(name) == namespace)
+            spec.namespaces.iter().any(|name| {
+                spec.destination_namespace(name) == namespace && !failovers(copy).contains_key(name)
+            })
         })
     };
     // Whoever may not see schedules has none to tell, and a run still refuses a started claim.
     let schedules =
         schedules.or_else(|error| if error.is_forbidden() { Ok(Vec::new()) } else { Err(error) })?;
-    for copy in
-        schedules.iter().filter(|copy| is_a_copy(copy) && feeds_it(copy) && *copy.at(ACTIVATED) != is_started)
-    {
-        cluster
-            .patch(&copy.reference(&Kind::SCHEDULE), &json!({"status": {"applicationActivated": is_started}}))
-            .await?;
+    let note = |copy: &mut Object| {
+        let others = copy
+            .annotation(keys::ACTIVATED)
+            .into_iter()
+            .flat_map(|all| all.split(','))
+            .filter(|other| *other != namespace);
+        let started = others.chain(is_started.then_some(namespace)).collect::<Vec<_>>().join(",");
+        copy.set(ACTIVATED, !started.is_empty() || !failovers(copy).is_empty());
+        copy.set(
+            &Object::annotation_pointer(keys::ACTIVATED),
+            Some(started).filter(|started| !started.is_empty()),
+        );
+        Ok::<_, ClusterError>(())
+    };
+    for copy in schedules.iter().filter(|copy| is_a_copy(copy) && feeds_it(copy)) {
+        cluster.modify(&copy.reference(&Kind::SCHEDULE), note).await?;
     }
     Ok(())
 }

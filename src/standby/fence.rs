@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::activation::{Switchboard, mark_side};
 use crate::api::{ActiveSide, Kind, MigrationSpec, Object, ObjectRef};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Query};
 use crate::plan::application::Application;
 use crate::supervision::Failure;
 
@@ -40,9 +40,10 @@ impl Fence<'_> {
         }
         let board =
             Switchboard::new(self.source, "", &|_| ()).await?.for_cutover(self.namespace, self.failover);
-        let mut census = board.census().await?;
-        census.retain(|(kind, _)| self.is_admin || !kind.is_webhook());
-        let running = board.running(&census, &Application::chosen_by(self.spec, &census));
+        let board = board.sparing_webhooks(!self.is_admin);
+        let (census, claims) =
+            (board.census().await?, self.source.list(&Query::within(&Kind::CLAIM, self.namespace)).await?);
+        let running = board.running(&census, &Application::chosen_by(self.spec, &claims, &census));
         // One that cannot be parked must not keep the others running.
         let mut outcomes = Vec::new();
         for one_kind in running.chunk_by(|one, other| one.0 == other.0) {
@@ -50,6 +51,15 @@ impl Fence<'_> {
             outcomes.extend(join_all(one_kind.iter().map(stop)).await);
         }
         outcomes.into_iter().collect::<Result<(), _>>().map(|()| true)
+    }
+
+    /// What it parked, and no failback has brought a newer state of.
+    pub async fn still_parked(&self) -> Result<Vec<ObjectRef>, Failure> {
+        Switchboard::new(self.source, "", &|_| ())
+            .await?
+            .for_cutover(self.namespace, self.failover)
+            .chosen()
+            .await
     }
 
     pub async fn finish(&self) -> Result<(), Failure> {

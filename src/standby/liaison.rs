@@ -13,8 +13,8 @@ use tracing::warn;
 use super::fence::Fence;
 use super::template::{self, TEMPLATE, Template};
 use super::{connect, copy, history};
-use crate::api::{Kind, Object, ObjectRef, crds, keys};
-use crate::cluster::{Cluster, ClusterError, Severity};
+use crate::api::{Kind, MigrationSpec, Object, ObjectRef, crds, keys};
+use crate::cluster::{Cluster, ClusterError, Query, Severity};
 use crate::migration::{Shared, is_final};
 use crate::plan::scope::Scope;
 use crate::roster::Updates;
@@ -83,34 +83,79 @@ impl<'a> Liaison<'a> {
     async fn follow(&self, tell: impl Fn(Standing)) -> Result<Infallible, Failure> {
         let mut changes = pin!(self.there.follow(&self.copy));
         loop {
-            let (scope, _) = self.shared.resolve_scope(&self.template.spec, self.own_namespace()).await?;
-            let copy = match self.keep_copy(&scope).await {
-                Err(error) if error.is_forbidden() => Err(error),
-                copy => Ok(copy?),
+            // First, so that nothing else which is wrong keeps a replaced source running.
+            let found = match self.there.get(&self.copy).await {
+                Err(error) if error.is_forbidden() => None,
+                found => found?,
             };
-            let mut pause = self.shared.config.pairs.probe_interval;
-            match &copy {
-                Err(error) => tell(Standing::Uncopied(error.to_string())),
-                Ok(None) => tell(Standing::Standby),
-                Ok(Some(copy)) => {
-                    self.check_it_is_ours(copy).await?;
-                    tell(if copy::is_activated(copy) { Standing::Activated } else { Standing::Standby });
-                    if !self.fence(copy, &scope).await? {
-                        pause = RETRY;
-                    }
-                }
-            }
+            let is_fenced = match &found {
+                Some(copy) => self.fence(copy).await?,
+                None => true,
+            };
+            let (standing, has_copy) = self.standing(found).await?;
+            tell(standing);
+            let pause = if is_fenced { self.shared.config.pairs.probe_interval } else { RETRY };
             tokio::select! {
-                _ = changes.next(), if matches!(copy, Ok(Some(_))) => {}
+                _ = changes.next(), if has_copy => {}
                 () = sleep(pause) => {}
             }
         }
     }
 
+    /// Also says whether there is a copy to watch.
+    async fn standing(&self, found: Option<Object>) -> Result<(Standing, bool), Failure> {
+        // The way back is made from it, so it stays as it was at the failover.
+        if found.is_some_and(|copy| copy::is_a_copy(&copy) && copy::is_activated(&copy)) {
+            return Ok((Standing::Activated, true));
+        }
+        let (scope, _) = self.shared.resolve_scope(&self.template.spec, self.own_namespace()).await?;
+        self.refuse_to_run_from_a_standby(&scope).await?;
+        match self.keep_copy(&scope).await {
+            Err(error) if error.is_forbidden() => Ok((Standing::Uncopied(error.to_string()), false)),
+            kept => match kept? {
+                Some(copy) => self.check_it_is_ours(&copy).await.map(|()| (Standing::Standby, true)),
+                None => Ok((Standing::Standby, false)),
+            },
+        }
+    }
+
+    /// A schedule that leads back would write a parked copy over its live originals.
+    async fn refuse_to_run_from_a_standby(&self, scope: &Scope) -> Result<(), Failure> {
+        let is_a_copy = |schedule| Some(schedule).filter(copy::is_a_copy);
+        for inward in self.shared.source.list_as(&Query::all(&Kind::SCHEDULE), is_a_copy).await? {
+            let (Ok(Template { spec, .. }), active) = (Template::of(&inward), copy::failovers(&inward))
+            else {
+                continue;
+            };
+            // Anybody else's could be forged, to stop this one.
+            let is_trusted =
+                inward.namespace().is_some_and(|at| at == self.own_namespace() || self.shared.is_admin(at));
+            let parked = spec.namespaces.iter().filter(|source| is_trusted && !active.contains_key(*source));
+            let Some(namespace) = parked
+                .map(|source| spec.destination_namespace(source))
+                .find(|here| scope.namespaces.contains(*here))
+            else {
+                continue;
+            };
+            if self
+                .there
+                .identity()
+                .await?
+                .is_none_or(|identity| Some(&*identity) == inward.annotation(keys::SOURCE_CLUSTER))
+            {
+                return Err(Failure::permanent(format!(
+                    "namespace {namespace} is the standby of {}, so this runs only while that has failed over",
+                    inward.reference(&Kind::SCHEDULE)
+                )));
+            }
+        }
+        Ok(())
+    }
+
     async fn keep_copy(&self, scope: &Scope) -> Result<Option<Object>, ClusterError> {
         let (there, wanted) = (&self.there, self.wanted_copy(scope).await?);
         let converge = |live: &mut Object| {
-            if is_of_the_same_source(live, &wanted) {
+            if is_of_the_same_source(live, &wanted) && !copy::is_activated(live) {
                 for section in ["labels", "annotations"] {
                     for (key, value) in wanted.entries(&format!("/metadata/{section}")) {
                         live.set(
@@ -145,10 +190,8 @@ impl<'a> Liaison<'a> {
         let confined = self.template.confined_to(&(&scope.namespaces | &scope.missing));
         copy.set(TEMPLATE, json!(confined.as_ref().unwrap_or(&self.template).fields));
         copy.set("/spec/suspend", true);
-        copy.annotate(
-            keys::TEMPLATE_FIELDS,
-            &json!(template::fragile_fields(&copy).unwrap_or_default()).to_string(),
-        );
+        copy.annotate(keys::TEMPLATE_FIELDS, "{}");
+        template::preserve(&mut copy).unwrap_or_default();
         copy.annotate(keys::STATIC_COPY, "true");
         copy.annotate(keys::SOURCE_CLUSTER, &self.shared.source.identity().await?.unwrap_or_default());
         copy.annotate(keys::SOURCE_NAMESPACE, self.own_namespace());
@@ -182,12 +225,15 @@ impl<'a> Liaison<'a> {
     }
 
     /// Parks each namespace that has failed over, and says whether that is done for good.
-    async fn fence(&self, copy: &Object, scope: &Scope) -> Result<bool, Failure> {
+    async fn fence(&self, copy: &Object) -> Result<bool, Failure> {
         let mut failovers = copy::failovers(copy);
-        failovers.retain(|namespace, _| scope.namespaces.contains(namespace));
         if failovers.is_empty() {
             return Ok(true);
         }
+        self.check_it_is_ours(copy).await?;
+        let lenient = MigrationSpec { skip_deleted_namespaces: None, ..self.template.spec.clone() };
+        let (scope, _) = self.shared.resolve_scope(&lenient, self.own_namespace()).await?;
+        failovers.retain(|namespace, _| scope.namespaces.contains(namespace));
         let (source, schedule) = (&self.shared.source, &self.schedule.reference(&Kind::SCHEDULE));
         // A cutover that is rolling back would start again what it had stopped.
         let is_quiet = source.list(&history::runs_of(self.schedule)).await?.iter().all(is_final);

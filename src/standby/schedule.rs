@@ -170,10 +170,7 @@ impl<'a> Review<'a> {
         news: News,
         edited: &mut Object,
     ) -> Result<(Duration, Option<String>), Failure> {
-        let fragile = template::fragile_fields(&self.schedule)?;
-        if fragile.entries("").next().is_some() {
-            edited.annotate(keys::TEMPLATE_FIELDS, &json!(fragile).to_string());
-        }
+        template::preserve(edited)?;
         let (template, calendar) = (Template::of(&self.schedule)?, self.calendar().await?);
         self.forget_old_runs(&calendar).await?;
 

@@ -1,7 +1,7 @@
 //! What a schedule's runs are made from, and the way back.
 //!
 //! storkctl rewrites a schedule whole, and drops each field that Stork lacks. It keeps annotations,
-//! so those fields are remembered in one, and stand whenever the template has none of them left.
+//! so those fields are remembered in one, and put back whenever the template has none of them left.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,6 +35,9 @@ const STORKS_FIELDS: [&str; 19] = [
     "transformSpecs",
 ];
 
+/// Leave to lose data must not outlive its removal.
+const NEVER_REMEMBERED: [&str; 4] = ["discardStaleWrites", "forceStart", "onConflict", "overwriteStarted"];
+
 #[derive(Clone)]
 pub struct Template {
     /// As it was written, so that no default is.
@@ -43,7 +46,7 @@ pub struct Template {
 }
 
 /// The fields that storkctl would drop from this schedule, or has dropped.
-pub fn fragile_fields(schedule: &Object) -> Result<Object, Failure> {
+fn fragile_fields(schedule: &Object) -> Result<Object, Failure> {
     let own = |schedule: &Object| {
         let mut template = Object::from(schedule.at(TEMPLATE).clone());
         template.retain_keys("", |field| !STORKS_FIELDS.contains(&field));
@@ -70,13 +73,28 @@ pub fn fragile_fields(schedule: &Object) -> Result<Object, Failure> {
     })
 }
 
+/// Puts back what storkctl has dropped, and remembers what it could drop next.
+pub fn preserve(schedule: &mut Object) -> Result<(), Failure> {
+    let mut fields = fragile_fields(schedule)?;
+    for (field, value) in fields.entries("") {
+        schedule.set(&format!("{TEMPLATE}/{field}"), value.clone());
+    }
+    if fields.entries("").next().is_some() {
+        fields.retain_keys("", |field| !NEVER_REMEMBERED.contains(&field));
+        schedule.annotate(
+            keys::TEMPLATE_FIELDS,
+            fields.at("").as_object().map_or(json!({}), |map| json!(map)).to_string().as_str(),
+        );
+    }
+    Ok(())
+}
+
 impl Template {
     pub fn of(schedule: &Object) -> Result<Self, Failure> {
         scope::check_fields::<ScheduleSpec>(&schedule.parse::<ScheduleSpec>("spec")?.unknown)?;
-        let mut fields = Object::from(schedule.at(TEMPLATE).clone());
-        for (field, value) in fragile_fields(schedule)?.entries("") {
-            fields.set(&format!("/{field}"), value.clone());
-        }
+        let mut whole = schedule.clone();
+        preserve(&mut whole)?;
+        let fields = whole.at(TEMPLATE).clone().into();
         let template = Self::new(fields)
             .map_err(|failure| failure.reword(|cause| format!("in spec.template, {cause}")))?;
         if template.spec.cutover || template.spec.dry_run {
@@ -131,12 +149,14 @@ impl Template {
             ("storageClassMapping", &spec.storage_class_mapping),
             ("volumeAttributesClassMapping", &spec.volume_attributes_class_mapping),
         ] {
-            let back: BTreeMap<_, _> = mapping.iter().map(|(from, to)| (to, from)).collect();
+            let mut back: BTreeMap<_, _> = mapping.iter().map(|(from, to)| (to, from)).collect();
             if back.len() < mapping.len() || (field == "storageClassMapping" && mapping.contains_key("")) {
                 return Err(Failure::permanent(format!(
                     "the schedule's {field} cannot be reversed; {REMEDY}"
                 )));
             }
+            // Most pods that have this never had another.
+            back.retain(|name, _| *name != "default-scheduler");
             fields.set(&format!("/{field}"), (!back.is_empty()).then(|| json!(back)));
         }
         // These name what only the other cluster has, or were meant for the other direction.
@@ -198,6 +218,11 @@ mod tests {
         assert_eq!(classes(&dropped), ["remembered"]);
         dropped.set("/spec/template/spec/storageClassMapping", json!({}));
         assert!(classes(&dropped).is_empty());
+
+        let mut risky = schedule(json!({"overwriteStarted": ["Pod/a"]}));
+        preserve(&mut risky).unwrap();
+        risky.remove("/spec/template/spec/overwriteStarted");
+        assert!(Template::of(&risky).unwrap().spec.overwrite_started.is_empty());
 
         let mut damaged = schedule(json!({}));
         damaged.annotate(keys::TEMPLATE_FIELDS, "[");

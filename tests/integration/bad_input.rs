@@ -73,7 +73,7 @@ fn a_missing_storage_class_stops_the_run_before_anything_is_written() {
     scene.claim_with("data", &[]);
     scene
         .migrate(json!({"storageClassMapping": {"standard": "gold"}}))
-        .failed(&["no storage class \"gold\"", "late, standard"]);
+        .failed(&["no storage class \"gold\"", "late, snapshots, standard"]);
     assert!(!DST.cluster().has("Namespace", &scene.name));
 }
 

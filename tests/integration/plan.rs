@@ -104,13 +104,10 @@ fn a_plan_shows_what_the_run_then_does_and_writes_nothing() {
         &table,
         &[".data.key: \"1\" -> \"2\"", "Blocker", "Remedy: delete it there", "Blockers: 1."],
     );
-    assert!(SRC.within(ADMIN).names("Migration").iter().filter(|name| name.starts_with("dst-")).all(
-        |name| {
-            SRC.within(ADMIN)
-                .find("Migration", name)
-                .is_none_or(|found| found["spec"]["namespaces"][0] != *scene.name)
-        }
-    ));
+    let is_its_own = |run: &Value| {
+        text(&run["metadata"]["name"]).starts_with("dst-") && run["spec"]["namespaces"][0] == *scene.name
+    };
+    until("the plans' Migrations to go", || !SRC.within(ADMIN).list("Migration").iter().any(is_its_own));
 
     let proxy = Proxy::to(&DST, |_| Fault::None);
     let spec = merged(proxy.pair(&scene), json!({"purgeDeletedResources": true, "onConflict": "Skip"}));

@@ -86,6 +86,17 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     }
     let destination = far.connect().await?;
     check_daemon(&destination).await?;
+    let existing = destination
+        .get(&Kind::CLUSTER_PAIR.at(destination.default_namespace(), &args.name))
+        .await?
+        .unwrap_or_default();
+    let leads_to = existing.text("/status/remoteStorageId");
+    ensure!(
+        leads_to.is_empty() || source.identity().await?.is_none_or(|identity| identity == leads_to),
+        "{} has a pair {} that leads to another cluster; choose another name, or delete that",
+        args.to,
+        args.name
+    );
     pair(&args, &source, &far).await?;
     let back = Args {
         to: connection.context.clone().unwrap_or("source".to_owned()),

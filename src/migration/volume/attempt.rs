@@ -39,8 +39,13 @@ pub async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
         if is_pointless { None } else { Some(copy(volume, &movers, &claim, source, &pass, &staged).await?) };
     volume.landing.replace(Some(movers.receivers_pod.text("/spec/nodeName").to_owned()));
     if let Some((outcome, report)) = copied {
-        if let Some(staged) = staged {
-            movers.sender.delete().await?;
+        // One that was written in place is whole only together with its neighbours.
+        if volume.run.spec().stages_changes() && !matches!(pass, Pass::Warm) {
+            if staged.is_some() {
+                movers.sender.delete().await?
+            } else {
+                movers.remove().await?
+            }
             volume.report(|entry| entry.consistency = Some(outcome.consistency));
             volume.staged.replace(Some(Uncommitted { staged, outcome, report }));
             volume.enter(State::InProgress, "Staged");

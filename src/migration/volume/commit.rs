@@ -19,7 +19,8 @@ use crate::supervision::faults::die_if_asked;
 
 #[derive(Clone)]
 pub struct Uncommitted {
-    pub staged: Staged,
+    /// `None` if it was made in place.
+    pub staged: Option<Staged>,
     pub outcome: WholeCopy,
     pub report: PassReport,
 }
@@ -52,19 +53,19 @@ pub async fn all(volumes: &[Rc<Volume>]) -> Result<(), Failure> {
     join_all(namespaces.map(together)).await.into_iter().collect()
 }
 
-async fn together(volumes: Vec<&Volume>) -> Result<(), Failure> {
+async fn together<'a>(volumes: Vec<&'a Volume>) -> Result<(), Failure> {
     let due: Vec<_> =
         volumes.into_iter().filter_map(|volume| Some((volume, volume.staged.take()?))).collect();
     let Some((first, _)) = due.first() else { return Ok(()) };
     for state in [CopyState::Complete, CopyState::Committing] {
-        try_join_all(due.iter().map(|(volume, pass)| {
-            record::mark_staged(
+        let mark = |(volume, pass): &'_ (&'a Volume, Uncommitted)| {
+            Some(record::mark_staged(
                 volume,
-                Staged { outcome: Some(pass.outcome.clone()), ..pass.staged.clone() },
+                Staged { outcome: Some(pass.outcome.clone()), ..pass.staged.clone()? },
                 state,
-            )
-        }))
-        .await?;
+            ))
+        };
+        try_join_all(due.iter().filter_map(mark)).await?;
     }
     die_if_asked("committing");
     let commit = async |(volume, pass): &(&Volume, Uncommitted)| {
@@ -77,7 +78,10 @@ async fn together(volumes: Vec<&Volume>) -> Result<(), Failure> {
 async fn commit(volume: &Volume, pass: &Uncommitted) -> Result<(), Failure> {
     volume.enter(State::InProgress, "Committing");
     let receiver = Movers::receiver_of(volume);
-    let committed = transfer::commit(volume, &receiver, &pass.outcome.checkpoint).await?;
+    let committed = match pass.staged {
+        Some(_) => transfer::commit(volume, &receiver, &pass.outcome.checkpoint).await?,
+        None => PassReport { checkpoint: pass.outcome.checkpoint.clone(), ..Default::default() },
+    };
     let report = PassReport {
         skipped: [pass.report.skipped.clone(), committed.skipped].concat(),
         skipped_count: pass.report.skipped_count.saturating_add(committed.skipped_count),

@@ -65,7 +65,9 @@ pub async fn started_workloads(
             (is_live && has_run && pods::uses_claim(&workload, &target.name))
                 .then(|| workload.reference(kind))
         };
-        there.list_as(&Query::within(kind, target.namespace.as_deref().unwrap_or_default()), started).await
+        there
+            .list_as_if_served(&Query::within(kind, target.namespace.as_deref().unwrap_or_default()), started)
+            .await
     };
     let kinds = WORKLOADS.iter().filter(|kind| kind.group != "keda.sh" && !kind.is(&Kind::APP_WRAPPER));
     match try_join_all(kinds.filter_map(|kind| run.served_there.preferred(kind.id())).map(list)).await {

@@ -27,7 +27,9 @@ impl Usage {
                 (kind.is(&pod) || !select::is_replica(kind, object))
                     && claims.iter().any(|claim| pods::uses_claim(object, claim))
             };
-            source.list_as(&Query::within(kind, namespace), |object| Some(object).filter(is_wanted)).await
+            source
+                .list_as_if_served(&Query::within(kind, namespace), |object| Some(object).filter(is_wanted))
+                .await
         };
         let kinds = WORKLOADS.iter().filter_map(|kind| run.served_here.preferred(kind.id())).chain([&pod]);
         Ok(Self(try_join_all(kinds.map(list)).await?.concat()))

@@ -62,7 +62,14 @@ impl Edit {
             }
             Self::Patch(operations) => match patch(object, operations) {
                 // A test that fails chooses the objects to leave alone.
-                Err(error) if matches!(error.kind, json_patch::PatchErrorKind::TestFailed) => Ok(()),
+                Err(error)
+                    if matches!(
+                        operations.get(error.operation),
+                        Some(json_patch::PatchOperation::Test(_))
+                    ) =>
+                {
+                    Ok(())
+                }
                 outcome => outcome.map_err(|error| format!("does not fit: {error}")),
             },
         }
@@ -158,6 +165,7 @@ mod tests {
                 .unwrap(),
             whole
         );
+        assert_eq!(edited("jsonpatch", "", "", "[{op: test, path: /absent, value: 2}]").unwrap(), whole);
         assert_eq!(edited("delete", "items.0", "", "").unwrap()["items"], json!([]));
         assert_eq!(
             edited("jsonpatch", "", "", r#"[{"op": "add", "path": "/list/-", "value": "z"}]"#).unwrap()["list"],

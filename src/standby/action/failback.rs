@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Errand;
 use super::last_mile::{ActiveEnd, as_a_cutover, resume};
-use crate::api::{ActionStage, ActionState, FailbackParameter, Kind, Object};
+use super::{Errand, patiently};
+use crate::api::{ActionStage, ActionState, FailbackParameter, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Cluster, Query};
 use crate::migration::has_switched;
 use crate::standby::copy;
@@ -17,6 +17,7 @@ use crate::supervision::Failure;
 /// A schedule that feeds this cluster, and the namespaces of it that are going back, as the source names them.
 struct Forward {
     copy: Object,
+    original: ObjectRef,
     template: Template,
     returning: copy::Failovers,
 }
@@ -38,7 +39,14 @@ impl Errand {
         };
         let namespaces = self.namespaces_to_return(offered, request)?;
         let source = self.reach_source(&back, "").await?;
-        let forwards = self.forwards(&back, &namespaces).await?;
+        let forwards = self.forwards(&source, &back, &namespaces).await?;
+        if is_a_copy && !forwards.iter().any(|forward| forward.copy.uid() == schedule.uid()) {
+            return Err(Failure::permanent(format!(
+                "nothing was done, since pair {} does not lead to the cluster that this schedule came from; mend the pair, \
+                 or to go to a new cluster, make a schedule from here to that and name it instead",
+                back.spec.cluster_pair
+            )));
+        }
         let end = ActiveEnd {
             cluster: self.here(),
             schedule: &schedule,
@@ -48,23 +56,44 @@ impl Errand {
         namespaces
             .iter()
             .for_each(|namespace| self.summarise(namespace, ActionState::InProgress, String::new()));
-        self.suspend(&end).await?;
-        for forward in &forwards {
-            self.fence(&source, forward).await?;
-        }
         let mut spec = as_a_cutover(back.confined_to(&namespaces)?.fields);
         // Warm passes keep the downtime short, and this side stays whole whatever becomes of them.
         spec.remove("/stageChanges");
         spec.set("/discardStaleWrites", request.discard_stale_writes.then_some(true));
-        let cutover = self.run(&end, "lastmile", &spec).await?;
+        let fences: Vec<_> = forwards.iter().flat_map(|forward| self.fences(&source, forward)).collect();
+        let reach_the_switch = async {
+            self.suspend(&end).await?;
+            // The source's daemon does this too, but may not have had the time.
+            let raise =
+                async |fence: &Fence<'_>| if fence.raise().await? { fence.finish().await } else { Ok(()) };
+            stream::iter(&fences)
+                .map(Ok)
+                .try_for_each_concurrent(self.shared.config.limits.migrations, raise)
+                .await?;
+            self.run(&end, "lastmile", &spec).await
+        };
+        let cutover = self.resume_unless_switched(&end, reach_the_switch.await).await?;
+        let cutover = self.see_out(&end, cutover).await?;
+        let mut left = Vec::new();
         if cutover.as_ref().is_some_and(has_switched) {
+            for fence in &fences {
+                left.extend(fence.still_parked().await?.iter().map(ToString::to_string));
+            }
             for forward in &forwards {
                 self.stand_by_again(&source, forward).await?;
             }
-        } else {
+            // A schedule that leads back stands still by itself, until the next failover.
             resume(self.here(), &schedule.reference(&Kind::SCHEDULE)).await?;
         }
-        self.account_for(cutover.as_ref(), &namespaces.into_iter().map(|name| (name.clone(), name)).collect())
+        let account = self.account_for(
+            cutover.as_ref(),
+            &namespaces.into_iter().map(|name| (name.clone(), name)).collect(),
+        )?;
+        Ok(if left.is_empty() {
+            account
+        } else {
+            format!("{account}; the standby lacked these, so they stay parked: {}", left.join(", "))
+        })
     }
 
     /// An Action that is taken up again may have struck its namespaces off the copy already.
@@ -84,8 +113,10 @@ impl Errand {
         self.choose(offered, &request.failback_namespaces)
     }
 
+    /// Only those that came from `source`.
     async fn forwards(
         &self,
+        source: &Cluster,
         back: &Template,
         namespaces: &BTreeSet<String>,
     ) -> Result<Vec<Forward>, Failure> {
@@ -98,29 +129,46 @@ impl Errand {
             let mut returning = copy::failovers(&copy);
             returning.retain(|source, _| is_returning(source));
             template.spec.namespaces.iter().any(is_returning).then(|| Forward {
+                original: copy::original(&copy),
                 copy,
                 template: template.clone(),
                 returning,
             })
         };
-        Ok(self.here().list_as(&Query::within(&Kind::SCHEDULE, self.namespace()), forward).await?)
+        let (identity, mut found) = (source.identity().await.map_err(patiently)?, Vec::new());
+        for forward in self.here().list_as(&Query::within(&Kind::SCHEDULE, self.namespace()), forward).await?
+        {
+            let (key, actual) = match &identity {
+                Some(identity) => (keys::SOURCE_CLUSTER, identity.clone()),
+                None => (
+                    keys::SOURCE_UID,
+                    source
+                        .get(&forward.original)
+                        .await
+                        .map_err(patiently)?
+                        .unwrap_or_default()
+                        .uid()
+                        .to_owned(),
+                ),
+            };
+            if forward.copy.annotation(key) == Some(&actual) {
+                found.push(forward);
+            }
+        }
+        Ok(found)
     }
 
-    /// The source's daemon does this too, but may not have had the time.
-    async fn fence(
-        &self,
-        source: &Cluster,
-        Forward { copy, template, returning }: &Forward,
-    ) -> Result<(), Failure> {
-        let (schedule, is_admin) = (&copy::original(copy), self.shared.is_admin(self.namespace()));
-        let fence = async |(namespace, failover): (&String, &String)| {
-            let fence = Fence { source, schedule, spec: &template.spec, is_admin, namespace, failover };
-            if fence.raise().await? { fence.finish().await } else { Ok(()) }
-        };
-        stream::iter(returning)
-            .map(Ok)
-            .try_for_each_concurrent(self.shared.config.limits.migrations, fence)
-            .await
+    fn fences<'a>(&self, source: &'a Cluster, forward: &'a Forward) -> impl Iterator<Item = Fence<'a>> {
+        let (schedule, spec, is_admin) =
+            (&forward.original, &forward.template.spec, self.shared.is_admin(self.namespace()));
+        forward.returning.iter().map(move |(namespace, failover)| Fence {
+            source,
+            schedule,
+            spec,
+            is_admin,
+            namespace,
+            failover,
+        })
     }
 
     async fn stand_by_again(

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::last_mile::{ActiveEnd, as_a_cutover, resume};
+use super::last_mile::{ActiveEnd, as_a_cutover};
 use super::{Errand, patiently};
 use crate::activation::{StartOptions, Switchboard, mark_side};
 use crate::api::{ActionStage, ActionState, ActiveSide, FailoverParameter, Kind, Object, keys};
@@ -86,16 +86,17 @@ impl Errand {
             stages: [ActionStage::ScaleDownSource, ActionStage::ScaleUpDestination],
         };
 
-        self.suspend(&end).await?;
-        // It only shortens the downtime: whatever is wrong, the cutover will find too.
-        self.run(&end, "catchup", &pass).await?;
-        let cutover = self.run(&end, "lastmile", &as_a_cutover(pass)).await?;
+        let reach_the_switch = async {
+            self.suspend(&end).await?;
+            // It only shortens the downtime: whatever is wrong, the cutover will find too.
+            self.run(&end, "catchup", &pass).await?;
+            self.run(&end, "lastmile", &as_a_cutover(pass)).await
+        };
+        let cutover = self.resume_unless_switched(&end, reach_the_switch.await).await?;
         if cutover.as_ref().is_some_and(has_switched) {
             self.record_failovers(copy, namespaces).await?;
-        } else {
-            resume(&source, &original).await?;
         }
-        self.account_for(cutover.as_ref(), namespaces)
+        self.account_for(self.see_out(&end, cutover).await?.as_ref(), namespaces)
     }
 
     /// With no word from the source, which parks itself when it next hears from here.
@@ -106,14 +107,19 @@ impl Errand {
         request: &FailoverParameter,
     ) -> Result<String, Failure> {
         let (here, at_once) = (self.here(), self.shared.config.limits.migrations);
-        let (board, options) =
-            (Switchboard::new(here, "", &|_| ()).await?, StartOptions { source: None, force: request.force });
+        let (board, options) = (
+            Switchboard::new(here, "", &|_| ())
+                .await?
+                .sparing_webhooks(!self.shared.is_admin(self.namespace())),
+            StartOptions { source: None, force: request.force },
+        );
         let check = async |names: (String, String)| {
             if here.get(&Kind::NAMESPACE.named(&names.0)).await?.is_none() {
                 self.summarise(&names.0, ActionState::Failed, "no run has brought it here".to_owned());
                 return Ok(None);
             }
-            let fit = board.within(&names.0).fit_claims(&options).await;
+            let board = board.within(&names.0);
+            let fit = tokio::try_join!(board.fit_claims(&options), board.check_rights());
             fit.map_err(|failure| {
                 failure
                     .reword(|cause| format!("nothing was started, since in namespace {}, {cause}", names.0))
@@ -167,7 +173,10 @@ impl Errand {
         );
         mark["forced"] = "true".into();
         mark_side(self.here(), namespace, mark).await?;
-        let warnings = board.activate_all(options).await?;
+        let mut warnings = board.activate_all(options).await?;
+        if !board.check_rights().await? {
+            warnings.push("it has nothing to start".to_owned());
+        }
         let claims = self.here().list(&Query::within(&Kind::CLAIM, namespace)).await?;
         let times = claims.iter().filter_map(|claim| claim.annotation(keys::COPY_TIME)?.parse().ok());
         let oldest = times.min().or_else(|| copy.text("/status/lastWholeState").parse().ok());

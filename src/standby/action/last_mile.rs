@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::pin::pin;
+use std::time::Instant;
 
 use futures::StreamExt;
 use serde_json::json;
@@ -10,7 +11,7 @@ use super::{Errand, patiently};
 use crate::api::{
     ActionStage, ActionState, CutoverPhase, Kind, MigrationStatus, Object, ObjectRef, State, keys, names,
 };
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Dependents, Query};
 use crate::migration::{has_switched, is_final};
 use crate::standby::history;
 use crate::standby::schedule::run_of;
@@ -44,10 +45,47 @@ impl Errand {
             && !is_quiet(&end.cluster.wait_until_all(&runs, patience, is_quiet).await.map_err(patiently)?)
         {
         }
-        Ok(())
+        self.give_way().await
     }
 
-    /// Gives the Migration as it ended. `None` if this Action was deleted before it began.
+    /// One that was kept waiting must not act on what has since been decided otherwise.
+    async fn give_way(&self) -> Result<(), Failure> {
+        let is_later = |other: &&Object| {
+            other.created() > self.action.created()
+                && other.text("/status/status") == "Successful"
+                && reference_of(other) == reference_of(&self.action)
+        };
+        let all = self.here().list(&Query::within(&Kind::ACTION, self.namespace())).await?;
+        all.iter().find(is_later).map_or(Ok(()), |later| {
+            Err(Failure::permanent(format!("Action {} has taken its place", later.name())))
+        })
+    }
+
+    /// Takes what came of the steps up to a cutover's point of no return.
+    pub(super) async fn resume_unless_switched(
+        &self,
+        end: &ActiveEnd<'_>,
+        outcome: Result<Option<Object>, Failure>,
+    ) -> Result<Option<Object>, Failure> {
+        if outcome
+            .as_ref()
+            .map_or_else(|failure| !failure.is_transient(), |run| !run.as_ref().is_some_and(has_switched))
+        {
+            resume(end.cluster, &end.schedule.reference(&Kind::SCHEDULE)).await?;
+        }
+        outcome
+    }
+
+    pub(super) async fn see_out(
+        &self,
+        end: &ActiveEnd<'_>,
+        run: Option<Object>,
+    ) -> Result<Option<Object>, Failure> {
+        let Some(run) = run else { return Ok(None) };
+        Ok(self.follow(end, &run.reference(&Kind::MIGRATION), is_final).await?.or(Some(run)))
+    }
+
+    /// Gives the Migration once it has ended or switched. `None` if this Action was deleted before it began.
     pub(super) async fn run(
         &self,
         end: &ActiveEnd<'_>,
@@ -67,12 +105,17 @@ impl Errand {
         if !self.is_withdrawn() {
             end.cluster.create_if_absent(&Kind::MIGRATION, &run).await.map_err(patiently)?;
         }
-        self.follow(end, &run.reference(&Kind::MIGRATION)).await
+        self.follow(end, &run.reference(&Kind::MIGRATION), |run| is_final(run) || has_switched(run)).await
     }
 
-    async fn follow(&self, end: &ActiveEnd<'_>, run: &ObjectRef) -> Result<Option<Object>, Failure> {
+    async fn follow(
+        &self,
+        end: &ActiveEnd<'_>,
+        run: &ObjectRef,
+        is_enough: fn(&Object) -> bool,
+    ) -> Result<Option<Object>, Failure> {
         let (mut changes, mut updates) = (pin!(end.cluster.follow(run)), self.updates.clone());
-        let (mut last, mut is_cancelled) = (None, false);
+        let (mut last, mut is_cancelled, began) = (None, false, Instant::now());
         loop {
             let seen = tokio::select! {
                 seen = changes.next() => seen.flatten(),
@@ -85,8 +128,15 @@ impl Errand {
                 }
             };
             let Some(seen) = seen else { return Ok(last) };
-            if is_final(&seen) {
+            if is_enough(&seen) {
                 return Ok(Some(seen));
+            }
+            // Left there, it would stop the application whenever a daemon came back.
+            if seen.at("/status").is_null() && began.elapsed() > self.shared.config.timeouts.reference {
+                end.cluster.delete(&Kind::MIGRATION, &seen, Dependents::Delete).await.map_err(patiently)?;
+                return Err(Failure::permanent(format!(
+                    "no daemon took up {run}; check that one is running on that cluster"
+                )));
             }
             let MigrationStatus { cutover, reason, .. } = seen.parse("status").unwrap_or_default();
             let stage = match cutover.unwrap_or_default().phase {
@@ -162,6 +212,11 @@ pub async fn resume(cluster: &Cluster, schedule: &ObjectRef) -> Result<(), Failu
         Ok(())
     };
     cluster.modify(schedule, resume).await.map(drop).map_err(patiently)
+}
+
+fn reference_of(action: &Object) -> &str {
+    let kind = action.text("/spec/actionType");
+    action.text(&format!("/spec/actionParameter/{kind}Parameter/migrationScheduleReference"))
 }
 
 pub fn as_a_cutover(mut spec: Object) -> Object {

@@ -40,6 +40,22 @@ fn the_source_is_checked_again_after_a_wait_and_only_one_cutover_takes_it() {
 }
 
 #[test]
+fn a_kind_that_is_removed_meanwhile_is_no_obstacle() {
+    let scene = Scene::new("removed");
+    let registration = json!({"group": format!("{}.test", scene.name), "version": "v1", "kind": "Gadget", "suspendOptions": {"path": "spec.n", "type": "int"}});
+    scene.create_outside(
+        &SRC.cluster(),
+        "ApplicationRegistration",
+        &scene.name,
+        json!({"resources": [registration]}),
+    );
+    let definition = scene.define(&scene.src, &scene.kind("Gadget"), json!({}));
+    let run = waiting(&scene, json!({}));
+    SRC.cluster().delete(CRD, &definition);
+    go(&run).succeeded();
+}
+
+#[test]
 fn a_source_that_was_started_again_keeps_the_destination_parked() {
     let scene = database("overruled", ":");
     let mut daemon = Daemon::start(&scene, &[("FAULT_KILLS", "switched")]);

@@ -32,13 +32,16 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 #[track_caller]
 pub fn eventually<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let start = Instant::now();
     loop {
         if let Some(found) = find() {
             return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(100));
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        // Asking costs the API servers, which are what the tests mostly wait for.
+        std::thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(100), Duration::from_millis(400)),
+        );
     }
 }
 

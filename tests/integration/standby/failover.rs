@@ -74,6 +74,7 @@ fn a_failover_that_cannot_be_planned_changes_nothing_and_stale_writes_are_not_lo
     assert_eq!(schedule.get()["spec"]["suspend"], false);
     scene.src.delete("Pod", "backup");
 
+    scene.src.create("Deployment", "newer", workload(1, idle_pod("newer")));
     let mend = break_pair(&scene.dst);
     assert_mentions(&schedule.act("failover", "").unwrap_err(), &["nothing was done", "--skip-source"]);
     assert_mentions(
@@ -89,8 +90,59 @@ fn a_failover_that_cannot_be_planned_changes_nothing_and_stale_writes_are_not_lo
         &["took writes after it was last copied", "--discard-stale-writes"],
     );
     await_log(&scene.src, "data", "start stop");
-    assert_mentions(&schedule.act("failback", "--discard-stale-writes").unwrap(), &["were discarded"]);
+    assert_mentions(
+        &schedule.act("failback", "--discard-stale-writes").unwrap(),
+        &["were discarded", "stay parked", "/newer"],
+    );
     await_log(&scene.src, "data", "start start stop start");
+    schedule.run_now().end().succeeded();
+    scene.activate().unwrap();
+    schedule.says("has been activated");
+}
+
+#[test]
+fn a_schedule_that_leads_back_runs_only_after_a_failover_and_serves_for_the_failback() {
+    let scene = Scene::new("reverse");
+    scene.src.create("ConfigMap", "settings", data("original"));
+    let _daemons = both_ways(&scene);
+    let schedule = Schedule::new(&scene, &scene.name, json!({})).established();
+    let spec = json!({"template": {"spec": {"clusterPair": "dst", "namespaces": [scene.name]}}});
+    scene.dst.create(
+        SCHEDULE,
+        "back",
+        json!({"metadata": {"labels": *scene.daemon_label.borrow()}, "spec": spec}),
+    );
+    let stands_still =
+        |back: &Value| text(&back["status"]["reason"]).contains("runs only while that has failed over");
+    scene.dst.wait(SCHEDULE, "back", stands_still);
+
+    schedule.act("failover", "--skip-source").unwrap();
+    scene.dst.patch("ConfigMap", "settings", data("changed there"));
+    scene.dst.patch(SCHEDULE, "back", annotated(json!({}), "drover.io/run-now", "1"));
+    scene.src.wait("ConfigMap", "settings", |settings| settings["data"]["key"] == "changed there");
+
+    // A pair that leads to the standby itself stands for one that leads to some third cluster.
+    let wrong = scene.dst.create(
+        "Secret",
+        "wrong",
+        json!({"stringData": {"kubeconfig": DST.kubeconfig().to_string()}}),
+    );
+    let right = scene.dst.get("ClusterPair", "dst")["spec"].clone();
+    scene.dst.patch(
+        "ClusterPair",
+        "dst",
+        json!({"spec": {"kubeconfigSecretRef": {"name": wrong["metadata"]["name"]}}}),
+    );
+    assert_mentions(
+        &schedule.act("failback", "").unwrap_err(),
+        &["nothing was done", "does not lead to the cluster"],
+    );
+    scene.dst.patch("ClusterPair", "dst", json!({"spec": right}));
+    scene.dst.delete("Secret", "wrong");
+
+    drover(&format!("failback back -n {} --context dst", scene.name)).unwrap();
+    scene.dst.wait(SCHEDULE, "back", |back| stands_still(back) && back["spec"]["suspend"] == false);
+    schedule.run_now().end().succeeded();
 }
 
 #[test]

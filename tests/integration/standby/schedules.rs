@@ -108,16 +108,19 @@ fn a_rewrite_by_storkctl_loses_no_mapping_and_an_activation_suspends_it() {
             .is_ok()
         });
     };
+    drop(daemon);
     rewrite(&schedule.here, true, false);
     rewrite(&schedule.here, false, false);
     assert!(schedule.get()["spec"]["template"]["spec"]["storageClassMapping"].is_null());
-    let _daemon = daemon.kill_and_replace(&scene, &[]);
+    let _daemon = Daemon::start(&scene, &[("DROVER_LEADER_ELECTION__ENABLED", "false")]);
+    schedule
+        .wait(|schedule| schedule["spec"]["template"]["spec"]["storageClassMapping"]["standard"] == "late");
     scene.claim_with("data", &[("file", b"data")]);
     schedule.run_now().end().succeeded();
     assert_eq!(scene.dst.get(CLAIM, "data")["spec"]["storageClassName"], "late");
 
     fs::write(scene.src.volume("data").join("large"), noise(8 << 20)).unwrap();
-    schedule.patch(json!({"spec": {"template": {"spec": {"storageClassMapping": {"standard": "late"}, "bandwidthLimit": "100Ki"}}}}));
+    schedule.patch(json!({"spec": {"template": {"spec": {"bandwidthLimit": "100Ki"}}}}));
     let run = schedule.run_now();
     run.wait_for_bytes(0);
     rewrite(&schedule.there, true, true);

@@ -52,6 +52,17 @@ fn until_every_claim_is_staged_the_last_state_stands() {
 }
 
 #[test]
+fn a_claim_that_is_written_in_place_is_not_whole_before_its_neighbours() {
+    let scene = two_claims("mixed");
+    scene.claim_with("new", &[("file", b"second")]);
+    fs::remove_file(scene.src.volume("one").join("file")).unwrap();
+    fs::write(scene.src.volume("two").join("file"), "second").unwrap();
+    scene.migrate(staged(json!({}))).failed(&["the source is empty"]);
+    assert_eq!(fs::read(scene.dst.volume("two").join("file")).unwrap(), b"first");
+    assert_eq!([copy_state(&scene, "two"), copy_state(&scene, "new")], ["Complete", "Incomplete"]);
+}
+
+#[test]
 fn an_interrupted_commit_is_finished_by_the_next_run_or_with_no_source() {
     let scene = two_claims("commit");
     let interrupt = |contents: &[u8]| {
