@@ -88,7 +88,7 @@ async fn act(kind: &str, target: &Target, mut parameter: Value, connection: &Fla
     let reference = Kind::SCHEDULE.at(cluster.default_namespace(), &target.schedule);
     let schedule = cluster.get(&reference).await?;
     let schedule = schedule.with_context(|| {
-        format!("{reference} does not exist on {}; see `drover get schedules -A`", cluster.name())
+        format!("{reference} does not exist on {}; check -n, and see `drover get schedules`", cluster.name())
     })?;
     let name = names::prefixed(
         &format!("{kind}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f")),

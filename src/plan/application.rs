@@ -34,7 +34,10 @@ impl Application {
             object.label(keys::MOVER).is_none()
                 && claims.iter().any(|claim| pods::uses_claim(object, claim.name()))
         };
-        let is_chosen = |(kind, object): &&(Kind, Object)| is_selected(kind, object) || is_a_writer(object);
+        let with_objects = MigrationSpec { include_resources: None, ..spec.clone() };
+        let is_chosen = |(kind, object): &&(Kind, Object)| {
+            (select::wants_kind(kind, &with_objects) && is_selected(kind, object)) || is_a_writer(object)
+        };
         let members = workloads.iter().filter(is_chosen).map(|(_, object)| object.uid().to_owned()).collect();
         Self { members, claims: Vec::new() }.with_dependents(workloads)
     }

@@ -13,7 +13,7 @@ use tracing::warn;
 use super::fence::Fence;
 use super::template::{self, TEMPLATE, Template};
 use super::{connect, copy, history};
-use crate::api::{Kind, MigrationSpec, Object, ObjectRef, crds, keys};
+use crate::api::{ActiveSide, Kind, MigrationSpec, Object, ObjectRef, crds, keys};
 use crate::cluster::{Cluster, ClusterError, Query, Severity};
 use crate::migration::{Shared, is_final};
 use crate::plan::scope::Scope;
@@ -37,7 +37,8 @@ pub enum Standing {
     Standby,
     /// Runs can go on, but there is no copy to fail over with.
     Uncopied(String),
-    Activated,
+    /// With what keeps this side from being parked, if anything does.
+    Activated(Option<String>),
     Trouble(String),
 }
 
@@ -88,13 +89,22 @@ impl<'a> Liaison<'a> {
                 Err(error) if error.is_forbidden() => None,
                 found => found?,
             };
-            let is_fenced = match &found {
-                Some(copy) => self.fence(copy).await?,
-                None => true,
+            let (standing, has_copy, is_settled) = match found
+                .filter(|copy| copy::is_a_copy(copy) && copy::is_activated(copy))
+            {
+                Some(copy) => {
+                    self.check_it_is_ours(&copy).await?;
+                    let fenced = self.step_aside(&copy).await;
+                    (
+                        Standing::Activated(fenced.as_ref().err().map(Failure::to_string)),
+                        true,
+                        fenced.unwrap_or(false),
+                    )
+                }
+                None => self.keep_standby().await.map(|(standing, has_copy)| (standing, has_copy, true))?,
             };
-            let (standing, has_copy) = self.standing(found).await?;
             tell(standing);
-            let pause = if is_fenced { self.shared.config.pairs.probe_interval } else { RETRY };
+            let pause = if is_settled { self.shared.config.pairs.probe_interval } else { RETRY };
             tokio::select! {
                 _ = changes.next(), if has_copy => {}
                 () = sleep(pause) => {}
@@ -103,11 +113,7 @@ impl<'a> Liaison<'a> {
     }
 
     /// Also says whether there is a copy to watch.
-    async fn standing(&self, found: Option<Object>) -> Result<(Standing, bool), Failure> {
-        // The way back is made from it, so it stays as it was at the failover.
-        if found.is_some_and(|copy| copy::is_a_copy(&copy) && copy::is_activated(&copy)) {
-            return Ok((Standing::Activated, true));
-        }
+    async fn keep_standby(&self) -> Result<(Standing, bool), Failure> {
         let (scope, _) = self.shared.resolve_scope(&self.template.spec, self.own_namespace()).await?;
         self.refuse_to_run_from_a_standby(&scope).await?;
         match self.keep_copy(&scope).await {
@@ -121,32 +127,30 @@ impl<'a> Liaison<'a> {
 
     /// A schedule that leads back would write a parked copy over its live originals.
     async fn refuse_to_run_from_a_standby(&self, scope: &Scope) -> Result<(), Failure> {
-        let is_a_copy = |schedule| Some(schedule).filter(copy::is_a_copy);
-        for inward in self.shared.source.list_as(&Query::all(&Kind::SCHEDULE), is_a_copy).await? {
-            let (Ok(Template { spec, .. }), active) = (Template::of(&inward), copy::failovers(&inward))
-            else {
-                continue;
-            };
-            // Anybody else's could be forged, to stop this one.
-            let is_trusted =
-                inward.namespace().is_some_and(|at| at == self.own_namespace() || self.shared.is_admin(at));
-            let parked = spec.namespaces.iter().filter(|source| is_trusted && !active.contains_key(*source));
-            let Some(namespace) = parked
-                .map(|source| spec.destination_namespace(source))
-                .find(|here| scope.namespaces.contains(*here))
-            else {
-                continue;
-            };
-            if self
-                .there
-                .identity()
-                .await?
-                .is_none_or(|identity| Some(&*identity) == inward.annotation(keys::SOURCE_CLUSTER))
-            {
-                return Err(Failure::permanent(format!(
-                    "namespace {namespace} is the standby of {}, so this runs only while that has failed over",
-                    inward.reference(&Kind::SCHEDULE)
-                )));
+        let source = &self.shared.source;
+        // Anybody else's could be forged, to stop this one.
+        let is_trusted = |at: &str| at == self.own_namespace() || self.shared.is_admin(at);
+        let is_inward =
+            |schedule: &Object| copy::is_a_copy(schedule) && schedule.namespace().is_some_and(is_trusted);
+        for inward in
+            source.list_as(&Query::all(&Kind::SCHEDULE), |schedule| Some(schedule).filter(is_inward)).await?
+        {
+            let Ok(Template { spec, .. }) = Template::of(&inward) else { continue };
+            let fed = spec.namespaces.iter().map(|name| spec.destination_namespace(name));
+            for namespace in fed.filter(|here| scope.namespaces.contains(*here)) {
+                let mark = source.get(&ActiveSide::of(namespace)).await?.unwrap_or_default();
+                if mark.text(ActiveSide::FIELD) != ActiveSide::HERE
+                    && self
+                        .there
+                        .identity()
+                        .await?
+                        .is_none_or(|identity| Some(&*identity) == inward.annotation(keys::SOURCE_CLUSTER))
+                {
+                    return Err(Failure::permanent(format!(
+                        "namespace {namespace} is the standby of {}, so this runs only while that has failed over",
+                        inward.reference(&Kind::SCHEDULE)
+                    )));
+                }
             }
         }
         Ok(())
@@ -215,7 +219,9 @@ impl<'a> Liaison<'a> {
 
     async fn check_it_is_ours(&self, found: &Object) -> Result<(), Failure> {
         let identity = self.shared.source.identity().await?.unwrap_or_default();
-        if copy::is_a_copy(found) && found.annotation(keys::SOURCE_CLUSTER) == Some(&identity) {
+        if copy::is_a_copy(found)
+            && found.annotation(keys::SOURCE_CLUSTER).is_none_or(|cluster| cluster == identity)
+        {
             return Ok(());
         }
         Err(Failure::permanent(format!(
@@ -224,13 +230,26 @@ impl<'a> Liaison<'a> {
         )))
     }
 
+    /// The copy's spec stays as it was, since the way back is made from it.
+    async fn step_aside(&self, copy: &Object) -> Result<bool, Failure> {
+        let is_settled = self.fence(copy).await?;
+        if copy.annotation(keys::SOURCE_UID) != Some(self.schedule.uid()) {
+            self.there
+                .patch(
+                    &self.copy,
+                    &json!({"metadata": {"annotations": {keys::SOURCE_UID: self.schedule.uid()}}}),
+                )
+                .await?;
+        }
+        Ok(is_settled)
+    }
+
     /// Parks each namespace that has failed over, and says whether that is done for good.
     async fn fence(&self, copy: &Object) -> Result<bool, Failure> {
         let mut failovers = copy::failovers(copy);
         if failovers.is_empty() {
             return Ok(true);
         }
-        self.check_it_is_ours(copy).await?;
         let lenient = MigrationSpec { skip_deleted_namespaces: None, ..self.template.spec.clone() };
         let (scope, _) = self.shared.resolve_scope(&lenient, self.own_namespace()).await?;
         failovers.retain(|namespace, _| scope.namespaces.contains(namespace));

@@ -188,7 +188,7 @@ impl<'a> Review<'a> {
                 Some(format!("it runs, but has no copy on the destination to fail over with: {cause}"))
             }
             Standing::Trouble(cause) => return Err(Failure::permanent(cause)),
-            Standing::Activated => {
+            Standing::Activated(trouble) => {
                 if is_current && !is_suspended && self.schedule.at("/spec/autoSuspend") == true {
                     edited.set("/spec/suspend", true);
                     edited.annotate(keys::SUSPENDED_BY_FAILOVER, "true");
@@ -196,7 +196,7 @@ impl<'a> Review<'a> {
                 if is_current {
                     self.cancel_runs().await?;
                 }
-                return Err(Failure::permanent(ACTIVATED));
+                return Err(Failure::permanent(trouble.as_deref().unwrap_or(ACTIVATED)));
             }
         };
         if !is_suspended {

@@ -2,6 +2,7 @@
 //!
 //! storkctl rewrites a schedule whole, and drops each field that Stork lacks. It keeps annotations,
 //! so those fields are remembered in one, and put back whenever the template has none of them left.
+//! A mapping is put back whenever it is absent.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -53,24 +54,24 @@ fn fragile_fields(schedule: &Object) -> Result<Object, Failure> {
         template.entries("").next().is_some().then(|| template.clone())
     };
     let parse = |text| serde_json::from_str::<Object>(text).ok();
-    Ok(match (own(schedule), schedule.annotation(keys::TEMPLATE_FIELDS)) {
-        (Some(present), _) => present,
-        (None, Some(remembered)) => {
-            parse(remembered).filter(|fields| fields.at("").is_object()).ok_or_else(|| {
-                Failure::permanent(format!(
-                    "the annotation {} is not a JSON object; correct it",
-                    keys::TEMPLATE_FIELDS
-                ))
-            })?
-        }
+    let mut remembered = match schedule.annotation(keys::TEMPLATE_FIELDS) {
+        Some(text) => parse(text).filter(|fields| fields.at("").is_object()).ok_or_else(|| {
+            Failure::permanent(format!(
+                "the annotation {} is not a JSON object; correct it",
+                keys::TEMPLATE_FIELDS
+            ))
+        })?,
         // No daemon may have seen it before storkctl did.
-        (None, None) => schedule
-            .annotation(LAST_APPLIED)
-            .and_then(parse)
-            .as_ref()
-            .and_then(own)
-            .unwrap_or(json!({}).into()),
-    })
+        None => schedule.annotation(LAST_APPLIED).and_then(parse).as_ref().and_then(own).unwrap_or_default(),
+    };
+    let present = own(schedule);
+    remembered.retain_keys("", |field| {
+        !NEVER_REMEMBERED.contains(&field) && (present.is_none() || field.ends_with("Mapping"))
+    });
+    for (field, value) in present.iter().flat_map(|present| present.entries("")) {
+        remembered.set(&format!("/{field}"), value.clone());
+    }
+    Ok(remembered)
 }
 
 /// Puts back what storkctl has dropped, and remembers what it could drop next.
@@ -209,12 +210,14 @@ mod tests {
     }
 
     #[test]
-    fn dropped_fields_stand_until_the_template_has_some_of_its_own() {
+    fn a_dropped_mapping_stands_until_it_is_emptied() {
         let mapped = |class| json!({"storageClassMapping": {"old": class}});
         let mut dropped = schedule(json!({}));
         dropped.annotate(LAST_APPLIED, &json!(schedule(mapped("applied"))).to_string());
         assert_eq!(classes(&dropped), ["applied"]);
         dropped.annotate(keys::TEMPLATE_FIELDS, &mapped("remembered").to_string());
+        assert_eq!(classes(&dropped), ["remembered"]);
+        dropped.set("/spec/template/spec/bandwidthLimit", "1Mi");
         assert_eq!(classes(&dropped), ["remembered"]);
         dropped.set("/spec/template/spec/storageClassMapping", json!({}));
         assert!(classes(&dropped).is_empty());

@@ -51,7 +51,12 @@ pub async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
             volume.enter(State::InProgress, "Staged");
             return Ok(());
         }
-        let claim = record::mark_complete(volume, &outcome).await?;
+        let spec = volume.run.spec();
+        let claim = if spec.stages_changes() && !spec.cutover {
+            record::mark_warm(volume, &outcome.checkpoint).await?
+        } else {
+            record::mark_complete(volume, &outcome).await?
+        };
         if !matches!(pass, Pass::Warm) {
             let reason = record::sum_up(volume, &claim, &report).await?;
             movers.remove().await?;

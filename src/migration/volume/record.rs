@@ -59,6 +59,11 @@ pub async fn mark_complete(volume: &Volume, copy: &WholeCopy) -> Result<Object, 
     Ok(claim)
 }
 
+/// It stays torn, since its neighbours are still as an earlier pass left them.
+pub async fn mark_warm(volume: &Volume, checkpoint: &str) -> Result<Object, Failure> {
+    annotate(volume, |claim| claim.annotate(keys::COPY_CHECKPOINT, checkpoint)).await
+}
+
 pub async fn mark_held(volume: &Volume) -> Result<(), Failure> {
     let is_staged = volume
         .staged

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::last_mile::{ActiveEnd, as_a_cutover, resume};
 use super::{Errand, patiently};
-use crate::api::{ActionStage, ActionState, FailbackParameter, Kind, Object, ObjectRef, keys};
+use crate::api::{ActionStage, ActionState, ActiveSide, FailbackParameter, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Cluster, Query};
 use crate::migration::has_switched;
 use crate::standby::copy;
@@ -32,10 +32,7 @@ impl Errand {
                 .map(|source| template.spec.destination_namespace(&source).to_owned());
             (template.reversed()?, active.collect())
         } else {
-            (
-                template.clone(),
-                self.shared.resolve_scope(&template.spec, self.namespace()).await?.0.namespaces,
-            )
+            (template.clone(), self.active_among(&template).await?)
         };
         let namespaces = self.namespaces_to_return(offered, request)?;
         let source = self.reach_source(&back, "").await?;
@@ -94,6 +91,20 @@ impl Errand {
         } else {
             format!("{account}; the standby lacked these, so they stay parked: {}", left.join(", "))
         })
+    }
+
+    /// From any other, a cutover would write a stale copy over its live originals.
+    async fn active_among(&self, template: &Template) -> Result<BTreeSet<String>, Failure> {
+        let mut active = BTreeSet::new();
+        for namespace in self.shared.resolve_scope(&template.spec, self.namespace()).await?.0.namespaces {
+            let mark = self.here().get(&ActiveSide::of(&namespace)).await?.unwrap_or_default();
+            active.extend(
+                [ActiveSide::HERE, ActiveSide::PARKED]
+                    .contains(&mark.text(ActiveSide::FIELD))
+                    .then_some(namespace),
+            );
+        }
+        Ok(active)
     }
 
     /// An Action that is taken up again may have struck its namespaces off the copy already.
@@ -174,11 +185,20 @@ impl Errand {
     async fn stand_by_again(
         &self,
         source: &Cluster,
-        Forward { copy, returning, .. }: &Forward,
+        Forward { copy, template, returning, .. }: &Forward,
     ) -> Result<(), Failure> {
         let strike =
             |all: &mut copy::Failovers| all.retain(|namespace, _| !returning.contains_key(namespace));
-        let copy = copy::edit_failovers(self.here(), &copy.reference(&Kind::SCHEDULE), strike).await?;
+        let reference = copy.reference(&Kind::SCHEDULE);
+        let mut copy = copy::edit_failovers(self.here(), &reference, strike).await?;
+        // Some may have been started by hand before they were failed over.
+        if copy.annotation(keys::ACTIVATED).is_some() {
+            for namespace in returning.keys() {
+                copy::note_activation(self.here(), template.spec.destination_namespace(namespace), false)
+                    .await?;
+            }
+            copy = self.here().get(&reference).await?.unwrap_or(copy);
+        }
         if copy::is_activated(&copy) { Ok(()) } else { resume(source, &copy::original(&copy)).await }
     }
 }

@@ -174,11 +174,13 @@ impl Errand {
                 .iter()
                 .flatten()
                 .filter(|volume| volume.namespace == *in_run && volume.status == State::Successful);
-            let notes: Vec<_> =
+            let mut notes: Vec<_> =
                 volumes.filter_map(|volume| Some(volume.reason.split_once("; ")?.1)).collect();
+            notes.dedup();
             self.summarise(here, state, notes.join("; "));
             all_notes.extend(notes);
         }
+        all_notes.dedup();
         let run = cutover
             .map(|run| run.reference(&Kind::MIGRATION))
             .ok_or_else(|| Failure::permanent("it was cancelled"))?;

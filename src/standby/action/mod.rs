@@ -143,7 +143,7 @@ impl Errand {
         let reference = Kind::SCHEDULE.at(self.namespace(), name);
         let found = if names::is_subdomain(name) { self.here().get(&reference).await? } else { None };
         let schedule = found.ok_or_else(|| {
-            Failure::permanent(format!("{reference} does not exist; act on the standby's cluster, in the namespace that `drover get schedules -A` shows"))
+            Failure::permanent(format!("{reference} does not exist; act on the standby's cluster, in the namespace of the schedule's copy"))
         })?;
         let template = Template::of(&schedule)
             .map_err(|failure| failure.reword(|cause| format!("{reference}: {cause}")))?;

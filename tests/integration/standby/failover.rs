@@ -26,8 +26,13 @@ fn a_planned_failover_and_failback_lose_nothing_and_the_schedule_goes_on() {
     );
     fs::write(scene.src.volume("data").join("large"), noise(4 << 20)).unwrap();
     let _daemons = both_ways(&scene);
-    let schedule = Schedule::new(&scene, &scene.name, json!({"storageClassMapping": {"standard": "late"}}))
-        .established();
+    scene.src.create(
+        "CronJob",
+        "local",
+        json!({"spec": {"schedule": "0 0 1 1 *", "jobTemplate": job(idle_pod("job"))}}),
+    );
+    let template = json!({"storageClassMapping": {"standard": "late"}, "excludeResourceTypes": ["CronJob"]});
+    let schedule = Schedule::new(&scene, &scene.name, template).established();
     let original = scene.src.get(CLAIM, "data");
     assert_mentions(&schedule.act("failback", "").unwrap_err(), &["nothing to take back"]);
     assert_mentions(
@@ -49,6 +54,7 @@ fn a_planned_failover_and_failback_lose_nothing_and_the_schedule_goes_on() {
             && scene.src.has("Pod", "bare")
             && !scene.dst.has("Pod", "bare")
     );
+    assert_eq!(scene.src.get("CronJob", "local")["spec"]["suspend"], false);
     assert_eq!(uid(&scene.src.get(CLAIM, "data")), uid(&original));
     assert!(
         scene.dst.list("Migration")[0]["status"]["summary"]["totalBytesMigrated"].as_u64() < Some(100_000)
@@ -115,7 +121,10 @@ fn a_schedule_that_leads_back_runs_only_after_a_failover_and_serves_for_the_fail
     let stands_still =
         |back: &Value| text(&back["status"]["reason"]).contains("runs only while that has failed over");
     scene.dst.wait(SCHEDULE, "back", stands_still);
+    let fail_back = || drover(&format!("failback back -n {} --context dst", scene.name));
+    assert_mentions(&fail_back().unwrap_err(), &["nothing to take back"]);
 
+    scene.activate().unwrap();
     schedule.act("failover", "--skip-source").unwrap();
     scene.dst.patch("ConfigMap", "settings", data("changed there"));
     scene.dst.patch(SCHEDULE, "back", annotated(json!({}), "drover.io/run-now", "1"));
@@ -140,9 +149,14 @@ fn a_schedule_that_leads_back_runs_only_after_a_failover_and_serves_for_the_fail
     scene.dst.patch("ClusterPair", "dst", json!({"spec": right}));
     scene.dst.delete("Secret", "wrong");
 
-    drover(&format!("failback back -n {} --context dst", scene.name)).unwrap();
+    // The copy outlives its schedule, and passes to the next.
+    schedule.here.delete(SCHEDULE, &scene.name);
+    let schedule = Schedule::new(&scene, &scene.name, json!({}));
+    let successor = uid(&schedule.get()).to_owned();
+    schedule.there.wait(SCHEDULE, &scene.name, |copy| annotation(copy, "drover.io/source-uid") == successor);
+    fail_back().unwrap();
     scene.dst.wait(SCHEDULE, "back", |back| stands_still(back) && back["spec"]["suspend"] == false);
-    schedule.run_now().end().succeeded();
+    schedule.run_for("").end().succeeded();
 }
 
 #[test]

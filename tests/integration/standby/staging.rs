@@ -60,6 +60,23 @@ fn a_claim_that_is_written_in_place_is_not_whole_before_its_neighbours() {
     scene.migrate(staged(json!({}))).failed(&["the source is empty"]);
     assert_eq!(fs::read(scene.dst.volume("two").join("file")).unwrap(), b"first");
     assert_eq!([copy_state(&scene, "two"), copy_state(&scene, "new")], ["Complete", "Incomplete"]);
+
+    fs::write(scene.src.volume("one").join("file"), "second").unwrap();
+    let action = json!({"type": "command", "value": "until [ -e /tmp/go ]; do sleep 0.1; done"});
+    let rule = json!({"rules": [{"podSelector": {"app": "db"}, "actions": [action]}]});
+    scene.src.create("Rule", "hold", rule);
+    scene.src.create("Pod", "db", pod_on("db", "two"));
+    scene.src.running("db", 1);
+    let run = scene.start(staged(json!({"preExecRule": "hold"})));
+    run.wait(|status| status["stage"] == "PreExecRule");
+    assert_eq!(copy_state(&scene, "new"), "Incomplete");
+    scene.src.exec("db", "main", "touch /tmp/go");
+    run.end().succeeded();
+    assert_both_hold(&scene, b"second");
+    assert_eq!(
+        [&*copy_state(&scene, "new"), annotation(&scene.dst.get(CLAIM, "two"), "drover.io/copy-consistency")],
+        ["Complete", "Held"]
+    );
 }
 
 #[test]
