@@ -171,7 +171,11 @@ async fn send(volume: &Volume, movers: &Movers<'_>, request: PassRequest) -> Res
         volume.report(|entry| {
             (entry.bytes_total, entry.bytes_done) = (progress.bytes_total, progress.bytes_done);
             entry.bytes_sent = bytes_sent.saturating_add(progress.bytes_sent);
-            entry.bytes_per_second = (progress.bytes_sent as f64 / started.elapsed().as_secs_f64()) as u64;
+            // A later pass that has little to send says nothing of the link.
+            if progress.bytes_sent >= bytes_sent.min(8 << 20) {
+                entry.bytes_per_second =
+                    (progress.bytes_sent as f64 / started.elapsed().as_secs_f64()) as u64;
+            }
             entry.transport = Some(path);
         });
     };

@@ -62,6 +62,7 @@ fn a_tenant_waits_warm_goes_on_its_word_and_can_go_back() {
         ended.0["cutover"]["downtimeSeconds"].as_f64() > Some(0.0)
             && ended.count("totalNumberOfResources") == 3
     );
+    assert_ne!(ended.volume()["bytesPerSecond"], 0);
     await_log(&scene.dst, "data", "start pre release post stop start");
     assert_eq!(scene.dst.get("ConfigMap", "settings")["data"]["key"], "late");
     assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [0, 1]);
