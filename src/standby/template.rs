@@ -64,7 +64,9 @@ fn fragile_fields(schedule: &Object) -> Result<Object, Failure> {
         // No daemon may have seen it before storkctl did.
         None => schedule.annotation(LAST_APPLIED).and_then(parse).as_ref().and_then(own).unwrap_or_default(),
     };
-    let present = own(schedule);
+    let (present, known) = (own(schedule), json!(MigrationSpec::default()));
+    // A misspelt field must go when it is removed.
+    remembered.retain_keys("", |field| known.get(field).is_some());
     remembered.retain_keys("", |field| {
         !NEVER_REMEMBERED.contains(&field) && (present.is_none() || field.ends_with("Mapping"))
     });
@@ -226,6 +228,9 @@ mod tests {
         preserve(&mut risky).unwrap();
         risky.remove("/spec/template/spec/overwriteStarted");
         assert!(Template::of(&risky).unwrap().spec.overwrite_started.is_empty());
+
+        risky.annotate(keys::TEMPLATE_FIELDS, r#"{"storageClasMapping": {}}"#);
+        assert!(Template::of(&risky).is_ok());
 
         let mut damaged = schedule(json!({}));
         damaged.annotate(keys::TEMPLATE_FIELDS, "[");
