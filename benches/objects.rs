@@ -9,13 +9,15 @@ mod clock;
 #[path = "common/cluster.rs"]
 mod cluster;
 mod common;
+#[path = "common/latency.rs"]
+mod latency;
 #[path = "common/memory.rs"]
 mod memory;
 #[path = "common/program.rs"]
 mod program;
 
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use background::Background;
@@ -29,7 +31,10 @@ use serde_json::json;
 const NAMESPACES: usize = 10;
 const APPLICATIONS: usize = 100;
 const ROUNDS: usize = 3;
-const GOAL_RATIO: f64 = 1.2;
+const FAR: Duration = Duration::from_millis(50);
+const GOAL_RATIO: f64 = 1.05;
+const GOAL_UNCHANGED: f64 = 0.15;
+const GOAL_FAR: f64 = 1.5;
 const GOAL_MIB: f64 = 100.0;
 
 #[tokio::main]
@@ -49,19 +54,44 @@ async fn main() -> Result<()> {
                 populate(&destination, &format!("floor{round}")).await?;
                 floors.push(start.elapsed().as_secs_f64());
             } else {
-                migrate(&format!("copy{round}"), "5000 of 5000 objects")?;
+                migrate("dst", &format!("copy{round}"), "5000 of 5000 objects")?;
                 runs.push(start.elapsed().as_secs_f64());
             }
         }
         println!("round {round}: floor {:.1} s, Drover {:.1} s", floors[round], runs[round]);
     }
     settle().await?;
-    println!("unchanged: {:.1} s", seconds(|| migrate("copy0", "5000 unchanged"))?);
+    let before = versions()?;
+    let unchanged = seconds(|| migrate("dst", "copy0", "5000 unchanged"))?;
+    let rewritten = before.lines().zip(versions()?.lines()).filter(|(before, after)| before != after).count();
+
+    let server = format!("--server=https://{}", latency::distant("10.77.0.2:6443", FAR).await?);
+    run(DROVER, ["pair", "far", "--to", "dst", "-n", "kube-system", &server, "--tls-server-name=10.77.0.2"])?;
+    // The delayed one goes last, so that the destination's filling counts against it.
+    let mut times = [0.0; 2];
+    for (time, pair) in times.iter_mut().zip(["far", "dst"]).rev() {
+        settle().await?;
+        *time = seconds(|| migrate(pair, pair, "5000 of 5000 objects"))?;
+    }
+    let [far, near] = times;
 
     let ratio = runs.iter().sum::<f64>() / floors.iter().sum::<f64>();
     let (memory, mut goals) =
         (memory::peak_mib(&daemon.0).context("the daemon has ended")?, Goals::default());
     goals.check(ratio <= GOAL_RATIO, format_args!("time: {ratio:.2} times the floor (goal {GOAL_RATIO})"));
+    let share = unchanged / floors[0];
+    goals.check(
+        share <= GOAL_UNCHANGED,
+        format_args!("unchanged: {unchanged:.1} s, {share:.2} of the first floor (goal {GOAL_UNCHANGED})"),
+    );
+    goals.check(rewritten == 0, format_args!("unchanged: {rewritten} objects written (goal 0)"));
+    goals.check(
+        far / near <= GOAL_FAR,
+        format_args!(
+            "{FAR:?} away: {far:.1} s against {near:.1} s, {:.2} times (goal {GOAL_FAR})",
+            far / near
+        ),
+    );
     goals.check(memory <= GOAL_MIB, format_args!("peak memory: {memory:.0} MiB (goal {GOAL_MIB})"));
     goals.finish()
 }
@@ -99,8 +129,19 @@ fn application(namespace: &str, index: usize) -> [Post; 5] {
     })
 }
 
-fn migrate(prefix: &str, expected: &str) -> Result<()> {
-    let mut arguments = Vec::from(["migrate", "--pair=dst", "--namespace=kube-system"].map(String::from));
+/// Each object of the first copy, and its version.
+fn versions() -> Result<String> {
+    let list = |index| {
+        let arguments = format!(
+            "get sa,cm,secret,svc,deploy --context=dst --namespace=copy0-{index} --output=custom-columns=:.metadata.uid,:.metadata.resourceVersion"
+        );
+        run("kubectl", arguments.split(' '))
+    };
+    (0..NAMESPACES).map(list).collect()
+}
+
+fn migrate(pair: &str, prefix: &str, expected: &str) -> Result<()> {
+    let mut arguments = Vec::from(["migrate", "--pair", pair, "--namespace=kube-system"].map(String::from));
     for index in 0..NAMESPACES {
         arguments.extend([format!("app-{index}"), format!("--map-namespace=app-{index}={prefix}-{index}")]);
     }

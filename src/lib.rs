@@ -21,5 +21,6 @@ mod resizer;
 mod roster;
 mod standby;
 mod supervision;
+mod telemetry;
 
 pub use cli::main;

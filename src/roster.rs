@@ -12,7 +12,7 @@ use tracing::error;
 
 use crate::api::Object;
 use crate::cluster::{Change, Cluster, Query};
-use crate::supervision::{Blueprint, Failure, RetryPolicy, Worker, supervise};
+use crate::supervision::{Blueprint, Failure, Retries, Worker, spawn, supervise};
 
 /// An object as it changes. The channel closes when the object leaves the watch.
 pub type Updates = watch::Receiver<Object>;
@@ -56,8 +56,8 @@ struct Retired(String);
 
 impl<D: Duty> Roster<D> {
     /// Returns once the daemon is stopping and every child has put its work down.
-    pub async fn serve(self, policy: RetryPolicy) {
-        if let Err(failure) = supervise(self, policy.forever()).await {
+    pub async fn serve(self, policy: Retries) {
+        if let Err(failure) = supervise(self.query.to_string(), self, policy.forever()).await {
             error!(%failure, "supervisor stopped");
         }
     }
@@ -82,6 +82,7 @@ impl<D: Duty> Actor for RosterActor<D> {
 }
 
 impl<D: Duty> Worker for RosterActor<D> {
+    const ROLE: &'static str = "supervisor";
     type Output = ();
 
     fn work(&mut self, context: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
@@ -109,7 +110,7 @@ impl<D: Duty> RosterActor<D> {
             let (updates, receiver) = watch::channel(object);
             let (tending, parent, retired) =
                 (self.roster.duty.clone().tend(receiver), context.address(), Retired(uid.clone()));
-            let task = actix::spawn(self.at_work.track_future(async move {
+            let task = spawn(self.at_work.track_future(async move {
                 tending.await;
                 parent.do_send(retired);
             }));

@@ -58,6 +58,16 @@ run_on_src_network() { enter src "$LAB_STATE/kubeconfig" --net -- "$@"; }
 
 run_in_node() { enter "$1" "$LAB_STATE/$1/kubeconfig" --all -- "${@:2}"; }
 
+restart_api_server() {
+  lab_is_up || die "the lab is not up"
+  [[ " ${CLUSTERS[*]} " == *" $1 "* ]] || die "$1 is not a cluster; use src or dst"
+  local state=$LAB_STATE/$1/kube-apiserver
+  touch "$state.restart"
+  (run_in_node "$1" kill -KILL "$(<"$state.pid")")
+  await "the API server to end" test ! -e "$state.restart"
+  await "the API server" run_in_node "$1" kubectl get --raw /readyz
+}
+
 launch_cluster() {
   local cluster=$1 mode=$2 directory=$LAB_STATE/$1 keeper
   # The checksum keeps apart the cgroups of labs that run side by side.

@@ -5,6 +5,9 @@ KUBERNETES_VERSION=${LAB_KUBERNETES:-1.34.3}
 KUBERNETES_RELEASES=${LAB_KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 
+HELM_VERSION=4.2.0
+HELM_RELEASES=${LAB_HELM_RELEASES:-https://get.helm.sh}
+
 POSTGRES_SIGN='/usr/lib/postgresql/*/bin/initdb'
 
 # Each Debian package, by a program or file that shows it is there. Looking for that, and not for
@@ -35,6 +38,9 @@ declare -A PACKAGE_OF=(
   [$CNI_PLUGINS/bridge]=containernetworking-plugins
 )
 
+# What only the tests need.
+declare -A TEST_PACKAGE_OF=([chromium]=chromium [chromedriver]=chromium-driver)
+
 # These packages start a service for the whole machine. The lab runs its own copies.
 declare -A SERVICE_OF=([containerd]=containerd [etcd-server]=etcd [postgresql]=postgresql)
 
@@ -63,11 +69,11 @@ install_packages() {
   done
 }
 
-install_kubernetes_with_conda() {
-  local conda=$1 verb=create
+# install_with_conda CONDA PACKAGE...
+install_with_conda() {
+  local verb=create
   [[ ! -d $LAB_TOOLS/conda-meta ]] || verb=install
-  "$conda" "$verb" --yes --quiet --prefix "$LAB_TOOLS" --override-channels --channel conda-forge \
-    "kubernetes-server=$KUBERNETES_VERSION" "kubernetes-client=$KUBERNETES_VERSION"
+  "$1" "$verb" --yes --quiet --prefix "$LAB_TOOLS" --override-channels --channel conda-forge "${@:2}"
 }
 
 # Nothing reaches bin/ until every program has passed its checksum.
@@ -91,19 +97,41 @@ download_kubernetes() (
 install_kubernetes() {
   local conda=$1
   if [[ -n $conda ]]; then
-    install_kubernetes_with_conda "$conda" && return
+    install_with_conda "$conda" kubernetes-{server,client}"=$KUBERNETES_VERSION" && return
     say "${conda##*/} failed; using the official release instead"
   fi
   download_kubernetes
 }
 
+download_helm() (
+  local archive checksum downloads
+  archive=helm-v$HELM_VERSION-linux-$(architecture).tar.gz
+  downloads=$(mktemp -d -p "$LAB_TOOLS")
+  trap 'rm -rf "$downloads"' EXIT
+  curl -fsSL --retry 3 --output "$downloads/$archive" "$HELM_RELEASES/$archive"
+  checksum=$(curl -fsSL --retry 3 "$HELM_RELEASES/$archive.sha256sum")
+  (cd "$downloads" && sha256sum --check --status <<<"$checksum") || die "helm does not match its published checksum"
+  tar -C "$LAB_TOOLS/bin" --strip-components 1 -xf "$downloads/$archive" "linux-$(architecture)/helm"
+)
+
+install_helm() {
+  say "will install Helm in $LAB_TOOLS"
+  [[ -z $1 ]] || ! install_with_conda "$1" kubernetes-helm || return 0
+  mkdir -p "$LAB_TOOLS/bin"
+  download_helm
+}
+
 install_missing() {
-  local packages conda origin=$KUBERNETES_RELEASES
+  local packages conda sign origin=$KUBERNETES_RELEASES lacks_helm=false
+  if [[ ${1:-} == --for-tests ]]; then
+    for sign in "${!TEST_PACKAGE_OF[@]}"; do PACKAGE_OF[$sign]=${TEST_PACKAGE_OF[$sign]}; done
+    have helm || lacks_helm=true
+  fi
   mapfile -t packages < <(missing_packages)
   conda=$(type -P micromamba || type -P mamba || type -P conda || true)
   [[ -z $conda ]] || origin="conda-forge, with ${conda##*/}"
 
-  if ((${#packages[@]} == 0)) && have_kubernetes; then
+  if ((${#packages[@]} == 0)) && have_kubernetes && ! $lacks_helm; then
     say "everything is installed"
     return
   fi
@@ -112,4 +140,5 @@ install_missing() {
 
   ((${#packages[@]} == 0)) || install_packages "${packages[@]}"
   have_kubernetes || install_kubernetes "$conda"
+  ! $lacks_helm || install_helm "$conda"
 }

@@ -3,9 +3,7 @@ kind: Kustomization
 
 resources:
   - namespace.yaml
-  - rbac.yaml
-  - config.yaml
-  - deployment.yaml
+  - drover.yaml
 
 # Set newName to an image that both clusters can pull. The movers' image follows.
 images:

@@ -26,7 +26,7 @@ pub const SKIP_OWNER_CHECK: &str = "stork.libopenstorage.org/skip-owner-ref-chec
 pub const SKIP_RESOURCE: &str = "stork.libopenstorage.org/skip-resource";
 pub const SKIP_RESOURCE_OLD: &str = "stork.libopenstorage.org/skipresource";
 
-/// The UID of the source cluster's `kube-system` namespace.
+/// The UID of the source cluster's `kube-system` namespace. Movers have it as a label.
 pub const SOURCE_CLUSTER: &str = "drover.io/source-cluster";
 pub const SOURCE_NAMESPACE: &str = "drover.io/source-namespace";
 /// The UID of the object that this is a copy of.
@@ -48,6 +48,9 @@ pub const CUTOVER_STATE: &str = "drover.io/cutover-state";
 
 /// On a Migration: end it as `Failed`, for this reason.
 pub const CANCEL: &str = "drover.io/cancel";
+
+/// On the record of a local run: the address of its destination.
+pub const DESTINATION_SERVER: &str = "drover.io/destination-server";
 
 /// On a schedule's runs: its name, and as a label its UID.
 pub const SCHEDULE_NAME: &str = "stork.libopenstorage.org/migration-schedule-name";
@@ -96,7 +99,8 @@ pub const MODIFY_SECRET_NAMESPACE: &str = "volume.kubernetes.io/controller-modif
 pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
 
-/// Label of Drover's own objects, which never move: `api`, `cutover`, `domains`, `mover` or `pair`.
+/// Label of Drover's own objects, which never move: `api`, `cutover`, `domains`, `local`, `mover`,
+/// `pair` or `report`.
 pub const COMPONENT: &str = "drover.io/component";
 /// Labels of movers: the Migration's UID, the mover's name, and the keys it was given.
 pub const RUN: &str = "drover.io/run";

@@ -1,76 +1,93 @@
 //! Kinds of object, and where an API server serves them.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
 const STORK: &str = "stork.libopenstorage.org";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Kind {
+/// Small, and cloned without allocating: a run holds two for each of its objects.
+#[derive(Clone)]
+pub enum Kind {
+    Known(&'static KindNames),
+    Discovered(Arc<KindNames>),
+}
+
+#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct KindNames {
     pub group: Cow<'static, str>,
     pub version: Cow<'static, str>,
     pub name: Cow<'static, str>,
     pub plural: Cow<'static, str>,
 }
 
+/// A constant kind, from its group, version, name and plural.
+macro_rules! kind {
+    ($group:expr, $version:expr, $name:expr, $plural:expr) => {
+        $crate::api::Kind::Known(const { &$crate::api::KindNames::new($group, $version, $name, $plural) })
+    };
+}
+pub(crate) use kind;
+
 /// The kinds that Drover itself works with. All others come from discovery.
 impl Kind {
     pub const ACCESS_REVIEW: Self =
-        Self::new("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
-    pub const ACTION: Self = Self::new(STORK, "v1alpha1", "Action", "actions");
-    pub const APP_WRAPPER: Self = Self::new("workload.codeflare.dev", "v1beta1", "AppWrapper", "appwrappers");
+        kind!("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+    pub const ACTION: Self = kind!(STORK, "v1alpha1", "Action", "actions");
+    pub const APP_WRAPPER: Self = kind!("workload.codeflare.dev", "v1beta1", "AppWrapper", "appwrappers");
     pub const ATTRIBUTES_CLASS: Self =
-        Self::new("storage.k8s.io", "v1", "VolumeAttributesClass", "volumeattributesclasses");
-    pub const CLAIM: Self = Self::new("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
-    pub const CLUSTER_PAIR: Self = Self::new(STORK, "v1alpha1", "ClusterPair", "clusterpairs");
-    pub const CLUSTER_ROLE_BINDING: Self = Self::new(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings");
-    pub const CLUSTER_ROLE: Self = Self::new(RBAC, "v1", "ClusterRole", "clusterroles");
-    pub const CONFIG_MAP: Self = Self::new("", "v1", "ConfigMap", "configmaps");
+        kind!("storage.k8s.io", "v1", "VolumeAttributesClass", "volumeattributesclasses");
+    pub const CLAIM: Self = kind!("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+    pub const CLUSTER_PAIR: Self = kind!(STORK, "v1alpha1", "ClusterPair", "clusterpairs");
+    pub const CLUSTER_ROLE_BINDING: Self = kind!(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings");
+    pub const CLUSTER_ROLE: Self = kind!(RBAC, "v1", "ClusterRole", "clusterroles");
+    pub const CONFIG_MAP: Self = kind!("", "v1", "ConfigMap", "configmaps");
     pub const CRD: Self =
-        Self::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
-    pub const DOMAINS: Self = Self::new(STORK, "v1alpha1", "ClusterDomainsStatus", "clusterdomainsstatuses");
-    pub const DOMAIN_UPDATE: Self =
-        Self::new(STORK, "v1alpha1", "ClusterDomainUpdate", "clusterdomainupdates");
-    pub const ENDPOINT_SLICE: Self = Self::new("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
-    pub const EVENT: Self = Self::new("", "v1", "Event", "events");
-    pub const INGRESS_CLASS: Self = Self::new("networking.k8s.io", "v1", "IngressClass", "ingressclasses");
-    pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease", "leases");
-    pub const MIGRATION: Self = Self::new(STORK, "v1alpha1", "Migration", "migrations");
-    pub const NAMESPACE: Self = Self::new("", "v1", "Namespace", "namespaces");
+        kind!("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const DOMAINS: Self = kind!(STORK, "v1alpha1", "ClusterDomainsStatus", "clusterdomainsstatuses");
+    pub const DOMAIN_UPDATE: Self = kind!(STORK, "v1alpha1", "ClusterDomainUpdate", "clusterdomainupdates");
+    pub const ENDPOINT_SLICE: Self = kind!("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
+    pub const EVENT: Self = kind!("", "v1", "Event", "events");
+    pub const INGRESS_CLASS: Self = kind!("networking.k8s.io", "v1", "IngressClass", "ingressclasses");
+    pub const LEASE: Self = kind!("coordination.k8s.io", "v1", "Lease", "leases");
+    pub const MIGRATION: Self = kind!(STORK, "v1alpha1", "Migration", "migrations");
+    pub const NAMESPACE: Self = kind!("", "v1", "Namespace", "namespaces");
     pub const NAMESPACED_POLICY: Self =
-        Self::new(STORK, "v1alpha1", "NamespacedSchedulePolicy", "namespacedschedulepolicies");
-    pub const NODE: Self = Self::new("", "v1", "Node", "nodes");
-    pub const POD: Self = Self::new("", "v1", "Pod", "pods");
-    pub const POLICY: Self = Self::new(STORK, "v1alpha1", "SchedulePolicy", "schedulepolicies");
-    pub const PRIORITY_CLASS: Self = Self::new("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
-    pub const QUOTA: Self = Self::new("", "v1", "ResourceQuota", "resourcequotas");
+        kind!(STORK, "v1alpha1", "NamespacedSchedulePolicy", "namespacedschedulepolicies");
+    pub const NODE: Self = kind!("", "v1", "Node", "nodes");
+    pub const POD: Self = kind!("", "v1", "Pod", "pods");
+    pub const POLICY: Self = kind!(STORK, "v1alpha1", "SchedulePolicy", "schedulepolicies");
+    pub const PRIORITY_CLASS: Self = kind!("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
+    pub const QUOTA: Self = kind!("", "v1", "ResourceQuota", "resourcequotas");
     pub const REGISTRATION: Self =
-        Self::new(STORK, "v1alpha1", "ApplicationRegistration", "applicationregistrations");
-    pub const RULE: Self = Self::new(STORK, "v1alpha1", "Rule", "rules");
-    pub const ROLE: Self = Self::new(RBAC, "v1", "Role", "roles");
-    pub const ROLE_BINDING: Self = Self::new(RBAC, "v1", "RoleBinding", "rolebindings");
-    pub const RUNTIME_CLASS: Self = Self::new("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses");
-    pub const SCHEDULE: Self = Self::new(STORK, "v1alpha1", "MigrationSchedule", "migrationschedules");
-    pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
-    pub const SERVICE: Self = Self::new("", "v1", "Service", "services");
-    pub const SERVICE_ACCOUNT: Self = Self::new("", "v1", "ServiceAccount", "serviceaccounts");
-    pub const SNAPSHOT: Self = Self::new(SNAPSHOTS, "v1", "VolumeSnapshot", "volumesnapshots");
-    pub const SNAPSHOT_CLASS: Self =
-        Self::new(SNAPSHOTS, "v1", "VolumeSnapshotClass", "volumesnapshotclasses");
-    pub const STORAGE_CLASS: Self = Self::new("storage.k8s.io", "v1", "StorageClass", "storageclasses");
+        kind!(STORK, "v1alpha1", "ApplicationRegistration", "applicationregistrations");
+    pub const RULE: Self = kind!(STORK, "v1alpha1", "Rule", "rules");
+    pub const ROLE: Self = kind!(RBAC, "v1", "Role", "roles");
+    pub const ROLE_BINDING: Self = kind!(RBAC, "v1", "RoleBinding", "rolebindings");
+    pub const RUNTIME_CLASS: Self = kind!("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses");
+    pub const SCHEDULE: Self = kind!(STORK, "v1alpha1", "MigrationSchedule", "migrationschedules");
+    pub const SECRET: Self = kind!("", "v1", "Secret", "secrets");
+    pub const SERVICE: Self = kind!("", "v1", "Service", "services");
+    pub const SERVICE_ACCOUNT: Self = kind!("", "v1", "ServiceAccount", "serviceaccounts");
+    pub const SNAPSHOT: Self = kind!(SNAPSHOTS, "v1", "VolumeSnapshot", "volumesnapshots");
+    pub const SNAPSHOT_CLASS: Self = kind!(SNAPSHOTS, "v1", "VolumeSnapshotClass", "volumesnapshotclasses");
+    pub const STORAGE_CLASS: Self = kind!("storage.k8s.io", "v1", "StorageClass", "storageclasses");
     pub const TRANSFORMATION: Self =
-        Self::new(STORK, "v1alpha1", "ResourceTransformation", "resourcetransformations");
-    pub const VOLUME: Self = Self::new("", "v1", "PersistentVolume", "persistentvolumes");
+        kind!(STORK, "v1alpha1", "ResourceTransformation", "resourcetransformations");
+    pub const VOLUME: Self = kind!("", "v1", "PersistentVolume", "persistentvolumes");
     pub const WEBHOOKS: [Self; 2] = [
-        Self::new(ADMISSION, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
-        Self::new(ADMISSION, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
+        kind!(ADMISSION, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
+        kind!(ADMISSION, "v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"),
     ];
 }
 
-impl Kind {
+impl KindNames {
     pub const fn new(
         group: &'static str,
         version: &'static str,
@@ -83,6 +100,14 @@ impl Kind {
             name: Cow::Borrowed(name),
             plural: Cow::Borrowed(plural),
         }
+    }
+}
+
+impl Kind {
+    pub fn discovered(group: &str, version: &str, name: &str, plural: &str) -> Self {
+        let [group, version, name, plural] =
+            [group, version, name, plural].map(|text| text.to_owned().into());
+        Self::Discovered(Arc::new(KindNames { group, version, name, plural }))
     }
 
     /// Group and name: what a kind is, whichever version serves it.
@@ -114,5 +139,49 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)
+    }
+}
+
+impl Deref for Kind {
+    type Target = KindNames;
+
+    fn deref(&self) -> &KindNames {
+        match self {
+            Self::Known(names) => names,
+            Self::Discovered(names) => names,
+        }
+    }
+}
+
+// By hand, since a known kind equals the same one discovered.
+impl PartialEq for Kind {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Kind {}
+
+impl Ord for Kind {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (**self).cmp(other)
+    }
+}
+
+impl PartialOrd for Kind {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Kind {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (**self).hash(state);
+    }
+}
+
+impl fmt::Debug for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
     }
 }

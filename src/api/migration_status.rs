@@ -1,6 +1,7 @@
 //! What a Migration reports. Field comments become the CRD's descriptions.
 
 use std::fmt;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -35,6 +36,9 @@ pub struct MigrationStatus {
     /// One entry for each object, failures first. Successes are listed once the run has ended.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<ResourceEntry>,
+    /// If those two lists had to be cut: the ConfigMaps that hold them whole, for `drover describe`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub report_config_maps: Vec<String>,
     /// The destination namespaces in which this run may have started movers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mover_namespaces: Vec<String>,
@@ -210,6 +214,26 @@ pub struct HeldContainer {
     pub container: String,
     /// Names the command's directory in the container.
     pub task: String,
+}
+
+impl ResourceEntry {
+    /// For example `Secret shop/db`.
+    pub fn object(&self) -> String {
+        format!("{} {}", self.kind, format!("{}/{}", self.namespace, self.name).trim_start_matches('/'))
+    }
+}
+
+impl VolumeEntry {
+    pub fn claim(&self) -> String {
+        format!("{}/{}", self.namespace, self.persistent_volume_claim)
+    }
+
+    /// At the current rate, if it is being copied.
+    pub fn time_left(&self) -> Option<Duration> {
+        let seconds = self.bytes_total.saturating_sub(self.bytes_done).checked_div(self.bytes_per_second)?;
+        (self.status == State::InProgress && self.bytes_done < self.bytes_total)
+            .then(|| Duration::from_secs(seconds))
+    }
 }
 
 impl RuleDebts {

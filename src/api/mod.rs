@@ -3,6 +3,7 @@
 //! a public format.
 
 mod action;
+pub mod age;
 mod app_wrapper;
 mod claims;
 mod cluster_pair;
@@ -17,9 +18,11 @@ mod migration;
 mod migration_status;
 pub mod names;
 mod object;
+mod packed;
 mod registration;
 mod rule;
 mod schedule;
+pub mod text;
 mod transformation;
 
 pub use action::{
@@ -45,18 +48,20 @@ pub use domain::{
     UpdateStatus,
 };
 pub use forecast::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, Foreseen, Gravity};
-pub use kind::Kind;
+pub(crate) use kind::kind;
+pub use kind::{Kind, KindNames};
 pub use migration::{Migration, MigrationSpec, OnConflict};
 pub use migration_status::{
     ClassEntry, ClassState, Condition, Consistency, HeldContainer, MigrationStatus, NetworkPath,
     ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
 };
-pub use object::{Object, ObjectRef, Owner, Packed};
+pub use object::{Object, ObjectRef, Owner};
+pub use packed::Packed;
 pub use registration::{RegisteredKind, Registration, Suspend, SuspendType, built_in_registrations};
 pub use rule::{Rule, RuleAction, RuleItem};
 pub use schedule::{
     DEFAULT_POLICY, MigrationSchedule, NamespacedSchedulePolicy, Policy, Recurrence, SchedulePolicy,
-    ScheduleSpec, ScheduleStatus, ScheduledRun, built_in_policies,
+    ScheduleSpec, ScheduleStatus, ScheduledRun, built_in_policies, schedule_state,
 };
 pub use transformation::{
     RegistryRewrite, ResourceTransformation, TransformPath, TransformSpec, TransformSpecs,

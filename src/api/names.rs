@@ -18,6 +18,33 @@ pub fn is_label_value(text: &str) -> bool {
         && text.ends_with(is_plain)
 }
 
+pub fn is_label_key(key: &str) -> bool {
+    let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
+    is_subdomain(prefix) && is_label_value(name)
+}
+
+/// Whether this is a label selector, as kubectl's `-l` takes them.
+pub fn is_selector(text: &str) -> bool {
+    let is_value = |value: &str| value.trim().is_empty() || is_label_value(value.trim());
+    let is_term = |term: &str| {
+        if let Some((head, values)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {
+            let words: Vec<_> = head.split_whitespace().collect();
+            return matches!(words[..], [key, "in" | "notin"] if is_label_key(key))
+                && values.split(',').all(is_value);
+        }
+        match ["!=", "==", "=", "<", ">"].iter().find_map(|operator| term.split_once(operator)) {
+            Some((key, value)) => is_label_key(key.trim()) && is_value(value),
+            None => is_label_key(term.strip_prefix('!').unwrap_or(term).trim()),
+        }
+    };
+    let mut is_in_a_set = false;
+    let ends_a_term = |letter| {
+        is_in_a_set = (is_in_a_set || letter == '(') && letter != ')';
+        letter == ',' && !is_in_a_set
+    };
+    text.trim().is_empty() || text.split(ends_a_term).map(str::trim).all(is_term)
+}
+
 fn is_segment(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     !text.is_empty() && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-')

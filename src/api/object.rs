@@ -34,10 +34,6 @@ pub struct Owner {
     pub block_owner_deletion: Option<bool>,
 }
 
-/// An object at rest, as compact JSON: a tenth of the memory of its tree.
-#[derive(Clone)]
-pub struct Packed(Box<str>);
-
 impl Object {
     /// An object with the identity of `reference` and the other fields of `body`.
     pub fn new(reference: &ObjectRef, body: Value) -> Self {
@@ -206,10 +202,6 @@ impl Object {
         let namespace = self.namespace().map(str::to_owned);
         ObjectRef { kind: kind.clone(), namespace, name: self.name().to_owned() }
     }
-
-    pub fn pack(&self) -> Packed {
-        Packed(self.0.to_string().into())
-    }
 }
 
 impl From<Value> for Object {
@@ -222,12 +214,6 @@ impl From<Value> for Object {
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Object({} {})", self.text("/kind"), self.name())
-    }
-}
-
-impl Packed {
-    pub fn unpack(&self) -> Object {
-        serde_json::from_str(&self.0).expect("packed from JSON that was parsed under the same depth limit")
     }
 }
 

@@ -147,3 +147,14 @@ pub fn built_in_policies() -> Vec<Object> {
     ];
     policies.map(|(name, policy)| Object::new(&Kind::POLICY.named(name), json!({"policy": policy}))).into()
 }
+
+/// A word for what a schedule, or its copy, is doing.
+pub fn schedule_state(schedule: &Object) -> &'static str {
+    let is_set = |field| schedule.at(field) == true;
+    match super::keys::is_true(schedule.annotation(super::keys::STATIC_COPY)) {
+        true if is_set("/status/applicationActivated") => "Activated",
+        true => "Standby",
+        false if is_set("/spec/suspend") => "Suspended",
+        false => "Scheduled",
+    }
+}

@@ -23,7 +23,7 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub fn new(applier: &Applier, order: Order) -> Self {
-        Self { cluster: applier.cluster.once(), judge: applier.judge.clone(), order }
+        Self { cluster: applier.cluster.in_bulk().once(), judge: applier.judge.clone(), order }
     }
 
     pub async fn run(self) -> Result<Applied, Failure> {

@@ -16,7 +16,7 @@ pub use self::users::claim_users;
 use crate::api::Object;
 use crate::cluster::Cluster;
 use crate::plan::{Item, Links, Planner, Step};
-use crate::supervision::{Blueprint, Failure, Permit, RetryPolicy, Share, Worker, faults, supervise};
+use crate::supervision::{Blueprint, Failure, Permit, Retries, Share, Worker, faults, supervise};
 
 /// Says what is to be done with an item. Unless it says more, that is done as it stands or not at all.
 pub trait Judge {
@@ -44,7 +44,7 @@ pub struct Applier {
     pub cluster: Cluster,
     pub judge: Rc<dyn Judge>,
     pub permits: Share,
-    pub policy: RetryPolicy,
+    pub policy: Retries,
 }
 
 #[derive(Clone)]
@@ -90,7 +90,9 @@ impl Order {
 impl Applier {
     pub async fn apply(&self, order: Order) -> Result<Applied, Failure> {
         let span = info_span!("object", object = %order.item.target);
-        supervise(ApplyBlueprint { applier: self, order }, self.policy).instrument(span).await
+        supervise(order.item.target.to_string(), ApplyBlueprint { applier: self, order }, self.policy.clone())
+            .instrument(span)
+            .await
     }
 }
 
@@ -111,6 +113,7 @@ impl Actor for ApplyActor {
 }
 
 impl Worker for ApplyActor {
+    const ROLE: &'static str = "apply";
     type Output = Applied;
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<Applied, Failure>> {

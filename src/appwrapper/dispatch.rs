@@ -70,7 +70,7 @@ pub async fn run(wrapper: &Wrapper, object: &Object, contents: &Contents) -> Res
 impl Dispatch<'_> {
     /// Returns once it is recorded as dispatched, which is what a restart finds its reservation by.
     async fn queue(&self) -> Result<(), Failure> {
-        let (wrapper, settings) = (self.wrapper, &self.wrapper.shared.config.appwrappers);
+        let (wrapper, settings) = (self.wrapper, &self.wrapper.shared.config().appwrappers);
         let (mut last_kind, mut next_refresh) = ("", Instant::now());
         loop {
             let (View { standing, .. }, changed) = wrapper.seat.look();

@@ -30,8 +30,8 @@ struct Ownership {
 impl<'a> Items<'a> {
     /// Fails unless every item is of a kind that this wrapper may have.
     pub async fn resolve(shared: &Shared, wrapper: &Object, contents: &'a Contents) -> Result<Self, Failure> {
-        let (namespace, settings) = (wrapper.namespace().unwrap_or_default(), &shared.config.appwrappers);
-        let permits = shared.applies.share(namespace);
+        let (namespace, settings) = (wrapper.namespace().unwrap_or_default(), &shared.config().appwrappers);
+        let permits = shared.settings.pools.applies.share(namespace);
         let reader = shared.cluster.limited(permits.clone());
         let creator = match settings.service_account.as_str() {
             "" => reader.clone(),
@@ -47,8 +47,12 @@ impl<'a> Items<'a> {
         }
         let ownership =
             Rc::new(Ownership { wrapper: serde_json::json!({"metadata": wrapper.at("/metadata")}).into() });
-        let applier =
-            Applier { cluster: creator, judge: ownership.clone(), permits, policy: shared.config.retry };
+        let applier = Applier {
+            cluster: creator,
+            judge: ownership.clone(),
+            permits,
+            policy: shared.settings.retries.clone(),
+        };
         Ok(Self { all, ownership, reader, applier })
     }
 

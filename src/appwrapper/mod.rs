@@ -16,36 +16,48 @@ mod unwrap;
 mod wrapper;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
+pub use self::record::in_line;
 pub use self::unwrap::Contents;
 use crate::api::Kind;
 use crate::cluster::Cluster;
-use crate::config::Config;
-use crate::supervision::{Permits, supervise};
+use crate::config::{Config, Settings};
+use crate::pairing::Pairing;
+use crate::supervision::supervise;
 
 /// What the actors of AppWrappers share.
 pub struct Shared {
     cluster: Cluster,
-    config: Config,
-    applies: Permits,
+    settings: Settings,
+    pairing: Pairing,
     kinds: kinds::Kinds,
     stopping: CancellationToken,
 }
 
 impl Shared {
-    pub fn new(cluster: Cluster, config: Config, applies: Permits, stopping: CancellationToken) -> Rc<Self> {
-        Rc::new(Self { kinds: kinds::Kinds::new(&cluster), cluster, config, applies, stopping })
+    pub fn new(
+        cluster: Cluster,
+        settings: Settings,
+        pairing: Pairing,
+        stopping: CancellationToken,
+    ) -> Rc<Self> {
+        Rc::new(Self { kinds: kinds::Kinds::new(&cluster), cluster, settings, pairing, stopping })
+    }
+
+    fn config(&self) -> Arc<Config> {
+        self.settings.now()
     }
 
     /// Returns once the daemon is stopping.
     pub async fn serve(self: &Rc<Self>) {
         let serve = async {
             self.await_usable_definition().await;
-            supervise(queue::Blank(self.clone()), self.config.retry.forever()).await
+            supervise("appwrappers", queue::Blank(self.clone()), self.settings.retries.forever()).await
         };
         if let Some(Err(failure)) = self.stopping.run_until_cancelled(serve).await {
             error!(%failure, "AppWrappers are no longer served");

@@ -122,6 +122,7 @@ impl Actor for QueueActor {
 }
 
 impl Worker for QueueActor {
+    const ROLE: &'static str = "queue";
     type Output = ();
 
     /// The wrapper actors are its children, so if it restarts they all sit down again.
@@ -131,14 +132,14 @@ impl Worker for QueueActor {
                 queue.schedule_round(context);
             }
         });
-        let Shared { cluster, config, stopping, .. } = &*self.shared;
+        let Shared { cluster, settings, stopping, .. } = &*self.shared;
         let roster = Roster {
             cluster: cluster.clone(),
-            query: Query::all(&Kind::APP_WRAPPER).labelled(&config.appwrappers.selector),
+            query: Query::all(&Kind::APP_WRAPPER).labelled(&settings.now().appwrappers.selector),
             duty: Rc::new(Wrappers { shared: self.shared.clone(), queue: context.address() }),
             stopping: stopping.clone(),
         };
-        Box::pin(fut::wrap_future(roster.serve(config.retry)).map(|(), _, _| Ok(())))
+        Box::pin(fut::wrap_future(roster.serve(settings.retries.clone())).map(|(), _, _| Ok(())))
     }
 }
 
@@ -169,7 +170,7 @@ impl QueueActor {
             return;
         }
         self.is_anybody_waiting =
-            self.line.advance(&self.census, &self.shared.config.appwrappers, Timestamp::now());
+            self.line.advance(&self.census, &self.shared.config().appwrappers, Timestamp::now());
         for (uid, standing) in self.line.standings() {
             let Some(Chair { view, requests, .. }) = self.chairs.get(uid) else { continue };
             if (view.borrow().answers, &view.borrow().standing) != (*requests, standing) {

@@ -14,7 +14,6 @@ use tokio::time::Instant;
 use super::wrapper::{Wrapper, is_held};
 use crate::api::{Kind, Object, ObjectRef, WrapperStatus, keys};
 use crate::cluster::{Cluster, Dependents};
-use crate::pairing;
 use crate::supervision::Failure;
 
 /// How long a cluster's queue may take to judge a new wrapper.
@@ -60,7 +59,7 @@ pub async fn run(wrapper: &Wrapper, object: &Object, pairs: &[String]) -> Result
         wrapper.record.borrow_mut().note("Backoff", "AppWrapperNotRunnable.", &refusals.join("; "));
         wrapper.save().await?;
         // Its back-off is spent in a queue, where its priority counts.
-        let backoff = wrapper.shared.config.appwrappers.backoff;
+        let backoff = wrapper.shared.config().appwrappers.backoff;
         let rested = Instant::now() + backoff;
         if let Some(remote) = reachable.first()
             && remote.offer(wrapper, object, Some(backoff)).await?.is_none()
@@ -109,8 +108,7 @@ impl Remote {
         let missing =
             || Failure::permanent(format!("{reference} does not exist; make it with `drover pair`"));
         let pair = shared.cluster.once().get(&reference).await?.ok_or_else(missing)?;
-        let cluster =
-            pairing::connect(&shared.cluster, &shared.config, &pair, Duration::ZERO).await?.cluster.once();
+        let cluster = shared.pairing.connect(&pair, Duration::ZERO).await?.cluster.once();
         let there = pair.annotation(keys::DESTINATION_NAMESPACE).unwrap_or(own);
         Ok(Self {
             pair: name.to_owned(),

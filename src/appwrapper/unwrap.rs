@@ -134,7 +134,7 @@ pub fn wrapper_of(object: &Object) -> Option<String> {
 pub fn adopt(object: &mut Object, wrapper: &Object) {
     let owner = Owner {
         api_version: Kind::APP_WRAPPER.api_version(),
-        kind: Kind::APP_WRAPPER.name.into_owned(),
+        kind: Kind::APP_WRAPPER.to_string(),
         name: wrapper.name().to_owned(),
         uid: wrapper.uid().to_owned(),
         controller: Some(true),

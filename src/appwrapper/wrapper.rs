@@ -90,6 +90,7 @@ impl Actor for WrapperActor {
 }
 
 impl Worker for WrapperActor {
+    const ROLE: &'static str = "wrapper";
     type Output = ();
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
@@ -101,7 +102,11 @@ impl Worker for WrapperActor {
 impl Wrapper {
     async fn see_through(self: Rc<Self>) {
         let mut updates = self.updates.clone();
-        let actor = supervise(WrapperActor(self.clone()), self.shared.config.retry.forever());
+        let actor = supervise(
+            self.reference.path(),
+            WrapperActor(self.clone()),
+            self.shared.settings.retries.forever(),
+        );
         tokio::select! {
             Err(failure) = actor => error!(%failure, "no longer tended"),
             // Not sooner than the watch agrees, or a stale event could start it again.
@@ -200,7 +205,7 @@ impl Wrapper {
     pub fn claim_place(&self, object: &Object, contents: &Contents) {
         let ticket = self.ticket(object, contents);
         let status = &mut self.record.borrow_mut().0;
-        status.systempriority = ticket.system_priority(&self.shared.config.appwrappers, Timestamp::now());
+        status.systempriority = ticket.system_priority(&self.shared.config().appwrappers, Timestamp::now());
         self.seat.want(match status.canrun {
             true => Want::ToKeepRunning(ticket),
             false if is_held(object) || status.state.is_final() => Want::Nothing,
@@ -239,7 +244,8 @@ impl Wrapper {
         if self.saved.borrow().as_ref() == Some(&status) {
             return Ok(());
         }
-        let permits = self.shared.applies.share(self.reference.namespace.as_deref().unwrap_or_default());
+        let permits =
+            self.shared.settings.pools.applies.share(self.reference.namespace.as_deref().unwrap_or_default());
         let (cluster, mut body) = (self.shared.cluster.limited(permits), json!(status));
         let mut written = cluster.write_status(&self.reference, &self.uid, body.clone()).await;
         if written.as_ref().is_err_and(|error| error.to_string().contains("totalmemory")) {

@@ -12,6 +12,7 @@ use crate::standby::note_activation;
 use crate::supervision::Failure;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  drover activate -n shop --context new")]
 pub struct StartArgs {
     /// The source's context, in which to check that no pod still mounts a reattached claim
     #[arg(long, value_name = "CONTEXT")]
@@ -24,6 +25,7 @@ pub struct StartArgs {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  drover deactivate -n shop --context new")]
 pub struct ParkArgs {
     /// Also park what no migration put there, such as the source's own applications
     #[arg(long)]

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use futures::FutureExt;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use crate::api::names;
+use crate::api::{names, text};
 use crate::cluster::Cluster;
-use crate::config::Config;
+use crate::config::{Config, Settings};
 
 /// Somebody is waiting at a terminal.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -37,15 +38,31 @@ impl Flags {
     pub async fn connect(&self) -> anyhow::Result<Cluster> {
         let name =
             self.context.as_ref().map_or("the cluster".to_owned(), |context| format!("context {context}"));
-        Ok(self.connect_as(&name, &Config::default()).await?.impatient(PATIENCE))
+        Ok(self.connect_as(&name, &Config::default().into()).await?.impatient(PATIENCE))
     }
 
-    pub async fn connect_as(&self, name: &str, config: &Config) -> anyhow::Result<Cluster> {
-        Cluster::new(name, self.settings().await?, config)
-            .with_context(|| format!("cannot use the credentials for {name}"))
+    /// For long enough that the kubeconfig may be given new credentials meanwhile.
+    pub async fn connect_for_long(&self, name: &str, settings: &Settings) -> anyhow::Result<Cluster> {
+        let flags = self.clone();
+        let reread = move || {
+            let flags = flags.clone();
+            async move { flags.access().await.ok() }.boxed()
+        };
+        Ok(self.connect_as(name, settings).await?.renewing(reread))
     }
 
-    pub async fn settings(&self) -> anyhow::Result<kube::Config> {
+    async fn connect_as(&self, name: &str, settings: &Settings) -> anyhow::Result<Cluster> {
+        Cluster::new(name, self.access().await?, settings).map_err(|error| match error {
+            // It quotes the plugin's output, which may hold a token.
+            kube::Error::Auth(_) => {
+                anyhow!("cannot log in to {name}; `kubectl get --raw /version` will say why")
+            }
+            error => anyhow!("cannot use the credentials for {name}: {error}"),
+        })
+    }
+
+    pub async fn access(&self) -> anyhow::Result<kube::Config> {
+        self.check_encodings()?;
         let is_in_a_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
         let file = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
@@ -63,6 +80,22 @@ impl Flags {
             settings.default_namespace.clone_from(namespace);
         }
         Ok(settings)
+    }
+
+    /// kube panics at UTF-16 that has been cut short.
+    fn check_encodings(&self) -> anyhow::Result<()> {
+        let listed = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
+        let paths = match (&self.kubeconfig, listed) {
+            (Some(path), _) => vec![path.clone()],
+            (None, Some(paths)) => std::env::split_paths(&paths).collect(),
+            (None, None) => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
+        };
+        // Not a pipe, which can be read only once.
+        for path in paths.iter().filter(|path| path.is_file()) {
+            text::decode(&std::fs::read(path).unwrap_or_default())
+                .with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
+        }
+        Ok(())
     }
 
     async fn choose_context(&self, file: Kubeconfig) -> anyhow::Result<kube::Config> {

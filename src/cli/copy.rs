@@ -13,6 +13,7 @@ use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressSty
 use crate::mover::{self, Contents, MoverError, PassReport, PassRequest};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  drover copy /mnt/old /mnt/new --verify")]
 pub struct Args {
     /// The directory to copy
     #[arg(value_name = "SRC")]

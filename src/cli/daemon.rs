@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::connection::Flags;
-use crate::config::Config;
+use crate::daemon::Reloader;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  drover daemon --config drover.toml")]
 pub struct Args {
     /// A file of settings; any that it leaves out keep their defaults
     #[arg(long, value_name = "FILE")]
@@ -13,6 +14,6 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
-    let config = Config::load(args.config.as_deref())?;
-    crate::daemon::run(connection.connect_as("the source", &config).await?, config).await
+    let reloader = Reloader::start(args.config)?;
+    crate::daemon::run(connection.connect_for_long("the source", &reloader.settings()).await?, reloader).await
 }

@@ -1,57 +1,48 @@
 //! `drover migrate`: creates a Migration, and follows it to its end.
 
-use anyhow::{bail, ensure};
-use serde_json::Value;
+use anyhow::ensure;
 
 use super::connection::Flags;
 use super::output::{plain, say};
-use super::request::{self, Request};
-use crate::api::{Consistency, Gravity, Kind, MigrationStatus, Object, State};
-use crate::cluster::Cluster;
+use super::request::{Purpose, Request};
+use super::run::Run;
+use crate::api::{Consistency, Gravity, State};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  drover migrate shop --pair new -n shop --storage-class gp2=fast --cutover"
-)]
+#[command(after_help = "Examples:
+  drover migrate shop --pair new -n shop --storage-class gp2=fast --cutover
+  drover migrate shop --local --to new --mover-image registry.example.com/drover:0.1.0")]
 pub struct Args {
-    #[command(flatten)]
-    request: Request,
-
-    /// The Migration's name; by default, made from the pair's and the time
+    /// The Migration's name; by default, one is made up
     #[arg(long)]
     name: Option<String>,
-
     /// Return once the Migration is created
-    #[arg(long)]
+    #[arg(long, conflicts_with = "local")]
     no_wait: bool,
+    #[command(flatten)]
+    request: Request,
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
-    let cluster = connection.connect().await?;
-    let created = args.request.submit(&cluster, args.name, Value::Null).await?;
-    say(format_args!("Created {}", created.reference(&Kind::MIGRATION)));
-    if args.no_wait { Ok(()) } else { see_out(&cluster, &created).await }
-}
-
-pub async fn see_out(cluster: &Cluster, migration: &Object) -> anyhow::Result<()> {
-    let (name, namespace) = (migration.name(), cluster.default_namespace());
-    tokio::select! {
-        status = request::follow(cluster, migration) => conclude(&status?, migration.at("/spec/startApplications") == true),
-        _ = tokio::signal::ctrl_c() => {
-            bail!("no longer following; the run goes on, and `kubectl delete migration {name} -n {namespace}` cancels it")
-        }
+    let run = args.request.submit(connection, Purpose::Migrate { name: args.name }).await?;
+    if run.store.is_local() {
+        say(format_args!("Running {} here; its record is {}", run.reference(), run.store.holder));
+    } else {
+        say(format_args!("Created {}", run.reference()));
     }
+    if args.no_wait { Ok(()) } else { see_out(&run).await }
 }
 
-fn conclude(status: &MigrationStatus, is_started: bool) -> anyhow::Result<()> {
+pub async fn see_out(run: &Run) -> anyhow::Result<()> {
+    let status = run.see_out().await?;
     if let Some(plan) = &status.plan {
         let found = plan.findings.iter().filter(|finding| finding.severity != Gravity::Unchecked);
         super::plan::show_findings(&found.cloned().collect::<Vec<_>>());
     }
-    super::progress::summarise(status);
-    if is_started
-        && status.volumes.iter().flatten().any(|volume| volume.consistency == Some(Consistency::Live))
-    {
+    super::progress::summarise(&status, &run.command("describe"));
+    let has_live_copy =
+        status.volumes.iter().flatten().any(|volume| volume.consistency == Some(Consistency::Live));
+    if has_live_copy && run.migration.at("/spec/startApplications") == true {
         eprintln!("warning: a Live copy was started, and its files may be from different moments");
     }
     ensure!(status.status == State::Successful, "{}: {}", status.status, plain(&status.reason));

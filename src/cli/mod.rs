@@ -2,12 +2,17 @@
 
 mod action;
 mod activate;
+mod cancel;
 mod config;
 mod connection;
 mod copy;
 mod crds;
 mod daemon;
+mod dashboard;
+mod describe;
 mod get;
+#[cfg(test)]
+mod manual;
 mod migrate;
 mod mover;
 mod output;
@@ -17,18 +22,30 @@ mod proceed;
 mod progress;
 mod request;
 mod resizer;
+mod run;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use self::output::say;
 
 /// Moves running, stateful applications between Kubernetes clusters
 #[derive(Parser)]
 #[command(name = "drover", version)]
+#[command(after_help = "Exit codes:
+  0  it succeeded
+  1  it failed, or the run that it followed was not Successful
+  2  the command line is wrong
+  3  `plan` found warnings
+  4  `plan` found blockers
+
+Example:
+  drover migrate shop --local --to new")]
 struct Cli {
     #[command(flatten)]
     connection: connection::Flags,
-
     #[command(subcommand)]
     command: Command,
 }
@@ -43,16 +60,22 @@ enum Command {
     Migrate(migrate::Args),
     /// Tell a cutover that is waiting to go
     Proceed(proceed::Args),
-    /// Make the standby on this cluster the active side
-    Failover(action::OverArgs),
-    /// Make the source the active side again, with what was written here
-    Failback(action::BackArgs),
+    /// Stop a run, undo what it was doing to the source, and keep its record
+    Cancel(cancel::Args),
     /// List migrations, schedules, actions, pairs or AppWrappers
     Get(get::Args),
+    /// Say what failed, why, and what to do about it
+    Describe(describe::Args),
+    /// Reach the daemon's web page through a port-forward
+    Dashboard(dashboard::Args),
     /// Start the parked applications of a namespace
     Activate(activate::StartArgs),
     /// Park the migrated applications of a namespace
     Deactivate(activate::ParkArgs),
+    /// Make the standby on this cluster the active side
+    Failover(action::OverArgs),
+    /// Make the source the active side again, with what was written here
+    Failback(action::BackArgs),
     /// Make directory DST a mirror of SRC, as a volume is copied
     Copy(copy::Args),
     /// Run the controllers
@@ -60,10 +83,19 @@ enum Command {
     /// Modify and expand a CSI driver's volumes, in place of the stock resizer
     Resizer(resizer::Args),
     /// Print the CustomResourceDefinitions
+    #[command(after_help = "Example:\n  drover crds | kubectl apply --server-side --filename -")]
     Crds,
     /// Work with the daemon's settings
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  drover config check drover.toml")]
     Config(config::Command),
+    /// Print a script that completes commands and flags
+    #[command(
+        after_help = "Example:\n  drover completions bash > ~/.local/share/bash-completion/completions/drover"
+    )]
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
     /// Run one end of a volume copy, as a mover pod does
     #[command(hide = true)]
     Mover(mover::Args),
@@ -71,7 +103,7 @@ enum Command {
 
 /// Runs the command that this process was given.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(resizer::respell(&Cli::command(), std::env::args_os()));
+    let cli = Cli::from_arguments();
     // Actors share one thread. Connections and their TLS get the others.
     let runtime =
         || tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("threads to run on");
@@ -89,33 +121,45 @@ pub fn main() -> ExitCode {
 }
 
 impl Cli {
+    fn from_arguments() -> Self {
+        let arguments = resizer::respell(&Self::command(), std::env::args_os());
+        let is_a_plugin =
+            arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-drover"));
+        let command = if is_a_plugin { Self::command().bin_name("kubectl drover") } else { Self::command() };
+        Self::from_arg_matches(&command.get_matches_from(arguments)).unwrap_or_else(|error| error.exit())
+    }
+
     async fn run(self) -> anyhow::Result<ExitCode> {
         let connection = &self.connection;
         let outcome = match self.command {
             Command::Plan(args) => return plan::run(args, connection).await,
-            Command::Proceed(args) => proceed::run(args, connection).await,
             Command::Pair(args) => pair::run(args, connection).await,
             Command::Migrate(args) => migrate::run(args, connection).await,
-            Command::Failover(args) => action::fail_over(args, connection).await,
-            Command::Failback(args) => action::fail_back(args, connection).await,
+            Command::Proceed(args) => proceed::run(args, connection).await,
+            Command::Cancel(args) => cancel::run(args, connection).await,
             Command::Get(args) => get::run(args, connection).await,
+            Command::Describe(args) => describe::run(args, connection).await,
+            Command::Dashboard(args) => dashboard::run(args, connection).await,
             Command::Activate(args) => activate::start(args, connection).await,
             Command::Deactivate(args) => activate::park(args, connection).await,
+            Command::Failover(args) => action::fail_over(args, connection).await,
+            Command::Failback(args) => action::fail_back(args, connection).await,
             Command::Copy(args) => copy::run(args).await,
             Command::Daemon(args) => daemon::run(args, connection).await,
             Command::Resizer(args) => resizer::run(args, connection).await,
             Command::Crds => crds::run(),
             Command::Config(command) => config::run(command),
+            Command::Completions { shell } => complete(shell),
             Command::Mover(args) => mover::run(args).await,
         };
         outcome.map(|()| ExitCode::SUCCESS)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn no_flags_clash() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
-    }
+fn complete(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator would panic at a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "drover", &mut script);
+    say(String::from_utf8(script)?.trim_end());
+    Ok(())
 }

@@ -2,13 +2,40 @@
 
 use std::io::{ErrorKind, Write};
 
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Wide,
+    Json,
+    Yaml,
+}
+
+impl Format {
+    /// `None` for the formats that are meant for people.
+    pub fn render(self, document: &impl Serialize) -> anyhow::Result<Option<String>> {
+        Ok(match self {
+            Self::Json => Some(serde_json::to_string_pretty(document)?),
+            Self::Yaml => Some(serde_saphyr::to_string(document)?.trim_end().to_owned()),
+            Self::Table | Self::Wide => None,
+        })
+    }
+}
+
 /// Prints a line. A reader that has seen enough, such as `head`, is no error.
 pub fn say(line: impl std::fmt::Display) {
-    if let Err(error) = writeln!(std::io::stdout(), "{line}")
-        && error.kind() != ErrorKind::BrokenPipe
-    {
-        eprintln!("error: cannot write the output: {error}");
-        std::process::exit(1);
+    is_heard(line);
+}
+
+/// Prints a line, and tells whether anybody still reads.
+pub fn is_heard(line: impl std::fmt::Display) -> bool {
+    match writeln!(std::io::stdout(), "{line}") {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            eprintln!("error: cannot write the output: {error}");
+            std::process::exit(1)
+        }
+        outcome => outcome.is_ok(),
     }
 }
 

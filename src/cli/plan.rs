@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use comfy_table::{ContentArrangement, Table, presets};
 use indicatif::HumanBytes;
-use serde_json::json;
 
 use super::connection::Flags;
-use super::output::{plain, say};
-use super::request::{self, Request};
-use crate::api::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, Kind, State};
-use crate::cluster::Dependents;
+use super::output::{Format, plain, say};
+use super::request::{Purpose, Request};
+use crate::api::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, State};
 
 const WARNINGS: u8 = 3;
 const BLOCKERS: u8 = 4;
@@ -24,32 +22,21 @@ Example:
   drover plan shop --pair new -n shop --cutover --probe"
 )]
 pub struct Args {
-    #[command(flatten)]
-    request: Request,
-
     /// Start movers for a moment, to measure the volumes and the network, and estimate from that
     #[arg(long)]
     probe: bool,
 
-    #[arg(long, short, value_enum, default_value_t = Format::Table, value_name = "FORMAT")]
+    /// The format; `wide` also lists the objects that would not change
+    #[arg(long, short, default_value = "table", value_name = "FORMAT")]
     output: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
+    #[command(flatten)]
+    request: Request,
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<ExitCode> {
-    let cluster = connection.connect().await?;
-    let extras = json!({"dryRun": true, "probe": args.probe});
-    let created = args.request.submit(&cluster, None, extras).await?;
-    let status = tokio::select! {
-        status = request::follow(&cluster, &created) => status,
-        _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted")),
-    };
-    cluster.delete(&Kind::MIGRATION, &created, Dependents::Delete).await?;
+    let run = args.request.submit(connection, Purpose::Plan { probe: args.probe }).await?;
+    let status = run.see_out().await;
+    run.store.delete(&run.migration).await?;
     let status = status?;
     let mut plan = status.plan.unwrap_or_default();
     // It could not get as far as the checks, and neither would a real run.
@@ -57,9 +44,9 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<ExitCode> {
         plan.counts.blockers = 1;
         plan.findings.insert(0, Finding::blocker(Check::Api, "the run", status.reason));
     }
-    match args.output {
-        Format::Json => say(format_args!("{:#}", json!(plan))),
-        Format::Table => show(&plan),
+    match args.output.render(&plan)? {
+        Some(document) => say(document),
+        None => show(&plan, args.output),
     }
     Ok(match plan.counts {
         Counts { blockers: 1.., .. } => BLOCKERS.into(),
@@ -68,8 +55,9 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<ExitCode> {
     })
 }
 
-fn show(plan: &Forecast) {
-    let changes = plan.changes.iter().filter(|change| change.action != Action::Keep);
+pub fn show(plan: &Forecast, format: Format) {
+    let changes =
+        plan.changes.iter().filter(|change| change.action != Action::Keep || format == Format::Wide);
     let rows = changes.map(|change| {
         let fields = change.fields.iter().map(describe_field);
         let details: Vec<_> =
@@ -79,7 +67,8 @@ fn show(plan: &Forecast) {
     let listed = table(&["ACTION", "OBJECT", "DETAILS"], rows.collect()) + show_findings(&plan.findings);
 
     let Counts { blockers, warnings, unchecked, purge, update, leave, create, skip, keep } = plan.counts;
-    let unlisted = (blockers + warnings + unchecked + purge + update + leave + create + skip)
+    let unchanged = if format == Format::Wide { keep } else { 0 };
+    let unlisted = (blockers + warnings + unchecked + purge + update + leave + create + skip + unchanged)
         .saturating_sub(listed as u64);
     if unlisted > 0 {
         say(format_args!(

@@ -1,11 +1,12 @@
 //! `drover proceed`: tells a waiting cutover to go, and follows it to its end.
 
-use anyhow::{Context, ensure};
-use serde_json::json;
+use anyhow::ensure;
 
 use super::connection::Flags;
 use super::output::{plain, say};
-use crate::api::Kind;
+use super::run::Run;
+use crate::api::Object;
+use crate::cluster::ClusterError;
 use crate::migration::is_final;
 
 #[derive(clap::Args)]
@@ -20,19 +21,19 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
-    let cluster = connection.connect().await?;
-    let reference = Kind::MIGRATION.at(cluster.default_namespace(), &args.name);
-    let migration = cluster.get(&reference).await?;
-    let migration =
-        migration.with_context(|| format!("{reference} does not exist; see `drover get migrations -A`"))?;
+    let run = Run::find(connection, &args.name).await?;
+    let (reference, migration) = (run.reference(), &run.migration);
     ensure!(migration.at("/spec/cutover") == true, "{reference} is not a cutover, so it waits for nobody");
     ensure!(
-        !is_final(&migration),
+        !is_final(migration),
         "{reference} has already ended {}",
         plain(migration.text("/status/status"))
     );
-    let migration =
-        cluster.patch(&reference, &json!({"spec": {"cutoverOptions": {"waitForGo": false}}})).await?;
+    let go = |migration: &mut Object| {
+        migration.set("/spec/cutoverOptions/waitForGo", false);
+        Ok::<_, ClusterError>(())
+    };
+    run.store.modify(go).await?;
     say(format_args!("Told {reference} to go"));
-    if args.no_wait { Ok(()) } else { super::migrate::see_out(&cluster, &migration).await }
+    if args.no_wait { Ok(()) } else { super::migrate::see_out(&run).await }
 }

@@ -6,7 +6,7 @@ use std::io::{IsTerminal, stderr};
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::{plain, say};
-use crate::api::{ClassEntry, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry};
+use crate::api::{ClassEntry, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age};
 
 const LISTED: usize = 20;
 
@@ -32,13 +32,16 @@ impl Progress {
             self.draw("cutover", (0, 0), &format!("{:?}", cutover.phase), "");
         }
         for volume in status.volumes.iter().flatten() {
-            let name = format!("{}/{}", volume.namespace, volume.persistent_volume_claim);
+            let name = volume.claim();
             if volume.status != State::InProgress {
                 self.rows.remove(&name);
                 continue;
             }
             let (done, total, rate) = (volume.bytes_done, volume.bytes_total, volume.bytes_per_second);
-            let figures = format!("{} of {} at {}/s", HumanBytes(done), HumanBytes(total), HumanBytes(rate));
+            let left =
+                volume.time_left().map(|left| format!(", {} left", age::roughly(left))).unwrap_or_default();
+            let figures =
+                format!("{} of {} at {}/s{left}", HumanBytes(done), HumanBytes(total), HumanBytes(rate));
             self.draw(&name, (done, total), &volume.reason, if total > 0 { &figures } else { "" });
         }
         let (done, total) =
@@ -66,21 +69,21 @@ impl Progress {
     }
 }
 
-pub fn summarise(status: &MigrationStatus) {
+/// `for_more` is the command that lists everything.
+pub fn summarise(status: &MigrationStatus, for_more: &str) {
     status.volumes.iter().flatten().for_each(|volume| say(plain(&describe_volume(volume))));
     let is_notable = |entry: &&ResourceEntry| entry.status != State::Successful || entry.reason.contains(';');
     let notable: Vec<_> = status.resources.iter().filter(is_notable).collect();
-    for ResourceEntry { status, kind, namespace, name, reason, .. } in notable.iter().take(LISTED) {
-        let name = format!("{namespace}/{name}");
-        say(plain(&format!(
-            "{status:<10} {kind} {}: {reason}",
-            name.trim_start_matches('/'),
-            status = status.to_string()
-        )));
+    for entry in notable.iter().take(LISTED) {
+        say(plain(&format!("{:<10} {}: {}", entry.status.to_string(), entry.object(), entry.reason)));
     }
     if notable.len() > LISTED {
-        say("There are more in the Migration's status.");
+        say(format_args!("There are more: `{for_more}` has them all."));
     }
+    tally(status);
+}
+
+pub fn tally(status: &MigrationStatus) {
     let summary = &status.summary;
     let extras = [
         (summary.num_of_unchanged_resources, "unchanged"),
@@ -108,7 +111,7 @@ pub fn summarise(status: &MigrationStatus) {
     }
 }
 
-fn describe_volume(volume: &VolumeEntry) -> String {
+pub fn describe_volume(volume: &VolumeEntry) -> String {
     let VolumeEntry { namespace, persistent_volume_claim: claim, status, reason, .. } = volume;
     let heading = format!("{:<10} Claim {namespace}/{claim}", status.to_string());
     let Some(consistency) = volume.consistency.filter(|_| *status == State::Successful) else {

@@ -170,11 +170,12 @@ pub fn respell(drover: &Command, arguments: impl Iterator<Item = OsString>) -> V
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let (config, sidecar) = args.settings()?;
-    let mut settings = connection.settings().await?;
+    let mut access = connection.access().await?;
     if !args.master.is_empty() {
-        settings.cluster_url = args.master.parse().context("--master is not a URL")?;
+        access.cluster_url = args.master.parse().context("--master is not a URL")?;
     }
-    let cluster = Cluster::new("the cluster", settings, &config).context("cannot use the credentials")?;
+    let cluster =
+        Cluster::new("the cluster", access, &config.clone().into()).context("cannot use the credentials")?;
     crate::daemon::run_sidecar(cluster, config, sidecar).await
 }
 

@@ -1,15 +1,22 @@
 //! Which kinds a cluster serves.
 //!
-//! Each group version is asked separately. That works on the old clusters that people migrate
-//! away from, and a broken aggregated API shows up as a named gap instead of an empty group.
+//! A server that can describe all its groups in one answer is asked for that, and then only whether
+//! it has changed, so a catalog is never stale. The old clusters that people migrate away from are
+//! asked group by group. So is a group that the server could not reach: a broken aggregated API
+//! must show up as a named gap, and not as an empty group.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use http::Method;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList};
+use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
+use http::{HeaderValue, Method};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList, ObjectMeta};
+use parking_lot::Mutex;
+use serde::Deserialize;
 
+use super::error::Cause;
 use super::transport::{Call, version_url};
 use super::{Cluster, ClusterError};
 use crate::api::Kind;
@@ -17,6 +24,8 @@ use crate::api::Kind;
 const AT_ONCE: usize = 16;
 /// A broken aggregated API can stay so for months, and must not hold up every run.
 const PATIENCE: Duration = Duration::from_secs(3);
+const ALL_AT_ONCE: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
 
 #[derive(Default)]
 pub struct Catalog {
@@ -33,38 +42,139 @@ pub struct Served {
     pub categories: Vec<String>,
 }
 
+/// The last index that a server gave, and its tag.
+pub(super) type Remembered = Mutex<Option<(HeaderValue, Arc<[GroupVersion]>)>>;
+
+/// In the server's order of preference.
+pub(super) struct GroupVersion {
+    group: String,
+    version: String,
+    /// `None` if they must be asked for.
+    resources: Option<Vec<APIResource>>,
+}
+
+/// An answer in either form.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Index {
+    groups: Vec<APIGroup>,
+    items: Vec<IndexedGroup>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct IndexedGroup {
+    metadata: ObjectMeta,
+    versions: Vec<IndexedVersion>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct IndexedVersion {
+    version: String,
+    freshness: String,
+    resources: Vec<IndexedResource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct IndexedResource {
+    resource: String,
+    response_kind: Option<BTreeMap<String, String>>,
+    scope: String,
+    verbs: Option<Vec<String>>,
+    categories: Option<Vec<String>>,
+}
+
 impl Cluster {
     /// Finds the kinds that can be listed and created, in the groups that `wanted` accepts.
     pub async fn discover(&self, wanted: impl Fn(&str) -> bool) -> Result<Catalog, ClusterError> {
-        let listing: APIGroupList =
-            self.call("list the API groups", Call::new(Method::GET, "/apis".into())).await?;
-        let mut versions = vec![(String::new(), "v1".to_owned())];
-        for mut group in listing.groups.into_iter().filter(|group| wanted(&group.name)) {
-            group.versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
-            versions.extend(group.versions.into_iter().map(|version| (group.name.clone(), version.version)));
-        }
-        let brief = self.impatient(PATIENCE);
-        let ask = async |(group, version): (String, String)| {
-            let cluster = if is_built_in(&group) { self } else { &brief };
-            let call = Call::new(Method::GET, version_url(&group, &version));
-            let answer = cluster.call::<APIResourceList>(&format!("discover {group}/{version}"), call).await;
-            (group, version, answer)
-        };
+        let index = self.retrying("list the API groups", async || self.index().await).await?;
+        let core = GroupVersion { group: String::new(), version: "v1".to_owned(), resources: None };
+        let versions = index.iter().filter(|one| wanted(&one.group)).chain([&core]);
+        let answers = stream::iter(versions).map(async |one| (one, self.resources(one).await));
+
         let mut catalog = Catalog::default();
-        for (group, version, answer) in
-            stream::iter(versions).map(ask).buffered(AT_ONCE).collect::<Vec<_>>().await
+        for (GroupVersion { group, version, .. }, answer) in
+            answers.buffered(AT_ONCE).collect::<Vec<_>>().await
         {
             match answer {
-                Ok(list) => {
-                    list.resources.into_iter().for_each(|resource| catalog.add(&group, &version, resource))
+                Ok(resources) => {
+                    resources.into_iter().for_each(|resource| catalog.add(group, version, resource))
                 }
                 // Its last CRD was deleted a moment ago.
                 Err(error) if error.is_not_found() => {}
-                Err(error) if is_built_in(&group) => return Err(error),
-                Err(error) => drop(catalog.gaps.insert(group, error.to_string())),
+                Err(error) if is_built_in(group) => return Err(error),
+                Err(error) => drop(catalog.gaps.insert(group.clone(), error.to_string())),
             }
         }
         Ok(catalog)
+    }
+
+    async fn index(&self) -> Result<Arc<[GroupVersion]>, Cause> {
+        let known = self.catalog.lock().clone();
+        let call =
+            Call::new(Method::GET, "/apis".into()).with_header(ACCEPT, HeaderValue::from_static(ALL_AT_ONCE));
+        let call = known.iter().fold(call, |call, (tag, _)| call.with_header(IF_NONE_MATCH, tag.clone()));
+        let answer = match (self.exchange(&call).await, known) {
+            (Err(Cause::Refused { status, .. }), Some((_, index))) if status.code == 304 => return Ok(index),
+            (answer, _) => answer?,
+        };
+        let index: Index = serde_json::from_slice(answer.body()).map_err(|_| Cause::Garbled)?;
+        let index: Arc<[_]> = index.into_versions().collect();
+        // Every cluster has some.
+        if index.is_empty() {
+            return Err(Cause::Garbled);
+        }
+        *self.catalog.lock() = answer.headers().get(ETAG).map(|tag| (tag.clone(), index.clone()));
+        Ok(index)
+    }
+
+    async fn resources(
+        &self,
+        GroupVersion { group, version, resources }: &GroupVersion,
+    ) -> Result<Vec<APIResource>, ClusterError> {
+        if let Some(resources) = resources {
+            return Ok(resources.clone());
+        }
+        let cluster = if is_built_in(group) { self } else { &self.impatient(PATIENCE) };
+        let call = Call::new(Method::GET, version_url(group, version));
+        Ok(cluster.call::<APIResourceList>(&format!("discover {group}/{version}"), call).await?.resources)
+    }
+}
+
+impl Index {
+    fn into_versions(self) -> impl Iterator<Item = GroupVersion> {
+        let named =
+            self.groups.into_iter().flat_map(|APIGroup { name, mut versions, preferred_version, .. }| {
+                versions.sort_by_key(|version| Some(version) != preferred_version.as_ref());
+                versions.into_iter().map(move |one| GroupVersion {
+                    group: name.clone(),
+                    version: one.version,
+                    resources: None,
+                })
+            });
+        let described = self.items.into_iter().flat_map(|IndexedGroup { metadata, versions }| {
+            versions.into_iter().map(move |IndexedVersion { version, freshness, resources }| GroupVersion {
+                group: metadata.name.clone().unwrap_or_default(),
+                version,
+                resources: (freshness == "Current").then(|| resources.into_iter().map(Into::into).collect()),
+            })
+        });
+        named.chain(described)
+    }
+}
+
+impl From<IndexedResource> for APIResource {
+    fn from(indexed: IndexedResource) -> Self {
+        Self {
+            name: indexed.resource,
+            kind: indexed.response_kind.and_then(|mut kind| kind.remove("kind")).unwrap_or_default(),
+            namespaced: indexed.scope == "Namespaced",
+            verbs: indexed.verbs.unwrap_or_default(),
+            categories: indexed.categories,
+            ..Self::default()
+        }
     }
 }
 
@@ -84,12 +194,7 @@ impl Catalog {
             namespaced: resource.namespaced,
             categories: resource.categories.unwrap_or_default(),
         });
-        served.versions.push(Kind {
-            group: group.to_owned().into(),
-            version: version.to_owned().into(),
-            name: resource.kind.into(),
-            plural: resource.name.into(),
-        });
+        served.versions.push(Kind::discovered(group, version, &resource.kind, &resource.name));
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = &Served> {

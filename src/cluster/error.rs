@@ -36,6 +36,8 @@ pub(super) enum Cause {
     NotRun(String),
     #[error("the command did not end within {}", humantime::format_duration(*.0))]
     Overran(Duration),
+    #[error("this process no longer holds its Lease")]
+    Deposed,
 }
 
 impl Cause {
@@ -69,8 +71,21 @@ impl Cause {
             Self::Refused { status, retry_after } => {
                 matches!(status.code, 401 | 408 | 429 | 500 | 502..=599).then_some(*retry_after)
             }
-            Self::Unreachable(_) | Self::TimedOut(_) | Self::NotRun(_) => Some(Duration::ZERO),
+            Self::Unreachable(_) | Self::TimedOut(_) | Self::NotRun(_) | Self::Deposed => {
+                Some(Duration::ZERO)
+            }
             Self::Untrusted(_) | Self::Garbled | Self::Overran(_) => None,
+        }
+    }
+
+    /// What metrics call it, unless it is an ordinary answer such as "not found".
+    pub(super) fn label(&self) -> Option<&'static str> {
+        match self {
+            Self::Refused { status, .. } if status.code == 401 => Some("unauthorised"),
+            Self::Refused { status, .. } if status.code == 429 => Some("throttled"),
+            Self::Refused { status, .. } if status.code >= 500 => Some("server_error"),
+            Self::Unreachable(_) | Self::TimedOut(_) | Self::Untrusted(_) => Some("unreachable"),
+            _ => None,
         }
     }
 
@@ -95,6 +110,10 @@ impl From<kube::Error> for Cause {
             }
             kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(code)) => {
                 Self::refused(code, &HeaderMap::new(), &[])
+            }
+            // A renewing client wraps the errors of the one within it.
+            kube::Error::Service(inner) if inner.is::<kube::Error>() => {
+                inner.downcast::<kube::Error>().map_or(Self::Garbled, |inner| Self::from(*inner))
             }
             // The plugin's output, which kube quotes, may hold a token.
             kube::Error::Auth(_) => Self::Unreachable("the login command failed".to_owned()),

@@ -19,10 +19,6 @@ pub struct Exit {
 }
 
 impl Cluster {
-    fn pods(&self, pod: &ObjectRef) -> Api<Pod> {
-        Api::namespaced(self.client.clone(), pod.namespace.as_deref().unwrap_or_default())
-    }
-
     /// Runs a command to its end. Only the connection is retried, never a command that began.
     pub async fn exec(
         &self,
@@ -33,7 +29,8 @@ impl Cluster {
     ) -> Result<Exit, ClusterError> {
         let action = format!("run a command in {pod}");
         let options = AttachParams::default().container(container).stderr(false);
-        let attach = async || Ok(self.pods(pod).exec(&pod.name, command.iter().copied(), &options).await?);
+        let pods = Api::<Pod>::namespaced(self.client.clone(), pod.namespace.as_deref().unwrap_or_default());
+        let attach = async || Ok(pods.exec(&pod.name, command.iter().copied(), &options).await?);
         let mut process = self.retrying(&action, attach).await?;
         let (stdout, status) = (process.stdout(), process.take_status());
         let finish = async {

@@ -10,7 +10,8 @@ use kube::config::KubeConfigOptions;
 use serde_json::{Map, Value, json};
 
 use super::Cluster;
-use crate::config::{Config, Pairs};
+use crate::api::text::{self, TextError};
+use crate::config::{Pairs, Settings};
 
 /// A page of a hundred Secrets of the largest size. A tenant's server may be anybody's.
 const TENANTS_LARGEST_ANSWER: usize = 160 << 20;
@@ -43,8 +44,8 @@ pub struct Kubeconfig {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum KubeconfigError {
-    #[error("the kubeconfig is not valid YAML or JSON{0}")]
-    Syntax(String),
+    #[error("the kubeconfig cannot be read: {0}")]
+    Syntax(#[from] TextError),
     #[error("the kubeconfig has no current-context, and not exactly one context; set current-context")]
     NoContext,
     #[error("the kubeconfig refers to {0} {1:?}, which it does not define")]
@@ -71,27 +72,22 @@ pub enum KubeconfigError {
 }
 
 impl Kubeconfig {
-    /// The ordinary file format, in any Unicode encoding that has a byte-order mark.
+    /// The ordinary file format. Of several documents the first to set a thing wins, as among kubectl's files.
     pub fn from_file(bytes: &[u8]) -> Result<Self, KubeconfigError> {
-        let mut text = String::new();
-        std::io::Read::read_to_string(&mut encoding_rs_io::DecodeReaderBytes::new(bytes), &mut text)
-            .map_err(|_| KubeconfigError::Syntax(String::new()))?;
-        let file: Value = serde_saphyr::from_str(&text).map_err(|error| {
-            KubeconfigError::Syntax(
-                error.location().map(|at| format!(" (line {})", at.line())).unwrap_or_default(),
-            )
-        })?;
+        let documents = text::documents(bytes)?;
         let by_name = |section: &str, inner: &str| -> Map<String, Value> {
-            let entries = file[section].as_array().into_iter().flatten();
+            let entries =
+                documents.iter().rev().filter_map(|document| document[section].as_array()).flatten();
             entries
                 .filter_map(|entry| Some((entry["name"].as_str()?.to_owned(), entry[inner].clone())))
                 .collect()
         };
+        let mut current = documents.iter().filter_map(|document| document["current-context"].as_str());
         Self::resolve(&json!({
             "clusters": by_name("clusters", "cluster"),
             "users": by_name("users", "user"),
             "contexts": by_name("contexts", "context"),
-            "current-context": file["current-context"],
+            "current-context": current.find(|name| !name.is_empty()),
         }))
     }
 
@@ -115,7 +111,9 @@ impl Kubeconfig {
             let found = config[format!("{what}s")][name].as_object();
             let fields = found.ok_or_else(|| KubeconfigError::Undefined(what, name.to_owned()))?.iter();
             let set = fields.filter(|(_, value)| !value.is_null() && *value != "" && *value != false);
-            Ok(set.map(|(key, value)| (key.clone(), value.clone())).collect::<Map<_, _>>())
+            Ok::<_, KubeconfigError>(
+                set.map(|(key, value)| (key.clone(), value.clone())).collect::<Map<_, _>>(),
+            )
         };
         let only =
             config["contexts"].as_object().filter(|all| all.len() == 1).and_then(|all| all.keys().next());
@@ -126,25 +124,25 @@ impl Kubeconfig {
         Ok(Self { server: named("cluster")?, user: named("user")? })
     }
 
-    pub async fn connect(
-        self,
-        name: &str,
-        trust: Trust,
-        config: &Config,
-    ) -> Result<Cluster, KubeconfigError> {
-        let vetted = self.vet(trust, &config.pairs)?;
+    /// The same for any two that would give the same connection. It fails for one that is not allowed.
+    pub fn fingerprint(&self, trust: Trust, allowed: &Pairs) -> Result<blake3::Hash, KubeconfigError> {
+        Ok(blake3::hash(json!([self.vet(trust, allowed)?, trust == Trust::Tenant]).to_string().as_bytes()))
+    }
+
+    pub async fn connect(self, trust: Trust, settings: &Settings) -> Result<Cluster, KubeconfigError> {
+        let vetted = self.vet(trust, &settings.now().pairs)?;
         let vetted = serde_json::from_value(vetted).map_err(|_| KubeconfigError::Unusable("fields"))?;
-        let settings = kube::Config::from_custom_kubeconfig(vetted, &KubeConfigOptions::default()).await;
-        let settings =
-            settings.map_err(|_| KubeconfigError::Unusable("certificate-authority-data or proxy"))?;
-        let (name, config, deadline) = (name.to_owned(), config.clone(), config.timeouts.request);
+        let access = kube::Config::from_custom_kubeconfig(vetted, &KubeConfigOptions::default()).await;
+        let access = access.map_err(|_| KubeconfigError::Unusable("certificate-authority-data or proxy"))?;
+        let (deadline, settings) = (settings.now().timeouts.request, settings.clone());
         // An allowed plugin runs synchronously, with no deadline of its own.
-        let building = tokio::task::spawn_blocking(move || Cluster::new(&name, settings, &config));
+        let building =
+            tokio::task::spawn_blocking(move || Cluster::new("the destination", access, &settings).ok());
         match tokio::time::timeout(deadline, building).await {
-            Ok(Ok(Ok(cluster))) if trust == Trust::Tenant => {
-                Ok(Cluster { largest_answer: TENANTS_LARGEST_ANSWER, ..cluster })
+            Ok(Ok(Some(cluster))) if trust == Trust::Tenant => {
+                Ok(Cluster { largest_answer: TENANTS_LARGEST_ANSWER, ..cluster.into_destination() })
             }
-            Ok(Ok(Ok(cluster))) => Ok(cluster),
+            Ok(Ok(Some(cluster))) => Ok(cluster.into_destination()),
             _ => Err(KubeconfigError::Unusable("certificates or credentials")),
         }
     }
@@ -221,6 +219,7 @@ fn pick(section: &Map<String, Value>, fields: &[&str]) -> Map<String, Value> {
 mod tests {
     use super::KubeconfigError::*;
     use super::*;
+    use crate::config::Config;
 
     const FILE: &str = "clusters:\n- name: b\n  cluster: {server: 'https://b.test'}\n\
         users:\n- name: b\n  user: {token: hunter2}\ncontexts:\n- name: b\n  context: {cluster: b, user: b}\n";
@@ -297,6 +296,6 @@ mod tests {
     #[test]
     fn a_syntax_error_quotes_nothing() {
         let error = Kubeconfig::from_file(FILE.replace("hunter2}", "hunter2}}: [").as_bytes()).err().unwrap();
-        assert_eq!(error.to_string(), "the kubeconfig is not valid YAML or JSON (line 6)");
+        assert_eq!(error.to_string(), "the kubeconfig cannot be read: it is not valid YAML or JSON (line 6)");
     }
 }

@@ -1,6 +1,6 @@
 //! API servers: connecting, discovering, reading, writing, watching and reaching into pods.
 //!
-//! Every call has a deadline and is retried under the one [`RetryPolicy`]. kube's own retries
+//! Every call has a deadline and is retried under the one policy. kube's own retries
 //! are off, since they would multiply ours.
 
 mod discovery;
@@ -13,6 +13,7 @@ mod objects;
 mod pace;
 mod port;
 mod readiness;
+mod renewal;
 mod spdy;
 mod transport;
 mod watch;
@@ -30,8 +31,8 @@ pub use port::PortStream;
 use tokio::sync::Notify;
 pub use watch::Change;
 
-use crate::config::Config;
-use crate::supervision::{Permit, RetryPolicy, Share};
+use crate::config::Settings;
+use crate::supervision::{Permit, Retries, Share};
 
 /// A backstop for watches and upgraded connections, just above the watches' own renewal.
 const LONGEST_SILENCE: Duration = Duration::from_secs(310);
@@ -46,14 +47,19 @@ pub struct Cluster {
     /// How messages name it, such as `the destination`.
     name: Arc<str>,
     server: Arc<str>,
+    /// How metrics name it.
+    side: &'static str,
     pace: Arc<pace::Pace>,
+    /// Whether `limits.requests_per_second` holds for its calls.
+    is_in_bulk: bool,
+    catalog: Arc<discovery::Remembered>,
     largest_answer: usize,
     /// Whom to impersonate.
     user: Option<Arc<str>>,
     /// Whom its events come from.
     component: Arc<str>,
-    deadline: Duration,
-    policy: RetryPolicy,
+    settings: Settings,
+    policy: Retries,
     attempts: Attempts,
     /// Signalled by each call that found the server out of reach.
     suspicion: Arc<Notify>,
@@ -67,22 +73,27 @@ enum Attempts {
 }
 
 impl Cluster {
-    pub fn new(name: &str, mut settings: kube::Config, config: &Config) -> Result<Self, kube::Error> {
-        settings.default_retry = false;
-        settings.read_timeout = Some(LONGEST_SILENCE);
+    pub fn new(name: &str, access: kube::Config, settings: &Settings) -> Result<Self, kube::Error> {
         Ok(Self {
-            server: settings.cluster_url.to_string().into(),
-            pace: Arc::new(pace::Pace::new(config.limits.applies)),
+            server: access.cluster_url.to_string().into(),
+            side: "source",
+            pace: Arc::new(pace::Pace::new(settings)),
+            is_in_bulk: false,
+            catalog: Arc::default(),
             largest_answer: LARGEST_ANSWER,
-            client: settings.try_into()?,
+            client: client(access)?,
             user: None,
             component: "drover".into(),
             name: name.into(),
-            deadline: config.timeouts.request,
-            policy: config.retry,
+            settings: settings.clone(),
+            policy: settings.retries.clone(),
             attempts: Attempts::Many(None),
             suspicion: Arc::default(),
         })
+    }
+
+    pub fn into_destination(self) -> Self {
+        Self { side: "destination", ..self }
     }
 
     /// For callers whose supervisor does the retrying.
@@ -92,12 +103,17 @@ impl Cluster {
 
     /// Takes a permit for each attempt, and holds none while backing off.
     pub fn limited(&self, share: Share) -> Self {
-        Self { attempts: Attempts::Many(Some(share)), ..self.clone() }
+        Self { attempts: Attempts::Many(Some(share)), ..self.in_bulk() }
+    }
+
+    /// For reading and applying objects by the thousand. No Lease or status waits behind those.
+    pub fn in_bulk(&self) -> Self {
+        Self { is_in_bulk: true, ..self.clone() }
     }
 
     /// Gives up after `budget`, if that is sooner.
     pub fn impatient(&self, budget: Duration) -> Self {
-        Self { policy: self.policy.with_budget(budget.min(self.policy.give_up_after)), ..self.clone() }
+        Self { policy: self.policy.within(budget), ..self.clone() }
     }
 
     /// Makes its calls, though not its watches, with another user's rights.
@@ -127,7 +143,22 @@ impl Cluster {
         self.pace.admit().await
     }
 
+    /// Whether a login plugin gave it a certificate that has run out.
+    pub fn has_expired(&self) -> bool {
+        self.client.valid_until().is_some_and(|end| end <= jiff::Timestamp::now())
+    }
+
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()
     }
+
+    fn deadline(&self) -> Duration {
+        self.settings.now().timeouts.request
+    }
+}
+
+fn client(mut access: kube::Config) -> Result<kube::Client, kube::Error> {
+    access.default_retry = false;
+    access.read_timeout = Some(LONGEST_SILENCE);
+    access.try_into()
 }

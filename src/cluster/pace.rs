@@ -1,34 +1,49 @@
-//! How many requests to have in flight to one server: halved when it throttles, and then raised
-//! by one for each round that it does not.
+//! How hard to press one server.
+//!
+//! Requests in flight are halved when it throttles, cut by a quarter when its answers have grown
+//! slow, and raised by one after each round with neither. A round is as many answers as the limit.
 
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
+use crate::config::Settings;
 use crate::supervision::{Permit, Permits};
 
 /// Requests that were already in flight are throttled together, and count once.
 const ONE_EPISODE: Duration = Duration::from_millis(500);
+/// Answers are slow when they take this many times as long as usual, and longer than `SLOW`.
+const SLOWDOWN: u32 = 3;
+const SLOW: Duration = Duration::from_millis(500);
+/// How much lost time a rate may make up, timers being late more often than early.
+const CATCH_UP: Duration = Duration::from_millis(50);
 
 pub struct Pace {
+    settings: Settings,
     permits: Permits,
-    most: usize,
-    state: Mutex<State>,
+    window: Mutex<Window>,
+    /// When the last request was due. Waiters are served in order.
+    last_due: tokio::sync::Mutex<Instant>,
 }
 
-struct State {
-    limit: usize,
-    successes: usize,
+#[derive(Default)]
+struct Window {
+    /// `None` while the server takes all that `limits.applies` allows.
+    limit: Option<usize>,
+    round: Vec<Duration>,
+    /// Follows quicker rounds at once, and slower ones gradually, so that a new normal is accepted.
+    usual: Option<Duration>,
     last_cut: Option<Instant>,
 }
 
 impl Pace {
-    pub fn new(most: usize) -> Self {
+    pub fn new(settings: &Settings) -> Self {
         Self {
-            permits: Permits::new(most),
-            most,
-            state: Mutex::new(State { limit: most, successes: 0, last_cut: None }),
+            settings: settings.clone(),
+            permits: Permits::new(usize::MAX),
+            window: Mutex::default(),
+            last_due: Instant::now().into(),
         }
     }
 
@@ -36,40 +51,98 @@ impl Pace {
         self.permits.share("").acquire().await
     }
 
-    pub fn throttled(&self) {
-        let mut state = self.state.lock();
-        if state.last_cut.is_none_or(|cut| cut.elapsed() >= ONE_EPISODE) {
-            *state = State { limit: state.limit.div_ceil(2), successes: 0, last_cut: Some(Instant::now()) };
-            self.permits.set_limit(state.limit);
+    /// Waits until `limits.requests_per_second` allows another.
+    pub async fn space_out(&self) {
+        let gap = || Duration::from_secs(1).checked_div(self.settings.now().limits.requests_per_second);
+        if gap().is_some() {
+            let mut last_due = self.last_due.lock().await;
+            let due = (*last_due + gap().unwrap_or_default()).max(Instant::now() - CATCH_UP);
+            sleep_until(due).await;
+            *last_due = due;
         }
     }
 
-    pub fn answered(&self) {
-        let mut state = self.state.lock();
-        state.successes += 1;
-        if state.successes >= state.limit && state.limit < self.most {
-            (state.limit, state.successes) = (state.limit + 1, 0);
-            self.permits.set_limit(state.limit);
+    pub fn throttled(&self) {
+        self.adjust(Window::throttled);
+    }
+
+    pub fn answered(&self, latency: Duration) {
+        self.adjust(|window, most| window.answered(latency, most));
+    }
+
+    fn adjust(&self, adjust: impl FnOnce(&mut Window, usize)) {
+        let mut window = self.window.lock();
+        let before = window.limit;
+        adjust(&mut window, self.settings.now().limits.applies);
+        if window.limit != before {
+            self.permits.set_limit(window.limit.unwrap_or(usize::MAX));
         }
+    }
+}
+
+impl Window {
+    fn size(&self, most: usize) -> usize {
+        self.limit.map_or(most, |limit| limit.min(most))
+    }
+
+    fn throttled(&mut self, most: usize) {
+        if self.last_cut.is_none_or(|cut| cut.elapsed() >= ONE_EPISODE) {
+            (self.limit, self.last_cut) = (Some(self.size(most).div_ceil(2)), Some(Instant::now()));
+            self.round.clear();
+        }
+    }
+
+    fn answered(&mut self, latency: Duration, most: usize) {
+        let size = self.size(most);
+        self.round.push(latency);
+        if self.round.len() < size {
+            return;
+        }
+        // The median, so that one long list is no slowdown.
+        self.round.sort_unstable();
+        let typical = self.round[(self.round.len() - 1) / 2];
+        self.round.clear();
+        let usual = self.usual.unwrap_or(typical);
+        self.usual = Some(typical.min(usual + typical / 16));
+        let is_slow = typical > SLOW.max(usual * SLOWDOWN);
+        self.limit = Some(if is_slow { size - size / 4 } else { size + 1 }).filter(|limit| *limit < most);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
-
     use super::*;
 
-    #[tokio::test(start_paused = true)]
-    async fn it_halves_once_an_episode_and_recovers() {
-        let pace = Pace::new(8);
-        let room = || std::iter::from_fn(|| pace.admit().now_or_never()).collect::<Vec<_>>().len();
-        (0..8).for_each(|_| pace.throttled());
-        assert_eq!(room(), 4);
-        tokio::time::sleep(ONE_EPISODE).await;
-        pace.throttled();
-        assert_eq!(room(), 2);
-        (0..100).for_each(|_| pace.answered());
-        assert_eq!(room(), 8);
+    /// The window's size after each round with a server that takes so many milliseconds at that size.
+    fn sizes(window: &mut Window, rounds: usize, latency: impl Fn(usize) -> usize) -> Vec<usize> {
+        let round = |_| {
+            let size = window.size(32);
+            (0..size).for_each(|_| window.answered(Duration::from_millis(latency(size) as u64), 32));
+            window.size(32)
+        };
+        (0..rounds).map(round).collect()
+    }
+
+    #[test]
+    fn it_falls_as_answers_slow_and_recovers_afterwards() {
+        let mut window = Window::default();
+        assert_eq!(sizes(&mut window, 3, |_| 20), [32; 3]);
+        assert_eq!(sizes(&mut window, 3, |size| size * 100), [24, 18, 14]);
+        assert_eq!(sizes(&mut window, 20, |_| 20).last(), Some(&32));
+    }
+
+    #[test]
+    fn a_server_that_is_merely_far_away_is_pressed_as_hard() {
+        assert_eq!(sizes(&mut Window::default(), 3, |_| 2000), [32; 3]);
+        let mut window = Window::default();
+        sizes(&mut window, 1, |_| 20);
+        assert_eq!(sizes(&mut window, 40, |_| 2000).last(), Some(&32));
+    }
+
+    #[test]
+    fn a_burst_of_throttling_halves_it_once() {
+        let mut window = Window::default();
+        (0..32).for_each(|_| window.throttled(32));
+        assert_eq!(sizes(&mut window, 2, |_| 20), [17, 18]);
     }
 }

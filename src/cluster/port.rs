@@ -46,7 +46,7 @@ impl Cluster {
         pod: &ObjectRef,
         port: u16,
     ) -> Result<PortStream, ClusterError> {
-        let Ok(Some(connection)) = tokio::time::timeout(self.deadline, self.upgrade_to_spdy(pod)).await
+        let Ok(Some(connection)) = tokio::time::timeout(self.deadline(), self.upgrade_to_spdy(pod)).await
         else {
             return self.connect_to_port(pod, port).await;
         };

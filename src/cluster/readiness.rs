@@ -11,7 +11,7 @@ impl Cluster {
         let is = |crd: &Object, condition, status| crd.condition(condition)["status"] == status;
         let is_decided = |crd: &Object| is(crd, "Established", "True") || is(crd, "NamesAccepted", "False");
         let reference = Kind::CRD.named(crd);
-        let found = self.wait_until(&reference, self.deadline, |crd| crd.is_some_and(is_decided)).await?;
+        let found = self.wait_until(&reference, self.deadline(), |crd| crd.is_some_and(is_decided)).await?;
         let found = found.unwrap_or_default();
         if is(&found, "Established", "True") {
             return Ok(());

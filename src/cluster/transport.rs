@@ -7,17 +7,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::request::Builder;
-use http::{Method, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::client::Body;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 use tracing::debug;
 
 use super::error::Cause;
 use super::{Attempts, Cluster, ClusterError};
 use crate::api::{Kind, ObjectRef};
+use crate::supervision::Tenure;
+use crate::telemetry::TOTALS;
 
 /// How long a server may fail to answer before it counts as down.
 const OUTAGE: Duration = Duration::from_secs(2);
@@ -26,13 +29,14 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub(super) struct Call {
     method: Method,
     url: String,
-    content_type: &'static str,
+    headers: HeaderMap,
     body: Bytes,
 }
 
 impl Call {
     pub fn new(method: Method, url: String) -> Self {
-        Self { method, url, content_type: "application/json", body: Bytes::new() }
+        let headers = [ACCEPT, CONTENT_TYPE].map(|name| (name, HeaderValue::from_static("application/json")));
+        Self { method, url, headers: HeaderMap::from_iter(headers), body: Bytes::new() }
     }
 
     /// Adds a query parameter, unless it is empty.
@@ -49,7 +53,12 @@ impl Call {
     }
 
     pub fn of_type(self, content_type: &'static str) -> Self {
-        Self { content_type, ..self }
+        self.with_header(CONTENT_TYPE, HeaderValue::from_static(content_type))
+    }
+
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.insert(name, value);
+        self
     }
 }
 
@@ -81,7 +90,7 @@ impl Cluster {
         call: Call,
     ) -> Result<T, ClusterError> {
         self.retrying(action, async || {
-            serde_json::from_slice(&self.exchange(&call).await?).map_err(|_| Cause::Garbled)
+            serde_json::from_slice(self.exchange(&call).await?.body()).map_err(|_| Cause::Garbled)
         })
         .await
     }
@@ -97,10 +106,9 @@ impl Cluster {
                 Attempts::Many(Some(share)) => Some((self.admit().await, share.acquire().await)),
                 _ => None,
             };
-            let cause = match tokio::time::timeout(self.deadline, attempt()).await {
-                Ok(Ok(answer)) => return Ok(answer),
-                Ok(Err(cause)) => cause,
-                Err(_) => Cause::TimedOut(self.deadline),
+            let cause = match self.make_attempt(&attempt).await {
+                Ok(answer) => return Ok(answer),
+                Err(cause) => cause,
             };
             drop(permit);
             if cause.suggests_outage() {
@@ -116,23 +124,43 @@ impl Cluster {
                 return Err(error);
             };
             debug!(action, code = error.code(), ?delay, "retrying a call");
+            TOTALS.request_retries.get_or_create(&[("cluster", self.side)]).inc();
             tokio::time::sleep(delay).await;
         }
     }
 
-    async fn exchange(&self, call: &Call) -> Result<Bytes, Cause> {
+    async fn make_attempt<T>(&self, attempt: &impl AsyncFn() -> Result<T, Cause>) -> Result<T, Cause> {
+        if self.is_in_bulk {
+            self.pace.space_out().await;
+        }
+        if Tenure::has_lapsed() {
+            return Err(Cause::Deposed);
+        }
+        let deadline = self.deadline();
+        let outcome =
+            tokio::time::timeout(deadline, attempt()).await.unwrap_or(Err(Cause::TimedOut(deadline)));
+        if let Some(cause) = outcome.as_ref().err().and_then(Cause::label) {
+            TOTALS.request_failures.get_or_create(&[("cluster", self.side), ("cause", cause)]).inc();
+        }
+        if let Err(Cause::TimedOut(_)) = outcome {
+            self.pace.answered(deadline);
+        }
+        outcome
+    }
+
+    pub(super) async fn exchange(&self, call: &Call) -> Result<Response<Bytes>, Cause> {
         let impersonate = |request: Builder, user: &Arc<str>| request.header("impersonate-user", &**user);
-        let request = self
-            .user
-            .iter()
-            .fold(Builder::new(), impersonate)
-            .method(&call.method)
-            .uri(&call.url)
-            .header(ACCEPT, "application/json")
-            .header(CONTENT_TYPE, call.content_type)
-            .body(Body::from(call.body.clone()))
-            .map_err(kube::Error::HttpError)?;
+        let mut request =
+            self.user.iter().fold(Builder::new(), impersonate).method(&call.method).uri(&call.url);
+        request.headers_mut().into_iter().for_each(|headers| headers.extend(call.headers.clone()));
+        let request = request.body(Body::from(call.body.clone())).map_err(kube::Error::HttpError)?;
+        let sent = Instant::now();
         let (head, body) = self.client.send(request).await?.into_parts();
+        let (latency, verb) = (sent.elapsed(), if call.method == Method::GET { "read" } else { "write" });
+        TOTALS
+            .request_seconds
+            .get_or_create(&[("cluster", self.side), ("verb", verb)])
+            .observe(latency.as_secs_f64());
         let body = match Limited::new(body, self.largest_answer).collect().await {
             Ok(body) => body.to_bytes(),
             Err(error) if error.is::<LengthLimitError>() => return Err(Cause::Garbled),
@@ -141,10 +169,10 @@ impl Cluster {
         if head.status == StatusCode::TOO_MANY_REQUESTS {
             self.pace.throttled()
         } else {
-            self.pace.answered()
+            self.pace.answered(latency)
         }
         if head.status.is_success() {
-            Ok(body)
+            Ok(Response::from_parts(head, body))
         } else {
             Err(Cause::refused(head.status, &head.headers, &body))
         }

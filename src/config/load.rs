@@ -1,189 +1,133 @@
 //! Layers the defaults, a file and the environment, and refuses by name whatever cannot work.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
+use toml::de::DeTable;
 use toml::{Table, Value};
 
-use super::{Config, is_socket_or_empty};
-use crate::api::names;
-use crate::capacity::quantity;
+use super::Config;
+use crate::api::text::{self, TextError};
 
 const DEFAULTS: &str = include_str!("../../config/drover.toml");
 const ENV_PREFIX: &str = "DROVER_";
-const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3600);
-const HIGHEST_LIMIT: usize = 10_000;
+/// Keys, and sections, that say what a daemon is and not how it works.
+const READ_AT_START: [&str; 12] = [
+    "admin_namespace",
+    "watch_selector",
+    "cluster_domain",
+    "http.listen",
+    "leader_election.",
+    "log.format",
+    "migration.enabled",
+    "standby.enabled",
+    "appwrappers.enabled",
+    "appwrappers.selector",
+    "resizer.",
+    "stork.",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read the config file {path}: {cause}")]
     Unreadable { path: PathBuf, cause: std::io::Error },
-    #[error("{origin} is not valid TOML: {cause}")]
-    Syntax { origin: String, cause: Box<toml::de::Error> },
-    #[error("{origin}: unknown key {key:?}{suggestion}")]
-    UnknownKey { origin: String, key: String, suggestion: String },
+    #[error("cannot read the config file {path}: {cause}")]
+    Encoding { path: PathBuf, cause: TextError },
+    #[error("{origin}: this is not valid TOML: {cause}")]
+    Syntax { origin: String, cause: String },
+    #[error("{origin}: unknown key {key:?}; the nearest valid key is {nearest:?}")]
+    UnknownKey { origin: String, key: String, nearest: String },
     #[error("{origin}: {key}: {problem}")]
     BadValue { origin: String, key: String, problem: String },
 }
 
-/// Settings so far, and where each override came from.
-struct Layers {
-    values: Table,
-    origins: HashMap<String, String>,
-}
-
-impl Config {
-    pub fn load(file: Option<&Path>) -> Result<Self, ConfigError> {
-        let mut layers = Layers::new();
-        if let Some(path) = file {
-            let unreadable = |cause| ConfigError::Unreadable { path: path.to_owned(), cause };
-            layers
-                .add_file(&path.display().to_string(), &std::fs::read_to_string(path).map_err(unreadable)?)?;
-        }
-        for (name, value) in std::env::vars_os() {
-            layers.add_variable(&name.to_string_lossy(), &value.to_string_lossy())?;
-        }
-        layers.finish()
-    }
-
-    /// The first key with an impossible value, and the rule that it breaks.
-    fn flaw(&self) -> Option<(&'static str, String)> {
-        let limit = |key, value| {
-            (key, (1..=HIGHEST_LIMIT).contains(&value), format!("must be from 1 to {HIGHEST_LIMIT}"))
-        };
-        let wait = |key, value| {
-            let possible = (Duration::from_millis(1)..=LONGEST_WAIT).contains(&value);
-            (key, possible, "must be from 1ms to 7days".to_owned())
-        };
-        let rule = |key, holds, rule: &str| (key, holds, rule.to_owned());
-        let Self { limits, retry, timeouts, mover, appwrappers, resizer, .. } = self;
-        let is_image = !mover.image.is_empty() && !mover.image.contains(char::is_whitespace);
-        let are_names = |all: &[String]| all.iter().all(|name| names::is_subdomain(name));
-        let is_name_or_empty = |name: &str| name.is_empty() || names::is_subdomain(name);
-        let are_quantities =
-            |all: &BTreeMap<_, String>| all.values().all(|text| quantity::parse(text).is_some());
-        let is_label = |(key, value): (&String, &String)| {
-            let (prefix, name) = key.split_once('/').unwrap_or(("none", key));
-            names::is_subdomain(prefix)
-                && !name.is_empty()
-                && [name, value].into_iter().all(names::is_label_value)
-        };
-        let is_within_limit = |(resource, request): (&String, &String)| {
-            let amount = quantity::parse_thousandths;
-            mover.limits.get(resource).is_none_or(|limit| amount(request) <= amount(limit))
-        };
-        let is_host = |host: &String| !host.is_empty() && !host.contains(['/', ' ']);
-        let rules = [
-            rule("admin_namespace", names::is_label(&self.admin_namespace), "must be a namespace's name"),
-            limit("limits.migrations", limits.migrations),
-            limit("limits.volumes", limits.volumes),
-            limit("limits.applies", limits.applies),
-            limit("mover.per_node", mover.per_node),
-            wait("retry.first_delay", retry.first_delay),
-            wait("retry.max_delay", retry.max_delay),
-            wait("retry.give_up_after", retry.give_up_after),
-            rule(
-                "retry.max_delay",
-                retry.max_delay >= retry.first_delay,
-                "must be at least retry.first_delay",
-            ),
-            wait("timeouts.request", timeouts.request),
-            wait("timeouts.reference", timeouts.reference),
-            wait("timeouts.mover_start", timeouts.mover_start),
-            wait("timeouts.volume_change", timeouts.volume_change),
-            wait("cutover.downtime_limit", self.cutover.downtime_limit),
-            wait("cutover.ready_timeout", self.cutover.ready_timeout),
-            wait("cutover.warm_interval", self.cutover.warm_interval),
-            wait("rules.command_timeout", self.rules.command_timeout),
-            wait("rules.max_hold", self.rules.max_hold),
-            wait("pairs.probe_interval", self.pairs.probe_interval),
-            rule(
-                "stork.lock_namespace",
-                names::is_label(&self.stork.lock_namespace),
-                "must be a namespace's name",
-            ),
-            rule("stork.lock_name", names::is_subdomain(&self.stork.lock_name), "must be an object's name"),
-            wait("appwrappers.backoff", appwrappers.backoff),
-            rule(
-                "appwrappers.head_of_line_hold",
-                appwrappers.head_of_line_hold <= LONGEST_WAIT,
-                "must be at most 7days",
-            ),
-            rule(
-                "appwrappers.service_account",
-                is_name_or_empty(&appwrappers.service_account),
-                "must be a ServiceAccount's name",
-            ),
-            rule(
-                "appwrappers.extra_kinds",
-                are_names(&appwrappers.extra_kinds),
-                "must be plurals with their groups, such as \"rayjobs.ray.io\"",
-            ),
-            rule(
-                "resizer.csi_address",
-                is_socket_or_empty(&resizer.csi_address),
-                "must be a Unix socket's path",
-            ),
-            rule(
-                "resizer.lease_namespace",
-                resizer.lease_namespace.is_empty() || names::is_label(&resizer.lease_namespace),
-                "must be a namespace's name",
-            ),
-            limit("resizer.workers", resizer.workers),
-            wait("resizer.timeout", resizer.timeout),
-            wait("resizer.resync_period", resizer.resync_period),
-            wait("resizer.retry_interval_start", resizer.retry_interval_start),
-            wait("resizer.retry_interval_max", resizer.retry_interval_max),
-            rule(
-                "resizer.retry_interval_max",
-                resizer.retry_interval_max >= resizer.retry_interval_start,
-                "must be at least resizer.retry_interval_start",
-            ),
-            rule("mover.image", is_image, "must be an image reference"),
-            rule(
-                "mover.priority_class",
-                is_name_or_empty(&mover.priority_class),
-                "must be a PriorityClass's name",
-            ),
-            rule("mover.requests", are_quantities(&mover.requests), "must hold quantities, such as \"64Mi\""),
-            rule("mover.limits", are_quantities(&mover.limits), "must hold quantities, such as \"1Gi\""),
-            rule(
-                "mover.requests",
-                mover.requests.iter().all(is_within_limit),
-                "must not be above mover.limits",
-            ),
-            rule("mover.labels", mover.labels.iter().all(is_label), "must be valid Kubernetes labels"),
-            rule(
-                "pairs.allowed_servers",
-                self.pairs.allowed_servers.iter().all(is_host),
-                "must be hosts, such as \"api.example.com:6443\", and not URLs",
-            ),
-            rule(
-                "mover.image_pull_secrets",
-                are_names(&mover.image_pull_secrets),
-                "must be names of Secrets",
-            ),
-        ];
-        rules.into_iter().find(|(_, holds, _)| !holds).map(|(key, _, rule)| (key, rule))
-    }
-}
+/// Each setting by its dotted key, with where it came from unless it is the default.
+#[derive(Clone)]
+pub struct Layers(BTreeMap<String, (Value, Option<String>)>);
 
 impl Default for Config {
     fn default() -> Self {
-        Layers::new().finish().expect("the built-in defaults are valid")
+        Layers::defaults().config().expect("the built-in defaults are valid")
     }
 }
 
 impl Layers {
-    fn new() -> Self {
-        Self { values: DEFAULTS.parse().expect("the built-in defaults are TOML"), origins: HashMap::new() }
+    fn defaults() -> Self {
+        let defaults = flatten(DEFAULTS.parse().expect("the built-in defaults are TOML"));
+        Self(defaults.map(|(key, value)| (key, (value, None))).collect())
     }
 
-    fn add_file(&mut self, origin: &str, text: &str) -> Result<(), ConfigError> {
-        let syntax = |cause| ConfigError::Syntax { origin: origin.to_owned(), cause: Box::new(cause) };
+    pub fn load(file: Option<&Path>) -> Result<Self, ConfigError> {
+        let mut layers = Self::defaults();
+        if let Some(path) = file {
+            let bytes = std::fs::read(path)
+                .map_err(|cause| ConfigError::Unreadable { path: path.to_owned(), cause })?;
+            let text = text::decode(&bytes)
+                .map_err(|cause| ConfigError::Encoding { path: path.to_owned(), cause })?;
+            layers.add_file(&path.display().to_string(), &text)?;
+        }
+        for (name, value) in std::env::vars_os() {
+            layers.add_variable(&name.to_string_lossy(), &value.to_string_lossy())?;
+        }
+        Ok(layers)
+    }
+
+    /// Takes back the changes that a running daemon cannot follow, and gives their keys.
+    pub fn keep_what_is_read_at_start(&mut self, running: &Self) -> Vec<String> {
+        let is_fixed = |key: &str| READ_AT_START.iter().any(|start| key.starts_with(start));
+        let keys: Vec<_> =
+            self.changes_since(running).filter(|key| is_fixed(key)).map(str::to_owned).collect();
+        self.0.extend(keys.iter().map(|key| (key.clone(), running.0[key].clone())));
+        keys
+    }
+
+    pub fn changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(|(key, (value, _))| earlier.0[*key].0 != *value).map(|(key, _)| key.as_str())
+    }
+
+    pub fn config(&self) -> Result<Config, ConfigError> {
+        let bad_value = |key: &str, problem: String| {
+            // The key may lead into a setting's own list or table.
+            let setting = self.0.iter().rfind(|(setting, _)| key.starts_with(*setting));
+            let origin =
+                setting.and_then(|(_, (_, origin))| origin.clone()).unwrap_or("the defaults".to_owned());
+            ConfigError::BadValue { origin, key: key.to_owned(), problem }
+        };
+        let config: Config = serde_path_to_error::deserialize(self.table())
+            .map_err(|error| bad_value(&error.path().to_string(), error.inner().message().to_owned()))?;
+        match config.flaw() {
+            Some((key, rule)) => Err(bad_value(key, rule)),
+            None => Ok(config),
+        }
+    }
+
+    fn table(&self) -> Table {
+        let mut table = Table::new();
+        for (key, (value, _)) in &self.0 {
+            let (within, name) = match key.split_once('.') {
+                Some((section, name)) => {
+                    (table.entry(section).or_insert(Table::new().into()).as_table_mut(), name)
+                }
+                None => (Some(&mut table), key.as_str()),
+            };
+            within.into_iter().for_each(|table| drop(table.insert(name.to_owned(), value.clone())));
+        }
+        table
+    }
+
+    fn add_file(&mut self, file: &str, text: &str) -> Result<(), ConfigError> {
+        let origin = |offset: Option<usize>| match offset.and_then(|offset| text.get(..offset)) {
+            Some(before) => format!("{file}, line {}", before.matches('\n').count() + 1),
+            None => file.to_owned(),
+        };
+        let syntax = |error: toml::de::Error| ConfigError::Syntax {
+            origin: origin(error.span().map(|span| span.start)),
+            cause: error.message().to_owned(),
+        };
+        let positions = DeTable::parse(text).map_err(syntax)?;
         for (key, value) in flatten(text.parse().map_err(syntax)?) {
-            *self.slot(origin, &key)? = value;
+            *self.slot(origin(position(positions.get_ref(), &key)), &key)? = value;
         }
         Ok(())
     }
@@ -192,7 +136,7 @@ impl Layers {
         let Some(key) = name.strip_prefix(ENV_PREFIX).filter(|key| !is_service_link(key)) else {
             return Ok(());
         };
-        let slot = self.slot(name, &key.to_lowercase().replace("__", "."))?;
+        let slot = self.slot(name.to_owned(), &key.to_lowercase().replace("__", "."))?;
         *slot = match slot {
             Value::String(_) => text.into(),
             Value::Array(_) if !text.starts_with('[') => {
@@ -203,45 +147,66 @@ impl Layers {
         Ok(())
     }
 
-    fn slot(&mut self, origin: &str, key: &str) -> Result<&mut Value, ConfigError> {
-        let known: Vec<String> = flatten(Self::new().values).into_iter().map(|(key, _)| key).collect();
-        self.origins.insert(key.to_owned(), origin.to_owned());
-        let slot = match key.split_once('.') {
-            Some((section, name)) => self.values.get_mut(section).and_then(|section| section.get_mut(name)),
-            None => self.values.get_mut(key),
+    fn slot(&mut self, origin: String, key: &str) -> Result<&mut Value, ConfigError> {
+        let nearest = self.nearest(key);
+        let Some((value, source)) = self.0.get_mut(key) else {
+            return Err(ConfigError::UnknownKey { origin, key: key.to_owned(), nearest });
         };
-        slot.filter(|_| known.iter().any(|known| known == key)).ok_or_else(|| ConfigError::UnknownKey {
-            origin: origin.to_owned(),
-            key: key.to_owned(),
-            suggestion: names::suggestion(key, known.iter().map(String::as_str)),
-        })
+        *source = Some(origin);
+        Ok(value)
     }
 
-    fn finish(self) -> Result<Config, ConfigError> {
-        let Self { values, origins } = self;
-        let bad_value = |key: &str, problem: String| ConfigError::BadValue {
-            origin: origins.get(key).map_or("the defaults", String::as_str).to_owned(),
-            key: key.to_owned(),
-            problem,
+    /// The name counts for most, since a key is as often in the wrong section as it is misspelt.
+    fn nearest(&self, typed: &str) -> String {
+        let name = |key: &str| key.rsplit('.').next().unwrap_or(key).to_lowercase();
+        let likeness = |key: &str| {
+            2.0 * strsim::normalized_damerau_levenshtein(&name(typed), &name(key))
+                + strsim::jaro_winkler(typed, key)
         };
-        let config: Config = serde_path_to_error::deserialize(values)
-            .map_err(|error| bad_value(&error.path().to_string(), error.inner().message().to_owned()))?;
-        match config.flaw() {
-            Some((key, rule)) => Err(bad_value(key, rule)),
-            None => Ok(config),
+        self.0
+            .keys()
+            .max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
+            .cloned()
+            .unwrap_or_default()
+    }
+}
+
+/// A config file with every key, in which a comment gives the origin of each that is no default.
+impl fmt::Display for Layers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut settings: Vec<_> =
+            self.0.iter().map(|(key, setting)| (key.split_once('.').unwrap_or(("", key)), setting)).collect();
+        settings.sort_by_key(|(key, _)| *key);
+        let mut heading = "";
+        for ((section, name), (value, origin)) in settings {
+            if std::mem::replace(&mut heading, section) != section {
+                writeln!(f, "\n[{section}]")?;
+            }
+            writeln!(
+                f,
+                "{name} = {value}{}",
+                origin.as_ref().map(|origin| format!("  # {origin}")).unwrap_or_default()
+            )?;
         }
+        Ok(())
     }
 }
 
 /// Values by dotted key. An empty section sets nothing.
-fn flatten(table: Table) -> Vec<(String, Value)> {
-    let entries = |(key, value): (String, Value)| match value {
+fn flatten(table: Table) -> impl Iterator<Item = (String, Value)> {
+    table.into_iter().flat_map(|(key, value)| match value {
         Value::Table(section) => {
             section.into_iter().map(|(name, value)| (format!("{key}.{name}"), value)).collect()
         }
         value => vec![(key, value)],
-    };
-    table.into_iter().flat_map(entries).collect()
+    })
+}
+
+/// The offset at which a dotted key's last part is written.
+fn position(table: &DeTable, key: &str) -> Option<usize> {
+    let (first, rest) = key.split_once('.').unwrap_or((key, ""));
+    let (name, value) = table.iter().find(|(name, _)| name.get_ref() == first)?;
+    value.get_ref().as_table().and_then(|section| position(section, rest)).or(Some(name.span().start))
 }
 
 /// Kubernetes gives pods variables such as `DROVER_SERVICE_HOST` for a Service named `drover`.
@@ -255,10 +220,10 @@ mod tests {
 
     fn load(file: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
         let layered = || {
-            let mut layers = Layers::new();
+            let mut layers = Layers::defaults();
             layers.add_file("drover.toml", file)?;
             variables.iter().try_for_each(|(name, value)| layers.add_variable(name, value))?;
-            layers.finish()
+            layers.config()
         };
         layered().map_err(|error| error.to_string())
     }
@@ -288,21 +253,31 @@ mod tests {
         let files = [
             (
                 "[limits]\naplies = 2",
-                "drover.toml: unknown key \"limits.aplies\" (did you mean \"limits.applies\"?)",
+                "drover.toml, line 2: unknown key \"limits.aplies\"; the nearest valid key is \"limits.applies\"",
             ),
-            ("limits = 3", "drover.toml: unknown key \"limits\""),
-            ("limits.volumes = 0", "drover.toml: limits.volumes: must be from 1 to 10000"),
-            ("limits.volumes = -1", "drover.toml: limits.volumes: invalid value"),
-            ("retry.max_delay = 'soon'", "drover.toml: retry.max_delay: invalid value"),
-            ("timeouts.request = '0s'", "drover.toml: timeouts.request: must be from"),
-            ("log.format = 'xml'", "drover.toml: log.format: unknown variant `xml`"),
-            ("mover.requests = {memory = '9Gi'}", "drover.toml: mover.requests: must not be above"),
-            ("mover.labels = {'a b' = 'c'}", "drover.toml: mover.labels: must be valid"),
+            (
+                "\r\n[retry]\r\n# Hm\r\nvolumes = 2",
+                "drover.toml, line 4: unknown key \"retry.volumes\"; the nearest valid key is \"limits.volumes\"",
+            ),
+            ("[mover]\nlabels = {a = 1}", "drover.toml, line 2: mover.labels.a: invalid type"),
+            ("watch_selector = 'a in b'", "drover.toml, line 1: watch_selector: must be a label selector"),
+            (
+                "limits.volume_bandwidth = '10m'",
+                "drover.toml, line 1: limits.volume_bandwidth: must be empty, or",
+            ),
+            ("limits = 3", "drover.toml, line 1: unknown key \"limits\""),
+            ("limits.volumes = 0", "drover.toml, line 1: limits.volumes: must be from 1 to 10000"),
+            ("limits.volumes = -1", "drover.toml, line 1: limits.volumes: invalid value"),
+            ("retry.max_delay = 'soon'", "drover.toml, line 1: retry.max_delay: invalid value"),
+            ("timeouts.request = '0s'", "drover.toml, line 1: timeouts.request: must be from"),
+            ("log.format = 'xml'", "drover.toml, line 1: log.format: unknown variant `xml`"),
+            ("mover.requests = {memory = '9Gi'}", "drover.toml, line 1: mover.requests: must not be above"),
+            ("mover.labels = {'a b' = 'c'}", "drover.toml, line 1: mover.labels: must be valid"),
             (
                 "pairs.allowed_servers = ['https://a.test']",
-                "drover.toml: pairs.allowed_servers: must be hosts",
+                "drover.toml, line 1: pairs.allowed_servers: must be hosts",
             ),
-            ("[limits", "drover.toml is not valid TOML"),
+            ("[limits", "drover.toml, line 1: this is not valid TOML"),
         ];
         for (file, expected) in files {
             let error = load(file, &[]).unwrap_err();
@@ -312,5 +287,25 @@ mod tests {
         assert!(error.starts_with("DROVER_LIMITS__APPLIES: limits.applies: invalid type"), "{error}");
         let error = load("", &[("DROVER_LIMITS_APPLIES", "1")]).unwrap_err();
         assert!(error.starts_with("DROVER_LIMITS_APPLIES: unknown key"), "{error}");
+    }
+
+    #[test]
+    fn selectors_of_every_form_are_taken() {
+        for selector in ["a", "!a", "a=", "x.io/a == b,c!=d", "a in (b, c), d notin (e),f", "a>1"] {
+            load("", &[("DROVER_WATCH_SELECTOR", selector)]).unwrap();
+        }
+    }
+
+    #[test]
+    fn what_is_shown_loads_again_and_a_reload_keeps_what_it_cannot_follow() {
+        let (defaults, mut changed, mut again) = (Layers::defaults(), Layers::defaults(), Layers::defaults());
+        changed
+            .add_file("a", "limits.volumes = 2\nstork.lock_name = 'x'\nmover.labels = {'a.io/b' = 'c'}")
+            .unwrap();
+        assert!(changed.to_string().contains("volumes = 2  # a, line 1\n"));
+        again.add_file("b", &changed.to_string()).unwrap();
+        assert_eq!(again.changes_since(&changed).count(), 0);
+        assert_eq!(changed.keep_what_is_read_at_start(&defaults), ["stork.lock_name"]);
+        assert_eq!(changed.changes_since(&defaults).collect::<Vec<_>>(), ["limits.volumes", "mover.labels"]);
     }
 }

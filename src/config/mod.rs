@@ -1,6 +1,8 @@
 //! The daemon's settings. `config/drover.toml` is both their manual and their defaults, so the
 //! two cannot drift apart.
 
+mod flaws;
+mod live;
 mod load;
 
 use std::collections::BTreeMap;
@@ -9,7 +11,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::live::{Pools, Settings, Tuner};
+pub use self::load::Layers;
 use crate::api::OnConflict;
+use crate::capacity::quantity;
 use crate::supervision::RetryPolicy;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -23,10 +28,11 @@ pub struct Config {
     pub limits: Limits,
     pub retry: RetryPolicy,
     pub timeouts: Timeouts,
-    pub migration: MigrationDefaults,
+    pub migration: Migration,
     pub cutover: Cutover,
     pub mover: Mover,
     pub rules: Rules,
+    pub standby: Standby,
     pub pairs: Pairs,
     pub appwrappers: AppWrappers,
     pub resizer: Resizer,
@@ -36,6 +42,20 @@ pub struct Config {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Http {
     pub listen: SocketAddr,
+    pub page: Audience,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Audience {
+    Nobody,
+    Loopback,
+    Anybody,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Standby {
+    pub enabled: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -71,6 +91,15 @@ pub struct Limits {
     pub migrations: usize,
     pub volumes: usize,
     pub applies: usize,
+    pub requests_per_second: u32,
+    pub volume_bandwidth: String,
+}
+
+impl Limits {
+    /// `None` also if it is not a quantity of 1Ki or more.
+    pub fn volume_bytes_per_second(&self) -> Option<u64> {
+        u64::try_from(quantity::parse(&self.volume_bandwidth)?).ok().filter(|rate| *rate >= 1024)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -88,7 +117,8 @@ pub struct Timeouts {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct MigrationDefaults {
+pub struct Migration {
+    pub enabled: bool,
     pub on_conflict: OnConflict,
 }
 
@@ -108,6 +138,8 @@ pub struct Mover {
     pub image_pull_policy: PullPolicy,
     pub image_pull_secrets: Vec<String>,
     pub per_node: usize,
+    #[serde(with = "humantime_serde")]
+    pub sweep_interval: Duration,
     pub labels: BTreeMap<String, String>,
     pub priority_class: String,
     pub requests: BTreeMap<String, String>,

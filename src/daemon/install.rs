@@ -9,12 +9,20 @@ use crate::config::Config;
 use crate::supervision::Failure;
 
 pub async fn definitions(cluster: &Cluster, config: &Config) -> Result<(), Failure> {
-    let is_wanted = |crd: &&Object| config.appwrappers.enabled || crd.name() != Kind::APP_WRAPPER.resource();
+    let is_wanted = |crd: &&Object| {
+        if crd.name() == Kind::APP_WRAPPER.resource() {
+            config.appwrappers.enabled
+        } else {
+            config.migration.enabled
+        }
+    };
     try_join_all(crds().iter().filter(is_wanted).map(|crd| definition(cluster, crd))).await?;
-    for (kind, objects) in
-        [(Kind::REGISTRATION, built_in_registrations()), (Kind::POLICY, built_in_policies())]
-    {
-        try_join_all(objects.iter().map(|object| cluster.create_if_absent(&kind, object))).await?;
+    let built_in = [
+        (config.migration.enabled, Kind::REGISTRATION, built_in_registrations()),
+        (config.migration.enabled && config.standby.enabled, Kind::POLICY, built_in_policies()),
+    ];
+    for (_, kind, objects) in built_in.iter().filter(|(is_wanted, ..)| *is_wanted) {
+        try_join_all(objects.iter().map(|object| cluster.create_if_absent(kind, object))).await?;
     }
     Ok(())
 }

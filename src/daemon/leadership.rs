@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -12,6 +13,8 @@ use tracing::{info, warn};
 
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::{Cluster, ClusterError, Persist};
+use crate::supervision::Tenure;
+use crate::telemetry::TOTALS;
 
 const HOLDER: &str = "/spec/holderIdentity";
 
@@ -64,12 +67,35 @@ impl Election {
     /// Runs `work` whenever this daemon leads, and drops it the moment that it does not.
     pub async fn while_leading(&self, work: impl AsyncFn()) {
         let Some(lease) = &self.lease else { return work().await };
+        let is_leading = TOTALS.leader.get_or_create(&[("lease", lease.name.clone())]).clone();
         while let Some(elected) = self.stopping.run_until_cancelled(self.campaign(lease)).await {
             info!(lease = lease.name, "leading");
+            is_leading.set(1);
+            let tenure = Tenure::until(elected + self.terms.patience);
             tokio::select! {
-                () = work() => return self.resign(lease).await,
-                () = self.keep(lease, elected) => warn!(lease = lease.name, "no longer leading"),
+                biased;
+                () = self.keep(lease, &tenure) => {}
+                () = self.usurped(lease) => {}
+                () = tenure.cover(work()) => return self.resign(lease).await,
             }
+            is_leading.set(0);
+            warn!(lease = lease.name, "no longer leading");
+        }
+    }
+
+    /// Sooner than the next renewal would find out.
+    async fn usurped(&self, lease: &ObjectRef) {
+        let is_anothers = |lease: &Object| !["", &self.identity].contains(&lease.text(HOLDER));
+        // An election needs no more rights than to get, create and update.
+        if self
+            .cluster
+            .may("watch", &lease.kind.group, &lease.kind.plural, lease.namespace.as_deref())
+            .await
+            .unwrap_or(false)
+        {
+            self.cluster.follow(lease).any(async |lease| lease.as_ref().is_some_and(is_anothers)).await;
+        } else {
+            std::future::pending().await
         }
     }
 
@@ -87,14 +113,14 @@ impl Election {
     }
 
     /// Returns when the Lease is lost.
-    async fn keep(&self, lease: &ObjectRef, mut renewed: Instant) {
+    async fn keep(&self, lease: &ObjectRef, tenure: &Tenure) {
         loop {
             let renew = async {
                 sleep(self.terms.interval).await;
                 (Instant::now(), self.try_to_hold(lease, &mut None).await)
             };
-            match timeout_at(renewed + self.terms.patience, renew).await {
-                Ok((asked, Ok(true))) => renewed = asked,
+            match timeout_at(tenure.end(), renew).await {
+                Ok((asked, Ok(true))) => tenure.extend(asked + self.terms.patience),
                 Ok((_, Err(error))) => warn!(%error, "cannot renew the Lease"),
                 Ok((_, Ok(false))) | Err(_) => return,
             }

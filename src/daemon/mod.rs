@@ -1,111 +1,121 @@
 //! The daemon: the root of the actor tree, and what it needs to live in a cluster.
 
+mod foreground;
 mod http;
 mod install;
 mod leadership;
 mod logging;
+mod metrics;
+mod overview;
+mod page;
+mod reload;
 mod sidecar;
 mod signals;
 
-use std::rc::Rc;
-
 use actix::prelude::*;
 use anyhow::Context as _;
-use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
 
+pub use self::foreground::Foreground;
 use self::leadership::Election;
 pub use self::leadership::Terms;
+use self::overview::Overview;
+pub use self::reload::Reloader;
 pub use self::sidecar::{Sidecar, run_sidecar};
 use crate::api::{Kind, names};
-use crate::cluster::{Cluster, Query};
-use crate::config::Config;
-use crate::standby::Lags;
-use crate::supervision::{Clones, Failure, Permits, Worker, supervise};
+use crate::cluster::Cluster;
+use crate::config::Settings;
+use crate::pairing::Pairing;
+use crate::supervision::{Clones, Failure, Worker, supervise};
 use crate::{appwrapper, migration, standby};
 
 #[derive(Clone)]
 struct Root {
     source: Cluster,
-    config: Rc<Config>,
-    lags: Lags,
+    settings: Settings,
+    pairing: Pairing,
     stopping: CancellationToken,
 }
 
 /// Returns once it has been told to stop.
-pub async fn run(source: Cluster, config: Config) -> anyhow::Result<()> {
-    logging::start(&config.log);
-    let (lags, mut metrics) = (Lags::default(), Registry::default());
-    metrics.register_collector(Box::new(lags.clone()));
-    let health = http::serve(config.http.listen, "http.listen", metrics).await?;
-    let root = Root { source, config: Rc::new(config), lags, stopping: CancellationToken::new() };
+pub async fn run(source: Cluster, reloader: Reloader) -> anyhow::Result<()> {
+    let (settings, stopping) = (reloader.settings(), CancellationToken::new());
+    let config = settings.now();
+    let health =
+        http::serve(config.http.listen, "http.listen", Some(Overview::new(&source, &settings))).await?;
+    let root = Root { pairing: Pairing::new(&source, &settings), source, settings, stopping };
     let work = async {
-        let Some(installed) = root.stopping.run_until_cancelled(root.prepare()).await else { return Ok(()) };
-        installed?;
+        let installing = root.stopping.run_until_cancelled(install::definitions(&root.source, &config));
+        let Some(installed) = installing.await else { return Ok(()) };
+        installed.context("cannot install Drover's API")?;
         health.set_ready();
         info!(version = env!("CARGO_PKG_VERSION"), "ready");
-        Ok(supervise(Clones(root.clone()), root.config.retry.forever()).await?)
+        Ok(supervise("", Clones(root.clone()), root.settings.retries.forever()).await?)
     };
-    signals::until_stopped(&root.stopping, work).await
+    tokio::select! {
+        outcome = signals::until_stopped(&root.stopping, work) => outcome,
+        never = reloader.follow() => match never {},
+    }
 }
 
 impl Root {
-    async fn prepare(&self) -> anyhow::Result<()> {
-        let Config { watch_selector, appwrappers, .. } = &*self.config;
-        install::definitions(&self.source, &self.config).await.context("cannot install Drover's API")?;
-        // A watch would only keep retrying a selector that the server cannot parse.
-        for (key, selector) in
-            [("watch_selector", watch_selector), ("appwrappers.selector", &appwrappers.selector)]
-        {
-            let nothing = Query::all(&Kind::MIGRATION).with_field("metadata.name", "-").labelled(selector);
-            self.source.list(&nothing).await.with_context(|| format!("{key} is not usable"))?;
-        }
-        Ok(())
-    }
-
     /// Daemons with different selectors each lead their own objects, and one of them the rest.
-    async fn lead(self) {
-        let Self { source, config, lags, stopping } = &self;
-        let applies = Permits::new(config.limits.applies);
-        let migrations =
-            migration::Shared::new(source.clone(), (**config).clone(), applies.clone(), stopping.clone());
-        let wrappers = appwrapper::Shared::new(source.clone(), (**config).clone(), applies, stopping.clone());
-        let election = |name: &str| {
-            let lease = config.leader_election.enabled.then(|| Kind::LEASE.at(&config.admin_namespace, name));
-            Election::new(source, lease, Terms::USUAL, stopping)
-        };
-        let shard =
-            |what: &str, selector: &str| election(&format!("drover-{what}-{}", names::digest(&[selector])));
-        let lead_wrappers = async {
-            if config.appwrappers.enabled {
-                shard("appwrappers", &config.appwrappers.selector)
-                    .while_leading(async || wrappers.serve().await)
-                    .await;
-            }
-        };
-        let resize = async {
-            if !config.resizer.csi_address.is_empty()
-                && let Err(failure) = sidecar::resize(source, config, Terms::USUAL, stopping, || ()).await
-            {
-                error!(%failure, "the resizer is off");
-            }
-        };
-        let (of_the_rest, of_migrations) = (election("drover"), shard("migrations", &config.watch_selector));
+    async fn lead_migrations(&self) {
+        let (Self { source, settings, pairing, stopping }, config) = (self.clone(), self.settings.now());
+        if !config.migration.enabled {
+            return;
+        }
+        let shared = migration::Shared::new(source, settings, pairing, stopping);
+        let (of_the_rest, of_its_own) =
+            (self.election("drover"), self.shard("migrations", &config.watch_selector));
         tokio::join!(
             of_the_rest.while_leading(async || {
                 tokio::join!(
-                    migrations.serve_pairs(),
-                    migrations.serve_transformations(),
-                    standby::serve_domains(&migrations)
+                    shared.serve_the_rest(),
+                    only_if(config.standby.enabled, standby::serve_domains(&shared))
                 );
             }),
-            of_migrations.while_leading(async || {
-                tokio::join!(migrations.serve_migrations(), standby::serve(&migrations, lags));
+            of_its_own.while_leading(async || {
+                tokio::join!(
+                    shared.serve_migrations(),
+                    only_if(config.standby.enabled, standby::serve(&shared))
+                );
             }),
-            lead_wrappers,
-            resize,
         );
+    }
+
+    async fn lead_wrappers(&self) {
+        let (Self { source, settings, pairing, stopping }, config) = (self.clone(), self.settings.now());
+        let shared = appwrapper::Shared::new(source, settings, pairing, stopping);
+        let election = self.shard("appwrappers", &config.appwrappers.selector);
+        only_if(config.appwrappers.enabled, election.while_leading(async || shared.serve().await)).await;
+    }
+
+    async fn lead_resizer(&self) {
+        let config = self.settings.now();
+        if !config.resizer.csi_address.is_empty()
+            && let Err(failure) =
+                sidecar::resize(&self.source, &config, Terms::USUAL, &self.stopping, || ()).await
+        {
+            error!(%failure, "the resizer is off");
+        }
+    }
+
+    fn shard(&self, what: &str, selector: &str) -> Election {
+        self.election(&format!("drover-{what}-{}", names::digest(&[selector])))
+    }
+
+    fn election(&self, name: &str) -> Election {
+        let config = self.settings.now();
+        let lease = config.leader_election.enabled.then(|| Kind::LEASE.at(&config.admin_namespace, name));
+        Election::new(&self.source, lease, Terms::USUAL, &self.stopping)
+    }
+}
+
+async fn only_if(is_enabled: bool, work: impl Future<Output = ()>) {
+    if is_enabled {
+        work.await;
     }
 }
 
@@ -114,9 +124,14 @@ impl Actor for Root {
 }
 
 impl Worker for Root {
+    const ROLE: &'static str = "root";
     type Output = ();
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
-        Box::pin(fut::wrap_future(self.clone().lead()).map(|(), _, _| Ok(())))
+        let root = self.clone();
+        Box::pin(fut::wrap_future(async move {
+            tokio::join!(root.lead_migrations(), root.lead_wrappers(), root.lead_resizer());
+            Ok(())
+        }))
     }
 }

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use tokio_util::sync::CancellationToken;
 
 use super::leadership::{Election, Terms};
-use super::{http, logging, signals};
+use super::logging::Logging;
+use super::{http, signals};
 use crate::api::Kind;
 use crate::cluster::Cluster;
 use crate::config::Config;
@@ -20,9 +21,9 @@ pub struct Sidecar {
 
 /// Returns once it has been told to stop.
 pub async fn run_sidecar(cluster: Cluster, config: Config, sidecar: Sidecar) -> anyhow::Result<()> {
-    logging::start(&config.log);
+    Logging::start(&config.log);
     let health = match sidecar.listen {
-        Some(address) => http::serve(address, "--http-endpoint", Default::default()).await?,
+        Some(address) => http::serve(address, "--http-endpoint", None).await?,
         None => http::Health::default(),
     };
     let stopping = CancellationToken::new();

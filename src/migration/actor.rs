@@ -16,6 +16,7 @@ use super::{conclude, cutover, run};
 use crate::api::Object;
 use crate::cluster::Severity;
 use crate::supervision::{Blueprint, Failure, Worker, faults};
+use crate::telemetry::TOTALS;
 
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 
@@ -88,6 +89,7 @@ impl Actor for MigrationActor {
 }
 
 impl Worker for MigrationActor {
+    const ROLE: &'static str = "migration";
     type Output = Ending;
 
     fn work(&mut self, context: &mut Context<Self>) -> ResponseActFuture<Self, Result<Ending, Failure>> {
@@ -146,12 +148,7 @@ impl MigrationActor {
         async move {
             let mut saved = saved.lock().await;
             if *saved < revision {
-                subject
-                    .shared
-                    .source
-                    .once()
-                    .write_status(&subject.reference, &subject.uid, json!(status))
-                    .await?;
+                subject.store.once().write_status(&subject.uid, json!(status)).await?;
                 *saved = revision;
             }
             Ok(())
@@ -166,8 +163,8 @@ impl MigrationActor {
         let subject = self.subject.clone();
         // Not in this actor's context, so that the last event is not lost with it.
         actix::spawn(async move {
-            let Subject { shared, reference, uid, .. } = &*subject;
-            shared.source.publish_event(reference, uid, severity, &reason.to_string(), &message).await;
+            let Subject { shared, store, uid, .. } = &*subject;
+            shared.source.publish_event(&store.holder, uid, severity, &reason.to_string(), &message).await;
         });
     }
 }
@@ -181,6 +178,9 @@ impl Handler<Fact> for MigrationActor {
 
     fn handle(&mut self, fact: Fact, _: &mut Context<Self>) {
         self.revision += 1;
+        if let Fact::Resource(_, outcome) = &fact {
+            TOTALS.objects.get_or_create(&[("outcome", outcome.label())]).inc();
+        }
         if let Some(notice) = self.ledger.record(fact, Timestamp::now()) {
             self.announce(notice);
         }

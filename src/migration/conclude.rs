@@ -11,7 +11,6 @@ use super::lifecycle::{Ending, Subject, is_final};
 use super::{cutover, rules, volume};
 use crate::api::{Kind, MigrationSpec};
 use crate::cluster::Cluster;
-use crate::pairing;
 use crate::supervision::Failure;
 
 pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -> Result<(), Failure> {
@@ -55,6 +54,7 @@ pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -
     if matches!(ending, Ending::Cancelled) {
         info!("cancelled");
     } else {
+        keep_report(subject, reporter).await?;
         // A dead destination delays the clean-up there, but not the news.
         let mut causes: Vec<_> = failure.iter().chain(&unsettled).map(Failure::to_string).collect();
         // In front, so that no long cause can crowd it out of the status.
@@ -67,6 +67,18 @@ pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -
     }
     swept?;
     subject.set_finalizer(false).await
+}
+
+/// A run does not fail for want of room for its report.
+async fn keep_report(subject: &Subject, reporter: &Reporter) -> Result<(), Failure> {
+    let Some(report) = reporter.ledger().await?.overflow() else { return Ok(()) };
+    match report.store(&subject.shared.source, &subject.store.holder, &subject.uid).await {
+        Ok(pages) => reporter.tell(Fact::Reported(pages)),
+        Err(failure) => {
+            subject.warn("ReportLost", &format!("only the status lists the objects: {failure}")).await
+        }
+    }
+    Ok(())
 }
 
 /// Keeps failing for as long as the pair exists and the movers cannot be reached.
@@ -92,9 +104,12 @@ async fn sweep_destination(
 
 async fn reconnect(subject: &Subject, spec: &MigrationSpec) -> Result<Option<Cluster>, Failure> {
     let shared = &subject.shared;
+    if let Some(local) = &shared.local {
+        return Ok(Some(local.destination.cluster.clone()));
+    }
     let reference = Kind::CLUSTER_PAIR.at(subject.namespace(), &spec.cluster_pair);
     let Some(pair) = shared.source.once().get(&reference).await? else { return Ok(None) };
-    match pairing::connect(&shared.source, &shared.config, &pair, Duration::ZERO).await {
+    match shared.pairing.connect(&pair, Duration::ZERO).await {
         Ok(connection) => Ok(Some(connection.cluster)),
         Err(failure) if failure.is_transient() => Err(failure),
         Err(_) => Ok(None),

@@ -4,7 +4,7 @@ use super::actor::Reporter;
 use super::lifecycle::Subject;
 use crate::api::{ClusterPairSpec, Kind, MigrationSpec, Object, ObjectRef};
 use crate::cluster::{Cluster, ClusterError};
-use crate::pairing::{self, Connection};
+use crate::pairing::Connection;
 use crate::supervision::{Conflict, Failure};
 
 pub struct Destination {
@@ -38,20 +38,10 @@ impl Destination {
         reporter: &Reporter,
         spec: &MigrationSpec,
     ) -> Result<Self, Failure> {
-        let shared = &subject.shared;
-        let patience = shared.config.timeouts.reference;
-        let pair =
-            await_pair(subject, reporter, Kind::CLUSTER_PAIR.at(subject.namespace(), &spec.cluster_pair))
-                .await?;
-        let mut admin = None;
-        if !spec.admin_cluster_pair.is_empty() {
-            let reference = Kind::CLUSTER_PAIR.at(&shared.config.admin_namespace, &spec.admin_cluster_pair);
-            let admin_pair = await_pair(subject, reporter, reference).await?;
-            check_grant(subject, spec, &admin_pair)?;
-            admin = Some(pairing::connect(&shared.source, &shared.config, &admin_pair, patience).await?);
-        }
-        let Connection { cluster, spec: pair } =
-            pairing::connect(&shared.source, &shared.config, &pair, patience).await?;
+        let (Connection { cluster, spec: pair }, admin) = match &subject.shared.local {
+            Some(local) => (local.destination.clone(), None),
+            None => connect(subject, reporter, spec).await?,
+        };
         reporter.waiting_for(|| "the destination to answer".to_owned(), cluster.ping()).await?;
         let mut identity = cluster.once().identity().await?;
         if let Some(admin) = &admin {
@@ -85,8 +75,27 @@ impl Destination {
     }
 }
 
+/// Through `spec.clusterPair`, and through `spec.adminClusterPair` if there is one.
+async fn connect(
+    subject: &Subject,
+    reporter: &Reporter,
+    spec: &MigrationSpec,
+) -> Result<(Connection, Option<Connection>), Failure> {
+    let (pairing, config) = (&subject.shared.pairing, subject.shared.config());
+    let pair =
+        await_pair(subject, reporter, Kind::CLUSTER_PAIR.at(subject.namespace(), &spec.cluster_pair)).await?;
+    let mut admin = None;
+    if !spec.admin_cluster_pair.is_empty() {
+        let reference = Kind::CLUSTER_PAIR.at(&config.admin_namespace, &spec.admin_cluster_pair);
+        let admin_pair = await_pair(subject, reporter, reference).await?;
+        check_grant(subject, spec, &admin_pair)?;
+        admin = Some(pairing.connect(&admin_pair, config.timeouts.reference).await?);
+    }
+    Ok((pairing.connect(&pair, config.timeouts.reference).await?, admin))
+}
+
 async fn await_pair(subject: &Subject, reporter: &Reporter, pair: ObjectRef) -> Result<Object, Failure> {
-    let (source, patience) = (subject.shared.source.once(), subject.shared.config.timeouts.reference);
+    let (source, patience) = (subject.shared.source.once(), subject.shared.config().timeouts.reference);
     let found = reporter
         .waiting_for(|| pair.to_string(), source.wait_until(&pair, patience, |found| found.is_some()));
     found

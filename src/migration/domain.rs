@@ -11,10 +11,14 @@ use crate::cluster::{Change, Cluster, Query};
 
 pub struct LocalDomain {
     pub is_inactive: watch::Receiver<bool>,
-    _watcher: AbortOnDropHandle<()>,
+    _watcher: Option<AbortOnDropHandle<()>>,
 }
 
 impl LocalDomain {
+    pub fn always_active() -> Self {
+        Self { is_inactive: watch::channel(false).1, _watcher: None }
+    }
+
     pub fn watch(cluster: &Cluster) -> Self {
         let (sender, is_inactive) = watch::channel(false);
         // Stork's own is about a storage cluster, and nothing here would ever update it.
@@ -30,7 +34,7 @@ impl LocalDomain {
                 sender.send_if_modified(|known| std::mem::replace(known, now) != now);
             }
         });
-        Self { is_inactive, _watcher: AbortOnDropHandle::new(watcher) }
+        Self { is_inactive, _watcher: Some(AbortOnDropHandle::new(watcher)) }
     }
 
     pub async fn deactivated(&self) {

@@ -70,7 +70,7 @@ impl Run {
     pub async fn read_everything(&self) -> Result<Inventory, Failure> {
         let mut inventory = self.read(|_| true).await?;
         for (group, cause) in self.served_here.gaps.iter().filter(|_| self.spec().includes_resources()) {
-            let kind = Kind { group: group.clone().into(), ..Kind::new("", "", UNKNOWN, UNKNOWN) };
+            let kind = Kind::discovered(group, "", UNKNOWN, UNKNOWN);
             let reason = format!("this API group did not answer, so its objects are unknown: {cause}");
             inventory.fail(kind.named(UNKNOWN), reason);
         }
@@ -122,7 +122,7 @@ impl Run {
                 Err(error) => inventory.fail(kind.at(namespace, UNKNOWN), error.to_string()),
             }
         }
-        let pairs = source.list(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
+        let pairs = source.list_if_served(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
         let secret_of = |pair: &Object| pair.text("/spec/kubeconfigSecretRef/name").to_owned();
         let (items, omissions) = settle(sightings, &pairs.iter().map(secret_of).collect::<HashSet<_>>());
         let presence = [(namespace.to_owned(), presence)].into();

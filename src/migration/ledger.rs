@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
 
 use super::forecast::{self, Insight};
+use super::report::{Entry, Report};
 use crate::api::{
     ClassEntry, ClassState, Condition, CutoverStatus, Finding, Gravity, MigrationStatus, Object, ObjectRef,
     ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
@@ -41,6 +42,8 @@ pub enum Fact {
     ResourcesDone,
     MoverNamespaces(Vec<String>),
     Owes(RuleDebts),
+    /// The whole lists are in these ConfigMaps.
+    Reported(Vec<String>),
     /// With the failure that cut the run short, if one did.
     Ended(Option<String>),
 }
@@ -67,6 +70,8 @@ pub struct Ledger {
     planned: u64,
     /// Failures, then whatever else has something to say, then plain successes.
     resources: [Vec<ResourceEntry>; 3],
+    /// Those, and all that did not fit there.
+    report: Report,
     /// By namespace and claim.
     volumes: BTreeMap<(String, String), VolumeEntry>,
 }
@@ -78,7 +83,13 @@ impl Ledger {
         let volumes =
             status.volumes.iter_mut().flat_map(std::mem::take).map(|entry| (key(&entry), entry)).collect();
         let resources = [std::mem::take(&mut status.resources), Vec::new(), Vec::new()];
-        Self { planned: status.summary.total_number_of_resources, status, resources, volumes }
+        Self {
+            planned: status.summary.total_number_of_resources,
+            status,
+            resources,
+            volumes,
+            ..Self::default()
+        }
     }
 
     /// For a run that is taken up again. Its objects will all be checked and counted afresh.
@@ -91,7 +102,7 @@ impl Ledger {
     }
 
     fn recount(&mut self) {
-        (self.planned, self.resources) = Default::default();
+        (self.planned, self.resources, self.report, self.status.report_config_maps) = Default::default();
         let summary = &mut self.status.summary;
         summary.num_of_migrated_resources = 0;
         summary.num_of_unchanged_resources = 0;
@@ -171,6 +182,7 @@ impl Ledger {
             Fact::ResourcesDone => status.resource_migration_finish_timestamp = Some(Time(now)),
             Fact::MoverNamespaces(namespaces) => status.mover_namespaces = namespaces,
             Fact::Owes(debts) => status.rules = debts,
+            Fact::Reported(pages) => status.report_config_maps = pages,
             Fact::Ended(failure) => return Some(self.end(failure, now)),
         }
         None
@@ -208,19 +220,21 @@ impl Ledger {
         *count = count.saturating_add(1);
         let is_news = status == State::Failed && *count <= FAILURE_EVENTS;
         let notice = is_news.then(|| Notice::new(status, format!("{object}: {reason}")));
+        let ObjectRef { kind, namespace, name } = object;
+        let entry = ResourceEntry {
+            name,
+            namespace: namespace.unwrap_or_default(),
+            group: if kind.group.is_empty() { "core".to_owned() } else { kind.group.to_string() },
+            version: kind.version.to_string(),
+            kind: kind.name.to_string(),
+            status,
+            reason: brief(reason),
+            transformed_by,
+        };
         if self.resources[rank].len() < KEPT_PER_RANK {
-            let ObjectRef { kind, namespace, name } = object;
-            self.resources[rank].push(ResourceEntry {
-                name,
-                namespace: namespace.unwrap_or_default(),
-                group: if kind.group.is_empty() { "core".to_owned() } else { kind.group.into() },
-                version: kind.version.into(),
-                kind: kind.name.into(),
-                status,
-                reason: brief(reason),
-                transformed_by,
-            });
+            self.resources[rank].push(entry.clone());
         }
+        self.report.add(&Entry::Resource(entry));
         notice
     }
 
@@ -275,6 +289,18 @@ impl Ledger {
         Notice::new(state, message)
     }
 
+    /// Every entry, if the final status will not list them all.
+    pub fn overflow(mut self) -> Option<Report> {
+        self.end(None, Timestamp::now());
+        let MigrationStatus { resources, volumes, .. } = self.status(Timestamp::now());
+        let is_cut =
+            resources.len() < self.report.entries || volumes.unwrap_or_default().len() < self.volumes.len();
+        // A ledger that was read back from a status has only what that listed.
+        let is_whole = self.report.entries >= resources.len();
+        self.volumes.into_values().for_each(|volume| self.report.add(&Entry::Volume(volume)));
+        (is_cut && is_whole).then_some(self.report)
+    }
+
     fn total_resources(&self) -> u64 {
         let summary = &self.status.summary;
         let settled = summary.num_of_migrated_resources.saturating_add(summary.num_of_failed_resources);
@@ -310,6 +336,18 @@ fn unapplied_class(entry: &VolumeEntry) -> Option<String> {
     let ClassEntry { name, status, reason } = entry.attributes_class.as_ref()?;
     matches!(status, ClassState::Pending | ClassState::Infeasible)
         .then(|| format!("claim {namespace}/{claim} has its data, but not class {name}: {reason}"))
+}
+
+impl Outcome {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Migrated { unchanged: true, .. } => "unchanged",
+            Self::Migrated { .. } => "written",
+            Self::Failed(_) => "failed",
+            Self::Skipped(_) => "skipped",
+            Self::Purged => "purged",
+        }
+    }
 }
 
 impl Notice {

@@ -12,6 +12,7 @@ use super::actor::{Assignment, Mission};
 use super::cutover::has_switched;
 use super::ledger::Ledger;
 use super::rules::Definition;
+use super::store::Store;
 use super::stork::WHY_WAITING;
 use crate::api::{Domains, Kind, Object, ObjectRef, keys};
 use crate::cluster::Severity;
@@ -25,6 +26,7 @@ pub struct Subject {
     pub shared: Rc<Shared>,
     pub reference: ObjectRef,
     pub uid: String,
+    pub store: Store,
     /// Requests that create movers or stop the source. They outlive a cancelled run, and its clean-up waits for them.
     pub creations: TaskTracker,
     /// By namespace, as they were when the pre rule began. They may be deleted along with the Migration.
@@ -54,8 +56,10 @@ impl Duty for Migrations {
             (migration.reference(&Kind::MIGRATION), migration.uid().to_owned())
         };
         let span = info_span!("migration", migration = %reference.path());
+        let store = if self.0.local.is_some() { Store::local } else { Store::served };
         let subject = Subject {
             shared: self.0.clone(),
+            store: store(&self.0.source, reference.namespace.as_deref().unwrap_or_default(), &reference.name),
             reference,
             uid,
             creations: TaskTracker::new(),
@@ -68,21 +72,20 @@ impl Duty for Migrations {
 
 impl Subject {
     async fn see_through(self: Rc<Self>) {
-        let Shared { config, stork, stopping, .. } = &*self.shared;
+        let (Shared { settings, stork, stopping, .. }, name) = (&*self.shared, self.reference.path());
         while self.outwait_stork().await {
+            let run = supervise(&name, Assignment::new(&self, Mission::Migrate), settings.retries.clone());
             let ending = tokio::select! {
-                            biased;
-                            () = self.deleted() => Ending::Cancelled,
-                            () = stopping.cancelled() => Ending::Suspended,
-            () = stork.arrives() => Ending::Suspended,
-                            failure = self.called_off() => Ending::GivenUp(failure),
-                            ending = supervise(Assignment::new(&self, Mission::Migrate), config.retry) => {
-                                ending.unwrap_or_else(Ending::GivenUp)
-                            }
-                        };
+                biased;
+                () = self.deleted() => Ending::Cancelled,
+                () = stopping.cancelled() => Ending::Suspended,
+                () = stork.arrives() => Ending::Suspended,
+                failure = self.called_off() => Ending::GivenUp(failure),
+                ending = run => ending.unwrap_or_else(Ending::GivenUp),
+            };
             let resumes = matches!(ending, Ending::Suspended);
             let conclusion = Assignment::new(&self, Mission::Conclude(ending));
-            if let Err(failure) = supervise(conclusion, config.retry.forever()).await {
+            if let Err(failure) = supervise(&name, conclusion, settings.retries.forever()).await {
                 error!(%failure, "cannot conclude");
             }
             if !resumes {
@@ -144,7 +147,10 @@ impl Subject {
 
     /// Whether this Migration has authority over a source namespace, whatever its status claims.
     pub fn may_touch(&self, namespace: &str) -> bool {
-        self.is_admin() || namespace == self.namespace()
+        match &self.shared.local {
+            Some(local) => local.namespaces.contains(namespace),
+            None => self.is_admin() || namespace == self.namespace(),
+        }
     }
 
     /// For what a person must know though the Migration may be gone.
@@ -152,7 +158,7 @@ impl Subject {
         warn!("{message}");
         self.shared
             .source
-            .publish_event(&self.reference, &self.uid, Severity::Warning, reason, message)
+            .publish_event(&self.store.holder, &self.uid, Severity::Warning, reason, message)
             .await;
     }
 
@@ -162,16 +168,11 @@ impl Subject {
 
     /// The Migration as it is now. The watch may lag behind this daemon's own writes.
     pub async fn read(&self) -> Result<Option<Object>, Failure> {
-        Ok(self.shared.source.once().get(&self.reference).await?.filter(|found| found.uid() == self.uid))
+        Ok(self.store.once().read().await?.filter(|found| found.uid() == self.uid))
     }
 
     pub async fn set_finalizer(&self, wanted: bool) -> Result<(), Failure> {
-        Ok(self
-            .shared
-            .source
-            .once()
-            .set_finalizer(&self.reference, &self.uid, keys::FINALIZER, wanted)
-            .await?)
+        Ok(self.store.once().set_finalizer(&self.uid, wanted).await?)
     }
 }
 

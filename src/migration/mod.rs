@@ -12,19 +12,23 @@ mod forecast;
 mod inventory;
 mod ledger;
 mod lifecycle;
+mod local;
 mod namespaces;
 mod needs;
 mod objects;
 mod pair;
 mod preflight;
 mod purge;
+mod report;
 mod rules;
 mod run;
+mod store;
 mod stork;
 mod transformations;
 mod volume;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
@@ -33,13 +37,17 @@ use self::destination::Site;
 use self::domain::LocalDomain;
 pub use self::ledger::brief;
 pub use self::lifecycle::is_final;
+pub use self::local::Local;
+pub use self::report::{Entry, read_report};
+pub use self::store::Store;
 use self::stork::Stork;
 use crate::api::{Kind, MigrationSpec, Object};
 use crate::cluster::{Cluster, Query};
-use crate::config::Config;
+use crate::config::{Config, Settings};
+use crate::pairing::Pairing;
 use crate::plan::scope::{self, Scope};
-use crate::roster::Roster;
-use crate::supervision::{Failure, Locks, Permits, PermitsEach};
+use crate::roster::{Duty, Roster};
+use crate::supervision::{Failure, Locks, PermitsEach};
 
 /// A tenant has one namespace to move. More runs than this would only be sitting on permits.
 const RUNS_PER_TENANT: usize = 2;
@@ -47,12 +55,10 @@ const RUNS_PER_TENANT: usize = 2;
 /// What all the actors of one daemon share.
 pub struct Shared {
     pub source: Cluster,
-    pub config: Config,
-    migrations: Permits,
-    volumes: Permits,
-    applies: Permits,
-    /// By source node, for `mover.per_node`.
-    nodes: PermitsEach,
+    pub settings: Settings,
+    pub pairing: Pairing,
+    /// Set when this process runs one Migration for the person who started it.
+    local: Option<Local>,
     /// By the namespace of a tenant's Migrations.
     tenants: PermitsEach,
     /// One run at a time writes to a destination namespace.
@@ -65,38 +71,48 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(source: Cluster, config: Config, applies: Permits, stopping: CancellationToken) -> Rc<Self> {
-        Rc::new(Self {
-            migrations: Permits::new(config.limits.migrations),
-            volumes: Permits::new(config.limits.volumes),
-            applies,
-            nodes: PermitsEach::new(config.mover.per_node),
+    pub fn new(
+        source: Cluster,
+        settings: Settings,
+        pairing: Pairing,
+        stopping: CancellationToken,
+    ) -> Rc<Self> {
+        let (stork, domain) = (Stork::watch(&source, &settings.now().stork), LocalDomain::watch(&source));
+        Rc::new(Self { stork, domain, pairing, stopping, ..Self::alone(source, settings) })
+    }
+
+    /// With no rival, no domain and nothing to stop it.
+    fn alone(source: Cluster, settings: Settings) -> Self {
+        Self {
+            pairing: Pairing::new(&source, &settings),
+            local: None,
             tenants: PermitsEach::new(RUNS_PER_TENANT),
             sites: Locks::new(),
             stops: Locks::new(),
-            stork: Stork::watch(&source, &config.stork),
-            domain: LocalDomain::watch(&source),
+            stork: Stork::absent(),
+            domain: LocalDomain::always_active(),
+            stopping: CancellationToken::new(),
             source,
-            config,
-            stopping,
-        })
+            settings,
+        }
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.settings.now()
     }
 
     pub async fn serve_migrations(self: &Rc<Self>) {
-        let query = Query::all(&Kind::MIGRATION).labelled(&self.config.watch_selector);
-        self.roster(query, lifecycle::Migrations(self.clone())).serve(self.config.retry).await;
+        let query = Query::all(&Kind::MIGRATION).labelled(&self.config().watch_selector);
+        self.serve(query, lifecycle::Migrations(self.clone())).await;
     }
 
-    pub async fn serve_pairs(self: &Rc<Self>) {
-        self.roster(Query::all(&Kind::CLUSTER_PAIR), pair::Pairs(self.clone()))
-            .serve(self.config.retry)
-            .await;
-    }
-
-    pub async fn serve_transformations(self: &Rc<Self>) {
-        self.roster(Query::all(&Kind::TRANSFORMATION), transformations::Validator(self.clone()))
-            .serve(self.config.retry)
-            .await;
+    /// What one daemon does for all, whatever their `watch_selector`.
+    pub async fn serve_the_rest(self: &Rc<Self>) {
+        tokio::join!(
+            self.serve(Query::all(&Kind::CLUSTER_PAIR), pair::Pairs(self.clone())),
+            self.serve(Query::all(&Kind::TRANSFORMATION), transformations::Validator(self.clone())),
+            volume::serve_orphans(self),
+        );
     }
 
     /// The namespaces that a spec in `own` may migrate, and those of them that exist.
@@ -112,16 +128,22 @@ impl Shared {
             }
             _ => source.list(&Query::all(&Kind::NAMESPACE)).await?,
         };
-        let scope = scope::resolve(spec, &existing, own, &self.config.admin_namespace)?;
+        let scope = scope::resolve(spec, &existing, own, &self.config().admin_namespace)?;
         existing.retain(|namespace| scope.namespaces.contains(namespace.name()));
         Ok((scope, existing))
     }
 
-    pub fn roster<D>(&self, query: Query, duty: D) -> Roster<D> {
-        Roster { cluster: self.source.clone(), query, duty: Rc::new(duty), stopping: self.stopping.clone() }
+    pub async fn serve(&self, query: Query, duty: impl Duty) {
+        let roster = Roster {
+            cluster: self.source.clone(),
+            query,
+            duty: Rc::new(duty),
+            stopping: self.stopping.clone(),
+        };
+        roster.serve(self.settings.retries.clone()).await;
     }
 
     pub fn is_admin(&self, namespace: &str) -> bool {
-        namespace == self.config.admin_namespace
+        namespace == self.config().admin_namespace
     }
 }

@@ -179,9 +179,9 @@ impl Application<'_> {
             ));
         }
         let (mut applier, started) = (self.run.applier(&target), Instant::now());
-        let budget = applier.policy.give_up_after;
+        let budget = applier.policy.budget();
         if self.stubborn_kinds.borrow().contains(&target.kind) {
-            applier.policy = applier.policy.with_budget(BRIEFLY);
+            applier.policy = applier.policy.within(BRIEFLY);
         }
         let applied = applier.apply(order).await;
         if applied.is_err() && started.elapsed() >= budget {

@@ -12,7 +12,7 @@ use tracing::{Instrument, error, info, info_span};
 use super::Shared;
 use crate::api::{ClusterPairStatus, Kind, Object, PairState, keys};
 use crate::cluster::{Cluster, Severity};
-use crate::pairing::{Connection, connect};
+use crate::pairing::Connection;
 use crate::roster::{Duty, Updates};
 use crate::supervision::{Clones, Failure, Worker, supervise};
 
@@ -41,7 +41,7 @@ impl Duty for Pairs {
         let span = info_span!("pair", pair = %reference.path());
         let actor = PairActor { shared: self.0.clone(), updates: updates.clone() };
         tokio::select! {
-            Err(failure) = supervise(Clones(actor), self.0.config.retry.forever()).instrument(span) => {
+            Err(failure) = supervise(reference.path(), Clones(actor), self.0.settings.retries.forever()).instrument(span) => {
                 error!(%reference, %failure, "no longer probed");
             }
             _ = updates.wait_for(Object::is_terminating) => {}
@@ -55,6 +55,7 @@ impl Actor for PairActor {
 }
 
 impl Worker for PairActor {
+    const ROLE: &'static str = "pair";
     type Output = ();
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
@@ -80,7 +81,7 @@ impl PairActor {
     }
 
     async fn probe_and_rest(&self, pair: &Object) -> Result<(), Failure> {
-        let Shared { source, config, .. } = &*self.shared;
+        let (source, config) = (&self.shared.source, self.shared.config());
         let observed_probe = pair.annotation(keys::PROBE).unwrap_or_default().to_owned();
         let status = ClusterPairStatus { observed_probe, ..self.probe(pair).await.unwrap_or_else(broken) };
         if pair.parse::<ClusterPairStatus>("status").ok().as_ref() != Some(&status) {
@@ -102,8 +103,7 @@ impl PairActor {
     }
 
     async fn probe(&self, pair: &Object) -> Result<ClusterPairStatus, Failure> {
-        let Connection { cluster, .. } =
-            connect(&self.shared.source, &self.shared.config, pair, SECRET_PATIENCE).await?;
+        let Connection { cluster, .. } = self.shared.pairing.connect(pair, SECRET_PATIENCE).await?;
         cluster.ping().await?;
         let cluster = cluster.impatient(RETRY_BROKEN);
         let own = pair.namespace().unwrap_or_default();

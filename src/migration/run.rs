@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -77,7 +78,7 @@ pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Obj
     let sites = shared.sites.take(scope.namespaces.iter().filter(|_| !spec.dry_run).map(site).collect());
     let _sites =
         reporter.waiting_for(|| "another run into the same namespace to end".to_owned(), sites).await;
-    let turn = take_turn(subject, reporter).await;
+    let turn = take_turn(subject, reporter, &destination).await;
     reporter.tell(Fact::Entered(Stage::Initial));
 
     let run = Rc::new(
@@ -93,7 +94,7 @@ pub async fn migrate(subject: &Rc<Subject>, reporter: &Reporter, migration: &Obj
     }
 }
 
-async fn take_turn(subject: &Subject, reporter: &Reporter) -> Turn {
+async fn take_turn(subject: &Subject, reporter: &Reporter, destination: &Destination) -> Turn {
     let (shared, namespace) = (&subject.shared, subject.namespace());
     let turn = async {
         let own = if subject.is_admin() {
@@ -101,7 +102,17 @@ async fn take_turn(subject: &Subject, reporter: &Reporter) -> Turn {
         } else {
             Some(shared.tenants.of(namespace).share(namespace).acquire().await)
         };
-        (own, shared.migrations.share(namespace).acquire().await)
+        (
+            own,
+            shared
+                .settings
+                .pools
+                .migrations
+                .share(namespace)
+                .toward(destination.cluster.server())
+                .acquire()
+                .await,
+        )
     };
     reporter.waiting_for(|| "its turn, under limits.migrations".to_owned(), turn).await
 }
@@ -126,7 +137,7 @@ impl Run {
             source_cluster: source_cluster.ok_or_else(|| {
                 Failure::permanent("the daemon may not read namespace kube-system; grant that")
             })?,
-            on_conflict: spec.on_conflict.unwrap_or(shared.config.migration.on_conflict),
+            on_conflict: spec.on_conflict.unwrap_or(shared.config().migration.on_conflict),
             registry: Registry::new(registrations).into(),
             rancher_projects: destination
                 .cluster_wide_pair()
@@ -148,7 +159,13 @@ impl Run {
             reporter: reporter.clone(),
             link: planner.spec.bytes_per_second().map(|_| Permits::new(1).share(&subject.uid)),
             planner: Rc::new(planner),
-            applies: shared.applies.share(&subject.uid).into(),
+            applies: shared
+                .settings
+                .pools
+                .applies
+                .share(&subject.uid)
+                .toward(destination.cluster.server())
+                .into(),
             turn: RefCell::default(),
             round: names::digest(&[&subject.uid, &Timestamp::now().to_string()]),
             destination,
@@ -232,20 +249,36 @@ impl Run {
     }
 
     pub async fn take_turn_again(&self) {
-        self.turn.replace(Some(take_turn(&self.subject, &self.reporter).await));
+        self.turn.replace(Some(take_turn(&self.subject, &self.reporter, &self.destination).await));
     }
 
     /// From now on its requests go ahead of other runs', since an application is down.
     pub fn hurry(&self) {
-        self.applies.replace(self.subject.shared.applies.urgent_share(&self.subject.uid));
+        self.applies.replace_with(|share| share.clone().urgent());
     }
 
     pub fn spec(&self) -> &MigrationSpec {
         &self.planner.spec
     }
 
-    pub fn config(&self) -> &Config {
-        &self.subject.shared.config
+    pub fn config(&self) -> Arc<Config> {
+        self.subject.shared.config()
+    }
+
+    /// The most bytes a second for a pass that keeps no application waiting.
+    pub fn bandwidth(&self, config: &Config) -> Option<u64> {
+        self.spec().bytes_per_second().into_iter().chain(config.limits.volume_bytes_per_second()).min()
+    }
+
+    /// This run's share of `limits.volumes`.
+    pub fn volume_permits(&self) -> Share {
+        self.subject
+            .shared
+            .settings
+            .pools
+            .volumes
+            .share(&self.subject.uid)
+            .toward(self.destination.cluster.server())
     }
 
     /// The source, within this run's share of `limits.applies`.
@@ -271,7 +304,7 @@ impl Run {
             cluster: self.there(target.namespace.as_deref()),
             judge: self.planner.clone(),
             permits: self.applies.borrow().clone(),
-            policy: self.config().retry,
+            policy: self.subject.shared.settings.retries.clone(),
         }
     }
 

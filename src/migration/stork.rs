@@ -23,14 +23,21 @@ const LEADER_RECORD: &str = "control-plane.alpha.kubernetes.io/leader";
 pub struct Stork {
     /// `None` until both kinds of lock have been read.
     is_live: watch::Receiver<Option<bool>>,
-    _watcher: AbortOnDropHandle<()>,
+    _watcher: Option<AbortOnDropHandle<()>>,
 }
 
 impl Stork {
+    pub fn absent() -> Self {
+        Self { is_live: watch::channel(Some(false)).1, _watcher: None }
+    }
+
     pub fn watch(cluster: &Cluster, settings: &config::Stork) -> Self {
+        if !settings.wait_for_lock {
+            return Self::absent();
+        }
         let (sender, is_live) = watch::channel(None);
         let watcher = actix::spawn(follow_locks(cluster.clone(), settings.clone(), sender));
-        Self { is_live, _watcher: AbortOnDropHandle::new(watcher) }
+        Self { is_live, _watcher: Some(AbortOnDropHandle::new(watcher)) }
     }
 
     pub async fn is_live(&self) -> bool {
@@ -53,10 +60,6 @@ impl Stork {
 }
 
 async fn follow_locks(cluster: Cluster, settings: config::Stork, is_live: watch::Sender<Option<bool>>) {
-    if !settings.wait_for_lock {
-        is_live.send_replace(Some(false));
-        return;
-    }
     let follow = |kind: Kind| cluster.follow(&kind.at(&settings.lock_namespace, &settings.lock_name));
     let (mut leases, mut records) = (pin!(follow(Kind::LEASE)), pin!(follow(Kind::CONFIG_MAP)));
     let (mut lease, mut record) = (leases.next().await.flatten(), records.next().await.flatten());

@@ -26,7 +26,7 @@ pub async fn find(
     spec: &MigrationSpec,
     namespaces: &BTreeSet<String>,
 ) -> Result<Transformations, Failure> {
-    let (source, patience) = (subject.shared.source.once(), subject.shared.config.timeouts.reference);
+    let (source, patience) = (subject.shared.source.once(), subject.shared.config().timeouts.reference);
     let parse = |object: &Object| Transformation::parse(object).map(Rc::new).map_err(Failure::permanent);
     let mut found = Transformations::default();
     for name in &spec.transform_specs {

@@ -6,7 +6,7 @@
 use serde_json::{Map, Value, json};
 
 use super::Registry;
-use crate::api::{Kind, Object, Suspend, SuspendType, keys};
+use crate::api::{Kind, Object, Suspend, SuspendType, keys, kind};
 
 const REPLICAS: &str = "/spec/replicas";
 const NODE_SELECTOR: &str = "/spec/template/spec/nodeSelector";
@@ -14,16 +14,16 @@ const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled
 
 /// The kinds that can be parked with no registration.
 pub static WORKLOADS: [Kind; 11] = [
-    Kind::new("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects"),
-    Kind::new("keda.sh", "v1alpha1", "ScaledJob", "scaledjobs"),
-    Kind::new("batch", "v1", "CronJob", "cronjobs"),
-    Kind::new("batch", "v1", "Job", "jobs"),
-    Kind::new("apps", "v1", "Deployment", "deployments"),
-    Kind::new("apps", "v1", "StatefulSet", "statefulsets"),
-    Kind::new("apps", "v1", "ReplicaSet", "replicasets"),
-    Kind::new("apps", "v1", "DaemonSet", "daemonsets"),
-    Kind::new("", "v1", "ReplicationController", "replicationcontrollers"),
-    Kind::new("apps.openshift.io", "v1", "DeploymentConfig", "deploymentconfigs"),
+    kind!("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects"),
+    kind!("keda.sh", "v1alpha1", "ScaledJob", "scaledjobs"),
+    kind!("batch", "v1", "CronJob", "cronjobs"),
+    kind!("batch", "v1", "Job", "jobs"),
+    kind!("apps", "v1", "Deployment", "deployments"),
+    kind!("apps", "v1", "StatefulSet", "statefulsets"),
+    kind!("apps", "v1", "ReplicaSet", "replicasets"),
+    kind!("apps", "v1", "DaemonSet", "daemonsets"),
+    kind!("", "v1", "ReplicationController", "replicationcontrollers"),
+    kind!("apps.openshift.io", "v1", "DeploymentConfig", "deploymentconfigs"),
     Kind::APP_WRAPPER,
 ];
 
@@ -257,9 +257,9 @@ mod tests {
 
     use super::*;
 
-    const DOMAIN: Kind = Kind::new("weblogic.oracle", "v8", "Domain", "domains");
-    const CASSANDRA: Kind = Kind::new("cassandra.datastax.com", "v1beta1", "CassandraDatacenter", "x");
-    const KAFKA: Kind = Kind::new("kafka.strimzi.io", "v1beta2", "Kafka", "kafkas");
+    const DOMAIN: Kind = kind!("weblogic.oracle", "v8", "Domain", "domains");
+    const CASSANDRA: Kind = kind!("cassandra.datastax.com", "v1beta1", "CassandraDatacenter", "x");
+    const KAFKA: Kind = kind!("kafka.strimzi.io", "v1beta2", "Kafka", "kafkas");
 
     fn switches(kind: &Kind, object: &Object) -> Result<Switches, ParkError> {
         Switches::of(kind, object, &Registry::new(Vec::new()))

@@ -74,8 +74,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::api::kind;
 
-    const PROMETHEUS: Kind = Kind::new("monitoring.coreos.com", "v2", "Prometheus", "prometheuses");
+    const PROMETHEUS: Kind = kind!("monitoring.coreos.com", "v2", "Prometheus", "prometheuses");
 
     fn path_with(name: &str, suspend: serde_json::Value) -> Result<String, String> {
         let resource = json!({"group": PROMETHEUS.group, "kind": PROMETHEUS.name, "suspendOptions": suspend});

@@ -52,7 +52,8 @@ impl Duty for Resizer {
             (claim.reference(&Kind::CLAIM), Pins::restore(&self, &claim))
         };
         let actor = Clones(ClaimActor { resizer: self.clone(), updates: updates.clone() });
-        let work = supervise(actor, self.policy()).instrument(info_span!("claim", claim = %reference.path()));
+        let work = supervise(reference.path(), actor, self.policy().into())
+            .instrument(info_span!("claim", claim = %reference.path()));
         tokio::select! {
             outcome = work => outcome.unwrap_or_else(|failure| error!(%reference, %failure, "no longer tended")),
             _gone = updates.wait_for(|_| false) => {}
@@ -103,6 +104,7 @@ impl Actor for ClaimActor {
 }
 
 impl Worker for ClaimActor {
+    const ROLE: &'static str = "claim";
     type Output = ();
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {

@@ -33,7 +33,7 @@ use crate::cluster::{Cluster, Query};
 use crate::config;
 use crate::csi::{Driver, Socket};
 use crate::roster::Roster;
-use crate::supervision::{Failure, Permit, Permits, RetryPolicy};
+use crate::supervision::{Failure, Permit, Permits, Retries, RetryPolicy};
 
 /// How often a driver that is not there yet is asked again, and how many of those go unlogged.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -107,7 +107,7 @@ impl Resizer {
                 let (cluster, stopping) = (self.cluster.clone(), self.stopping.clone());
                 let roster =
                     Roster { cluster, query: Query::all(&Kind::CLAIM), duty: self.clone(), stopping };
-                roster.serve(self.policy()).await;
+                roster.serve(self.policy().into()).await;
             }
         };
         tokio::select! {
@@ -122,7 +122,7 @@ impl Resizer {
             (self.drives(&volume) && volume.annotation(keys::PRE_RESIZE_CAPACITY).is_some())
                 .then(|| self.handed_over.insert(volume.name().to_owned()))
         };
-        let mut backoff = self.policy().backoff();
+        let mut backoff = Retries::from(self.policy()).backoff();
         while let Err(error) = self.cluster.list_as(&Query::all(&Kind::VOLUME), note).await {
             warn!(%error, "the resizer cannot start yet");
             tokio::time::sleep(backoff.next(Duration::ZERO).unwrap_or_default()).await;

@@ -8,7 +8,7 @@ use super::Resizer;
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::Query;
 use crate::plan::{pods, select};
-use crate::supervision::{Backoff, RetryPolicy};
+use crate::supervision::{Backoff, Retries, RetryPolicy};
 
 /// What to wait for before taking the same step again.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +37,7 @@ pub struct Pace<Step> {
 
 impl<Step: PartialEq> Pace<Step> {
     pub fn new(policy: RetryPolicy) -> Self {
-        Self { policy, last: None, backoff: policy.backoff(), wait: None }
+        Self { policy, last: None, backoff: Retries::from(policy).backoff(), wait: None }
     }
 
     pub fn is_retry(&self, step: &Step) -> bool {

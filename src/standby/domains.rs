@@ -29,7 +29,7 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 struct DomainActor(Rc<Shared>);
 
 pub async fn serve_domains(shared: &Rc<Shared>) {
-    let actor = supervise(Clones(DomainActor(shared.clone())), shared.config.retry.forever());
+    let actor = supervise("", Clones(DomainActor(shared.clone())), shared.settings.retries.forever());
     if let Some(Err(failure)) = shared.stopping.run_until_cancelled(actor).await {
         error!(%failure, "cluster domains are no longer served");
     }
@@ -40,6 +40,7 @@ impl Actor for DomainActor {
 }
 
 impl Worker for DomainActor {
+    const ROLE: &'static str = "domains";
     type Output = ();
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
@@ -50,7 +51,7 @@ impl Worker for DomainActor {
 
 impl DomainActor {
     async fn keep(&self) -> Result<(), Failure> {
-        let Shared { source, config, stork, .. } = &*self.0;
+        let (Shared { source, stork, .. }, config) = (&*self.0, self.0.config());
         let identity = source.identity().await?.unwrap_or_default();
         let name = if config.cluster_domain.is_empty() { &identity } else { &config.cluster_domain };
         let is_new = |change: &Change| {
@@ -66,7 +67,7 @@ impl DomainActor {
             let stored = source.create_if_absent(&Kind::DOMAINS, &blank).await?;
             let is_settled = self.review(name, &stored).await?;
             let _ = tokio::time::timeout(
-                if is_settled { config.pairs.probe_interval } else { RETRY },
+                if is_settled { self.0.config().pairs.probe_interval } else { RETRY },
                 arrivals.next(),
             )
             .await;
@@ -140,7 +141,7 @@ impl DomainActor {
 
     /// The clusters that the admin namespace's pairs lead to. One that does not answer stays as it was last seen.
     async fn survey(&self, own_name: &str, earlier: &[Domain]) -> Result<Vec<Domain>, Failure> {
-        let Shared { source, config, .. } = &*self.0;
+        let (source, config) = (&self.0.source, self.0.config());
         let [pairs, schedules] =
             [Kind::CLUSTER_PAIR, Kind::SCHEDULE].map(|kind| Query::within(&kind, &config.admin_namespace));
         let (pairs, schedules) = tokio::try_join!(source.list(&pairs), source.list(&schedules))?;
@@ -171,7 +172,7 @@ impl DomainActor {
     }
 
     async fn ask(&self, pair: &str) -> Result<(String, DomainState), Failure> {
-        let there = connect(&self.0, &self.0.config.admin_namespace, pair).await?.once();
+        let there = connect(&self.0, &self.0.config().admin_namespace, pair).await?.once();
         let identity = there
             .identity()
             .await?
@@ -184,7 +185,7 @@ impl DomainActor {
     }
 
     async fn hand_over(&self, update: &Object, domain: &mut Domain) -> Result<(State, String), Failure> {
-        let there = connect(&self.0, &self.0.config.admin_namespace, &domain.cluster_pair).await?.once();
+        let there = connect(&self.0, &self.0.config().admin_namespace, &domain.cluster_pair).await?.once();
         let (reference, active) = (
             Kind::DOMAIN_UPDATE.named(&format!("drover-{}", update.uid())),
             update.at("/spec/active") == true,

@@ -104,7 +104,7 @@ impl<'a> Liaison<'a> {
                 None => self.keep_standby().await.map(|(standing, has_copy)| (standing, has_copy, true))?,
             };
             tell(standing);
-            let pause = if is_settled { self.shared.config.pairs.probe_interval } else { RETRY };
+            let pause = if is_settled { self.shared.config().pairs.probe_interval } else { RETRY };
             tokio::select! {
                 _ = changes.next(), if has_copy => {}
                 () = sleep(pause) => {}
@@ -270,7 +270,7 @@ impl<'a> Liaison<'a> {
             Ok::<_, Failure>(())
         };
         let outcomes =
-            futures::stream::iter(&failovers).map(fence).buffered(self.shared.config.limits.migrations);
+            futures::stream::iter(&failovers).map(fence).buffered(self.shared.config().limits.migrations);
         outcomes.collect::<Vec<_>>().await.into_iter().collect::<Result<(), _>>().map(|()| is_quiet).map_err(
             |failure| {
                 failure.reword(|cause| {

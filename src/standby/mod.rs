@@ -9,7 +9,6 @@ mod copy;
 mod domains;
 mod fence;
 mod history;
-mod lag;
 mod liaison;
 mod schedule;
 mod template;
@@ -23,18 +22,16 @@ use tokio::sync::watch;
 
 pub use self::copy::note_activation;
 pub use self::domains::serve_domains;
-pub use self::lag::Lags;
 use crate::api::Kind;
 use crate::cluster::{Cluster, Query};
 use crate::migration::Shared;
-use crate::pairing;
 use crate::supervision::Failure;
 
 /// How long another cluster is tried before it counts as out of reach.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Serves schedules and Actions, until the daemon stops.
-pub async fn serve(shared: &Rc<Shared>, lags: &Lags) {
+pub async fn serve(shared: &Rc<Shared>) {
     let (bell, policies) = watch::channel(());
     let ring = async {
         let [cluster_wide, namespaced] =
@@ -44,12 +41,12 @@ pub async fn serve(shared: &Rc<Shared>, lags: &Lags) {
             bell.send_replace(());
         }
     };
-    let mine = |kind: Kind| Query::all(&kind).labelled(&shared.config.watch_selector);
-    let schedules = schedule::Schedules { shared: shared.clone(), lags: lags.clone(), policies };
+    let mine = |kind: Kind| Query::all(&kind).labelled(&shared.config().watch_selector);
+    let schedules = schedule::Schedules { shared: shared.clone(), policies };
     tokio::join!(
         shared.stopping.run_until_cancelled(ring),
-        shared.roster(mine(Kind::SCHEDULE), schedules).serve(shared.config.retry),
-        shared.roster(mine(Kind::ACTION), action::Actions(shared.clone())).serve(shared.config.retry),
+        shared.serve(mine(Kind::SCHEDULE), schedules),
+        shared.serve(mine(Kind::ACTION), action::Actions(shared.clone())),
     );
 }
 
@@ -60,8 +57,5 @@ async fn connect(shared: &Shared, namespace: &str, pair: &str) -> Result<Cluster
     let found = found.ok_or_else(|| {
         Failure::permanent(format!("{pair} does not exist; make it with `drover pair --both-ways`"))
     })?;
-    Ok(pairing::connect(&shared.source, &shared.config, &found, Duration::ZERO)
-        .await?
-        .cluster
-        .impatient(PATIENCE))
+    Ok(shared.pairing.connect(&found, Duration::ZERO).await?.cluster.impatient(PATIENCE))
 }

@@ -13,7 +13,6 @@ use tokio::sync::watch;
 use tracing::{Instrument, error, info, info_span};
 
 use super::calendar::Calendar;
-use super::lag::Lags;
 use super::liaison::{self, News, Standing};
 use super::template::{self, Template};
 use super::{copy, history};
@@ -30,7 +29,7 @@ const ACTIVATED: &str =
 
 pub struct Schedules {
     pub shared: Rc<Shared>,
-    pub lags: Lags,
+
     /// Rings when any policy changes.
     pub policies: watch::Receiver<()>,
 }
@@ -61,15 +60,17 @@ impl Duty for Schedules {
         let span = info_span!("schedule", schedule = %reference.path());
         let actor =
             ScheduleActor { shared, reference, updates: updates.clone(), policies: self.policies.clone() };
-        let lag = self.lags.follow(updates.clone());
+        let mut until_gone = updates.clone();
         let work = async {
-            // A copy only shows its lag.
             updates.wait_for(|schedule| !copy::is_a_copy(schedule)).await.map(drop).ok()?;
-            supervise(Clones(actor), self.shared.config.retry.forever()).instrument(span).await.err()
+            supervise(actor.reference.path(), Clones(actor), self.shared.settings.retries.forever())
+                .instrument(span)
+                .await
+                .err()
         };
         tokio::select! {
             Some(failure) = work => error!(%failure, "a schedule has stopped"),
-            () = lag => {}
+            _ = until_gone.wait_for(|_| false) => {}
             () = self.shared.stopping.cancelled() => {}
         }
     }
@@ -80,6 +81,7 @@ impl Actor for ScheduleActor {
 }
 
 impl Worker for ScheduleActor {
+    const ROLE: &'static str = "schedule";
     type Output = ();
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {

@@ -5,13 +5,17 @@
 
 mod failure;
 pub mod faults;
+mod lineage;
 mod locks;
 mod permits;
 mod retry;
 mod supervise;
+mod tree;
 
 pub use failure::Failure;
+pub use lineage::{Tenure, spawn};
 pub use locks::{Conflict, Locks};
-pub use permits::{Permit, Permits, PermitsEach, Share};
-pub use retry::{Backoff, RetryPolicy};
+pub use permits::{Permit, Permits, PermitsEach, Share, Usage};
+pub use retry::{Backoff, Retries, RetryPolicy};
 pub use supervise::{Blueprint, Clones, Worker, supervise};
+pub use tree::{Activity, ActorView, actors};

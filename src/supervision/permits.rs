@@ -2,6 +2,9 @@
 //!
 //! A freed permit goes to the waiting owner that holds the fewest, and among equals to the one
 //! served longest ago. A first-come queue would let one run's backlog starve the rest.
+//!
+//! Fairness is no help while nothing is freed, as when a destination has stalled. So where there
+//! are several destinations, each must leave some permits for the others.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -9,8 +12,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-/// Marks an owner that goes before all others. No name of an object can begin with it.
-const URGENT: char = '!';
+/// A destination may hold this many times what is free: 3/4 if it is alone, and the next 3/4 of the rest.
+const GREED: usize = 3;
 
 #[derive(Clone)]
 pub struct Permits(Arc<Mutex<Pool>>);
@@ -19,16 +22,31 @@ pub struct Permits(Arc<Mutex<Pool>>);
 #[derive(Clone)]
 pub struct Share {
     permits: Permits,
-    owner: Arc<str>,
+    owner: Owner,
 }
 
 /// Returned to the pool when dropped.
 pub struct Permit(Share);
 
+pub struct Usage {
+    pub limit: usize,
+    pub in_use: usize,
+    pub waiting: usize,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Owner {
+    name: Arc<str>,
+    destination: Option<Arc<str>>,
+    is_urgent: bool,
+}
+
+#[derive(Default)]
 struct Pool {
     limit: usize,
     in_use: usize,
-    accounts: HashMap<Arc<str>, Account>,
+    leaves_room: bool,
+    accounts: HashMap<Owner, Account>,
     grants: u64,
 }
 
@@ -41,15 +59,14 @@ struct Account {
 
 impl Permits {
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Mutex::new(Pool { limit, in_use: 0, accounts: HashMap::new(), grants: 0 })))
+        Self(Arc::new(Mutex::new(Pool { limit, ..Pool::default() })))
     }
 
     pub fn share(&self, owner: &str) -> Share {
-        Share { permits: self.clone(), owner: owner.into() }
-    }
-
-    pub fn urgent_share(&self, owner: &str) -> Share {
-        self.share(&format!("{URGENT}{owner}"))
+        Share {
+            permits: self.clone(),
+            owner: Owner { name: owner.into(), destination: None, is_urgent: false },
+        }
     }
 
     pub fn are_all_taken(&self) -> bool {
@@ -57,9 +74,25 @@ impl Permits {
         pool.in_use >= pool.limit
     }
 
+    pub fn usage(&self) -> Usage {
+        let pool = self.0.lock();
+        let waiters = pool.accounts.values().flat_map(|account| &account.waiting);
+        Usage {
+            limit: pool.limit,
+            in_use: pool.in_use,
+            waiting: waiters.filter(|waiter| !waiter.is_closed()).count(),
+        }
+    }
+
     /// Permits that are held beyond a lower limit stay valid.
     pub fn set_limit(&self, limit: usize) {
         self.0.lock().limit = limit;
+        self.hand_out();
+    }
+
+    /// Whether no destination may take all the permits.
+    pub fn leave_room(&self, leaves_room: bool) {
+        self.0.lock().leaves_room = leaves_room;
         self.hand_out();
     }
 
@@ -73,25 +106,28 @@ impl Permits {
 }
 
 /// The same limit for each of many things, such as nodes.
-pub struct PermitsEach {
-    limit: usize,
-    pools: Mutex<HashMap<String, Permits>>,
-}
+pub struct PermitsEach(Mutex<(usize, HashMap<String, Permits>)>);
 
 impl PermitsEach {
     pub fn new(limit: usize) -> Self {
-        Self { limit, pools: Mutex::default() }
+        Self(Mutex::new((limit, HashMap::new())))
     }
 
     pub fn of(&self, thing: &str) -> Permits {
-        let mut pools = self.pools.lock();
+        let (limit, pools) = &mut *self.0.lock();
         pools.retain(|_, pool| Arc::strong_count(&pool.0) > 1);
-        pools.entry(thing.to_owned()).or_insert_with(|| Permits::new(self.limit)).clone()
+        pools.entry(thing.to_owned()).or_insert_with(|| Permits::new(*limit)).clone()
+    }
+
+    pub fn set_limit(&self, new_limit: usize) {
+        let (limit, pools) = &mut *self.0.lock();
+        *limit = new_limit;
+        pools.values().for_each(|pool| pool.set_limit(new_limit));
     }
 }
 
 impl Pool {
-    fn grant(&mut self) -> Option<(Arc<str>, oneshot::Sender<Permit>)> {
+    fn grant(&mut self) -> Option<(Owner, oneshot::Sender<Permit>)> {
         if self.in_use >= self.limit {
             return None;
         }
@@ -99,18 +135,50 @@ impl Pool {
             while account.waiting.pop_front_if(|waiter| waiter.is_closed()).is_some() {}
             account.held > 0 || !account.waiting.is_empty()
         });
-        let waiting = self.accounts.iter_mut().filter(|(_, account)| !account.waiting.is_empty());
-        let (owner, account) = waiting
-            .min_by_key(|(owner, account)| (!owner.starts_with(URGENT), account.held, account.last_grant))?;
+        let sated = self.sated_destinations();
+        let is_due = |owner: &Owner| {
+            owner.is_urgent || !owner.destination.as_ref().is_some_and(|own| sated.contains(own))
+        };
+        let waiting =
+            self.accounts.iter_mut().filter(|(owner, account)| !account.waiting.is_empty() && is_due(owner));
+        let (owner, account) =
+            waiting.min_by_key(|(owner, account)| (!owner.is_urgent, account.held, account.last_grant))?;
         self.in_use += 1;
         self.grants += 1;
         account.held += 1;
         account.last_grant = self.grants;
         Some((owner.clone(), account.waiting.pop_front()?))
     }
+
+    fn sated_destinations(&self) -> Vec<Arc<str>> {
+        let mut held = HashMap::<&Arc<str>, usize>::new();
+        for (owner, account) in self.accounts.iter().filter(|_| self.leaves_room) {
+            owner
+                .destination
+                .iter()
+                .for_each(|destination| *held.entry(destination).or_default() += account.held);
+        }
+        let most = GREED.saturating_mul(self.limit - self.in_use);
+        held.into_iter()
+            .filter(|(_, held)| *held >= most)
+            .map(|(destination, _)| destination.clone())
+            .collect()
+    }
 }
 
 impl Share {
+    /// For work that waits on this server.
+    pub fn toward(mut self, destination: &str) -> Self {
+        self.owner.destination = Some(destination.into());
+        self
+    }
+
+    /// Goes before all others.
+    pub fn urgent(mut self) -> Self {
+        self.owner.is_urgent = true;
+        self
+    }
+
     pub async fn acquire(&self) -> Permit {
         let (waiter, permit) = oneshot::channel();
         {
@@ -168,12 +236,26 @@ mod tests {
     #[tokio::test]
     async fn an_urgent_owner_goes_first() {
         let permits = Permits::new(1);
-        let shares = [permits.share("a"), permits.share("b"), permits.urgent_share("c")];
+        let shares = [permits.share("a"), permits.share("b"), permits.share("c").urgent()];
         let [held, mut patient, mut urgent] = shares.each_ref().map(|share| Box::pin(share.acquire()));
         let held = held.await;
         assert!((&mut patient).now_or_never().is_none() && (&mut urgent).now_or_never().is_none());
         drop(held);
         assert!((&mut patient).now_or_never().is_none() && urgent.now_or_never().is_some());
+    }
+
+    #[test]
+    fn stalled_destinations_leave_room_for_the_next() {
+        let permits = Permits::new(32);
+        let take_all = |destination: &str| {
+            let take =
+                |run: usize| permits.share(&run.to_string()).toward(destination).acquire().now_or_never();
+            (0..).map_while(take).collect::<Vec<_>>()
+        };
+        assert_eq!(take_all("alone").len(), 32);
+        assert!(Permits::new(usize::MAX).share("").acquire().now_or_never().is_some());
+        permits.leave_room(true);
+        assert_eq!(["a", "b", "c"].map(take_all).map(|held| held.len()), [24, 6, 2]);
     }
 
     #[tokio::test]

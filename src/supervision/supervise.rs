@@ -10,10 +10,18 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, error, warn};
 
-use super::{Failure, RetryPolicy};
+use super::lineage::Lineage;
+use super::tree::{Activity, Post};
+use super::{Failure, Retries};
+use crate::telemetry::TOTALS;
+
+const PANICKED: &str = "Drover panicked, which is a bug";
 
 /// An actor with one job, which must be safe to start again from any point.
 pub trait Worker: Actor<Context = Context<Self>> {
+    /// What the page and the metrics call it.
+    const ROLE: &'static str;
+
     type Output: 'static;
 
     fn work(&mut self, context: &mut Context<Self>)
@@ -50,12 +58,16 @@ impl<W: Worker + Clone> Blueprint for Clones<W> {
 
 /// The error is always permanent: nobody above should retry what was given up here.
 pub async fn supervise<B: Blueprint>(
+    name: impl ToString,
     mut blueprint: B,
-    policy: RetryPolicy,
+    policy: Retries,
 ) -> Result<<B::Worker as Worker>::Output, Failure> {
     let (mut backoff, mut progress) = (policy.backoff(), blueprint.progress());
+    let post = Post::new(B::Worker::ROLE, name.to_string());
     loop {
-        let failure = match run(blueprint.build().await).await {
+        let worker = blueprint.build().await;
+        post.enter(Activity::Working);
+        let failure = match run(worker, Lineage::below(post.0)).await {
             Ok(output) => return Ok(output),
             Err(failure) => failure,
         };
@@ -67,12 +79,16 @@ pub async fn supervise<B: Blueprint>(
             return Err(Failure::permanent(format!("{failure} ({})", backoff.account())));
         };
         warn!(cause = %failure, ?delay, "restarting after a back-off");
+        let cause = if failure.to_string().starts_with(PANICKED) { "panic" } else { "failure" };
+        TOTALS.actor_restarts.get_or_create(&[("actor", B::Worker::ROLE), ("cause", cause)]).inc();
+        post.enter(Activity::BackingOff(failure.to_string()));
         blueprint.retrying(&failure).await;
         tokio::time::sleep(delay).await;
+        post.enter(Activity::AwaitingPermit);
     }
 }
 
-async fn run<W: Worker>(mut worker: W) -> Result<W::Output, Failure> {
+async fn run<W: Worker>(mut worker: W, lineage: Lineage) -> Result<W::Output, Failure> {
     let (report, outcome) = oneshot::channel();
     let life = async move {
         let mut context = Context::new();
@@ -85,10 +101,10 @@ async fn run<W: Worker>(mut worker: W) -> Result<W::Output, Failure> {
         context.spawn(work);
         context.into_future(worker).await;
     };
-    if let Err(exit) = AbortOnDropHandle::new(actix::spawn(life.in_current_span())).await {
+    if let Err(exit) = AbortOnDropHandle::new(actix::spawn(lineage.scope(life).in_current_span())).await {
         let cause = exit.try_into_panic().map_or_else(|exit| exit.to_string(), describe_panic);
         error!(cause, "actor panicked");
-        return Err(Failure::transient(format!("Drover panicked, which is a bug: {cause}")));
+        return Err(Failure::transient(format!("{PANICKED}: {cause}")));
     }
     outcome.await.unwrap_or_else(|_| Err(Failure::transient("the actor stopped before it had finished")))
 }
@@ -130,6 +146,7 @@ mod tests {
     }
 
     impl Worker for Actress {
+        const ROLE: &'static str = "test";
         type Output = ();
 
         fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
@@ -165,7 +182,7 @@ mod tests {
     }
 
     async fn play(acts: &[Act]) -> Result<(), Failure> {
-        supervise(Script(acts.iter().copied().collect(), Rc::default()), POLICY).await
+        supervise("test", Script(acts.iter().copied().collect(), Rc::default()), POLICY.into()).await
     }
 
     fn on_paused_clock(test: impl Future<Output = ()>) {
@@ -213,7 +230,7 @@ mod tests {
     fn dropping_the_supervisor_stops_the_actor() {
         on_paused_clock(async {
             let witness = Rc::new(Cell::new(0));
-            let hanging = supervise(Script([Act::Hang].into(), witness.clone()), POLICY);
+            let hanging = supervise("test", Script([Act::Hang].into(), witness.clone()), POLICY.into());
             assert!(timeout(Duration::from_secs(1), hanging).await.is_err());
             sleep(Duration::from_secs(1)).await;
             assert_eq!(Rc::strong_count(&witness), 1);

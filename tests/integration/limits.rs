@@ -12,7 +12,7 @@ fn slow_writes() -> Proxy {
 
 fn with_objects(scene: &Scene, other: Scene, count: usize) -> Scene {
     other.daemon_label.replace(scene.daemon_label.borrow().clone());
-    (0..count).for_each(|index| drop(other.src.create("ConfigMap", &format!("map-{index}"), data("1"))));
+    other.maps(count);
     other
 }
 

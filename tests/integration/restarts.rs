@@ -49,7 +49,7 @@ fn a_standby_takes_over_from_a_leader_that_stops_or_is_killed() {
     let scene = Scene::new("leader");
     let slow = |count| Fault::Delay(Duration::from_millis(count));
     let proxy = Proxy::to(&DST, move |seen| slow(if seen.creates("configmaps") { 300 } else { 0 }));
-    (0..20).for_each(|index| drop(scene.src.create("ConfigMap", &format!("map-{index}"), data("1"))));
+    scene.maps(20);
     let start = || Daemon::start(&scene, &[("DROVER_LIMITS__APPLIES", "1")]);
     let created = || proxy.seen(|seen| seen.creates("configmaps")).len();
 

@@ -57,7 +57,7 @@ fn a_run_outlasts_an_outage_of_its_destination() {
             if is_down.load(Ordering::SeqCst) { Fault::Reset } else { Fault::None }
         }
     });
-    (0..50).for_each(|index| drop(scene.src.create("ConfigMap", &format!("map-{index}"), data("1"))));
+    scene.maps(50);
     let run = scene.start(proxy.pair(&scene));
     run.wait(|status| text(&status["reason"]).contains("unreachable"));
     is_down.store(false, Ordering::SeqCst);
@@ -102,7 +102,7 @@ fn a_list_starts_over_when_its_token_expires_and_a_partial_one_purges_nothing() 
     });
     let kubeconfig = proxy.kubeconfig_file();
     let _daemon = Daemon::start(&scene, &[("KUBECONFIG", kubeconfig.path().to_str().unwrap())]);
-    (0..150).for_each(|index| drop(scene.src.create("ConfigMap", &format!("map-{index}"), data("1"))));
+    scene.maps(150);
     assert_eq!(scene.migrate(json!({})).succeeded().count("totalNumberOfResources"), 150);
 
     is_forbidden.store(true, Ordering::SeqCst);

@@ -13,6 +13,7 @@ patches:
         name: drover
         namespace: drover-system
       spec:
+        replicas: 1
         template:
           spec:
             containers:

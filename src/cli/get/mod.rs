@@ -1,38 +1,45 @@
 //! `drover get`: lists migrations, schedules, actions, pairs or AppWrappers.
 
-mod wrappers;
+mod columns;
+mod table;
+
+use std::collections::{BTreeMap, HashMap};
+use std::pin::pin;
 
 use anyhow::{Context, ensure};
-use comfy_table::{Table, presets};
-use indicatif::HumanBytes;
-use jiff::Timestamp;
+use futures::StreamExt;
 use serde_json::json;
 
-use crate::api::{DEFAULT_POLICY, Kind, MigrationStatus, Object, keys};
+use self::columns::Columns;
+use self::table::Table;
+use crate::api::{Kind, Object};
 use crate::cli::connection::Flags;
-use crate::cli::output::{plain, say};
-use crate::cluster::Query;
-
-const MIGRATION_COLUMNS: [&str; 7] =
-    ["CLUSTERPAIR", "STAGE", "STATUS", "VOLUMES", "RESOURCES", "SENT", "ELAPSED"];
+use crate::cli::output::{Format, is_heard, say};
+use crate::cluster::{Change, Cluster, Query};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  drover get migrations -A -o wide -w")]
 pub struct Args {
+    /// The kind to list
     what: What,
-
     /// Only this one
     name: Option<String>,
-
     /// In every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
-
+    /// Only those that match this label selector
+    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
+    selector: String,
+    /// The format; `wide` has more columns
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
     output: Format,
+    /// Go on, and print each one again when it changes
+    #[arg(short, long)]
+    watch: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum What {
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum What {
     #[value(alias = "migration")]
     Migrations,
     #[value(aliases = ["schedule", "migrationschedule", "migrationschedules"])]
@@ -45,28 +52,30 @@ enum What {
     Appwrappers,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-    Yaml,
+impl What {
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Migrations => Kind::MIGRATION,
+            Self::Schedules => Kind::SCHEDULE,
+            Self::Actions => Kind::ACTION,
+            Self::Pairs => Kind::CLUSTER_PAIR,
+            Self::Appwrappers => Kind::APP_WRAPPER,
+        }
+    }
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
-    let cluster = connection.connect().await?;
-    let namespace = cluster.default_namespace();
-    let kind = match args.what {
-        What::Migrations => Kind::MIGRATION,
-        What::Schedules => Kind::SCHEDULE,
-        What::Actions => Kind::ACTION,
-        What::Pairs => Kind::CLUSTER_PAIR,
-        What::Appwrappers => Kind::APP_WRAPPER,
+    let (cluster, kind) = (connection.connect().await?, args.what.kind());
+    let query = if args.all_namespaces {
+        Query::all(&kind)
+    } else {
+        Query::within(&kind, cluster.default_namespace())
     };
-    let mut query = if args.all_namespaces { Query::all(&kind) } else { Query::within(&kind, namespace) };
-    if let Some(name) = &args.name {
-        query = query.with_field("metadata.name", name);
-    }
-    let mut objects = match cluster.list(&query).await {
+    let query = args
+        .name
+        .iter()
+        .fold(query.labelled(&args.selector), |query, name| query.with_field("metadata.name", name));
+    let objects = match cluster.list_as(&query, |object| Some(fit_to_show(object))).await {
         Err(error) if error.is_not_found() => None,
         found => Some(found?),
     }
@@ -74,36 +83,82 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     if let Some(name) = &args.name {
         ensure!(!objects.is_empty(), "there is no {kind} {name:?} among {query}");
     }
-    objects.iter_mut().for_each(hide_credentials);
-
+    if args.watch {
+        return watch(&args, &cluster, &query, &objects).await;
+    }
     let document = match &objects[..] {
         [only] if args.name.is_some() => json!(only),
         _ => json!({"apiVersion": "v1", "kind": "List", "items": objects}),
     };
-    match args.output {
-        Format::Json => say(format_args!("{document:#}")),
-        Format::Yaml => say(serde_saphyr::to_string(&document)?.trim_end()),
-        Format::Table if objects.is_empty() => eprintln!("There are no {query}."),
-        Format::Table => say(match args.what {
-            What::Migrations => table(&args, &objects, &MIGRATION_COLUMNS, migration_cells),
-            What::Schedules => table(
-                &args,
-                &objects,
-                &["POLICY", "CLUSTERPAIR", "STATE", "LAG", "CONSISTENCY"],
-                schedule_cells,
-            ),
-            What::Actions => table(&args, &objects, &["TYPE", "STAGE", "STATUS"], action_cells),
-            What::Pairs => table(&args, &objects, &["STORAGE", "SCHEDULER"], pair_cells),
-            What::Appwrappers => {
-                let positions = wrappers::Positions::find(&cluster, &objects).await;
-                table(&args, &objects, &wrappers::COLUMNS, |wrapper| positions.cells(wrapper))
-            }
-        }),
+    match args.output.render(&document)? {
+        Some(document) => say(document),
+        None if objects.is_empty() => eprintln!("There are no {query}."),
+        None => say(args.table(&args.columns(&cluster, &objects).await, &objects).1),
     }
     Ok(())
 }
 
-fn hide_credentials(object: &mut Object) {
+/// `listed` only sets the widths, since a watch begins with a listing of its own.
+async fn watch(args: &Args, cluster: &Cluster, query: &Query, listed: &[Object]) -> anyhow::Result<()> {
+    let mut columns = args.columns(cluster, listed).await;
+    let (mut table, _) = args.table(&columns, listed);
+    if args.output.render(&())?.is_none() {
+        say(table.line(&columns.header()));
+    }
+    let (mut changes, mut shown) = (pin!(cluster.watch(query)), HashMap::new());
+    while let Some(change) = changes.next().await {
+        let (object, is_gone) = match change {
+            Change::Present(object) => (fit_to_show(object), false),
+            Change::Deleted(object) => (fit_to_show(object), true),
+            Change::Relisting | Change::Relisted => continue,
+        };
+        columns.see(&object, is_gone);
+        let (text, essence) = match args.output.render(&object)? {
+            Some(text) if args.output == Format::Yaml => (format!("---\n{text}"), text),
+            Some(text) => (text.clone(), text),
+            None => (table.line(&columns.row(&object, is_gone)), columns.essence(&object)),
+        };
+        let earlier = if is_gone {
+            shown.remove(object.uid()).and(None)
+        } else {
+            shown.insert(object.uid().to_owned(), essence.clone())
+        };
+        if earlier != Some(essence) && !is_heard(text) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+impl Args {
+    async fn columns(&self, cluster: &Cluster, visible: &[Object]) -> Columns {
+        let mut columns = Columns {
+            what: self.what,
+            has_namespace: self.all_namespaces,
+            is_wide: self.output == Format::Wide,
+            wrappers: BTreeMap::new(),
+            line: Default::default(),
+        };
+        if self.what == What::Appwrappers {
+            // A place in the queue counts only those that the user may see.
+            let everywhere = cluster.list(&Query::all(&Kind::APP_WRAPPER)).await;
+            everywhere.as_deref().unwrap_or(visible).iter().for_each(|wrapper| columns.see(wrapper, false));
+        }
+        columns
+    }
+
+    fn table(&self, columns: &Columns, objects: &[Object]) -> (Table, String) {
+        let rows: Vec<_> = [columns.header()]
+            .into_iter()
+            .chain(objects.iter().map(|object| columns.row(object, false)))
+            .collect();
+        let mut table = Table::fitting(&rows);
+        let text = rows.iter().map(|row| table.line(row)).collect::<Vec<_>>().join("\n");
+        (table, text)
+    }
+}
+
+pub fn fit_to_show(mut object: Object) -> Object {
     object.remove("/metadata/managedFields");
     if object.text("/kind") == Kind::CLUSTER_PAIR.name {
         object.remove_annotation("kubectl.kubernetes.io/last-applied-configuration");
@@ -111,85 +166,5 @@ fn hide_credentials(object: &mut Object) {
             object.set(field, (!object.at(field).is_null()).then_some("(hidden)"));
         }
     }
-}
-
-fn table(
-    args: &Args,
-    objects: &[Object],
-    columns: &[&str],
-    cells: impl Fn(&Object) -> Vec<String>,
-) -> String {
-    let skipped = usize::from(!args.all_namespaces);
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table
-        .set_header([&["NAMESPACE", "NAME"], columns, &["AGE", "REASON"]].concat().into_iter().skip(skipped));
-    for object in objects {
-        let identity = [object.namespace().unwrap_or_default(), object.name()].map(str::to_owned);
-        let age = between(object.text("/metadata/creationTimestamp"), "");
-        let row = identity
-            .into_iter()
-            .chain(cells(object))
-            .chain([age, [object.text("/status/reason"), object.text("/status/message")].concat()]);
-        table.add_row(row.skip(skipped).map(|cell| plain(&cell)));
-    }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
-    }
-    table.trim_fmt()
-}
-
-fn migration_cells(migration: &Object) -> Vec<String> {
-    let MigrationStatus { stage, status, summary, .. } = migration.parse("status").unwrap_or_default();
-    vec![
-        migration.text("/spec/clusterPair").to_owned(),
-        stage.to_string(),
-        status.to_string(),
-        format!("{}/{}", summary.num_of_migrated_volumes, summary.total_number_of_volumes),
-        format!("{}/{}", summary.num_of_migrated_resources, summary.total_number_of_resources),
-        HumanBytes(summary.total_bytes_migrated).to_string(),
-        between(migration.text("/metadata/creationTimestamp"), migration.text("/status/finishTimestamp")),
-    ]
-}
-
-fn schedule_cells(schedule: &Object) -> Vec<String> {
-    let is_set = |field| schedule.at(field) == true;
-    let state = match keys::is_true(schedule.annotation(keys::STATIC_COPY)) {
-        true if is_set("/status/applicationActivated") => "Activated",
-        true => "Standby",
-        false if is_set("/spec/suspend") => "Suspended",
-        false => "Scheduled",
-    };
-    let policy = Some(schedule.text("/spec/schedulePolicyName"))
-        .filter(|name| !name.is_empty())
-        .unwrap_or(DEFAULT_POLICY);
-    let lag = Some(between(schedule.text("/status/lastWholeState"), "")).filter(|lag| !lag.is_empty());
-    [
-        policy,
-        schedule.text("/spec/template/spec/clusterPair"),
-        state,
-        lag.as_deref().unwrap_or("<never>"),
-        schedule.text("/status/consistency"),
-    ]
-    .map(str::to_owned)
-    .into()
-}
-
-fn action_cells(action: &Object) -> Vec<String> {
-    ["/spec/actionType", "/status/stage", "/status/status"].map(|field| action.text(field).to_owned()).into()
-}
-
-fn pair_cells(pair: &Object) -> Vec<String> {
-    ["/status/storageStatus", "/status/schedulerStatus"].map(|field| pair.text(field).to_owned()).into()
-}
-
-/// Roughly, as kubectl shows ages. With no end, until now.
-fn between(start: &str, end: &str) -> String {
-    let Ok(start) = start.parse::<Timestamp>() else { return String::new() };
-    match end.parse().unwrap_or(Timestamp::now()).duration_since(start).as_secs().max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
+    object
 }

@@ -89,7 +89,7 @@ impl<'a> Account<'a> {
 
     /// A schedule keeps its copy through a pair, and a planned failover stops the source through one.
     async fn grant_standby(&self) -> anyhow::Result<()> {
-        let resources = [Kind::SCHEDULE.plural, Kind::MIGRATION.plural];
+        let resources = [&Kind::SCHEDULE.plural, &Kind::MIGRATION.plural];
         self.grant(
             "-standby",
             json!([{"apiGroups": [Kind::SCHEDULE.group], "resources": resources, "verbs": VERBS}]),

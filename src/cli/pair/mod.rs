@@ -23,6 +23,7 @@ pub const NO_DAEMON: &str = "this cluster does not serve Drover's API; deploy th
 const PROBE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, clap::Args)]
+#[command(after_help = "Example:\n  drover pair new --to new -n shop")]
 pub struct Args {
     /// The ClusterPair's name
     name: String,
@@ -112,7 +113,7 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
 
 async fn pair(args: &Args, source: &Cluster, far: &Flags) -> anyhow::Result<()> {
     let namespace = source.default_namespace();
-    let (destination, server) = (far.connect().await?, args.server_entry(&far.settings().await?)?);
+    let (destination, server) = (far.connect().await?, args.server_entry(&far.access().await?)?);
     check_source(source).await?;
 
     let is_admin = namespace == args.admin_namespace;

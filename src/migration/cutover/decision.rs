@@ -68,7 +68,7 @@ impl Decision {
             }
             Ok::<_, Failure>(())
         };
-        let migration = subject.shared.source.modify(&subject.reference, propose).await?;
+        let migration = subject.store.modify(propose).await?;
         Ok(migration.filter(|migration| migration.uid() == subject.uid))
     }
 }

@@ -54,7 +54,7 @@ impl<'a> Handover<'a> {
 
     /// A new namespace admits no pod until it has its default account.
     pub async fn await_accounts(&self) -> Result<(), Failure> {
-        let patience = self.subject.shared.config.timeouts.request;
+        let patience = self.subject.shared.config().timeouts.request;
         let wait = async |(_, namespace)| {
             self.there
                 .wait_until(&Kind::SERVICE_ACCOUNT.at(namespace, "default"), patience, |found| {
@@ -164,7 +164,7 @@ impl<'a> Handover<'a> {
         let board = board.for_cutover(namespace, uid);
         board.activate_all(&StartOptions { source: Some(&shared.source), force: false }).await?;
         die_if_asked("started");
-        match board.await_ready(shared.config.cutover.ready_timeout).await? {
+        match board.await_ready(shared.config().cutover.ready_timeout).await? {
             None => Ok(()),
             Some(late) => Err(Failure::permanent(format!(
                 "{late} was not ready within cutover.ready_timeout{}",
@@ -179,8 +179,10 @@ impl<'a> Handover<'a> {
                 found.at("/spec/replicas") != 0 && application::is_ready(&workload.kind, found)
             })
         };
-        let found =
-            self.there.wait_until(workload, self.subject.shared.config.cutover.ready_timeout, is_up).await?;
+        let found = self
+            .there
+            .wait_until(workload, self.subject.shared.config().cutover.ready_timeout, is_up)
+            .await?;
         if is_up(found.as_ref()) {
             return Ok(());
         }

@@ -15,8 +15,8 @@ use crate::migration::inventory::Inventory;
 use crate::migration::run::Run;
 use crate::plan::application::Application;
 use crate::plan::pods;
-use crate::supervision::Failure;
 use crate::supervision::faults::die_if_asked;
+use crate::supervision::{Failure, spawn};
 
 /// The kubelet gives a container two seconds, even when its pod has gone from the API at once.
 const FORCED_STOP: Duration = Duration::from_secs(3);
@@ -68,7 +68,7 @@ impl Source {
         // Carries on if the run is cancelled, so that bringing the source back cannot overtake it.
         let parking =
             self.run.subject.creations.track_future(park(self.run.clone(), self.applications.clone()));
-        let some_vanish_early = actix::spawn(parking).await.map_err(Failure::transient)??;
+        let some_vanish_early = spawn(parking).await.map_err(Failure::transient)??;
         die_if_asked("parked");
         try_join_all(self.applications.iter().map(|(namespace, one)| self.await_pods(namespace, one)))
             .await?;

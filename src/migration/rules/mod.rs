@@ -48,7 +48,7 @@ impl Rules {
         spec: &MigrationSpec,
         namespaces: &BTreeSet<String>,
     ) -> Result<Self, Failure> {
-        let patience = subject.shared.config.timeouts.reference;
+        let patience = subject.shared.config().timeouts.reference;
         let find = async |name: &str, timing| {
             let all = namespaces.iter().filter(|_| !name.is_empty()).map(async |namespace| {
                 Ok::<_, Failure>((

@@ -46,7 +46,7 @@ impl Task {
 
     /// Returns once a foreground command has succeeded, or a background one is holding.
     pub async fn run(&self, action: &RuleAction) -> Result<(), Failure> {
-        let rules = &self.shared.config.rules;
+        let rules = &self.shared.config().rules;
         self.retrying(async || {
             let wait = self.script("prepare", &rules.max_hold.as_secs().to_string(), WIND_DOWN).await?;
             match (wait.as_str(), action.background) {
@@ -93,8 +93,7 @@ impl Task {
 
     /// A pod that has gone needs no command. The error is transient only if the cluster is at fault.
     async fn retrying(&self, attempt: impl AsyncFn() -> Result<(), Failure>) -> Result<(), Failure> {
-        let policy = self.shared.config.retry;
-        let mut backoff = policy.with_budget(policy.give_up_after.min(RETRY_FOR)).backoff();
+        let mut backoff = self.shared.settings.retries.within(RETRY_FOR).backoff();
         loop {
             let Err(failure) = attempt().await else { return Ok(()) };
             let pod = self.shared.source.once().get(&self.pod()).await?;
@@ -118,7 +117,7 @@ impl Task {
     }
 
     async fn attach(&self, command: &str) -> Result<(), Failure> {
-        self.exec(&["sh", "-c", command], self.shared.config.rules.command_timeout).await.map(drop)
+        self.exec(&["sh", "-c", command], self.shared.config().rules.command_timeout).await.map(drop)
     }
 
     async fn script(&self, verb: &str, argument: &str, patience: Duration) -> Result<String, Failure> {

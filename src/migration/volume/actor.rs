@@ -43,7 +43,9 @@ pub async fn make_pass(volume: &Rc<Volume>, pass: Pass) -> Result<(), Failure> {
         return Ok(());
     }
     let span = info_span!("volume", claim = %volume.claim.source.path());
-    let outcome = supervise(PassBlueprint { volume: volume.clone(), pass }, volume.run.config().retry);
+    let retries = volume.run.subject.shared.settings.retries.clone();
+    let outcome =
+        supervise(volume.claim.source.path(), PassBlueprint { volume: volume.clone(), pass }, retries);
     let outcome = outcome.instrument(span).await.and(snapshot::release(volume).await);
     outcome.inspect_err(|failure| volume.enter(State::Failed, &failure.to_string()))
 }
@@ -59,13 +61,13 @@ impl Blueprint for PassBlueprint {
             permits.push(link.acquire().await);
         }
         if let Pass::Final { reserve } = &self.pass {
-            let urgent = shared.volumes.urgent_share(uid);
+            let urgent = run.volume_permits().urgent();
             permits.push(select_all([reserve, &urgent].map(|share| Box::pin(share.acquire()))).await.0);
         } else {
             if let Some(node) = node {
-                permits.push(shared.nodes.of(node).share(uid).acquire().await);
+                permits.push(shared.settings.pools.nodes.of(node).share(uid).acquire().await);
             }
-            permits.push(shared.volumes.share(uid).acquire().await);
+            permits.push(run.volume_permits().acquire().await);
         }
         VolumeActor { volume: self.volume.clone(), pass: self.pass.clone(), _permits: permits }
     }
@@ -85,6 +87,7 @@ impl Actor for VolumeActor {
 }
 
 impl Worker for VolumeActor {
+    const ROLE: &'static str = "volume";
     type Output = ();
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {

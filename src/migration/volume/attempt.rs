@@ -15,8 +15,10 @@ use super::{comeback, guard, record, room, survey};
 use crate::activation::staged::receiver_spec;
 use crate::api::{Consistency, CopyState, NetworkPath, Object, Staged, State, VolumeEntry, WholeCopy, keys};
 use crate::apply::claim_users;
+use crate::config::Config;
 use crate::mover::{MoverError, PassReport, PassRequest, Progress, SourceState};
 use crate::supervision::Failure;
+use crate::telemetry::TOTALS;
 
 pub async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
     let (volume, is_final) = (&*volume, matches!(pass, Pass::Final { .. }));
@@ -131,7 +133,7 @@ async fn copy(
             None => SourceState::Live,
         },
         verify: spec.verify && !matches!(pass, Pass::Warm),
-        bandwidth_limit: spec.bytes_per_second(),
+        bandwidth_limit: bandwidth(volume, pass, &volume.run.config()),
         allow_empty_source: volume.run.planner.may_overwrite(&volume.claim.target),
         waive_ownership: spec.waive_ownership,
         stage: staged.is_some(),
@@ -149,7 +151,7 @@ async fn copy(
             _ => "Copying",
         },
     );
-    let report = match send(volume, movers, request).await {
+    let report = match send(volume, movers, pass, request).await {
         Ok(report) => report,
         Err(setback) => return Err(recover(volume, claim, setback).await?),
     };
@@ -165,12 +167,25 @@ async fn copy(
     Ok((WholeCopy { checkpoint, consistency, time }, report))
 }
 
-async fn send(volume: &Volume, movers: &Movers<'_>, request: PassRequest) -> Result<PassReport, Setback> {
+fn bandwidth(volume: &Volume, pass: &Pass, config: &Config) -> Option<u64> {
+    match pass {
+        Pass::Final { .. } => volume.run.spec().bytes_per_second(),
+        Pass::Only | Pass::Warm => volume.run.bandwidth(config),
+    }
+}
+
+async fn send(
+    volume: &Volume,
+    movers: &Movers<'_>,
+    pass: &Pass,
+    request: PassRequest,
+) -> Result<PassReport, Setback> {
     let (started, VolumeEntry { bytes_sent, transport, .. }) = (Instant::now(), volume.entry());
     let show = |progress: Progress, path: NetworkPath| {
         volume.report(|entry| {
             (entry.bytes_total, entry.bytes_done) = (progress.bytes_total, progress.bytes_done);
-            entry.bytes_sent = bytes_sent.saturating_add(progress.bytes_sent);
+            let so_far = bytes_sent.saturating_add(progress.bytes_sent);
+            TOTALS.bytes_sent.inc_by(so_far.saturating_sub(std::mem::replace(&mut entry.bytes_sent, so_far)));
             // A later pass that has little to send says nothing of the link.
             if progress.bytes_sent >= bytes_sent.min(8 << 20) {
                 entry.bytes_per_second =
@@ -179,7 +194,9 @@ async fn send(volume: &Volume, movers: &Movers<'_>, request: PassRequest) -> Res
             entry.transport = Some(path);
         });
     };
+    let (settings, limit) = (&volume.run.subject.shared.settings, request.bandwidth_limit);
     tokio::select! {
+        () = settings.become_such(|config| bandwidth(volume, pass, config) != limit) => Err(Setback::NewBandwidth),
         report = transfer::pass(volume, movers, request, transport, show) => report,
         pod = survey::wanted_elsewhere(volume, &movers.senders_node), if volume.snapshot.borrow().is_none() => Err(Setback::WantedElsewhere(pod)),
     }
@@ -189,6 +206,7 @@ async fn send(volume: &Volume, movers: &Movers<'_>, request: PassRequest) -> Res
 async fn recover(volume: &Volume, claim_before: &Object, setback: Setback) -> Result<Failure, Failure> {
     match setback {
         Setback::BeforeStart(failure) => record::restore(volume, claim_before).await.map(|()| failure),
+        Setback::NewBandwidth => Ok(Failure::transient("limits.volume_bandwidth has changed")),
         Setback::WantedElsewhere(pod) => {
             Movers::sender_of(volume).delete().await?;
             Ok(Failure::transient(format!(

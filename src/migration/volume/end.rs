@@ -11,7 +11,7 @@ use crate::cluster::{Cluster, Dependents, Persist};
 use crate::migration::lifecycle::Subject;
 use crate::plan::placement::Consumer;
 use crate::plan::select;
-use crate::supervision::Failure;
+use crate::supervision::{Failure, spawn};
 
 /// How long a deleted pod may take to go before its actor gives its permit back.
 const DEPARTURE: Duration = Duration::from_secs(30);
@@ -36,7 +36,7 @@ impl End {
         let cluster = self.cluster.clone();
         let creation =
             async move { cluster.create(&kind, &object, Persist::Yes).await.map(drop).map_err(classify) };
-        actix::spawn(self.creations.track_future(creation)).await.map_err(Failure::transient)?
+        spawn(self.creations.track_future(creation)).await.map_err(Failure::transient)?
     }
 
     pub async fn create_pod(&self, pod: Object, consumer: &Consumer) -> Result<(), Failure> {

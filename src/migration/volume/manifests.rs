@@ -200,6 +200,7 @@ impl Manifest<'_> {
         let mut object = Object::new(&ObjectRef { kind, ..self.pod.clone() }, body);
         object.set_label(keys::COMPONENT, COMPONENT);
         object.set_label(keys::RUN, &subject.uid);
+        object.set_label(keys::SOURCE_CLUSTER, &self.run.planner.source_cluster);
         object.set_label(keys::MOVER, &self.pod.name);
         object.set_label(keys::TRANSFER, self.transfer);
         object.annotate(keys::MIGRATION_NAME, &subject.reference.name);

@@ -8,8 +8,8 @@ use tracing::{info, warn};
 use super::claim::Volume;
 use super::end::{End, has_ended};
 use super::manifests::{Attachment, Manifest};
+use super::orphans::live_run_of;
 use crate::api::{Kind, Listener, Object, Transport, keys, names};
-use crate::migration::lifecycle::is_final;
 use crate::mover::TransferKeys;
 use crate::plan::pods;
 use crate::supervision::Failure;
@@ -114,15 +114,8 @@ impl<'a> Movers<'a> {
         let Some(receiver) = receiver.filter(|pod| pod.label(keys::RUN) != Some(&subject.uid)) else {
             return Ok(());
         };
-        let note = |key| receiver.annotation(key).filter(|name| names::is_subdomain(name));
-        let Some((namespace, name)) = note(keys::MIGRATION_NAMESPACE).zip(note(keys::MIGRATION_NAME)) else {
-            return Ok(());
-        };
-        let other = self.volume.here().get(&Kind::MIGRATION.at(namespace, name)).await?;
-        match other.filter(|other| Some(other.uid()) == receiver.label(keys::RUN) && !is_final(other)) {
-            Some(_) => Err(Failure::transient(format!(
-                "Migration {namespace}/{name} is still copying to this claim"
-            ))),
+        match live_run_of(&self.volume.here(), receiver).await? {
+            Some(other) => Err(Failure::transient(format!("{other} is still copying to this claim"))),
             None => Ok(()),
         }
     }

@@ -87,8 +87,8 @@ impl<'a> Passes<'a> {
     /// Taken first, so that a held or stopped application never waits for other runs' copies.
     pub async fn reserve(&self) -> Option<Permit> {
         self.volumes.first()?;
-        let subject = &self.run.subject;
-        Some(self.meanwhile(subject.shared.volumes.urgent_share(&subject.uid).acquire()).await)
+
+        Some(self.meanwhile(self.run.volume_permits().urgent().acquire()).await)
     }
 
     /// The caller holds the [reserved](Self::reserve) permit.

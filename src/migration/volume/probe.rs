@@ -77,14 +77,13 @@ pub async fn probe(
 
 /// `link` says whether a sample has been large enough to go by.
 async fn read(volume: &Volume, namespace: &str, link: &tokio::sync::Mutex<bool>) -> Result<Reading, Failure> {
-    let subject = &volume.run.subject;
     let users = claim_users(&volume.run.here(), &volume.claim.source).await?;
     let start_seconds = users.iter().filter_map(start_seconds).fold(0.0, f64::max);
     if volume.is_block() || (volume.allows("ReadWriteOncePod") && !users.is_empty()) {
         let bytes = volume.claim.desired.unpack().bytes(CLAIM_SIZE);
         return Ok(Reading { bytes, start_seconds, ..Reading::default() });
     }
-    let _permit = subject.shared.volumes.share(&subject.uid).acquire().await;
+    let _permit = volume.run.volume_permits().acquire().await;
     let movers = Movers::start_probe(volume, users.first(), namespace).await?;
     let bytes = transfer::measure(volume, &movers, 0).await?;
     // Again, since a final pass finds the directories cached by the warm ones.
@@ -111,14 +110,14 @@ async fn sample(volume: &Volume, movers: &Movers<'_>) -> Result<Option<(NetworkP
             enough.notify_one();
         }
     };
-    let bandwidth_limit = volume.run.spec().bytes_per_second();
+    let bandwidth_limit = volume.run.bandwidth(&volume.run.config());
     let request = PassRequest { bandwidth_limit, waive_ownership: true, ..Default::default() };
     tokio::select! {
         () = enough.notified() => Ok(latest.get()),
         outcome = transfer::pass(volume, movers, request, None, note) => match outcome {
             Err(Setback::BeforeStart(failure)) => Err(failure),
             Err(Setback::Mover(error)) => Err(transfer::failure(volume, error)),
-            Ok(_) | Err(Setback::WantedElsewhere(_)) => Ok(latest.get()),
+            Ok(_) | Err(Setback::WantedElsewhere(_) | Setback::NewBandwidth) => Ok(latest.get()),
         },
     }
 }

@@ -19,6 +19,8 @@ pub enum Setback {
     Mover(MoverError),
     /// This pod needs the volume on another node than the sender's.
     WantedElsewhere(String),
+    /// The next attempt goes on from what has arrived.
+    NewBandwidth,
 }
 
 impl From<Failure> for Setback {

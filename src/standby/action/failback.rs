@@ -65,7 +65,7 @@ impl Errand {
                 async |fence: &Fence<'_>| if fence.raise().await? { fence.finish().await } else { Ok(()) };
             stream::iter(&fences)
                 .map(Ok)
-                .try_for_each_concurrent(self.shared.config.limits.migrations, raise)
+                .try_for_each_concurrent(self.shared.config().limits.migrations, raise)
                 .await?;
             self.run(&end, "lastmile", &spec).await
         };

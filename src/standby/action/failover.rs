@@ -106,7 +106,7 @@ impl Errand {
         namespaces: Namespaces,
         request: &FailoverParameter,
     ) -> Result<String, Failure> {
-        let (here, at_once) = (self.here(), self.shared.config.limits.migrations);
+        let (here, at_once) = (self.here(), self.shared.config().limits.migrations);
         let (board, options) = (
             Switchboard::new(here, "", &|_| ())
                 .await?
@@ -180,7 +180,7 @@ impl Errand {
         let claims = self.here().list(&Query::within(&Kind::CLAIM, namespace)).await?;
         let times = claims.iter().filter_map(|claim| claim.annotation(keys::COPY_TIME)?.parse().ok());
         let oldest = times.min().or_else(|| copy.text("/status/lastWholeState").parse().ok());
-        if let Some(late) = board.await_ready(self.shared.config.cutover.ready_timeout).await? {
+        if let Some(late) = board.await_ready(self.shared.config().cutover.ready_timeout).await? {
             return Err(Failure::permanent(format!(
                 "it was started, but {late} was not ready within cutover.ready_timeout"
             )));

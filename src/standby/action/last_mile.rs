@@ -40,7 +40,7 @@ impl Errand {
         let is_quiet = |runs: &[Object]| {
             runs.iter().all(|run| is_final(run) || run.annotation(keys::SCHEDULE_TYPE).is_none())
         };
-        let (runs, patience) = (history::runs_of(end.schedule), self.shared.config.timeouts.request);
+        let (runs, patience) = (history::runs_of(end.schedule), self.shared.config().timeouts.request);
         while !self.is_withdrawn()
             && !is_quiet(&end.cluster.wait_until_all(&runs, patience, is_quiet).await.map_err(patiently)?)
         {
@@ -120,7 +120,7 @@ impl Errand {
             let seen = tokio::select! {
                 seen = changes.next() => seen.flatten(),
                 // A watch says nothing of a cluster that has gone.
-                () = tokio::time::sleep(self.shared.config.timeouts.request) => end.cluster.get(run).await.map_err(patiently)?,
+                () = tokio::time::sleep(self.shared.config().timeouts.request) => end.cluster.get(run).await.map_err(patiently)?,
                 true = async { updates.wait_for(|_| false).await.is_err() }, if !is_cancelled && last.is_some() => {
                     let patch = json!({"metadata": {"annotations": {keys::CANCEL: "its Action was deleted"}}});
                     is_cancelled = true;
@@ -132,7 +132,7 @@ impl Errand {
                 return Ok(Some(seen));
             }
             // Left there, it would stop the application whenever a daemon came back.
-            if seen.at("/status").is_null() && began.elapsed() > self.shared.config.timeouts.reference {
+            if seen.at("/status").is_null() && began.elapsed() > self.shared.config().timeouts.reference {
                 end.cluster.delete(&Kind::MIGRATION, &seen, Dependents::Delete).await.map_err(patiently)?;
                 return Err(Failure::permanent(format!(
                     "no daemon took up {run}; check that one is running on that cluster"

@@ -53,14 +53,15 @@ impl Duty for Actions {
     }
 
     async fn tend(self: Rc<Self>, mut updates: Updates) {
-        let span = info_span!("action", action = %updates.borrow().reference(&Kind::ACTION).path());
+        let name = updates.borrow().reference(&Kind::ACTION).path();
+        let span = info_span!("action", action = %name);
         let actor = ActionActor { shared: self.0.clone(), updates: updates.clone() };
         let long_gone = async {
             updates.wait_for(|_| false).await.map(drop).ok();
             tokio::time::sleep(FAREWELL).await;
         };
         tokio::select! {
-            outcome = supervise(Clones(actor), self.0.config.retry.forever()).instrument(span) => {
+            outcome = supervise(name, Clones(actor), self.0.settings.retries.forever()).instrument(span) => {
                 outcome.unwrap_or_else(|failure| error!(%failure, "an Action has stopped"));
             }
             () = long_gone => {}
@@ -74,6 +75,7 @@ impl Actor for ActionActor {
 }
 
 impl Worker for ActionActor {
+    const ROLE: &'static str = "action";
     type Output = ();
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {

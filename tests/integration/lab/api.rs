@@ -13,6 +13,9 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap()
 pub static SRC: LazyLock<Side> = LazyLock::new(|| Side::connect("src"));
 pub static DST: LazyLock<Side> = LazyLock::new(|| Side::connect("dst"));
 
+/// Held for writing while an API server is being restarted, which these calls would not survive.
+pub static CALM: parking_lot::RwLock<()> = parking_lot::RwLock::new(());
+
 const GROUPS: [(&str, &str); 17] = [
     (
         "admissionregistration.k8s.io/v1",
@@ -123,6 +126,7 @@ impl Place {
     }
 
     fn call(&self, method: &str, url: String, body: &Value) -> Result<Value, (u16, String)> {
+        let _calm = CALM.read_recursive();
         let content = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
         let request =
@@ -210,7 +214,7 @@ impl Place {
 
     #[track_caller]
     pub fn exec(&self, pod: &str, container: &str, script: &str) -> String {
-        let mut kubectl = Command::new("kubectl");
+        let (_calm, mut kubectl) = (CALM.read_recursive(), Command::new("kubectl"));
         kubectl.args(["--context", self.side.context, "-n", &self.namespace, "exec", pod, "-c", container]);
         output(kubectl.args(["--", "sh", "-c", script])).unwrap()
     }

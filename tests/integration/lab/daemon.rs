@@ -10,15 +10,22 @@ use super::*;
 pub struct Daemon {
     process: Child,
     log: NamedTempFile,
+    /// Of those that it replaced.
+    earlier_logs: String,
 }
 
 impl Daemon {
     /// From now on, the scene's Migrations are left to the daemons that this starts.
     pub fn start(scene: &Scene, environment: &[(&str, &str)]) -> Self {
+        Self::with_flags(scene, &[], environment)
+    }
+
+    pub fn with_flags(scene: &Scene, flags: &[&str], environment: &[(&str, &str)]) -> Self {
         scene.daemon_label.replace(json!({"test-daemon": scene.name}));
         let log = NamedTempFile::new().unwrap();
         let process = Command::new(DROVER)
             .arg("daemon")
+            .args(flags)
             .env("DROVER_WATCH_SELECTOR", format!("test-daemon={}", scene.name))
             .env("DROVER_APPWRAPPERS__SELECTOR", format!("test-daemon={}", scene.name))
             .env("DROVER_HTTP__LISTEN", "127.0.0.1:0")
@@ -27,7 +34,7 @@ impl Daemon {
             .stderr(log.reopen().unwrap())
             .spawn()
             .unwrap();
-        let mut daemon = Self { process, log };
+        let mut daemon = Self { process, log, earlier_logs: String::new() };
         until("the daemon to be ready", || {
             let (exit, is_ready) = (daemon.process.try_wait().unwrap(), daemon.log().contains("ready"));
             assert!(is_ready || exit.is_none());
@@ -39,15 +46,18 @@ impl Daemon {
     /// The next daemon for this scene, under a Lease of its own, so that it need not wait for this one's.
     pub fn kill_and_replace(self, scene: &Scene, environment: &[(&str, &str)]) -> Self {
         let selector = format!("test-daemon={},!after-{}", scene.name, self.process.id());
+        let earlier = self.earlier_logs.clone() + &self.log();
         drop(self);
-        Self::start(
+        let mut successor = Self::start(
             scene,
             &[
                 environment,
                 &[("DROVER_WATCH_SELECTOR", &selector), ("DROVER_APPWRAPPERS__SELECTOR", &selector)],
             ]
             .concat(),
-        )
+        );
+        successor.earlier_logs = earlier + "(killed)\n";
+        successor
     }
 
     /// Once `FAULT_KILLS` has had its way.
@@ -64,15 +74,62 @@ impl Daemon {
 
     /// `drover resizer`, which may not have met its driver yet.
     pub fn resizer(flags: &str) -> Self {
+        Self::command(&format!("resizer {flags}"))
+    }
+
+    /// Any command that takes its time. Its log is all that it prints.
+    pub fn command(arguments: &str) -> Self {
         let (log, mut command) = (NamedTempFile::new().unwrap(), Command::new(DROVER));
-        let process =
-            command.arg("resizer").args(flags.split_whitespace()).stderr(log.reopen().unwrap()).spawn();
-        Self { process: process.unwrap(), log }
+        let output = log.reopen().unwrap();
+        let process = command
+            .args(arguments.split_whitespace())
+            .stdout(output.try_clone().unwrap())
+            .stderr(output)
+            .spawn();
+        Self { process: process.unwrap(), log, earlier_logs: String::new() }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
     }
 
     pub fn terminate(&mut self) -> ExitStatus {
-        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
-        self.process.wait().unwrap()
+        self.signal(Signal::TERM);
+        self.exit()
+    }
+
+    #[track_caller]
+    pub fn exit(&mut self) -> ExitStatus {
+        eventually("the process to end", || self.process.try_wait().unwrap())
+    }
+
+    /// The word that follows these in its log, once they are there.
+    #[track_caller]
+    pub fn says(&self, words: &str) -> String {
+        eventually(words, || {
+            Some(
+                self.log()
+                    .split_once(words)?
+                    .1
+                    .split_inclusive(char::is_whitespace)
+                    .next()?
+                    .trim()
+                    .to_owned(),
+            )
+        })
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.says("listening address="))
+    }
+
+    /// The value of the series whose line begins so.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let metrics = fetch(&self.url("/metrics"), &[]).unwrap();
+        metrics
+            .lines()
+            .find(|line| line.starts_with(series))
+            .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
     }
 
     pub fn log(&self) -> String {
@@ -85,7 +142,7 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
         if std::thread::panicking() {
-            eprintln!("The daemon's log:\n{}", self.log());
+            eprintln!("The daemon's log:\n{}{}", self.earlier_logs, self.log());
         }
     }
 }

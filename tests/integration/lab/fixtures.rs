@@ -147,6 +147,11 @@ impl Scene {
         );
     }
 
+    /// The ConfigMaps `map-0` and onwards, at the source.
+    pub fn maps(&self, count: usize) {
+        (0..count).for_each(|index| drop(self.src.create("ConfigMap", &format!("map-{index}"), data("1"))));
+    }
+
     /// A kind in an API group of this scene's own.
     pub fn kind(&self, name: &str) -> String {
         format!("{}.test/v1/{name}", self.name)

@@ -1,6 +1,7 @@
 //! What the tests need to work with the lab.
 
 mod api;
+mod browser;
 mod daemon;
 mod driver;
 mod fixtures;
@@ -13,12 +14,14 @@ mod writer;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub use api::{DST, Place, SRC, identify};
+pub use api::{CALM, DST, Place, SRC, identify};
+pub use browser::Browser;
 pub use daemon::Daemon;
 pub use driver::*;
 pub use fixtures::*;
 pub use proxy::{Fault, Proxy, Seen};
 pub use run::{Ended, Run};
+pub use rustix::process::Signal;
 pub use scene::Scene;
 pub use serde_json::{Value, json};
 pub use shop::Shop;
@@ -59,6 +62,19 @@ pub fn output(command: &mut Command) -> Result<String, String> {
 
 pub fn drover(arguments: &str) -> Result<String, String> {
     output(Command::new(DROVER).args(arguments.split(' ')))
+}
+
+pub fn fetch(url: &str, flags: &[&str]) -> Result<String, String> {
+    output(
+        Command::new("curl")
+            .args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*", url])
+            .args(flags),
+    )
+}
+
+/// A file of the project.
+pub fn project(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
 #[track_caller]

@@ -11,6 +11,7 @@ use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::{RUNTIME, Side};
@@ -29,6 +30,8 @@ pub enum Fault {
     Reset,
     /// The request is carried out, and then the connection is reset.
     LoseReply,
+    /// A list of a hundred at a time comes three at a time.
+    ShortPages,
 }
 
 #[derive(Clone)]
@@ -37,6 +40,8 @@ pub struct Seen {
     pub url: String,
     /// The name in the body, if any.
     pub name: String,
+    /// Its bearer token, if any.
+    pub token: String,
     /// How many requests like this one came before it.
     pub repeat: usize,
     pub start: Instant,
@@ -47,6 +52,8 @@ struct Relay {
     client: kube::Client,
     decide: Box<dyn Fn(&Seen) -> Fault + Send + Sync>,
     seen: Mutex<Vec<Seen>>,
+    /// Ends the connections that are open.
+    cut: Mutex<CancellationToken>,
 }
 
 pub struct Proxy {
@@ -80,8 +87,12 @@ impl Proxy {
             "server": format!("https://{}", listener.local_addr().unwrap()),
             "certificate-authority-data": BASE64_STANDARD.encode(identity.cert.pem()),
         });
-        let relay =
-            Arc::new(Relay { client: side.client.clone(), decide: Box::new(decide), seen: Mutex::default() });
+        let relay = Arc::new(Relay {
+            client: side.client.clone(),
+            decide: Box::new(decide),
+            seen: Mutex::default(),
+            cut: Mutex::default(),
+        });
         let server = RUNTIME.spawn(serve(listener, Arc::new(tls).into(), relay.clone()));
         Self { kubeconfig, relay, _server: AbortOnDropHandle::new(server) }
     }
@@ -99,6 +110,11 @@ impl Proxy {
 
     pub fn seen(&self, is_wanted: impl Fn(&Seen) -> bool) -> Vec<Seen> {
         self.relay.seen.lock().iter().filter(|seen| is_wanted(seen)).cloned().collect()
+    }
+
+    /// Breaks every open connection, watches and forwarded ports too.
+    pub fn cut(&self) {
+        std::mem::take(&mut *self.relay.cut.lock()).cancel();
     }
 
     pub fn forget(&self) {
@@ -120,27 +136,40 @@ async fn serve(listener: TcpListener, tls: tokio_rustls::TlsAcceptor, relay: Arc
     while let Ok((stream, _)) = listener.accept().await {
         let (tls, relay) = (tls.clone(), relay.clone());
         stream.set_nodelay(true).unwrap();
-        connections.spawn(async move {
+        while connections.try_join_next().is_some() {}
+        let cut = relay.cut.lock().clone();
+        connections.spawn(cut.run_until_cancelled_owned(async move {
             let service = hyper::service::service_fn(|request| relay.pass_on(request));
             let stream = TokioIo::new(tls.accept(stream).await.ok()?);
-            hyper::server::conn::http1::Builder::new().serve_connection(stream, service).await.ok()
-        });
+            hyper::server::conn::http1::Builder::new()
+                .serve_connection(stream, service)
+                .with_upgrades()
+                .await
+                .ok()
+        }));
     }
 }
 
 impl Relay {
-    async fn pass_on(&self, request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
+    async fn pass_on(&self, mut request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
+        let near = hyper::upgrade::on(&mut request);
         let (mut head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
         let name =
             text(&serde_json::from_slice::<Value>(&body).unwrap_or_default()["metadata"]["name"]).to_owned();
-        let (index, fault) = self.note(head.method.to_string(), head.uri.to_string(), name);
+        let token =
+            head.headers.remove("authorization").map(|value| value.to_str().unwrap().replace("Bearer ", ""));
+        let (index, fault) =
+            self.note(head.method.to_string(), head.uri.to_string(), name, token.unwrap_or_default());
         head.headers.remove("host");
+        if let Fault::ShortPages = fault {
+            head.uri = head.uri.to_string().replace("limit=100", "limit=3").parse()?;
+        }
         let send = self.client.send(Request::from_parts(head, Body::from(body)));
         let answer =
             |code, body: String| Response::builder().status(code).body(Body::from(body.into_bytes()));
-        let response = match fault {
-            Fault::None => send.await?,
+        let mut response = match fault {
+            Fault::None | Fault::ShortPages => send.await?,
             Fault::Delay(delay) => {
                 tokio::time::sleep(delay).await;
                 send.await?
@@ -159,15 +188,22 @@ impl Relay {
             Fault::Reset => anyhow::bail!("reset"),
             Fault::LoseReply => anyhow::bail!("lost {}", send.await?.status()),
         };
+        if response.status() == http::StatusCode::SWITCHING_PROTOCOLS {
+            let (far, cut) = (hyper::upgrade::on(&mut response), self.cut.lock().clone());
+            tokio::spawn(cut.run_until_cancelled_owned(async {
+                let (near, far) = tokio::try_join!(near, far).ok()?;
+                tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far)).await.ok()
+            }));
+        }
         self.seen.lock()[index].end = Some(Instant::now());
         Ok(response)
     }
 
-    fn note(&self, method: String, url: String, name: String) -> (usize, Fault) {
+    fn note(&self, method: String, url: String, name: String, token: String) -> (usize, Fault) {
         let mut all = self.seen.lock();
         let repeat =
             all.iter().filter(|seen| (&seen.method, &seen.url, &seen.name) == (&method, &url, &name)).count();
-        let seen = Seen { method, url, name, repeat, start: Instant::now(), end: None };
+        let seen = Seen { method, url, name, token, repeat, start: Instant::now(), end: None };
         let fault = (self.decide)(&seen);
         all.push(seen);
         (all.len() - 1, fault)

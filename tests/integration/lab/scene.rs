@@ -31,9 +31,14 @@ impl Scene {
         Self::holding(stem, Box::new(LAB.write().unwrap_or_else(PoisonError::into_inner)))
     }
 
+    /// For the threads of a test that already has its turn.
+    pub fn within_turn(stem: &str) -> Self {
+        Self::holding(stem, Box::new(()))
+    }
+
     /// Another namespace for the same test.
     pub fn sibling(&self, stem: &str) -> Self {
-        Self::holding(stem, Box::new(()))
+        Self::within_turn(stem)
     }
 
     fn holding(stem: &str, _turn: Box<dyn std::any::Any>) -> Self {

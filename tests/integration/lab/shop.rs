@@ -75,7 +75,7 @@ impl Shop {
             json!({"spec": {"storageClassName": class, "resources": {"requests": {"storage": "300Mi"}}}}),
         );
         scene.src.create(CLAIM, "data-postgres-0", claim);
-        let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/lab/postgres.yaml");
+        let manifest = &project("deploy/lab/postgres.yaml");
         output(Command::new("kubectl").args(["create", "-n", &scene.name, "--filename", manifest])).unwrap();
         scene.src.wait("StatefulSet", "postgres", |set| set["status"]["readyReplicas"] == 1);
         let create = "CREATE TABLE orders (id bigint PRIMARY KEY)";

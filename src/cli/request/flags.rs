@@ -1,37 +1,22 @@
-//! What `drover migrate` and `drover plan` share: the flags that make a Migration, and following it.
+//! The flags that make a Migration's spec.
 
-use std::pin::pin;
-use std::time::Duration;
-
-use anyhow::{Context, bail};
-use futures::StreamExt;
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::output::plain;
-use super::pair::NO_DAEMON;
-use super::progress::Progress;
-use crate::api::{Check, Kind, MigrationSpec, MigrationStatus, Object, OnConflict, Stage, State, names};
-use crate::cluster::{Cluster, Persist};
-use crate::plan::scope;
-
-/// How long a daemon may take to notice a Migration before the user is told that none has.
-const NOTICE: Duration = Duration::from_secs(20);
-
-const CUTOVER_DELETED: &str = "the Migration was deleted; the application is at the source, unless its ConfigMap drover-active-side says otherwise";
+use super::local;
+use crate::api::{Check, Object, OnConflict};
 
 #[derive(clap::Args)]
-pub struct Request {
+pub struct SpecFlags {
     /// The namespaces to migrate; by default, the one given with -n
     #[arg(value_name = "NAMESPACE")]
-    namespaces: Vec<String>,
+    pub namespaces: Vec<String>,
 
     /// The ClusterPair that names the destination
-    #[arg(long, short)]
-    pair: String,
+    #[arg(long, short, required_unless_present_any = ["local", "filename"], conflicts_with = "local")]
+    pair: Option<String>,
 
     /// A ClusterPair in the admin namespace, for namespaces and cluster-scoped objects
-    #[arg(long, value_name = "PAIR")]
+    #[arg(long, value_name = "PAIR", conflicts_with = "local")]
     admin_pair: Option<String>,
 
     /// Use another storage class on the destination
@@ -135,44 +120,16 @@ pub struct Request {
     no_snapshots: bool,
 }
 
-impl Request {
-    /// Creates the Migration, with the fields of `extras` added to its spec.
-    pub async fn submit(
-        &self,
-        cluster: &Cluster,
-        name: Option<String>,
-        extras: Value,
-    ) -> anyhow::Result<Object> {
-        let namespace = cluster.default_namespace();
-        let stamp = || Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f").to_string();
-        let name = name.unwrap_or_else(|| names::prefixed(&self.pair, &stamp(), 253));
-        let mut migration =
-            Object::new(&Kind::MIGRATION.at(namespace, &name), json!({"spec": self.spec(namespace)}));
-        for (field, value) in Object::from(extras).entries("") {
-            migration.set(&format!("/spec/{field}"), value.clone());
-        }
-        scope::check(&migration.parse::<MigrationSpec>("spec")?)?;
-
-        // The daemon would wait for it, as it must for manifests. A person has mistyped it.
-        let pair = Kind::CLUSTER_PAIR.at(namespace, &self.pair);
-        if let Ok(None) = cluster.once().get(&pair).await {
-            bail!("{pair} does not exist; check -n, or make it with `drover pair`");
-        }
-        match cluster.create(&Kind::MIGRATION, &migration, Persist::Yes).await {
-            Err(error) if error.is_not_found() => Err(error).context(NO_DAEMON),
-            created => Ok(created?),
-        }
-    }
-
+impl SpecFlags {
     /// Only what was asked for, so that the daemon's defaults apply to the rest.
-    fn spec(&self, namespace: &str) -> Object {
+    pub fn spec(&self, namespace: &str) -> Object {
         let map = |pairs: &[(String, String)]| pairs.iter().cloned().collect::<Value>();
         let flag = |is_set: bool, value: bool| is_set.then_some(value);
         let mut options = Object::default();
         options.set("/waitForGo", flag(self.wait_for_go, true));
         options.set("/downtimeLimit", self.downtime_limit.clone());
         let mut spec = Object::from(json!({
-            "clusterPair": self.pair,
+            "clusterPair": self.pair.as_deref().unwrap_or(local::PAIR),
             "adminClusterPair": self.admin_pair,
             "namespaces": if self.namespaces.is_empty() { json!([namespace]) } else { json!(self.namespaces) },
             "storageClassMapping": map(&self.storage_classes),
@@ -210,34 +167,4 @@ impl Request {
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(left, right)| (left.to_owned(), right.to_owned())).ok_or("it needs an = in it")
-}
-
-pub async fn follow(cluster: &Cluster, created: &Object) -> anyhow::Result<MigrationStatus> {
-    let mut changes = pin!(cluster.follow(&created.reference(&Kind::MIGRATION)));
-    let (mut progress, mut notice) = (Progress::default(), pin!(tokio::time::sleep(NOTICE)));
-    let mut is_unnoticed = true;
-    loop {
-        let migration = tokio::select! {
-            change = changes.next() => change.flatten().filter(|migration| migration.uid() == created.uid()),
-            () = &mut notice, if is_unnoticed => {
-                let warning = cluster.last_warning(created).await.ok().flatten();
-                let hint = warning.as_deref().unwrap_or("check that one is running, and its watch_selector");
-                eprintln!("warning: no daemon has taken this Migration up: {}", plain(hint));
-                is_unnoticed = false;
-                continue;
-            }
-        };
-        let status: MigrationStatus = migration
-            .context(if created.at("/spec/cutover") == true {
-                CUTOVER_DELETED
-            } else {
-                "the Migration was deleted"
-            })?
-            .parse("status")?;
-        is_unnoticed &= status.status == State::Initial;
-        progress.show(&status);
-        if status.stage == Stage::Final {
-            return Ok(status);
-        }
-    }
 }

@@ -1,0 +1,153 @@
+{{- $name := include "drover.name" . }}
+{{- $config := .Values.config }}
+{{- $migration := dig "migration" "enabled" true $config }}
+{{- $standby := and $migration (dig "standby" "enabled" true $config) }}
+{{- $wrappers := dig "appwrappers" "enabled" true $config }}
+{{- $adminNamespace := dig "admin_namespace" "kube-system" $config -}}
+# The daemon's rights in its own cluster. On a destination it uses the ClusterPair's credentials.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "drover.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+rules:
+  # The daemon creates its own CRDs. Kubernetes cannot limit that to names.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch, create]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if $migration }}
+
+  # Migrations. Any kind can be migrated, Secrets and custom resources included.
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [update]
+    resourceNames:
+      {{- range list "actions" "applicationregistrations" "clusterdomainsstatuses" "clusterdomainupdates" "clusterpairs" "migrations" "migrationschedules" "namespacedschedulepolicies" "resourcetransformations" "rules" "schedulepolicies" }}
+      - {{ . }}.stork.libopenstorage.org
+      {{- end }}
+  # Finalizers and status. On Stork's own CRDs, status is part of the object itself.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [migrations, migrations/status, clusterpairs, clusterpairs/status, resourcetransformations, resourcetransformations/status]
+    verbs: [patch, update]
+  # The built-in registrations.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [applicationregistrations]
+    verbs: [create]
+  # A mover is a pod, a Secret with the keys of its transfer, and a Service that reaches it.
+  - apiGroups: [""]
+    resources: [pods, secrets, services]
+    verbs: [create, delete]
+  # Streams to a pod go through the API server. WebSockets are authorised as get, and also as create.
+  - apiGroups: [""]
+    resources: [pods/portforward, pods/exec]
+    verbs: [get, create]
+  # A claim that is in use is copied from a snapshot or a clone, where its storage offers one.
+  - apiGroups: ["", snapshot.storage.k8s.io]
+    resources: [persistentvolumeclaims, volumesnapshots]
+    verbs: [create, delete]
+  # A volume that both clusters reach becomes Retain, so that neither can delete it.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [patch]
+  # The mark of the active side, the holder of a parked bare Pod, and the report of a large run.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, patch, update, delete]
+  # A cutover parks the source, and may start it again. For an operator's resources, add their kinds.
+  - apiGroups: ["", apps, apps.openshift.io, batch, keda.sh, workload.codeflare.dev]
+    resources: [appwrappers, cronjobs, daemonsets, deploymentconfigs, deployments, jobs, persistentvolumeclaims, replicasets,
+      replicationcontrollers, scaledjobs, scaledobjects, statefulsets]
+    verbs: [update]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [update]
+  {{- end }}
+  {{- if $standby }}
+
+  # Standbys.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [migrationschedules, actions, actions/status, clusterdomainsstatuses, clusterdomainsstatuses/status,
+      clusterdomainupdates, clusterdomainupdates/status]
+    verbs: [patch, update]
+  # A schedule starts runs, and deletes old ones.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [migrations]
+    verbs: [create, delete]
+  # The built-in policies, and the status of cluster domains.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [schedulepolicies, clusterdomainsstatuses]
+    verbs: [create]
+  {{- end }}
+  {{- if $wrappers }}
+
+  # AppWrappers: their status and finalizer, and the blocking owner reference that items have to them.
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers, appwrappers/status, appwrappers/finalizers]
+    verbs: [get, list, watch, patch, update]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [update]
+    resourceNames: [appwrappers.workload.codeflare.dev]
+  # To count the free room.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # What may be wrapped by default.
+  - apiGroups: ["", apps, batch]
+    resources: [configmaps, cronjobs, daemonsets, deployments, jobs, persistentvolumeclaims, pods, replicasets,
+      replicationcontrollers, secrets, services, statefulsets]
+    verbs: [get, list, watch, create, delete]
+  # A migrated claim is adopted.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [update]
+  {{- range dig "appwrappers" "extra_kinds" list $config }}
+  - apiGroups: [{{ splitList "." . | rest | join "." | quote }}]
+    resources: [{{ splitList "." . | first | quote }}]
+    verbs: [get, list, watch, create, delete]
+  {{- end }}
+  {{- with dig "appwrappers" "service_account" "" $config }}
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [impersonate]
+    resourceNames: [{{ quote . }}]
+  {{- end }}
+  {{- end }}
+  {{- with .Values.rbac.extraRules }}{{ toYaml . | nindent 2 }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-leader-election
+  namespace: {{ quote $adminNamespace }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-leader-election
+  namespace: {{ quote $adminNamespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-leader-election}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}

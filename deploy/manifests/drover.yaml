@@ -1,0 +1,251 @@
+# Generated from deploy/chart by deploy/render. To change it, use an overlay.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: drover
+  namespace: drover-system
+  labels:
+    app.kubernetes.io/name: drover
+    app.kubernetes.io/instance: drover
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: drover
+      app.kubernetes.io/component: daemon
+---
+# The daemon's rights in its own cluster. On a destination it uses the ClusterPair's credentials.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: drover
+  namespace: drover-system
+  labels:
+    app.kubernetes.io/name: drover
+    app.kubernetes.io/instance: drover
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: drover
+  namespace: drover-system
+  labels:
+    app.kubernetes.io/name: drover
+    app.kubernetes.io/instance: drover
+data:
+  # The kubelet's probes come from outside the pod. The page is still served only to a port-forward.
+  drover.toml: |
+    [http]
+    listen = "0.0.0.0:8099"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drover
+rules:
+  # The daemon creates its own CRDs. Kubernetes cannot limit that to names.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch, create]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # Migrations. Any kind can be migrated, Secrets and custom resources included.
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [update]
+    resourceNames:
+      - actions.stork.libopenstorage.org
+      - applicationregistrations.stork.libopenstorage.org
+      - clusterdomainsstatuses.stork.libopenstorage.org
+      - clusterdomainupdates.stork.libopenstorage.org
+      - clusterpairs.stork.libopenstorage.org
+      - migrations.stork.libopenstorage.org
+      - migrationschedules.stork.libopenstorage.org
+      - namespacedschedulepolicies.stork.libopenstorage.org
+      - resourcetransformations.stork.libopenstorage.org
+      - rules.stork.libopenstorage.org
+      - schedulepolicies.stork.libopenstorage.org
+  # Finalizers and status. On Stork's own CRDs, status is part of the object itself.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [migrations, migrations/status, clusterpairs, clusterpairs/status, resourcetransformations, resourcetransformations/status]
+    verbs: [patch, update]
+  # The built-in registrations.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [applicationregistrations]
+    verbs: [create]
+  # A mover is a pod, a Secret with the keys of its transfer, and a Service that reaches it.
+  - apiGroups: [""]
+    resources: [pods, secrets, services]
+    verbs: [create, delete]
+  # Streams to a pod go through the API server. WebSockets are authorised as get, and also as create.
+  - apiGroups: [""]
+    resources: [pods/portforward, pods/exec]
+    verbs: [get, create]
+  # A claim that is in use is copied from a snapshot or a clone, where its storage offers one.
+  - apiGroups: ["", snapshot.storage.k8s.io]
+    resources: [persistentvolumeclaims, volumesnapshots]
+    verbs: [create, delete]
+  # A volume that both clusters reach becomes Retain, so that neither can delete it.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [patch]
+  # The mark of the active side, the holder of a parked bare Pod, and the report of a large run.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, patch, update, delete]
+  # A cutover parks the source, and may start it again. For an operator's resources, add their kinds.
+  - apiGroups: ["", apps, apps.openshift.io, batch, keda.sh, workload.codeflare.dev]
+    resources: [appwrappers, cronjobs, daemonsets, deploymentconfigs, deployments, jobs, persistentvolumeclaims, replicasets,
+      replicationcontrollers, scaledjobs, scaledobjects, statefulsets]
+    verbs: [update]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [update]
+  # Standbys.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [migrationschedules, actions, actions/status, clusterdomainsstatuses, clusterdomainsstatuses/status,
+      clusterdomainupdates, clusterdomainupdates/status]
+    verbs: [patch, update]
+  # A schedule starts runs, and deletes old ones.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [migrations]
+    verbs: [create, delete]
+  # The built-in policies, and the status of cluster domains.
+  - apiGroups: [stork.libopenstorage.org]
+    resources: [schedulepolicies, clusterdomainsstatuses]
+    verbs: [create]
+  # AppWrappers: their status and finalizer, and the blocking owner reference that items have to them.
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers, appwrappers/status, appwrappers/finalizers]
+    verbs: [get, list, watch, patch, update]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [update]
+    resourceNames: [appwrappers.workload.codeflare.dev]
+  # To count the free room.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # What may be wrapped by default.
+  - apiGroups: ["", apps, batch]
+    resources: [configmaps, cronjobs, daemonsets, deployments, jobs, persistentvolumeclaims, pods, replicasets,
+      replicationcontrollers, secrets, services, statefulsets]
+    verbs: [get, list, watch, create, delete]
+  # A migrated claim is adopted.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: drover
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drover}
+subjects:
+  - {kind: ServiceAccount, name: drover, namespace: "drover-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: drover-leader-election
+  namespace: "kube-system"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: drover-leader-election
+  namespace: "kube-system"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drover-leader-election}
+subjects:
+  - {kind: ServiceAccount, name: drover, namespace: "drover-system"}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: drover
+  namespace: drover-system
+  labels:
+    app.kubernetes.io/name: drover
+    app.kubernetes.io/instance: drover
+spec:
+  replicas: 2
+  strategy:
+    type: RollingUpdate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: drover
+      app.kubernetes.io/component: daemon
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: daemon
+        app.kubernetes.io/name: drover
+      annotations:
+        # An annotation, so that Kustomize can keep it equal to the image below.
+        mover-image: "drover:0.1.0"
+        checksum/read-at-start: "e30361eee63f86b3"
+    spec:
+      serviceAccountName: drover
+      # Its Service would add DROVER_* variables, which the daemon reads as settings.
+      enableServiceLinks: false
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: drover
+              app.kubernetes.io/component: daemon
+      containers:
+        - name: drover
+          image: "drover:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [drover, daemon, --config, /etc/drover/drover.toml]
+          env:
+            - name: DROVER_MOVER__IMAGE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['mover-image']
+          ports:
+            - name: http
+              containerPort: 8099
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: config
+              mountPath: /etc/drover
+              readOnly: true
+      volumes:
+        - name: config
+          configMap:
+            name: drover

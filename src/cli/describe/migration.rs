@@ -1,0 +1,218 @@
+//! The account of one run.
+
+use serde_json::json;
+
+use super::advice::advice;
+use super::causes::{Cause, by_cause};
+use super::show_events;
+use crate::api::{
+    CutoverPhase, Gravity, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age, keys,
+};
+use crate::cli::output::{Format, plain, say};
+use crate::cli::run::Run;
+use crate::cli::{plan, progress};
+use crate::migration::{Entry, has_switched, read_report};
+
+/// In a table: of causes, of the objects under each, and of volumes that have not failed.
+const CAUSES_SHOWN: usize = 20;
+const OBJECTS_SHOWN: usize = 5;
+const VOLUMES_SHOWN: usize = 20;
+
+struct Account {
+    run: Run,
+    status: MigrationStatus,
+    format: Format,
+}
+
+pub async fn describe(mut run: Run, format: Format) -> anyhow::Result<()> {
+    let mut status: MigrationStatus = run.migration.parse("status")?;
+    match read_report(&run.cluster, run.cluster.default_namespace(), &status.report_config_maps).await {
+        Ok(entries) if !entries.is_empty() => fill_in(&mut status, entries),
+        Ok(_) => {}
+        Err(failure) => eprintln!("warning: only the status can be shown: {}", plain(&failure.to_string())),
+    }
+    run.migration.set("/status", json!(status));
+    run.migration.remove("/metadata/managedFields");
+    match format.render(&run.migration)? {
+        Some(document) => say(document),
+        None => Account { run, status, format }.show().await,
+    }
+    Ok(())
+}
+
+fn fill_in(status: &mut MigrationStatus, entries: Vec<Entry>) {
+    status.resources.clear();
+    status.volumes.iter_mut().for_each(Vec::clear);
+    for entry in entries {
+        match entry {
+            Entry::Resource(resource) => status.resources.push(resource),
+            Entry::Volume(volume) => status.volumes.get_or_insert_default().push(volume),
+        }
+    }
+}
+
+impl Account {
+    async fn show(&self) {
+        let Self { run, status, .. } = self;
+        self.show_heading();
+        if let Some(forecast) = &status.plan {
+            let found: Vec<_> = forecast
+                .findings
+                .iter()
+                .filter(|finding| finding.severity != Gravity::Unchecked)
+                .cloned()
+                .collect();
+            if run.migration.at("/spec/dryRun") == true {
+                say("");
+                plan::show(forecast, self.format);
+            } else if !found.is_empty() {
+                say("");
+                plan::show_findings(&found);
+            }
+        }
+        self.show_volumes();
+        let summary = &status.summary;
+        self.show_objects("Failed", summary.num_of_failed_resources, |entry| entry.status == State::Failed);
+        self.show_objects("Skipped", summary.num_of_skipped_resources, |entry| {
+            entry.status == State::Skipped
+        });
+        self.show_objects("Purged", summary.num_of_purged_resources, |entry| entry.status == State::Purged);
+        let has_note = |entry: &ResourceEntry| entry.reason.contains(';');
+        self.show_objects("Migrated", 0, |entry| {
+            entry.status == State::Successful && (has_note(entry) || self.format == Format::Wide)
+        });
+        // The others only repeat the status.
+        show_events(&run.cluster, &run.migration, |event| {
+            event.text("/type") == "Warning" && !["Failed", "PartialSuccess"].contains(&event.text("/reason"))
+        })
+        .await;
+        self.next_step().into_iter().for_each(|step| say(format_args!("\nNext: {step}")));
+    }
+
+    fn show_heading(&self) {
+        let (migration, status) = (&self.run.migration, &self.status);
+        let namespaces: Vec<_> =
+            migration.items("/spec/namespaces").iter().filter_map(|name| name.as_str()).collect();
+        let local = migration.annotation(keys::DESTINATION_SERVER).filter(|_| self.run.store.is_local());
+        let destination =
+            local.map_or(format!("pair {}", migration.text("/spec/clusterPair")), str::to_owned);
+        let created = migration.text("/metadata/creationTimestamp");
+        say(plain(&format!("{}: {} to {destination}", self.run.reference(), namespaces.join(", "))));
+        say(plain(&match (status.stage, &status.cutover) {
+            (Stage::Final, _) => format!(
+                "Created {created}, and took {}",
+                age::roughly_between(created, migration.text("/status/finishTimestamp"))
+            ),
+            (_, Some(cutover)) => {
+                format!("Created {created}, and now in the cutover's phase {:?}", cutover.phase)
+            }
+            (Stage::Initial, None) => format!("Created {created}"),
+            (stage, None) => format!("Created {created}, and now in stage {stage}"),
+        }));
+        if status.status != State::Initial {
+            progress::tally(status);
+        }
+        // A partial success gives its first failure, which is listed below.
+        if !status.reason.is_empty()
+            && (status.status != State::PartialSuccess || status.summary.num_of_failed_resources == 0)
+        {
+            say(format_args!("Why: {}", plain(&status.reason)));
+            show_advice("", &status.reason);
+        }
+    }
+
+    fn show_volumes(&self) {
+        let volumes = self.status.volumes.iter().flatten();
+        let (failed, others): (Vec<&VolumeEntry>, Vec<_>) =
+            volumes.partition(|volume| volume.status == State::Failed);
+        if failed.len() + others.len() > 0 {
+            say("\nVolumes:");
+        }
+        for volume in failed.iter().chain(others.iter().take(self.at_most(VOLUMES_SHOWN))) {
+            let left =
+                volume.time_left().map(|left| format!(", {} left", age::roughly(left))).unwrap_or_default();
+            say(format_args!("  {}{left}", plain(&progress::describe_volume(volume))));
+            if volume.status == State::Failed {
+                show_advice("    ", &volume.reason);
+            }
+        }
+        show_remainder("  ", others.len().saturating_sub(self.at_most(VOLUMES_SHOWN)));
+    }
+
+    fn show_objects(&self, title: &str, counted: u64, is_among: impl Fn(&ResourceEntry) -> bool) {
+        let causes = by_cause(self.status.resources.iter().filter(|entry| is_among(entry)));
+        let listed = causes.iter().map(|cause| cause.entries.len() as u64).sum::<u64>();
+        if listed.max(counted) == 0 {
+            return;
+        }
+        say(format_args!("\n{title}: {}", objects(listed.max(counted))));
+        for Cause { reason, entries } in causes.iter().take(self.at_most(CAUSES_SHOWN)) {
+            say(format_args!("  {}: {}", objects(entries.len() as u64), plain(reason)));
+            entries
+                .iter()
+                .take(self.at_most(OBJECTS_SHOWN))
+                .for_each(|entry| say(format_args!("    {}", plain(&entry.object()))));
+            show_remainder("    ", entries.len().saturating_sub(self.at_most(OBJECTS_SHOWN)));
+            if entries[0].status == State::Failed {
+                show_advice("    ", reason);
+            }
+        }
+        show_remainder(
+            "  ",
+            causes.iter().skip(self.at_most(CAUSES_SHOWN)).map(|cause| cause.entries.len()).sum(),
+        );
+        if counted > listed {
+            let when = if self.status.stage == Stage::Final { "" } else { " until the run ends" };
+            say(format_args!("  {} more are counted, and not listed{when}", counted - listed));
+        }
+    }
+
+    fn at_most(&self, usual: usize) -> usize {
+        if self.format == Format::Wide { usize::MAX } else { usual }
+    }
+
+    fn next_step(&self) -> Option<String> {
+        let (run, phase) = (&self.run, self.status.cutover.as_ref().map(|cutover| cutover.phase));
+        let is_set = |field| run.migration.at(field) == true;
+        Some(match self.status.status {
+            State::Initial if run.store.is_local() => {
+                "run the same command again, which resumes it.".to_owned()
+            }
+            State::Initial => {
+                "no daemon has taken it up; check that one is running, and its watch_selector.".to_owned()
+            }
+            State::Pending if phase == Some(CutoverPhase::WaitingForGo) => {
+                format!("`{}` stops the source and goes.", run.command("proceed"))
+            }
+            State::Pending | State::InProgress => {
+                format!("wait, or stop it with `{}`.", run.command("cancel"))
+            }
+            State::Successful
+                if ["/spec/cutover", "/spec/startApplications", "/spec/dryRun"].into_iter().any(is_set) =>
+            {
+                return None;
+            }
+            State::Successful => {
+                "the copy is parked; `drover activate` on the destination starts it.".to_owned()
+            }
+            _ if has_switched(&run.migration) => {
+                "the destination is the active side, so do not migrate again; see above.".to_owned()
+            }
+            _ => "mend the causes above, and migrate again. Only what is still missing is sent.".to_owned(),
+        })
+    }
+}
+
+fn show_advice(indent: &str, reason: &str) {
+    advice(reason).into_iter().for_each(|advice| say(format_args!("{indent}What to do: {advice}")));
+}
+
+fn show_remainder(indent: &str, count: usize) {
+    if count > 0 {
+        say(format_args!("{indent}and {count} more, which -o wide lists"));
+    }
+}
+
+fn objects(count: u64) -> String {
+    format!("{count} object{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,79 @@
+//! `drover describe`: what failed, why, and what to do about it.
+
+mod advice;
+mod causes;
+mod migration;
+
+use anyhow::{Context, bail};
+use clap::ValueEnum;
+
+use crate::api::{Kind, Object, age};
+use crate::cli::connection::Flags;
+use crate::cli::get::{What, fit_to_show};
+use crate::cli::output::{Format, plain, say};
+use crate::cli::run::Run;
+use crate::cluster::{Cluster, Query};
+
+const EVENTS_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  drover describe tonight -n shop\n  drover describe pair new -n shop")]
+pub struct Args {
+    /// A Migration's name, or any kind that `drover get` takes and then a name
+    #[arg(required = true, num_args = 1..=2, value_name = "[KIND] NAME")]
+    object: Vec<String>,
+    /// The format; all but `table` list every object and volume of a run, however many
+    #[arg(short, long, default_value = "table", value_name = "FORMAT")]
+    output: Format,
+}
+
+pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
+    let words = args.object.join("/");
+    let (kind, name) = words.split_once('/').unwrap_or(("migration", &words));
+    let Ok(what) = What::from_str(kind, true) else {
+        bail!("{kind:?} is not a kind; use migration, schedule, action, pair or appwrapper")
+    };
+    if what == What::Migrations {
+        return migration::describe(Run::find(connection, name).await?, args.output).await;
+    }
+    let cluster = connection.connect().await?;
+    let reference = what.kind().at(cluster.default_namespace(), name);
+    let object = cluster
+        .get(&reference)
+        .await?
+        .with_context(|| format!("{reference} does not exist; see `drover get {kind} -A`"))?;
+    let object = fit_to_show(object);
+    if let Some(document) = args.output.render(&object)? {
+        say(document);
+        return Ok(());
+    }
+    say(format_args!(
+        "{reference}, created {} ago\n\nStatus:",
+        age::roughly_between(object.text("/metadata/creationTimestamp"), "")
+    ));
+    if object.at("/status").is_null() {
+        say("  No daemon has taken it up; check that one is running, and its selectors.");
+    } else {
+        serde_saphyr::to_string(object.at("/status"))?
+            .lines()
+            .for_each(|line| say(format_args!("  {}", plain(line))));
+    }
+    show_events(&cluster, &object, |_| true).await;
+    Ok(())
+}
+
+/// They are a courtesy, and the user may not be allowed to read them.
+async fn show_events(cluster: &Cluster, object: &Object, is_wanted: impl Fn(&Object) -> bool) {
+    let query = Query::within(&Kind::EVENT, object.namespace().unwrap_or_default())
+        .with_field("involvedObject.uid", object.uid());
+    let mut events = cluster.list(&query).await.unwrap_or_default();
+    events.retain(is_wanted);
+    events.sort_by(|one, other| one.text("/lastTimestamp").cmp(other.text("/lastTimestamp")));
+    if !events.is_empty() {
+        say("\nEvents:");
+    }
+    for event in &events[events.len().saturating_sub(EVENTS_SHOWN)..] {
+        let when = age::roughly_between(event.text("/lastTimestamp"), "");
+        say(plain(&format!("  {when:>4} ago  {}: {}", event.text("/reason"), event.text("/message"))));
+    }
+}

@@ -1,0 +1,158 @@
+//! `--local`: a run that this process carries out itself, with the user's own credentials.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+
+use crate::api::{ClusterPairSpec, Kind, MigrationSpec, Object, Transport, keys, names};
+use crate::cli::connection::Flags;
+use crate::cli::run::Run;
+use crate::cluster::{Cluster, Query};
+use crate::config::{Layers, Settings};
+use crate::daemon::Foreground;
+use crate::migration::{Local, Store, is_final};
+use crate::pairing::Connection;
+use crate::plan::scope;
+
+/// Stands in `spec.clusterPair`. No such object is looked for.
+pub const PAIR: &str = "local";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "With no daemon")]
+pub struct LocalFlags {
+    /// Do the work in this process; Ctrl-C cleans up, and the same command resumes
+    #[arg(long, requires = "to")]
+    pub local: bool,
+    /// The destination's context
+    #[arg(long, requires = "local", value_name = "CONTEXT")]
+    to: Option<String>,
+    /// The kubeconfig that has that context, if it is another
+    #[arg(long, requires = "local", value_name = "FILE")]
+    to_kubeconfig: Option<PathBuf>,
+    /// The movers' image, which both clusters must be able to pull
+    #[arg(long, requires = "local", value_name = "IMAGE")]
+    mover_image: Option<String>,
+    /// How volume data travels; a tunnel passes through this machine
+    #[arg(long, requires = "local", ignore_case = true)]
+    transport: Option<Transport>,
+    /// Declare that both clusters reach the same volumes
+    #[arg(long, requires = "local")]
+    shared_storage: bool,
+    /// A file of settings, as the daemon takes
+    #[arg(long, requires = "local", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl LocalFlags {
+    pub async fn submit(
+        &self,
+        connection: &Flags,
+        cluster: Cluster,
+        mut migration: Object,
+    ) -> anyhow::Result<Run> {
+        migration.set("/spec/clusterPair", PAIR);
+        migration.remove("/spec/adminClusterPair");
+        let spec: MigrationSpec = migration.parse("spec")?;
+        scope::check(&spec)?;
+        let namespace = cluster.default_namespace();
+        check_source(&cluster).await?;
+        let settings = self.settings(namespace)?;
+        let local = Local {
+            namespaces: scope::resolve(
+                &spec,
+                &cluster.list(&Query::all(&Kind::NAMESPACE)).await?,
+                namespace,
+                namespace,
+            )?
+            .namespaces,
+            destination: self.connect(connection, &settings).await?,
+        };
+        let server = local.destination.cluster.server();
+        migration.annotate(keys::DESTINATION_SERVER, server);
+        if migration.name().is_empty() {
+            let route =
+                [server, &spec.namespaces.join(","), &migration.at("/spec/namespaceMapping").to_string()];
+            migration.set("/metadata/name", format!("{PAIR}-{}", names::digest(&route)));
+        }
+
+        let source = connection.connect_for_long("the source", &settings).await?;
+        let store = Store::local(&source, namespace, migration.name());
+        let foreground = Foreground::new(source, settings, local);
+        if let Some(earlier) = store.read().await? {
+            let is_open = !is_final(&earlier) || !earlier.items("/status/moverNamespaces").is_empty();
+            if is_open && can_resume(&earlier, &migration)? {
+                eprintln!("Resuming {}", store.holder);
+                return Ok(Run::new(cluster, store, earlier).carried_out_by(foreground));
+            } else if is_open {
+                eprintln!("Cleaning up after {}", store.holder);
+                foreground.run(&store, earlier.uid()).await;
+            }
+            store.delete(&earlier).await?;
+        }
+        let created = store.create(&migration).await?;
+        Ok(Run::new(cluster, store, created).carried_out_by(foreground))
+    }
+
+    fn settings(&self, namespace: &str) -> anyhow::Result<Settings> {
+        let mut config = Layers::load(self.config.as_deref())?.config()?;
+        // The user's own rights are the only limit.
+        namespace.clone_into(&mut config.admin_namespace);
+        config.mover.image = self.mover_image.clone().unwrap_or(config.mover.image);
+        Ok(config.into())
+    }
+
+    async fn connect(&self, connection: &Flags, settings: &Settings) -> anyhow::Result<Connection> {
+        let kubeconfig = self.to_kubeconfig.clone().or(connection.kubeconfig.clone());
+        let far = Flags { kubeconfig, context: self.to.clone(), namespace: None };
+        let cluster = far.connect_for_long("the destination", settings).await?.into_destination();
+        cluster.ping().await.context("check --to")?;
+        let spec = ClusterPairSpec {
+            transport: self.transport.unwrap_or_default(),
+            shared_storage: self.shared_storage,
+            ..Default::default()
+        };
+        Ok(Connection { cluster, spec })
+    }
+}
+
+/// A run that could not list some kind would not know what it had left behind.
+async fn check_source(cluster: &Cluster) -> anyhow::Result<()> {
+    ensure!(
+        cluster.may("list", "*", "*", None).await?,
+        "--local needs the right to read everything on {}, as the daemon has; ask an administrator",
+        cluster.name()
+    );
+    let namespace = Kind::NAMESPACE.named(cluster.default_namespace());
+    ensure!(
+        cluster.get(&namespace).await?.is_some(),
+        "{namespace} does not exist on {}; check it, and --context",
+        cluster.name()
+    );
+    Ok(())
+}
+
+/// False if `earlier` only has to be cleaned up. Its spec may be forged, so it runs only if it is this one.
+fn can_resume(earlier: &Object, wanted: &Object) -> anyhow::Result<bool> {
+    let (name, namespace) = (earlier.name(), earlier.namespace().unwrap_or_default());
+    let server = earlier.annotation(keys::DESTINATION_SERVER);
+    ensure!(
+        server == wanted.annotation(keys::DESTINATION_SERVER)
+            && earlier.at("/spec/namespaceMapping") == wanted.at("/spec/namespaceMapping"),
+        "the run {name} in {namespace} has another destination, and has not ended; choose another --name"
+    );
+    if is_final(earlier) || earlier.annotation(keys::CANCEL).is_some() {
+        return Ok(false);
+    }
+    // `drover proceed` clears the one field.
+    let [was, is] = [earlier, wanted].map(|migration| {
+        let mut spec = Object::from(migration.at("/spec").clone());
+        spec.retain_keys("/cutoverOptions", |field| field != "waitForGo");
+        spec
+    });
+    ensure!(
+        was == is,
+        "the run {name} was begun with other flags, and has not ended; repeat its command to resume it, or run \
+         `drover cancel {name} -n {namespace}` and then this one"
+    );
+    Ok(true)
+}

@@ -1,0 +1,93 @@
+//! What `drover migrate` and `drover plan` share: making a Migration, from flags or from a file.
+
+mod flags;
+mod local;
+mod manifest;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+use serde_json::json;
+
+use self::flags::SpecFlags;
+use super::connection::Flags;
+use super::pair::NO_DAEMON;
+use super::run::Run;
+use crate::api::{Kind, MigrationSpec, Object, names};
+use crate::migration::Store;
+use crate::plan::scope;
+
+#[derive(clap::Args)]
+pub struct Request {
+    #[command(flatten)]
+    spec: SpecFlags,
+    /// Take the Migration from a manifest, instead of from flags; - is standard input
+    #[arg(long, short, value_name = "FILE", conflicts_with = "SpecFlags")]
+    filename: Option<PathBuf>,
+    #[command(flatten)]
+    local: local::LocalFlags,
+}
+
+pub enum Purpose {
+    Migrate { name: Option<String> },
+    Plan { probe: bool },
+}
+
+impl Request {
+    pub async fn submit(&self, connection: &Flags, purpose: Purpose) -> anyhow::Result<Run> {
+        let written = self.filename.as_deref().map(manifest::read).transpose()?;
+        let connection =
+            &Flags { namespace: self.namespace(connection, written.as_ref())?, ..connection.clone() };
+        let cluster = connection.connect().await?;
+        let namespace = cluster.default_namespace();
+        let mut migration = written.unwrap_or_else(|| json!({"spec": self.spec.spec(namespace)}).into());
+        migration.set_kind(&Kind::MIGRATION);
+        migration.set("/metadata/namespace", namespace);
+        match purpose {
+            Purpose::Migrate { name } => {
+                name.into_iter().for_each(|name| migration.set("/metadata/name", name))
+            }
+            Purpose::Plan { probe } => {
+                migration.set("/metadata/name", stamped("plan"));
+                migration.set("/spec/dryRun", true);
+                migration.set("/spec/probe", probe);
+            }
+        }
+        if self.local.local {
+            return self.local.submit(connection, cluster, migration).await;
+        }
+
+        let spec: MigrationSpec = migration.parse("spec")?;
+        scope::check(&spec)?;
+        if migration.name().is_empty() {
+            migration.set("/metadata/name", stamped(&spec.cluster_pair));
+        }
+        // The daemon would wait for it, as it must for manifests. A person has mistyped it.
+        let pair = Kind::CLUSTER_PAIR.at(namespace, &spec.cluster_pair);
+        if let Ok(None) = cluster.once().get(&pair).await {
+            bail!("{pair} does not exist; check -n, or make it with `drover pair`");
+        }
+        let store = Store::served(&cluster, namespace, migration.name());
+        let created = match store.create(&migration).await {
+            Err(error) if error.is_not_found() => Err(error).context(NO_DAEMON)?,
+            created => created?,
+        };
+        Ok(Run::new(cluster, store, created))
+    }
+
+    /// Where the Migration goes, unless that is left to the context.
+    fn namespace(&self, connection: &Flags, written: Option<&Object>) -> anyhow::Result<Option<String>> {
+        let first = self.spec.namespaces.first().filter(|_| self.local.local);
+        match (connection.namespace.as_deref(), written.and_then(Object::namespace)) {
+            (Some(given), Some(own)) if given != own => {
+                bail!("the manifest's namespace is {own}, and -n says {given}; leave one of them out")
+            }
+            (given, own) => Ok(given.or(own).or(first.map(String::as_str)).map(str::to_owned)),
+        }
+    }
+}
+
+fn stamped(stem: &str) -> String {
+    names::prefixed(stem, &Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f").to_string(), 253)
+}

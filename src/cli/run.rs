@@ -1,0 +1,152 @@
+//! A Migration that a command has made or found, and following it to its end.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use futures::StreamExt;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::connection::Flags;
+use super::output::plain;
+use super::progress::Progress;
+use crate::api::{Kind, MigrationStatus, Object, ObjectRef, Stage, State, keys};
+use crate::cluster::{Cluster, ClusterError};
+use crate::daemon::Foreground;
+use crate::migration::{Store, has_switched, is_final};
+
+/// How long a daemon may take to notice a Migration before the user is told that none has.
+const NOTICE: Duration = Duration::from_secs(20);
+const CUTOVER_DELETED: &str = "the Migration was deleted; the application is at the source, unless its ConfigMap drover-active-side says otherwise";
+
+pub struct Run {
+    pub cluster: Cluster,
+    pub store: Store,
+    pub migration: Object,
+    foreground: Option<Foreground>,
+}
+
+/// Ctrl-C and SIGTERM. Not SIGHUP, or `nohup` would have no effect.
+struct Interruptions([Signal; 2]);
+
+impl Run {
+    pub fn new(cluster: Cluster, store: Store, migration: Object) -> Self {
+        Self { cluster, store, migration, foreground: None }
+    }
+
+    pub fn carried_out_by(self, foreground: Foreground) -> Self {
+        Self { foreground: Some(foreground), ..self }
+    }
+
+    pub async fn find(connection: &Flags, name: &str) -> anyhow::Result<Self> {
+        let cluster = connection.connect().await?;
+        let reference = Kind::MIGRATION.at(cluster.default_namespace(), name);
+        let found = Store::find(&cluster, cluster.default_namespace(), name, |_| true).await?;
+        let (store, migration) =
+            found.with_context(|| format!("{reference} does not exist; see `drover get migrations -A`"))?;
+        Ok(Self::new(cluster, store, migration))
+    }
+
+    pub fn reference(&self) -> ObjectRef {
+        self.migration.reference(&Kind::MIGRATION)
+    }
+
+    /// For example `drover cancel tonight -n shop`.
+    pub fn command(&self, verb: &str) -> String {
+        format!(
+            "drover {verb} {} -n {}",
+            self.migration.name(),
+            self.migration.namespace().unwrap_or_default()
+        )
+    }
+
+    /// Gives the Migration as it then stands. One that has ended or switched is left as it is.
+    pub async fn cancel(&self, reason: &str) -> anyhow::Result<Object> {
+        let cancel = |migration: &mut Object| {
+            if migration.uid() == self.migration.uid() && !is_final(migration) && !has_switched(migration) {
+                migration.annotate(keys::CANCEL, reason);
+            }
+            Ok::<_, ClusterError>(())
+        };
+        self.store.modify(cancel).await?.with_context(|| format!("{} was deleted", self.reference()))
+    }
+
+    pub async fn see_out(&self) -> anyhow::Result<MigrationStatus> {
+        let mut interruptions = Interruptions::listen()?;
+        let Some(foreground) = &self.foreground else {
+            return tokio::select! {
+                status = self.follow() => status,
+                () = interruptions.next() => if self.migration.at("/spec/dryRun") == true {
+                    bail!("interrupted")
+                } else {
+                    bail!("no longer following; the run goes on, and `{}` stops it", self.command("cancel"))
+                },
+            };
+        };
+        let work = async { tokio::join!(self.follow(), foreground.run(&self.store, self.migration.uid())).0 };
+        let give_up = async {
+            interruptions.next().await;
+            futures::future::select(pin!(self.wind_down()), pin!(interruptions.next())).await;
+        };
+        tokio::select! {
+            status = work => status,
+            () = give_up => bail!("stopped before the clean-up had ended; run the same command again, since the application may be held or down"),
+        }
+    }
+
+    /// Never resolves: the run ends by itself.
+    async fn wind_down(&self) {
+        eprintln!("Cleaning up; another Ctrl-C leaves that to the next run");
+        loop {
+            match self.cancel("it was interrupted; run the same command to go on from what has arrived").await
+            {
+                Ok(migration) if has_switched(&migration) => {
+                    break eprintln!("The cutover has switched, so it is being finished instead");
+                }
+                Ok(_) => break,
+                Err(error) => eprintln!("warning: {error:#}"),
+            }
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        }
+        std::future::pending().await
+    }
+
+    async fn follow(&self) -> anyhow::Result<MigrationStatus> {
+        let mut changes = pin!(self.store.follow());
+        let (mut progress, mut notice) = (Progress::default(), pin!(tokio::time::sleep(NOTICE)));
+        let mut is_unnoticed = !self.store.is_local();
+        let deleted = if self.migration.at("/spec/cutover") == true {
+            CUTOVER_DELETED
+        } else {
+            "the Migration was deleted"
+        };
+        loop {
+            let migration = tokio::select! {
+                change = changes.next() => change.flatten().filter(|migration| migration.uid() == self.migration.uid()),
+                () = &mut notice, if is_unnoticed => {
+                    let warning = self.cluster.last_warning(&self.migration).await.ok().flatten();
+                    let hint = warning.as_deref().unwrap_or("check that one is running, and its watch_selector");
+                    eprintln!("warning: no daemon has taken this Migration up: {}", plain(hint));
+                    is_unnoticed = false;
+                    continue;
+                }
+            };
+            let status: MigrationStatus = migration.context(deleted)?.parse("status")?;
+            is_unnoticed &= status.status == State::Initial;
+            progress.show(&status);
+            if status.stage == Stage::Final {
+                return Ok(status);
+            }
+        }
+    }
+}
+
+impl Interruptions {
+    fn listen() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    async fn next(&mut self) {
+        futures::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+}

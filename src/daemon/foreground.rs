@@ -1,0 +1,54 @@
+//! A daemon for one Migration, within the command that asked for it.
+
+use tokio_util::sync::CancellationToken;
+use tracing::debug;
+
+use super::leadership::{Election, Terms};
+use super::logging::Logging;
+use crate::api::{Kind, ObjectRef};
+use crate::cluster::{Cluster, ClusterError};
+use crate::config::{Log, LogLevel, Settings};
+use crate::migration::{Local, Store};
+
+pub struct Foreground {
+    source: Cluster,
+    settings: Settings,
+    local: Local,
+}
+
+impl Foreground {
+    pub fn new(source: Cluster, settings: Settings, local: Local) -> Self {
+        let log = &settings.now().log;
+        // The command shows the progress itself.
+        Logging::start(&Log {
+            level: if matches!(log.level, LogLevel::Info) { LogLevel::Warn } else { log.level },
+            ..*log
+        });
+        Self { source, settings, local }
+    }
+
+    /// Holds a Lease meanwhile, since the same command may be run twice.
+    pub async fn run(&self, store: &Store, uid: &str) {
+        let lease = ObjectRef { kind: Kind::LEASE, ..store.holder.clone() };
+        let election =
+            Election::new(&self.source, Some(lease.clone()), Terms::USUAL, &CancellationToken::new());
+        let work = async || {
+            tokio::join!(
+                self.local.tend(&self.source, &self.settings, store, uid),
+                self.local.sweep_orphans(&self.source)
+            );
+        };
+        election.while_leading(work).await;
+        if let Err(error) = self.remove_if_vacant(&lease).await {
+            debug!(%error, "the Lease is left");
+        }
+    }
+
+    async fn remove_if_vacant(&self, lease: &ObjectRef) -> Result<(), ClusterError> {
+        let source = self.source.once();
+        match source.get(lease).await?.filter(|lease| lease.text("/spec/holderIdentity").is_empty()) {
+            Some(vacant) => source.delete_if_unchanged(&Kind::LEASE, &vacant).await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! `--local`: the same run, with no daemon.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::lab::*;
+
+fn migrate(scene: &Scene, flags: &str) -> String {
+    format!("migrate {} --local --to dst --name here {flags}", scene.name).trim().to_owned()
+}
+
+fn await_status(scene: &Scene, holds: impl Fn(&Value) -> bool) {
+    let status = |record: &Value| text(&record["data"]["status"]).parse().unwrap_or_default();
+    scene.src.wait("ConfigMap", "drover-migration-here", |record| holds(&status(record)));
+}
+
+#[test]
+fn it_needs_no_crd_and_logs_in_through_a_plugin() {
+    let scene = Scene::new("local");
+    let directory = tempfile::tempdir().unwrap();
+    let plugin = directory.path().join("login");
+    let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "from-plugin"}});
+    fs::write(&plugin, format!("#!/bin/sh\necho '{credential}'\n")).unwrap();
+    fs::set_permissions(&plugin, fs::Permissions::from_mode(0o755)).unwrap();
+    let [near, far] = [&SRC, &DST].map(|side| {
+        let mut proxy = Proxy::to(side, |seen| match seen.token.as_str() {
+            _ if seen.url.contains("/stork.libopenstorage.org/") => Fault::Page(404, "404 page not found"),
+            "from-plugin" => Fault::None,
+            _ => Fault::Refuse(401),
+        });
+        let exec =
+            json!({"apiVersion": credential["apiVersion"], "command": plugin, "interactiveMode": "Never"});
+        proxy.kubeconfig["users"][0]["user"] = json!({"exec": exec});
+        (proxy.kubeconfig_file(), proxy)
+    });
+    scene.claim_with("data", &[("file", b"kept")]);
+    scene.maps(2);
+
+    let flags = format!(
+        "--transport tunnel --kubeconfig {} --to-kubeconfig {}",
+        near.0.path().display(),
+        far.0.path().display()
+    );
+    let plan =
+        drover(&format!("plan {} --local --to dst {flags}", scene.name)).unwrap_or_else(|warnings| warnings);
+    assert_mentions(&plan, &["3 to create", "Blockers: 0"]);
+    let printed = drover(&migrate(&scene, &flags)).unwrap();
+    assert!(
+        printed.contains("Successful: 1 of 1 volumes, 3 of 3 objects") && !printed.contains("WARN"),
+        "{printed}"
+    );
+    assert_eq!(fs::read(scene.dst.volume("data").join("file")).unwrap(), b"kept");
+    assert!(!scene.dst.has("ConfigMap", "drover-migration-here") && scene.src.list("Lease").is_empty());
+    assert_mentions(
+        &drover(&format!("describe here -n {}", scene.name)).unwrap(),
+        &["Successful", "drover activate"],
+    );
+    scene.assert_no_movers();
+}
+
+#[test]
+fn ctrl_c_cleans_up_and_the_next_run_goes_on_from_what_has_arrived() {
+    let (scene, contents) = (Scene::new("ctrl-c"), noise(24 << 20));
+    scene.claim_with("data", &[("big", &contents)]);
+    let mut first = Daemon::command(&migrate(&scene, "--bandwidth-limit 2Mi"));
+    await_status(&scene, |status| status["volumes"][0]["bytesDone"].as_u64() > Some(10 << 20));
+    assert_mentions(&drover(&migrate(&scene, "")).unwrap_err(), &["other flags", "drover cancel here"]);
+    first.signal(Signal::INT);
+    assert_eq!(first.exit().code(), Some(1));
+    assert_mentions(&first.log(), &["Cleaning up", "run the same command"]);
+    scene.assert_no_movers();
+
+    drover(&migrate(&scene, "")).unwrap();
+    await_status(&scene, |status| status["summary"]["totalBytesMigrated"].as_u64() < Some(18 << 20));
+    assert!(fs::read(scene.dst.volume("data").join("big")).unwrap() == contents);
+}
+
+#[test]
+fn a_cutover_is_brought_back_by_ctrl_c_and_is_finished_after_kill_9() {
+    let scene = database("local-cutover", "until [ -e /data/go ]; do sleep 0.2; done");
+    let (command, go) = (migrate(&scene, "--cutover --wait-for-go"), scene.src.volume("data").join("go"));
+    let stop_the_source = || {
+        let process = Daemon::command(&command);
+        process.says("waiting for `drover proceed ");
+        drover(&format!("proceed here -n {} --no-wait", scene.name)).unwrap();
+        until("the source to be parked", || replicas(&scene.src, "db") == 0);
+        process
+    };
+    let mut first = stop_the_source();
+    first.signal(Signal::INT);
+    assert!(!first.exit().success());
+    assert_mentions(&first.log(), &["has been started again"]);
+    fs::write(&go, "").unwrap();
+    until("the old pod to go", || scene.src.list("Pod").len() == 1);
+    scene.src.running("db", 1);
+    fs::remove_file(&go).unwrap();
+
+    drop(stop_the_source());
+    fs::write(&go, "").unwrap();
+    assert_mentions(&drover(&command).unwrap(), &["Resuming", "was down for"]);
+    assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [0, 1]);
+    let log = |place: &Place| fs::read_to_string(place.volume("data").join("log")).unwrap();
+    until("its start", || log(&scene.dst) == log(&scene.src) + "start\n");
+    scene.assert_no_movers();
+}
