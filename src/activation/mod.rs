@@ -14,7 +14,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 
-pub use self::side::mark_side;
+pub use self::side::{mark_refreshed, mark_side, read_side, read_side_if_allowed};
 use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::cluster::{Catalog, Cluster, Dependents, Query};
 use crate::plan::park::{Switches, WORKLOADS, dotted};
@@ -58,7 +58,7 @@ impl<'a> Switchboard<'a> {
         namespace: &'a str,
         report: &'a dyn Fn(Report),
     ) -> Result<Self, Failure> {
-        let registry = Registry::new(list_if_allowed(cluster, &Query::all(&Kind::REGISTRATION)).await?);
+        let registry = Registry::new(cluster.list_if_allowed(&Query::all(&Kind::REGISTRATION)).await?);
         let is_wanted = |group: &str| {
             WORKLOADS.iter().any(|kind| kind.group == group) || registry.groups().any(|known| known == group)
         };
@@ -259,7 +259,7 @@ impl<'a> Switchboard<'a> {
         };
         let mut found = Vec::new();
         for kind in Kind::WEBHOOKS.into_iter().filter(|_| !self.spares_webhooks) {
-            let all = list_if_allowed(self.cluster, &Query::all(&kind)).await?;
+            let all = self.cluster.list_if_allowed(&Query::all(&kind)).await?;
             found.extend(all.into_iter().filter(is_served_here).map(|webhook| (kind.clone(), webhook)));
         }
         Ok(found)
@@ -333,12 +333,4 @@ impl<'a> Switchboard<'a> {
 
 fn is_migrated(object: &Object) -> bool {
     object.annotation(keys::PARKED).is_some() || keys::is_true(object.annotation(keys::MIGRATED))
-}
-
-/// For cluster-scoped kinds, which a tenant may not list and can do without.
-async fn list_if_allowed(cluster: &Cluster, query: &Query) -> Result<Vec<Object>, Failure> {
-    match cluster.list_if_served(query).await {
-        Err(error) if error.is_forbidden() => Ok(Vec::new()),
-        found => Ok(found?),
-    }
 }

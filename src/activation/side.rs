@@ -1,25 +1,25 @@
-//! The mark that says whether a namespace is the active side.
+//! Reading and writing the mark that says whether a namespace is the active side.
 
 use serde_json::{Value, json};
 
 use super::{StartOptions, Switchboard};
-use crate::api::{ActiveSide, Kind, Object};
-use crate::cluster::Cluster;
+use crate::api::{Active, ActiveSide, Kind, Object};
+use crate::cluster::{Cluster, ClusterError};
 use crate::supervision::Failure;
 
 impl Switchboard<'_> {
     /// Says whether starting here overrules the mark.
     pub(super) async fn check_side(&self, options: &StartOptions<'_>) -> Result<bool, Failure> {
-        let mark = self.cluster.get(&ActiveSide::of(self.namespace)).await?.unwrap_or_default();
-        if !mark.text(ActiveSide::REFRESHED).is_empty() {
+        let mark = read_side(self.cluster, self.namespace).await?;
+        if mark.is_refreshed() {
             return Ok(true);
         }
-        let doubt = match ActiveSide::why_stale(&mark) {
+        let doubt = match mark.why_stale() {
             Some(reason) => format!(
                 "{reason}, so the data here may be stale; to go back to it all the same, and lose what was \
                  written there, stop that side and pass --force"
             ),
-            None if mark.text(ActiveSide::FIELD) == ActiveSide::PARKED => {
+            None if mark.active == Active::Parked => {
                 "this side was parked after it had taken over, so the other may have been started again; see that \
                  it has not, and pass --force".to_owned()
             }
@@ -32,25 +32,48 @@ impl Switchboard<'_> {
         mark_side(
             self.cluster,
             self.namespace,
-            json!({"active": ActiveSide::HERE, "refreshed": "", "forced": ""}),
+            json!({"active": Active::Here, "refreshed": "", "forced": ""}),
         )
         .await
     }
 
     pub(super) async fn step_down(&self) -> Result<(), Failure> {
         let step_down = |mark: &mut Object| {
-            if mark.text(ActiveSide::FIELD) == ActiveSide::HERE {
-                mark.set(ActiveSide::FIELD, ActiveSide::PARKED);
+            if ActiveSide::of(mark).active == Active::Here {
+                mark.set("/data/active", json!(Active::Parked));
             }
             Ok(())
         };
-        self.cluster.modify(&ActiveSide::of(self.namespace), step_down).await.map(drop)
+        self.cluster.modify(&ActiveSide::place(self.namespace), step_down).await.map(drop)
+    }
+}
+
+pub async fn read_side(cluster: &Cluster, namespace: &str) -> Result<ActiveSide, ClusterError> {
+    Ok(ActiveSide::of(&cluster.get(&ActiveSide::place(namespace)).await?.unwrap_or_default()))
+}
+
+/// For a pair's credentials, which can have left no mark where they may read none.
+pub async fn read_side_if_allowed(cluster: &Cluster, namespace: &str) -> Result<ActiveSide, ClusterError> {
+    Ok(ActiveSide::of(&cluster.get_if_allowed(&ActiveSide::place(namespace)).await?.unwrap_or_default()))
+}
+
+/// A side that had handed over is no longer stale, once all has arrived there again.
+pub async fn mark_refreshed(cluster: &Cluster, namespace: &str) -> Result<(), ClusterError> {
+    let refresh = |mark: &mut Object| {
+        if matches!(ActiveSide::of(mark).active, Active::Elsewhere | Active::Parked) {
+            mark.set("/data/refreshed", "true");
+        }
+        Ok::<_, ClusterError>(())
+    };
+    match cluster.modify(&ActiveSide::place(namespace), refresh).await {
+        Err(error) if !error.is_forbidden() => Err(error),
+        _ => Ok(()),
     }
 }
 
 /// Writes these fields into a namespace's [`ActiveSide`], which it makes if need be.
 pub async fn mark_side(cluster: &Cluster, namespace: &str, data: Value) -> Result<(), Failure> {
-    let (mark, patch) = (ActiveSide::of(namespace), json!({"data": data}));
+    let (mark, patch) = (ActiveSide::place(namespace), json!({"data": data}));
     match cluster.patch(&mark, &patch).await {
         Err(error) if error.is_not_found() => {
             cluster.create_if_absent(&Kind::CONFIG_MAP, &ActiveSide::blank(namespace)).await?;

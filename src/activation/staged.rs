@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::api::{CopyState, Kind, Object, ObjectRef, Staged, WholeCopy, keys, names};
-use crate::apply::claim_users;
+use crate::apply::{claim_users, movers};
 use crate::cluster::{Cluster, ClusterError, Dependents, Persist};
 use crate::plan::select;
 use crate::supervision::Failure;
@@ -93,13 +93,9 @@ fn finisher(pod: &ObjectRef, claim: &Object, spec: Value, outcome: Option<&Whole
         "/spec/volumes",
         json!([{"name": "volume", "persistentVolumeClaim": {"claimName": claim.name()}}]),
     );
-    pod.set("/spec/restartPolicy", "Never");
-    pod.set("/spec/automountServiceAccountToken", false);
-    pod.set("/spec/terminationGracePeriodSeconds", 5);
-    pod.set_label(keys::COMPONENT, "mover");
+    movers::confine(&mut pod);
+    pod.set_label(keys::COMPONENT, movers::COMPONENT);
     pod.set_label(keys::MOVER, &names::receiver(claim.name()));
-    pod.set_label("sidecar.istio.io/inject", "false");
-    pod.annotate("linkerd.io/inject", "disabled");
     pod
 }
 
@@ -124,15 +120,10 @@ async fn run(cluster: &Cluster, name: &ObjectRef, pod: Object) -> Result<String,
 }
 
 async fn remove_mover(cluster: &Cluster, pod: &ObjectRef) -> Result<(), Failure> {
-    if cluster.get(pod).await?.is_none_or(|pod| pod.label(keys::MOVER).is_none()) {
+    if cluster.get(pod).await?.is_none_or(|pod| !movers::is_a_part(&pod)) {
         return Ok(());
     }
-    for kind in [Kind::POD, Kind::SERVICE, Kind::SECRET] {
-        let found = cluster.get(&ObjectRef { kind: kind.clone(), ..pod.clone() }).await?;
-        if let Some(object) = found.filter(|object| object.label(keys::MOVER).is_some()) {
-            cluster.delete(&kind, &object, Dependents::Delete).await?;
-        }
-    }
+    movers::delete(cluster, pod).await?;
     match cluster.wait_until(pod, PATIENCE, |pod| pod.is_none()).await? {
         Some(_) => Err(Failure::permanent(format!("{pod} may still be writing to it, and has not gone"))),
         None => Ok(()),

@@ -1,5 +1,4 @@
-//! A cutover's options and status, and the mark that it leaves. Field comments become the CRD's
-//! descriptions.
+//! A cutover's options and status. Field comments become the CRD's descriptions.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,9 +6,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-
-use super::{Kind, Object, ObjectRef, keys};
+use serde_json::Value;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -69,51 +66,5 @@ impl CutoverOptions {
     pub fn downtime_limit(&self) -> Option<Duration> {
         let limit = humantime::parse_duration(self.downtime_limit.as_deref()?).ok()?;
         (1..=7 * 24 * 3600).contains(&limit.as_secs()).then_some(limit)
-    }
-}
-
-/// A ConfigMap, in a namespace at each end of a cutover, that says which of them is in use.
-pub struct ActiveSide;
-
-impl ActiveSide {
-    pub const NAME: &str = "drover-active-side";
-    pub const FIELD: &str = "/data/active";
-    pub const HERE: &str = "here";
-    pub const ELSEWHERE: &str = "elsewhere";
-
-    /// It was the active side, until somebody parked it.
-    pub const PARKED: &str = "parked";
-    /// On a side that was started without its source being stopped.
-    pub const FORCED: &str = "/data/forced";
-    /// On a side that has handed over: a run has since made it a fit standby again.
-    pub const REFRESHED: &str = "/data/refreshed";
-    /// On a source: the last failover for which it has been parked.
-    pub const FAILOVER: &str = "/data/failover";
-
-    pub fn of(namespace: &str) -> ObjectRef {
-        Kind::CONFIG_MAP.at(namespace, Self::NAME)
-    }
-
-    /// One that says nothing yet.
-    pub fn blank(namespace: &str) -> Object {
-        Object::new(&Self::of(namespace), json!({"metadata": {"labels": {keys::COMPONENT: "cutover"}}}))
-    }
-
-    /// What a mark says. `by` is the kind and path of whatever decided it.
-    pub fn data(active: &str, other_side: &str, by: &ObjectRef) -> Value {
-        let time = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
-        json!({"active": active, "otherSide": other_side, "by": by.to_string(), "time": time, "forced": "", "refreshed": "", "selectors": ""})
-    }
-
-    /// What a mark says, if it was this that decided it.
-    pub fn decided_by<'m>(mark: &'m Object, by: &ObjectRef) -> Option<&'m str> {
-        (mark.text("/data/by") == by.to_string()).then(|| mark.text(Self::FIELD))
-    }
-
-    /// Why the applications beside this mark may be stale, if they may.
-    pub fn why_stale(mark: &Object) -> Option<String> {
-        let [by, other, time] = ["/data/by", "/data/otherSide", "/data/time"].map(|field| mark.text(field));
-        (mark.text(Self::FIELD) == Self::ELSEWHERE)
-            .then(|| format!("{by} made {other} the active side at {time}"))
     }
 }

@@ -3,6 +3,7 @@
 //! a public format.
 
 mod action;
+mod active_side;
 pub mod age;
 mod app_wrapper;
 mod claims;
@@ -29,6 +30,7 @@ pub use action::{
     ActionResource, ActionSpec, ActionStage, ActionState, ActionStatus, FailbackParameter, FailoverParameter,
     NamespaceOutcome,
 };
+pub use active_side::{Active, ActiveSide};
 pub use app_wrapper::{
     AppWrapper, GenericItem, PendingPod, Requeuing, WrapperCondition, WrapperSpec, WrapperState,
     WrapperStatus,
@@ -42,7 +44,7 @@ pub use cluster_pair::{
     Transport,
 };
 pub use crds::crds;
-pub use cutover::{ActiveSide, CutoverOptions, CutoverPhase, CutoverStatus};
+pub use cutover::{CutoverOptions, CutoverPhase, CutoverStatus};
 pub use domain::{
     ClusterDomainUpdate, ClusterDomainsStatus, Domain, DomainState, DomainUpdateSpec, Domains, SyncStatus,
     UpdateStatus,

@@ -4,6 +4,7 @@
 //! it is safe after a lost reply; retries are restarts by its supervisor.
 
 mod attempt;
+pub mod movers;
 mod users;
 
 use std::rc::Rc;

@@ -122,6 +122,14 @@ impl Cluster {
         self.list_as_if_served(query, Some).await
     }
 
+    /// As [`Self::list_if_served`], for kinds that a tenant may not list and can do without.
+    pub async fn list_if_allowed(&self, query: &Query) -> Result<Vec<Object>, ClusterError> {
+        match self.list_if_served(query).await {
+            Err(error) if error.is_forbidden() => Ok(Vec::new()),
+            other => other,
+        }
+    }
+
     /// Also for a kind that discovery has shown, whose CRD may since have been deleted.
     pub async fn list_as_if_served<T>(
         &self,

@@ -28,6 +28,14 @@ impl Cluster {
         found(self.call(&format!("read {object}"), Call::new(Method::GET, object_url(object))).await)
     }
 
+    /// What the credentials may not read counts as absent.
+    pub async fn get_if_allowed(&self, object: &ObjectRef) -> Result<Option<Object>, ClusterError> {
+        match self.get(object).await {
+            Err(error) if error.is_forbidden() => Ok(None),
+            other => other,
+        }
+    }
+
     pub async fn create(&self, kind: &Kind, body: &Object, persist: Persist) -> Result<Object, ClusterError> {
         let call = write(Method::POST, collection_url(kind, body.namespace()), persist).sending(body);
         self.call(&format!("create {}", body.reference(kind)), call).await
@@ -205,10 +213,8 @@ impl Cluster {
     /// The UID of `kube-system`, which names a cluster whatever its address. Credentials that
     /// are confined to a namespace cannot read it.
     pub async fn identity(&self) -> Result<Option<String>, ClusterError> {
-        match self.get(&Kind::NAMESPACE.named("kube-system")).await {
-            Err(error) if error.is_forbidden() => Ok(None),
-            other => Ok(other?.map(|namespace| namespace.uid().to_owned())),
-        }
+        let found = self.get_if_allowed(&Kind::NAMESPACE.named("kube-system")).await?;
+        Ok(found.map(|namespace| namespace.uid().to_owned()))
     }
 }
 

@@ -45,6 +45,8 @@ impl Config {
                 limits.volume_bandwidth.is_empty() || limits.volume_bytes_per_second().is_some(),
                 "must be empty, or a quantity of 1Ki or more, such as \"50Mi\"",
             ),
+            limit("migration.max_namespaces", self.migration.max_namespaces),
+            rule("migration.max_objects", self.migration.max_objects > 0, "must be 1 or more"),
             limit("mover.per_node", mover.per_node),
             wait("mover.sweep_interval", mover.sweep_interval),
             wait("timeouts.snapshot", timeouts.snapshot),

@@ -120,6 +120,8 @@ pub struct Timeouts {
 pub struct Migration {
     pub enabled: bool,
     pub on_conflict: OnConflict,
+    pub max_namespaces: usize,
+    pub max_objects: usize,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -12,7 +12,7 @@ use tracing::{debug, info, warn};
 
 use super::ledger::{Fact, Ledger, Notice};
 use super::lifecycle::{Ending, Subject, is_final};
-use super::{conclude, cutover, run};
+use super::{conclude, cutover, story};
 use crate::api::Object;
 use crate::cluster::Severity;
 use crate::supervision::{Blueprint, Failure, Worker, faults};
@@ -116,7 +116,7 @@ async fn migrate(subject: Rc<Subject>, reporter: Reporter) -> Result<Ending, Fai
     } else {
         Ledger::resumed(&migration)
     });
-    let failure = match run::migrate(&subject, &reporter, &migration).await {
+    let failure = match story::begin(&subject, &reporter, &migration).await {
         Err(failure) if failure.is_transient() => {
             reporter.commit(Fact::Waiting(format!("will try again: {failure}"))).await?;
             return Err(failure);

@@ -18,9 +18,9 @@ pub struct Destination {
 
 /// A namespace of some destination.
 pub struct Site {
-    pub cluster: Option<String>,
-    pub server: String,
-    pub namespace: String,
+    cluster: Option<String>,
+    server: String,
+    namespace: String,
 }
 
 impl Conflict for Site {
@@ -55,6 +55,14 @@ impl Destination {
             identity = identity.or(admins);
         }
         Ok(Self { cluster, pair, admin, identity })
+    }
+
+    pub fn site(&self, namespace: &str) -> Site {
+        Site {
+            cluster: self.identity.clone(),
+            server: self.cluster.server().to_owned(),
+            namespace: namespace.to_owned(),
+        }
     }
 
     /// The connection for namespaces and other cluster-scoped objects.

@@ -1,8 +1,9 @@
 //! Reading the source: every wanted kind in every namespace, planned as it arrives.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use futures::future::join_all;
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::run::Run;
@@ -67,6 +68,12 @@ impl Run {
         quiesced.post_rule.and(quiesced.output)
     }
 
+    pub async fn read_with_needs(&self) -> Result<Inventory, Failure> {
+        let mut inventory = self.read_everything().await?;
+        self.add_needs(&mut inventory).await?;
+        Ok(inventory)
+    }
+
     pub async fn read_everything(&self) -> Result<Inventory, Failure> {
         let mut inventory = self.read(|_| true).await?;
         for (group, cause) in self.served_here.gaps.iter().filter(|_| self.spec().includes_resources()) {
@@ -85,8 +92,9 @@ impl Run {
             .map(|served| self.version_to_read(served));
         let kinds: Vec<_> =
             kinds.filter(|kind| select::wants_kind(kind, self.spec()) && is_wanted(kind)).collect();
-        let namespaces =
-            stream::iter(&self.planner.namespaces).map(|namespace| self.read_namespace(namespace, &kinds));
+        let count = Cell::new(0);
+        let namespaces = stream::iter(&self.planner.namespaces)
+            .map(|namespace| self.read_namespace(namespace, &kinds, &count));
         let merge = async |all: Inventory, one| Ok(all.absorb(one));
         namespaces.buffered(NAMESPACES_AT_ONCE).try_fold(Inventory::default(), merge).await
     }
@@ -101,16 +109,23 @@ impl Run {
         common.unwrap_or(served.preferred())
     }
 
-    async fn read_namespace(&self, namespace: &str, kinds: &[&Kind]) -> Result<Inventory, Failure> {
-        let source = self.here();
+    /// `count` is of the objects that the whole run has read.
+    async fn read_namespace(
+        &self,
+        namespace: &str,
+        kinds: &[&Kind],
+        count: &Cell<usize>,
+    ) -> Result<Inventory, Failure> {
+        let (source, most) = (self.here(), self.config().migration.max_objects);
         let list = async |kind: &&Kind| {
-            source
-                .list_as(&Query::within(kind, namespace), |object| Some(self.planner.sight(kind, object)))
-                .await
+            let sight = |object| Some(self.planner.sight(kind, object));
+            let listing = source.list_as(&Query::within(kind, namespace), sight).await;
+            count.update(|count| count + listing.as_ref().map_or(0, Vec::len));
+            if count.get() > most { Err(too_many(most)) } else { Ok(listing) }
         };
         let (mut inventory, mut presence, mut sightings) =
             (Inventory::default(), Presence::default(), Vec::new());
-        for (kind, listing) in kinds.iter().zip(join_all(kinds.iter().map(list)).await) {
+        for (kind, listing) in kinds.iter().zip(try_join_all(kinds.iter().map(list)).await?) {
             match listing {
                 Ok(found) => {
                     presence.record(kind, found.iter().map(|sighting| sighting.source.name.clone()));
@@ -149,4 +164,11 @@ impl Run {
             }
         }
     }
+}
+
+fn too_many(most: usize) -> Failure {
+    Failure::permanent(format!(
+        "its namespaces hold more than {most} objects, which is all that one run may read; split it, leave \
+         kinds out with spec.excludeResourceTypes, or raise migration.max_objects"
+    ))
 }

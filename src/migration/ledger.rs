@@ -314,7 +314,11 @@ impl Ledger {
         status.volumes = status.volumes.map(|_| fitting(volumes, VOLUME_BYTES));
         // Listing successes as they come would make each save large.
         let ranks = if status.stage == Stage::Final { 3 } else { 1 };
-        status.resources = fitting(self.resources[..ranks].iter().flatten(), RESOURCE_BYTES);
+        // What has to be undone is never cut short.
+        let owed =
+            serde_json::json!([status.mover_namespaces, status.cutover, status.rules]).to_string().len();
+        status.resources =
+            fitting(self.resources[..ranks].iter().flatten(), RESOURCE_BYTES.saturating_sub(owed));
 
         status.plan.iter_mut().for_each(forecast::cut);
 
@@ -428,8 +432,12 @@ mod tests {
             Fact::Resource(Kind::SECRET.at("shop", &index.to_string()), outcome)
         };
         let volumes = (0..1000).map(|index| volume(&format!("{index:0200}"), State::Successful));
-        let facts =
-            (0..50_000).map(resource).chain(volumes).chain([Fact::Planned(50_000), Fact::Ended(None)]);
+        let namespaces = Fact::MoverNamespaces((0..1000).map(|index| format!("{index:063}")).collect());
+        let facts = (0..50_000).map(resource).chain(volumes).chain([
+            namespaces,
+            Fact::Planned(50_000),
+            Fact::Ended(None),
+        ]);
         let status = status_after(facts);
         let summary = &status.summary;
         assert_eq!((summary.total_number_of_resources, summary.num_of_failed_resources), (49_900, 900));

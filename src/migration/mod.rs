@@ -1,9 +1,10 @@
 //! Migrations and ClusterPairs: their actors, and the steps of a run.
 //!
 //! [`lifecycle`] follows one Migration from its creation to the removal of its finalizer.
-//! [`run`] tells the story of a run, and the other modules are its chapters.
+//! [`story`] tells the story of a run, and the other modules are its chapters.
 
 mod actor;
+mod admission;
 mod conclude;
 mod cutover;
 mod destination;
@@ -24,6 +25,7 @@ mod rules;
 mod run;
 mod store;
 mod stork;
+mod story;
 mod transformations;
 mod volume;
 

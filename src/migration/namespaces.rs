@@ -1,14 +1,14 @@
 //! The destination's namespaces: checked before anything is written, then created or merged.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures::future::try_join_all;
 
 use super::run::Run;
+use crate::activation::{mark_refreshed, read_side, read_side_if_allowed};
 use crate::api::{ActiveSide, Kind, Object, ObjectRef};
 use crate::apply::Order;
-use crate::cluster::{Cluster, ClusterError};
+use crate::cluster::Cluster;
 use crate::supervision::Failure;
 
 /// Credentials that may create none of these are of no use to a run.
@@ -41,23 +41,15 @@ impl Run {
     /// Tells two clusters apart with no right outside the namespace.
     async fn share_their_default_account(&self, namespace: &str) -> Result<bool, Failure> {
         let account = Kind::SERVICE_ACCOUNT.at(namespace, "default");
-        let there = match self.there(Some(namespace)).get(&account).await {
-            Err(error) if error.is_forbidden() => None,
-            other => other?,
-        };
+        let there = self.there(Some(namespace)).get_if_allowed(&account).await?;
         Ok(there.zip(self.here().get(&account).await?).is_some_and(|(there, here)| there.uid() == here.uid()))
     }
 
     /// A side that has been cut over holds stale data, which must not reach the active one.
     pub async fn refuse_a_stale_source(&self) -> Result<(), Failure> {
         let check = async |namespace: &String| {
-            let mark = self.here().get(&ActiveSide::of(namespace)).await?.unwrap_or_default();
-            // A namespace may be cut over in parts.
-            let moved: BTreeMap<String, String> =
-                serde_json::from_str(mark.text("/data/selectors")).unwrap_or_default();
-            let is_another_part =
-                !moved.is_empty() && !self.spec().selectors.is_empty() && moved != self.spec().selectors;
-            match ActiveSide::why_stale(&mark).filter(|_| !is_another_part) {
+            let mark = read_side(&self.here(), namespace).await?;
+            match mark.why_stale().filter(|_| !mark.is_about_another_part(&self.spec().selectors)) {
                 Some(reason) => Err(Failure::permanent(format!(
                     "namespace {namespace} may be stale at the source, since {reason}; to migrate it all the same, \
                      delete its ConfigMap {}",
@@ -72,15 +64,12 @@ impl Run {
     /// A failover without the source leaves no mark here until this daemon learns of it.
     pub async fn refuse_an_active_destination(&self) -> Result<(), Failure> {
         let check = async |namespace: &str| {
-            let mark = match self.there(Some(namespace)).get(&ActiveSide::of(namespace)).await {
-                Err(error) if error.is_forbidden() => Object::default(),
-                mark => mark?.unwrap_or_default(),
-            };
-            if mark.text(ActiveSide::FIELD) == ActiveSide::HERE && !mark.text(ActiveSide::FORCED).is_empty() {
+            let mark = read_side_if_allowed(&self.there(Some(namespace)), namespace).await?;
+            if mark.has_taken_over() {
                 return Err(Failure::permanent(format!(
                     "namespace {namespace} failed over to the destination at {}, which is now the active side; \
                      fail back, or to overwrite it, delete its ConfigMap {} there",
-                    mark.text("/data/time"),
+                    mark.time,
                     ActiveSide::NAME
                 )));
             }
@@ -89,7 +78,6 @@ impl Run {
         try_join_all(self.destination_namespaces().map(check)).await.map(drop)
     }
 
-    /// A destination that had handed over is no longer stale, once all has arrived there again.
     pub async fn note_refreshed(&self) -> Result<(), Failure> {
         let spec = self.spec();
         if !spec.includes_resources()
@@ -98,20 +86,7 @@ impl Run {
         {
             return Ok(());
         }
-        let refresh = |mark: &mut Object| {
-            if [ActiveSide::ELSEWHERE, ActiveSide::PARKED].contains(&mark.text(ActiveSide::FIELD)) {
-                mark.set(ActiveSide::REFRESHED, "true");
-            }
-            Ok::<_, ClusterError>(())
-        };
-        let note = async |namespace: &str| match self
-            .there(Some(namespace))
-            .modify(&ActiveSide::of(namespace), refresh)
-            .await
-        {
-            Err(error) if !error.is_forbidden() => Err(error),
-            _ => Ok(()),
-        };
+        let note = async |namespace: &str| mark_refreshed(&self.there(Some(namespace)), namespace).await;
         Ok(try_join_all(self.destination_namespaces().map(note)).await.map(drop)?)
     }
 

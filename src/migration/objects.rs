@@ -44,7 +44,19 @@ struct Application<'a> {
 }
 
 impl Run {
-    pub async fn apply_all(&self, inventory: Inventory) {
+    /// Makes the destination's objects what the inventory says.
+    pub async fn converge(&self, mut inventory: Inventory) -> Result<(), Failure> {
+        let presence = std::mem::take(&mut inventory.presence);
+        self.register(&inventory).await;
+        self.withdraw_finished(&inventory.omissions).await?;
+        self.apply_all(inventory).await;
+        if self.spec().purge_deleted_resources {
+            self.purge(&presence).await;
+        }
+        Ok(())
+    }
+
+    async fn apply_all(&self, inventory: Inventory) {
         let Inventory { items, omissions, held_back, .. } = inventory;
         self.reporter.tell(Fact::Planned(items.len()));
         for Omission { source, state, reason } in omissions {

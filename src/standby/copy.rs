@@ -57,10 +57,11 @@ pub async fn note_activation(
     is_started: bool,
 ) -> Result<(), ClusterError> {
     let schedules = match cluster.list_if_served(&Query::all(&Kind::SCHEDULE)).await {
+        // Whoever may not see schedules has none to tell, and a run still refuses a started claim.
         Err(error) if error.is_forbidden() => {
-            cluster.list_if_served(&Query::within(&Kind::SCHEDULE, namespace)).await
+            cluster.list_if_allowed(&Query::within(&Kind::SCHEDULE, namespace)).await?
         }
-        found => found,
+        found => found?,
     };
     // One that has failed over is on record already, and only a failback takes it off.
     let feeds_it = |copy: &Object| {
@@ -70,9 +71,6 @@ pub async fn note_activation(
             })
         })
     };
-    // Whoever may not see schedules has none to tell, and a run still refuses a started claim.
-    let schedules =
-        schedules.or_else(|error| if error.is_forbidden() { Ok(Vec::new()) } else { Err(error) })?;
     let note = |copy: &mut Object| {
         let others = copy
             .annotation(keys::ACTIVATED)

@@ -3,8 +3,8 @@
 use futures::future::join_all;
 use serde_json::json;
 
-use crate::activation::{Switchboard, mark_side};
-use crate::api::{ActiveSide, Kind, MigrationSpec, Object, ObjectRef};
+use crate::activation::{Switchboard, mark_side, read_side};
+use crate::api::{Active, ActiveSide, Kind, MigrationSpec, Object, ObjectRef};
 use crate::cluster::{Cluster, Query};
 use crate::plan::application::Application;
 use crate::supervision::Failure;
@@ -24,17 +24,17 @@ impl Fence<'_> {
     /// Says whether it had anything to do. Once [finished](Self::finish) it never has, so that
     /// it cannot park what a failback has started again.
     pub async fn raise(&self) -> Result<bool, Failure> {
-        let mark = self.source.get(&ActiveSide::of(self.namespace)).await?.unwrap_or_default();
-        if mark.text(ActiveSide::FAILOVER) == self.failover {
+        let mark = read_side(self.source, self.namespace).await?;
+        if mark.failover == self.failover {
             return Ok(false);
         }
-        if ActiveSide::why_stale(&mark).is_none() {
+        if mark.why_stale().is_none() {
             let other = format!(
                 "namespace {} of pair {}",
                 self.spec.destination_namespace(self.namespace),
                 self.spec.cluster_pair
             );
-            let mut data = ActiveSide::data(ActiveSide::ELSEWHERE, &other, self.schedule);
+            let mut data = ActiveSide::decision(Active::Elsewhere, &other, self.schedule);
             data["selectors"] = json!(self.spec.selectors).to_string().into();
             mark_side(self.source, self.namespace, data).await?;
         }

@@ -13,7 +13,8 @@ use tracing::warn;
 use super::fence::Fence;
 use super::template::{self, TEMPLATE, Template};
 use super::{connect, copy, history};
-use crate::api::{ActiveSide, Kind, MigrationSpec, Object, ObjectRef, crds, keys};
+use crate::activation::read_side;
+use crate::api::{Active, Kind, MigrationSpec, Object, ObjectRef, crds, keys};
 use crate::cluster::{Cluster, ClusterError, Query, Severity};
 use crate::migration::{Shared, is_final};
 use crate::plan::scope::Scope;
@@ -85,10 +86,7 @@ impl<'a> Liaison<'a> {
         let mut changes = pin!(self.there.follow(&self.copy));
         loop {
             // First, so that nothing else which is wrong keeps a replaced source running.
-            let found = match self.there.get(&self.copy).await {
-                Err(error) if error.is_forbidden() => None,
-                found => found?,
-            };
+            let found = self.there.get_if_allowed(&self.copy).await?;
             let (standing, has_copy, is_settled) = match found
                 .filter(|copy| copy::is_a_copy(copy) && copy::is_activated(copy))
             {
@@ -138,8 +136,7 @@ impl<'a> Liaison<'a> {
             let Ok(Template { spec, .. }) = Template::of(&inward) else { continue };
             let fed = spec.namespaces.iter().map(|name| spec.destination_namespace(name));
             for namespace in fed.filter(|here| scope.namespaces.contains(*here)) {
-                let mark = source.get(&ActiveSide::of(namespace)).await?.unwrap_or_default();
-                if mark.text(ActiveSide::FIELD) != ActiveSide::HERE
+                if read_side(source, namespace).await?.active != Active::Here
                     && self
                         .there
                         .identity()

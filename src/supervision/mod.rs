@@ -14,7 +14,7 @@ mod tree;
 
 pub use failure::Failure;
 pub use lineage::{Tenure, spawn};
-pub use locks::{Conflict, Locks};
+pub use locks::{Conflict, Lock, Locks};
 pub use permits::{Permit, Permits, PermitsEach, Share, Usage};
 pub use retry::{Backoff, Retries, RetryPolicy};
 pub use supervise::{Blueprint, Clones, Worker, supervise};

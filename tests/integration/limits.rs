@@ -95,3 +95,42 @@ fn a_dead_destination_holds_no_permit_and_one_run_at_a_time_writes_to_a_namespac
     assert_ne!(stuck[0].status()["stage"], "Final");
     stuck.iter().for_each(Run::cancel);
 }
+
+#[test]
+fn a_stalled_destination_leaves_permits_for_another() {
+    let scene = Scene::new("stalled");
+    let limits = [
+        ("DROVER_LIMITS__MIGRATIONS", "4"),
+        ("DROVER_LIMITS__APPLIES", "8"),
+        ("DROVER_TIMEOUTS__REQUEST", "1h"),
+    ];
+    let _daemon = Daemon::start(&scene, &limits);
+    // Its health checks pass, so nothing gives it up for dead.
+    let stalled = Proxy::to(&DST, |seen| {
+        if seen.creates("configmaps") { Fault::Delay(Duration::from_secs(3600)) } else { Fault::None }
+    });
+    scene.maps(3);
+    scene.migrate(json!({})).succeeded();
+
+    let pair = stalled.pair(&scene);
+    let crowd: Vec<_> = (0..5).map(|_| with_objects(&scene, scene.sibling("stuck"), 10)).collect();
+    let runs: Vec<_> = crowd.iter().map(|scene| scene.start(pair.clone())).collect();
+    until("it to hold all that it may", || stalled.seen(|seen| seen.creates("configmaps")).len() >= 6);
+    with_objects(&scene, scene.sibling("free"), 10).migrate(json!({})).succeeded();
+
+    assert!(runs.iter().all(|run| run.status()["stage"] != "Final"));
+    runs.iter().for_each(Run::cancel);
+}
+
+#[test]
+fn a_run_that_is_too_large_is_refused_before_it_applies_anything() {
+    let scene = Scene::new("large");
+    let limits = [("DROVER_MIGRATION__MAX_NAMESPACES", "1"), ("DROVER_MIGRATION__MAX_OBJECTS", "10")];
+    let (_daemon, other) = (Daemon::start(&scene, &limits), scene.sibling("large"));
+    scene.maps(11);
+    scene
+        .migrate(json!({"namespaces": [scene.name, other.name]}))
+        .failed(&["2 namespaces", "migration.max_namespaces"]);
+    scene.migrate(json!({})).failed(&["more than 10 objects", "migration.max_objects"]);
+    assert!(!scene.dst.has("ConfigMap", "map-0"));
+}

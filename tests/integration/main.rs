@@ -12,6 +12,7 @@ mod cutover;
 mod describe;
 mod faults;
 mod lab;
+mod layers;
 mod limits;
 mod local;
 mod objects;

@@ -30,7 +30,11 @@ fn gist(entry: &ResourceEntry) -> Vec<&str> {
     let is_particular = |word: &str| {
         word == entry.name || word == entry.namespace || word.contains(|letter: char| letter.is_ascii_digit())
     };
-    words.map(|word| word.trim_end_matches('.')).filter(|word| !is_particular(word)).take(WORDS_COMPARED).collect()
+    words
+        .map(|word| word.trim_end_matches('.'))
+        .filter(|word| !is_particular(word))
+        .take(WORDS_COMPARED)
+        .collect()
 }
 
 #[cfg(test)]

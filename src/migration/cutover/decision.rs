@@ -7,8 +7,8 @@ use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::record;
-use crate::activation::Switchboard;
-use crate::api::{ActiveSide, CutoverPhase, MigrationSpec, Object, keys};
+use crate::activation::{Switchboard, read_side};
+use crate::api::{Active, CutoverPhase, MigrationSpec, Object, keys};
 use crate::migration::actor::Reporter;
 use crate::migration::ledger::Fact;
 use crate::migration::lifecycle::{Ending, Subject};
@@ -114,8 +114,8 @@ pub async fn settle(subject: &Subject, reporter: &Reporter) -> Result<Decision, 
 
 async fn is_marked(subject: &Subject, namespaces: &[String]) -> Result<bool, Failure> {
     for namespace in namespaces {
-        let mark = subject.shared.source.once().get(&ActiveSide::of(namespace)).await?.unwrap_or_default();
-        if ActiveSide::decided_by(&mark, &subject.reference) == Some(ActiveSide::ELSEWHERE) {
+        let mark = read_side(&subject.shared.source.once(), namespace).await?;
+        if mark.was_made(Active::Elsewhere, &subject.reference) {
             return Ok(true);
         }
     }

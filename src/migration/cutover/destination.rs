@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{phase, record};
-use crate::activation::{StartOptions, Switchboard, mark_side};
-use crate::api::{ActiveSide, CutoverPhase, Kind, MigrationSpec, Object, ObjectRef, Stage};
+use crate::activation::{StartOptions, Switchboard, mark_side, read_side};
+use crate::api::{Active, ActiveSide, CutoverPhase, Kind, MigrationSpec, Object, ObjectRef, Stage};
 use crate::cluster::{Cluster, Query};
 use crate::migration::actor::Reporter;
 use crate::migration::destination::Destination;
@@ -86,9 +86,7 @@ impl<'a> Handover<'a> {
         let board = Switchboard::new(source, "", &|_| ()).await?;
         for (here, there) in self.sides() {
             self.check_not_parked(there).await?;
-            let mark = source.get(&ActiveSide::of(here)).await?.unwrap_or_default();
-            let is_overruled =
-                ActiveSide::decided_by(&mark, &self.subject.reference) == Some(ActiveSide::HERE);
+            let is_overruled = read_side(source, here).await?.was_made(Active::Here, &self.subject.reference);
             let revived = board.for_cutover(here, &self.subject.uid).first_revived().await?;
             if let Some(revived) = revived.or(is_overruled.then(|| Kind::NAMESPACE.named(here))) {
                 return Err(Failure::permanent(format!("{revived} {STARTED_AGAIN}")));
@@ -98,8 +96,7 @@ impl<'a> Handover<'a> {
     }
 
     async fn check_not_parked(&self, namespace: &str) -> Result<(), Failure> {
-        let mark = self.there.get(&ActiveSide::of(namespace)).await?.unwrap_or_default();
-        if ActiveSide::decided_by(&mark, &self.subject.reference) == Some(ActiveSide::PARKED) {
+        if read_side(self.there, namespace).await?.was_made(Active::Parked, &self.subject.reference) {
             return Err(Failure::permanent(format!(
                 "somebody parked namespace {namespace} on the destination before it was ready"
             )));
@@ -148,15 +145,15 @@ impl<'a> Handover<'a> {
 
     async fn mark(&self, here: &str, there: &str) -> Result<(), Failure> {
         let source = &self.subject.shared.source;
-        let mark = async |cluster: &Cluster, namespace: &str, active: &str, other: String| {
-            let mut data = ActiveSide::data(active, &other, &self.subject.reference);
+        let mark = async |cluster: &Cluster, namespace: &str, active: Active, other: String| {
+            let mut data = ActiveSide::decision(active, &other, &self.subject.reference);
             data["selectors"] = json!(self.spec.selectors).to_string().into();
             mark_side(cluster, namespace, data).await
         };
         let pair = &self.spec.cluster_pair;
         // In this order, so that a source which says nothing has no destination that has started.
-        mark(source, here, ActiveSide::ELSEWHERE, format!("namespace {there} of pair {pair}")).await?;
-        mark(self.there, there, ActiveSide::HERE, format!("namespace {here} of the source")).await
+        mark(source, here, Active::Elsewhere, format!("namespace {there} of pair {pair}")).await?;
+        mark(self.there, there, Active::Here, format!("namespace {here} of the source")).await
     }
 
     async fn start_namespace(&self, board: &Switchboard<'_>, namespace: &str) -> Result<(), Failure> {

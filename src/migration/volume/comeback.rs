@@ -6,17 +6,15 @@
 use super::claim::Volume;
 use super::movers::Movers;
 use super::{record, snapshot, transfer};
-use crate::api::{ActiveSide, Consistency, CopyState, Object, WholeCopy, keys, names};
+use crate::activation::read_side_if_allowed;
+use crate::api::{Active, Consistency, CopyState, Object, WholeCopy, keys, names};
 use crate::mover::{self, Contents};
 use crate::supervision::Failure;
 
 /// Whether the destination's namespace says that its applications have gone elsewhere.
 pub async fn is_stale_side(volume: &Volume) -> Result<bool, Failure> {
-    let mark = ActiveSide::of(volume.claim.target.namespace.as_deref().unwrap_or_default());
-    match volume.there().get(&mark).await {
-        Err(error) if error.is_forbidden() => Ok(false),
-        mark => Ok(mark?.as_ref().and_then(ActiveSide::why_stale).is_some()),
-    }
+    let namespace = volume.claim.target.namespace.as_deref().unwrap_or_default();
+    Ok(read_side_if_allowed(&volume.there(), namespace).await?.active == Active::Elsewhere)
 }
 
 pub async fn is_due(volume: &Volume, claim: &Object) -> Result<bool, Failure> {

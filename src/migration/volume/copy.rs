@@ -51,9 +51,11 @@ impl<'a> Copier<'a> {
             let method = |claim: Object| {
                 Some((usage.node_of(claim.name()).and(Some(claim.uid().to_owned()))?, offers.method(&claim)?))
             };
-            let methods = HashMap::<_, _>::from_iter(
-                run.here().list_as(&Query::within(&Kind::CLAIM, namespace), method).await?,
-            );
+            // Only a claim that is in use is worth a snapshot.
+            let mut methods = HashMap::new();
+            if wants_offers && names.iter().any(|name| usage.node_of(name).is_some()) {
+                methods.extend(run.here().list_as(&Query::within(&Kind::CLAIM, namespace), method).await?);
+            }
             let volume = |claim: &Item| {
                 let method = methods.get(&claim.source_uid).cloned();
                 Volume::new(run, claim.clone(), &usage, method, ledger.bytes_sent(&claim.source))
@@ -85,8 +87,10 @@ impl<'a> Copier<'a> {
         // A copy of files is no snapshot, so most of it is made before the application is held.
         under_hold.warm().await?;
         let reserved = under_hold.reserve().await;
-        let work =
-            async { Ok::<_, Failure>((from_snapshots.take_snapshots().await?, under_hold.last().await).1) };
+        let work = async {
+            from_snapshots.take_snapshots().await?;
+            Ok::<_, Failure>(under_hold.last().await)
+        };
         let quiesced = self.run.rules.around(work).await?;
         drop(reserved);
         let outcome = quiesced.output?;

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
-use super::manifests::{COMPONENT, concede, forbids_root};
-use crate::api::{Kind, Object, ObjectRef, keys};
-use crate::apply::classify;
-use crate::cluster::{Cluster, Dependents, Persist};
+use super::manifests::{concede, forbids_root};
+use crate::api::{Kind, Object, ObjectRef};
+use crate::apply::{classify, movers};
+use crate::cluster::{Cluster, Persist};
 use crate::migration::lifecycle::Subject;
 use crate::plan::placement::Consumer;
 use crate::plan::select;
@@ -81,13 +81,7 @@ impl End {
     }
 
     pub async fn delete(&self) -> Result<(), Failure> {
-        for kind in [Kind::POD, Kind::SERVICE, Kind::SECRET] {
-            let found = self.cluster.get(&ObjectRef { kind: kind.clone(), ..self.pod.clone() }).await?;
-            if let Some(object) = found.filter(|object| object.label(keys::COMPONENT) == Some(COMPONENT)) {
-                self.cluster.delete(&kind, &object, Dependents::Delete).await?;
-            }
-        }
-        Ok(())
+        Ok(movers::delete(&self.cluster, &self.pod).await?)
     }
 
     pub async fn clear(&self) -> Result<(), Failure> {

@@ -118,9 +118,8 @@ pub fn check_unmarked(volume: &Volume, claim: &Object) -> Result<(), Failure> {
 
 /// Nothing overrides this: the receiver would be writing to the source's data.
 async fn check_it_is_another_disk(volume: &Volume, claim: &Object) -> Result<(), Failure> {
-    let read = async |cluster: &Cluster, name: &str| match cluster.get(&Kind::VOLUME.named(name)).await {
-        Err(error) if error.is_forbidden() => Ok(Object::default()),
-        found => found.map(Option::unwrap_or_default),
+    let read = async |cluster: &Cluster, name: &str| {
+        cluster.get_if_allowed(&Kind::VOLUME.named(name)).await.map(Option::unwrap_or_default)
     };
     let mut is_the_same = CopyState::of(claim) == Some(CopyState::Reattached);
     if let (Some(old), Some(new)) = (&volume.claim.volume, claim.at("/spec/volumeName").as_str()) {

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api::{DirectOptions, Kind, Object, ObjectRef, keys};
+use crate::apply::movers;
 use crate::migration::run::Run;
 use crate::mover::{DATA_PORT, KeyFiles};
 use crate::plan::placement::{Consumer, spread_over};
@@ -11,7 +12,6 @@ const VOLUME_PATH: &str = "/volume";
 const KEYS_PATH: &str = "/keys";
 const CONTAINER: &str = "/spec/containers/0";
 const NOBODY: u32 = 65532;
-pub const COMPONENT: &str = "mover";
 
 pub struct Manifest<'a> {
     pub run: &'a Run,
@@ -166,10 +166,6 @@ impl Manifest<'_> {
             },
         });
         let spec = json!({
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": 5,
             "imagePullSecrets": settings.image_pull_secrets.iter().map(|name| json!({"name": name})).collect::<Value>(),
             "priorityClassName": settings.priority_class,
             "tolerations": self.consumer.tolerations(),
@@ -177,9 +173,7 @@ impl Manifest<'_> {
             "containers": [container],
         });
         let mut pod = self.object(Kind::POD, json!({"metadata": {"labels": settings.labels}, "spec": spec}));
-        pod.set_label("sidecar.istio.io/inject", "false");
-        pod.annotate("linkerd.io/inject", "disabled");
-        pod.annotate("cluster-autoscaler.kubernetes.io/safe-to-evict", "false");
+        movers::confine(&mut pod);
         pod
     }
 
@@ -198,7 +192,7 @@ impl Manifest<'_> {
     pub fn object(&self, kind: Kind, body: Value) -> Object {
         let subject = &self.run.subject;
         let mut object = Object::new(&ObjectRef { kind, ..self.pod.clone() }, body);
-        object.set_label(keys::COMPONENT, COMPONENT);
+        object.set_label(keys::COMPONENT, movers::COMPONENT);
         object.set_label(keys::RUN, &subject.uid);
         object.set_label(keys::SOURCE_CLUSTER, &self.run.planner.source_cluster);
         object.set_label(keys::MOVER, &self.pod.name);

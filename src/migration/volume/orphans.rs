@@ -10,14 +10,13 @@ use actix::prelude::*;
 use futures::{StreamExt, stream};
 use tracing::{debug, error, info};
 
-use super::manifests::COMPONENT;
 use crate::api::{Kind, Object, ObjectRef, keys, names};
+use crate::apply::movers::{COMPONENT, PARTS};
 use crate::cluster::{Cluster, ClusterError, Dependents, Query};
 use crate::migration::{Shared, Store, is_final};
 use crate::supervision::{Clones, Failure, Worker, supervise};
 use crate::telemetry::TOTALS;
 
-const PARTS: [Kind; 3] = [Kind::POD, Kind::SERVICE, Kind::SECRET];
 /// What a sender reads a point in time through.
 const SOURCE_PARTS: [Kind; 2] = [Kind::CLAIM, Kind::SNAPSHOT];
 const PAIRS_AT_ONCE: usize = 8;

@@ -40,10 +40,7 @@ pub struct Offers {
 
 impl Offers {
     pub async fn read(cluster: &Cluster) -> Result<Self, Failure> {
-        let list = async |kind: Kind| match cluster.list_if_served(&Query::all(&kind)).await {
-            Err(error) if error.is_forbidden() => Ok(Vec::new()),
-            found => found,
-        };
+        let list = async |kind: Kind| cluster.list_if_allowed(&Query::all(&kind)).await;
         let (storage, snapshots) = tokio::try_join!(list(Kind::STORAGE_CLASS), list(Kind::SNAPSHOT_CLASS))?;
         Ok(Self { storage, snapshots })
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::class;
-use super::manifests::COMPONENT;
 use crate::api::{Kind, keys};
+use crate::apply::movers::{COMPONENT, PARTS};
 use crate::cluster::{Cluster, Dependents, Query};
 use crate::migration::lifecycle::Subject;
 use crate::supervision::Failure;
@@ -54,7 +54,7 @@ async fn sweep(
         // A destination claim may have the run's label too.
         query.labelled(format!("{},{}={COMPONENT}", of_run(subject), keys::COMPONENT))
     };
-    for kind in [Kind::POD, Kind::SERVICE, Kind::SECRET].iter().chain(more_kinds) {
+    for kind in PARTS.iter().chain(more_kinds) {
         let found = match cluster.list_if_served(&movers(kind)).await {
             // Nothing was made where nothing may be read, and no retry would change that.
             Err(error) if error.is_forbidden() => return Ok(()),

@@ -6,7 +6,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::last_mile::{ActiveEnd, as_a_cutover, resume};
 use super::{Errand, patiently};
-use crate::api::{ActionStage, ActionState, ActiveSide, FailbackParameter, Kind, Object, ObjectRef, keys};
+use crate::activation::read_side;
+use crate::api::{ActionStage, ActionState, Active, FailbackParameter, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Cluster, Query};
 use crate::migration::has_switched;
 use crate::standby::copy;
@@ -97,12 +98,9 @@ impl Errand {
     async fn active_among(&self, template: &Template) -> Result<BTreeSet<String>, Failure> {
         let mut active = BTreeSet::new();
         for namespace in self.shared.resolve_scope(&template.spec, self.namespace()).await?.0.namespaces {
-            let mark = self.here().get(&ActiveSide::of(&namespace)).await?.unwrap_or_default();
-            active.extend(
-                [ActiveSide::HERE, ActiveSide::PARKED]
-                    .contains(&mark.text(ActiveSide::FIELD))
-                    .then_some(namespace),
-            );
+            if matches!(read_side(self.here(), &namespace).await?.active, Active::Here | Active::Parked) {
+                active.insert(namespace);
+            }
         }
         Ok(active)
     }

@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::last_mile::{ActiveEnd, as_a_cutover};
 use super::{Errand, patiently};
 use crate::activation::{StartOptions, Switchboard, mark_side};
-use crate::api::{ActionStage, ActionState, ActiveSide, FailoverParameter, Kind, Object, keys};
+use crate::api::{ActionStage, ActionState, Active, ActiveSide, FailoverParameter, Kind, Object, keys};
 use crate::cluster::Query;
 use crate::migration::has_switched;
 use crate::standby::copy;
@@ -166,8 +166,8 @@ impl Errand {
         namespace: &str,
         source: &str,
     ) -> Result<Option<Timestamp>, Failure> {
-        let mut mark = ActiveSide::data(
-            ActiveSide::HERE,
+        let mut mark = ActiveSide::decision(
+            Active::Here,
             &format!("namespace {source} of the source"),
             &self.action.reference(&Kind::ACTION),
         );
