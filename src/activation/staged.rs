@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::api::{CopyState, Kind, Object, ObjectRef, Staged, WholeCopy, keys, names};
 use crate::apply::{claim_users, movers};
-use crate::cluster::{Cluster, ClusterError, Dependents, Persist};
+use crate::cluster::{Cluster, ClusterError, Persist};
 use crate::plan::select;
 use crate::supervision::Failure;
 

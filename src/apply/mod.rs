@@ -101,7 +101,7 @@ impl Blueprint for ApplyBlueprint<'_> {
     type Worker = ApplyActor;
 
     async fn build(&mut self) -> ApplyActor {
-        let _permits = [self.applier.cluster.admit().await, self.applier.permits.acquire().await];
+        let _permits = self.applier.cluster.admit(&self.applier.permits).await;
         let order = self.order.clone();
         // A failed attempt's write may have landed.
         self.order.believed_absent = false;

@@ -138,9 +138,10 @@ impl Cluster {
         kube::Config::incluster().is_ok_and(|own| own.cluster_url == *self.server)
     }
 
-    /// Waits until this server, which may have been throttling, has room for another request.
-    pub async fn admit(&self) -> Permit {
-        self.pace.admit().await
+    /// Waits until this server has room for another request, and only then takes a permit of `share`,
+    /// so that no other server's work waits for this one.
+    pub async fn admit(&self, share: &Share) -> [Permit; 2] {
+        [self.pace.admit(share).await, share.acquire().await]
     }
 
     /// Whether a login plugin gave it a certificate that has run out.

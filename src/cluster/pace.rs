@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use crate::config::Settings;
-use crate::supervision::{Permit, Permits};
+use crate::supervision::{Permit, Permits, Share};
 
 /// Requests that were already in flight are throttled together, and count once.
 const ONE_EPISODE: Duration = Duration::from_millis(500);
@@ -41,14 +41,15 @@ impl Pace {
     pub fn new(settings: &Settings) -> Self {
         Self {
             settings: settings.clone(),
-            permits: Permits::new(usize::MAX),
+            permits: Permits::new(settings.now().limits.applies),
             window: Mutex::default(),
             last_due: Instant::now().into(),
         }
     }
 
-    pub async fn admit(&self) -> Permit {
-        self.permits.share("").acquire().await
+    /// The window is shared as fairly as the pool of `share` is.
+    pub async fn admit(&self, share: &Share) -> Permit {
+        share.of(&self.permits).acquire().await
     }
 
     /// Waits until `limits.requests_per_second` allows another.
@@ -71,12 +72,9 @@ impl Pace {
     }
 
     fn adjust(&self, adjust: impl FnOnce(&mut Window, usize)) {
-        let mut window = self.window.lock();
-        let before = window.limit;
-        adjust(&mut window, self.settings.now().limits.applies);
-        if window.limit != before {
-            self.permits.set_limit(window.limit.unwrap_or(usize::MAX));
-        }
+        let (mut window, most) = (self.window.lock(), self.settings.now().limits.applies);
+        adjust(&mut window, most);
+        self.permits.set_limit(window.size(most));
     }
 }
 
@@ -137,6 +135,25 @@ mod tests {
         let mut window = Window::default();
         sizes(&mut window, 1, |_| 20);
         assert_eq!(sizes(&mut window, 40, |_| 2000).last(), Some(&32));
+    }
+
+    #[tokio::test]
+    async fn work_that_was_already_waiting_is_held_back_too() {
+        use futures::FutureExt;
+
+        let (pace, share) =
+            (Pace::new(&crate::config::Config::default().into()), Permits::new(1).share("run"));
+        let mut waiting: Vec<_> = (0..100).map(|_| Box::pin(pace.admit(&share))).collect();
+        let mut admitted = || {
+            let mut permits = Vec::new();
+            waiting.retain_mut(|one| one.now_or_never().map(|permit| permits.push(permit)).is_none());
+            permits
+        };
+        let first = admitted();
+        assert_eq!(first.len(), 32);
+        pace.throttled();
+        drop(first);
+        assert_eq!(admitted().len(), 16);
     }
 
     #[test]

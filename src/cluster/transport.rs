@@ -103,7 +103,7 @@ impl Cluster {
         let mut backoff = self.policy.backoff();
         loop {
             let permit = match &self.attempts {
-                Attempts::Many(Some(share)) => Some((self.admit().await, share.acquire().await)),
+                Attempts::Many(Some(share)) => Some(self.admit(share).await),
                 _ => None,
             };
             let cause = match self.make_attempt(&attempt).await {

@@ -173,6 +173,11 @@ impl Share {
         self
     }
 
+    /// The same owner's way to another limit.
+    pub fn of(&self, permits: &Permits) -> Self {
+        Self { permits: permits.clone(), owner: self.owner.clone() }
+    }
+
     /// Goes before all others.
     pub fn urgent(mut self) -> Self {
         self.owner.is_urgent = true;

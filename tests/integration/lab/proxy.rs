@@ -32,6 +32,8 @@ pub enum Fault {
     LoseReply,
     /// A list of a hundred at a time comes three at a time.
     ShortPages,
+    /// The groups are listed as before Kubernetes 1.30, without their kinds.
+    OldDiscovery,
 }
 
 #[derive(Clone)]
@@ -165,11 +167,14 @@ impl Relay {
         if let Fault::ShortPages = fault {
             head.uri = head.uri.to_string().replace("limit=100", "limit=3").parse()?;
         }
+        if let Fault::OldDiscovery = fault {
+            head.headers.remove("accept");
+        }
         let send = self.client.send(Request::from_parts(head, Body::from(body)));
         let answer =
             |code, body: String| Response::builder().status(code).body(Body::from(body.into_bytes()));
         let mut response = match fault {
-            Fault::None | Fault::ShortPages => send.await?,
+            Fault::None | Fault::ShortPages | Fault::OldDiscovery => send.await?,
             Fault::Delay(delay) => {
                 tokio::time::sleep(delay).await;
                 send.await?

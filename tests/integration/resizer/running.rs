@@ -108,7 +108,11 @@ fn classes_are_read_as_v1beta1_where_that_is_all_there_is() {
     let scene = Scene::new("beta");
     let storage = Storage::new(&scene);
     let is_v1 = |url: &str| url == "/apis/storage.k8s.io/v1" || url.starts_with("/apis/storage.k8s.io/v1/");
-    let proxy = Proxy::to(&SRC, move |seen| if is_v1(&seen.url) { Fault::Refuse(404) } else { Fault::None });
+    let proxy = Proxy::to(&SRC, move |seen| match seen.url.as_str() {
+        "/apis" => Fault::OldDiscovery,
+        url if is_v1(url) => Fault::Refuse(404),
+        _ => Fault::None,
+    });
     let (disk, file) = (storage.disk("data", "a"), proxy.kubeconfig_file());
     let _resizer = storage.resizer(&format!("--kubeconfig={}", file.path().display()));
     disk.ask("late").reaches("Pending", "");
