@@ -3,6 +3,9 @@
 //! The product is the `drover` command; this library exports only its entry point.
 //! `docs/architecture.md` shows the actors and how the modules are layered.
 
+// They panic at a closed pipe.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod activation;
 mod api;
 mod apply;

@@ -49,8 +49,9 @@ pub const CUTOVER_STATE: &str = "drover.io/cutover-state";
 /// On a Migration: end it as `Failed`, for this reason.
 pub const CANCEL: &str = "drover.io/cancel";
 
-/// On the record of a local run: the address of its destination.
+/// On the record of a local run: the address of its destination, and the context that led there.
 pub const DESTINATION_SERVER: &str = "drover.io/destination-server";
+pub const DESTINATION_CONTEXT: &str = "drover.io/destination-context";
 
 /// On a schedule's runs: its name, and as a label its UID.
 pub const SCHEDULE_NAME: &str = "stork.libopenstorage.org/migration-schedule-name";

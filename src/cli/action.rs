@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::connection::Flags;
-use super::output::{plain, say};
+use super::output::{plain, remark, say};
 use super::pair::NO_DAEMON;
 use crate::api::{ActionStage, ActionState, ActionStatus, Kind, Object, names};
 use crate::cluster::{Cluster, Persist};
@@ -129,7 +129,7 @@ async fn follow(cluster: &Cluster, created: &Object) -> anyhow::Result<ActionSta
         let action = tokio::select! {
             change = changes.next() => change.flatten().context("the Action was deleted")?,
             () = tokio::time::sleep(NOTICE), if shown.status == ActionState::Initial => {
-                eprintln!("warning: no daemon has taken this Action up; check that one is running on {}", cluster.name());
+                remark!("warning: no daemon has taken this Action up; check that one is running on {}", cluster.name());
                 continue;
             }
         };

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use anyhow::{bail, ensure};
 
 use super::connection::Flags;
-use super::output::{plain, say};
+use super::output::{plain, remark, say};
 use crate::activation::{Report, StartOptions, Switchboard};
 use crate::api::Kind;
 use crate::standby::note_activation;
@@ -62,10 +62,10 @@ async fn switch(
             changed.update(|count| count + 1);
             say(format_args!("{verb} {object}"));
         }
-        Report::Warning(warning) => eprintln!("warning: {}", plain(&warning)),
+        Report::Warning(warning) => remark!("warning: {}", plain(&warning)),
         Report::Failed(object, failure) => {
             failed.update(|count| count + 1);
-            eprintln!("error: {object}: {}", plain(&failure.to_string()));
+            remark!("error: {object}: {}", plain(&failure.to_string()));
         }
     };
     work(&Switchboard::new(&cluster, namespace, &report).await?).await?;
@@ -76,7 +76,7 @@ async fn switch(
         verb.to_lowercase()
     );
     if let Err(error) = note_activation(&cluster, namespace, starts).await {
-        eprintln!("warning: its schedule was not told: {}", plain(&error.to_string()));
+        remark!("warning: its schedule was not told: {}", plain(&error.to_string()));
     }
     if changed.get() == 0 {
         say(format_args!("Nothing in {namespace} needed to be {}", verb.to_lowercase()));

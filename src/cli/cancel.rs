@@ -4,6 +4,7 @@ use anyhow::ensure;
 
 use super::connection::Flags;
 use super::output::{plain, say};
+use super::request::take_over;
 use super::run::Run;
 use crate::api::State;
 use crate::migration::{has_switched, is_final};
@@ -11,6 +12,7 @@ use crate::migration::{has_switched, is_final};
 #[derive(clap::Args)]
 #[command(
     after_help = "The run ends as Failed. What has reached the destination stays, and the next run goes on from it.
+If the process of a --local run has gone, this one cleans up after it.
 
 Example:
   drover cancel tonight -n shop --reason 'wrong storage class'"
@@ -21,6 +23,10 @@ pub struct Args {
     /// Why, for its status
     #[arg(long, value_name = "TEXT", default_value = "by `drover cancel`", hide_default_value = true)]
     reason: String,
+    /// For a --local run whose process has gone: its other namespaces, in which to clean up too
+    #[arg(long, value_name = "NAMESPACE", value_delimiter = ',', conflicts_with = "no_wait")]
+    also: Vec<String>,
+
     /// Return once it has been told
     #[arg(long)]
     no_wait: bool,
@@ -39,14 +45,9 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         "{reference} has switched to the destination, which may have taken writes, so it can only go on; to go \
          back, cut over from there"
     );
-    if run.store.is_local() {
-        say(format_args!(
-            "Told {reference} to stop. If its process has gone, the next run of the same command cleans up."
-        ));
-        return Ok(());
-    }
     say(format_args!("Told {reference} to stop"));
     if !args.no_wait {
+        let run = if run.store.is_local() { take_over(run, connection, &args.also).await? } else { run };
         let status = run.see_out().await?;
         ensure!(status.status == State::Failed, "it ended {} before it could be stopped", status.status);
         say(format_args!("Stopped: {}", plain(&status.reason)));

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use futures::FutureExt;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, Kubeconfig};
 
-use crate::api::{names, text};
+use super::kubeconfig;
+use crate::api::names;
 use crate::cluster::Cluster;
 use crate::config::{Config, Settings};
 
@@ -62,40 +63,17 @@ impl Flags {
     }
 
     pub async fn access(&self) -> anyhow::Result<kube::Config> {
-        self.check_encodings()?;
         let is_in_a_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-        let file = match &self.kubeconfig {
-            Some(path) => Kubeconfig::read_from(path),
-            None => Kubeconfig::read(),
-        };
-        let mut settings = match file {
-            Err(_) if is_in_a_pod && self.kubeconfig.is_none() && self.context.is_none() => {
-                kube::Config::incluster()?
-            }
-            Err(error) => return Err(unreadable(error)),
-            Ok(file) => self.choose_context(file).await?,
+        let mut settings = match kubeconfig::load(self.kubeconfig.as_deref())? {
+            Some(file) => self.choose_context(file).await?,
+            None if is_in_a_pod && self.context.is_none() => kube::Config::incluster()?,
+            None => bail!("there is no kubeconfig at {:?}; pass --kubeconfig", kubeconfig::usual_paths()),
         };
         if let Some(namespace) = &self.namespace {
             ensure!(names::is_label(namespace), "{namespace:?} is not a namespace's name");
             settings.default_namespace.clone_from(namespace);
         }
         Ok(settings)
-    }
-
-    /// kube panics at UTF-16 that has been cut short.
-    fn check_encodings(&self) -> anyhow::Result<()> {
-        let listed = std::env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty());
-        let paths = match (&self.kubeconfig, listed) {
-            (Some(path), _) => vec![path.clone()],
-            (None, Some(paths)) => std::env::split_paths(&paths).collect(),
-            (None, None) => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
-        };
-        // Not a pipe, which can be read only once.
-        for path in paths.iter().filter(|path| path.is_file()) {
-            text::decode(&std::fs::read(path).unwrap_or_default())
-                .with_context(|| format!("cannot read the kubeconfig {}", path.display()))?;
-        }
-        Ok(())
     }
 
     async fn choose_context(&self, file: Kubeconfig) -> anyhow::Result<kube::Config> {
@@ -111,16 +89,5 @@ impl Flags {
         kube::Config::from_custom_kubeconfig(file, &options)
             .await
             .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
-    }
-}
-
-/// The parser's own message quotes lines of the file, which hold credentials.
-fn unreadable(error: KubeconfigError) -> anyhow::Error {
-    match error {
-        KubeconfigError::ReadConfig(cause, path) => {
-            anyhow!("cannot read the kubeconfig {}: {cause}; pass --kubeconfig", path.display())
-        }
-        KubeconfigError::FindPath => anyhow!("there is no kubeconfig; pass --kubeconfig"),
-        _ => anyhow!("the kubeconfig is not valid; `kubectl config view` will say where"),
     }
 }

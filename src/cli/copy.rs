@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::output::{remark, say};
 use crate::mover::{self, Contents, MoverError, PassReport, PassRequest};
 
 #[derive(clap::Args)]
@@ -53,7 +54,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
         // Recorded before the first write, so that an interrupted copy is recognised and resumed.
         if let Err(error) = record.save("") {
-            eprintln!("warning: the next copy will need --delete: {error:#}");
+            remark!("warning: the next copy will need --delete: {error:#}");
         }
     }
 
@@ -77,14 +78,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let _ = record.save(&report.checkpoint);
 
     warn_of_gaps(&report);
-    println!(
+    say(format_args!(
         "{} {} files, {}, in {:.1}s; sent {}",
         if args.verify { "Copied and verified" } else { "Copied" },
         HumanCount(report.progress.files_done),
         HumanBytes(report.progress.bytes_total),
         started.elapsed().as_secs_f64(),
         HumanBytes(report.progress.bytes_sent),
-    );
+    ));
     Ok(())
 }
 
@@ -140,13 +141,13 @@ async fn copy_with_progress(
 
 fn warn_of_gaps(report: &PassReport) {
     for skipped in &report.skipped {
-        eprintln!("warning: skipped {skipped}");
+        remark!("warning: skipped {skipped}");
     }
     if let unnamed @ 1.. = report.skipped_count.saturating_sub(report.skipped.len() as u64) {
-        eprintln!("warning: skipped {unnamed} more");
+        remark!("warning: skipped {unnamed} more");
     }
     if let changed @ 1.. = report.changed_during_pass {
-        eprintln!("warning: {changed} entries changed during the copy; stop the writer and copy again");
+        remark!("warning: {changed} entries changed during the copy; stop the writer and copy again");
     }
 }
 

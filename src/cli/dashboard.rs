@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::connection::Flags;
-use super::output::say;
+use super::output::{remark, say};
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::{Cluster, Query};
 
@@ -66,7 +66,7 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     };
     let browsers = stream::repeat(()).then(|()| listener.accept()).filter_map(async |accepted| accepted.ok());
     let serve = browsers.for_each_concurrent(64, async |(browser, _)| {
-        relay(browser).await.unwrap_or_else(|error| eprintln!("warning: {error:#}"));
+        relay(browser).await.unwrap_or_else(|error| remark!("warning: {error:#}"));
     });
     tokio::select! {
         () = serve => Ok(()),

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 
 use super::connection::Flags;
-use super::output::{plain, say};
+use super::output::{plain, remark, say};
 use super::request::{Purpose, Request};
 use super::run::Run;
 use crate::api::{Consistency, Gravity, State};
@@ -43,7 +43,7 @@ pub async fn see_out(run: &Run) -> anyhow::Result<()> {
     let has_live_copy =
         status.volumes.iter().flatten().any(|volume| volume.consistency == Some(Consistency::Live));
     if has_live_copy && run.migration.at("/spec/startApplications") == true {
-        eprintln!("warning: a Live copy was started, and its files may be from different moments");
+        remark!("warning: a Live copy was started, and its files may be from different moments");
     }
     ensure!(status.status == State::Successful, "{}: {}", status.status, plain(&status.reason));
     Ok(())

@@ -11,6 +11,7 @@ mod daemon;
 mod dashboard;
 mod describe;
 mod get;
+mod kubeconfig;
 #[cfg(test)]
 mod manual;
 mod migrate;
@@ -29,7 +30,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use self::output::say;
+use self::output::{remark, say};
 
 /// Moves running, stateful applications between Kubernetes clusters
 #[derive(Parser)]
@@ -114,7 +115,7 @@ pub fn main() -> ExitCode {
     match outcome {
         Ok(code) => code,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            remark!("error: {error:#}");
             ExitCode::FAILURE
         }
     }

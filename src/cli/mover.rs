@@ -4,6 +4,7 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::output::say;
 use crate::mover::{self, CONTROL_PORT, DATA_PORT, KeyFiles, Role, Server, ServerOptions};
 
 #[derive(clap::Args)]
@@ -78,7 +79,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let keys = KeyFiles::read(&keys)?;
     let server =
         Server::bind(ServerOptions { role, path, keys, data_address, data_port, control_port, idle_exit })?;
-    println!("data on {}, control on {}", server.data_address()?, server.control_address()?);
+    say(format_args!("data on {}, control on {}", server.data_address()?, server.control_address()?));
 
     tokio::select! {
         () = server.run() => return Ok(()),

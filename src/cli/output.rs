@@ -23,6 +23,15 @@ impl Format {
     }
 }
 
+/// As `eprintln!`, which panics if nobody reads. Ctrl-C ends a `tee` too, and the clean-up must go on.
+macro_rules! remark {
+    ($($arguments:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($arguments)*);
+    }};
+}
+pub(super) use remark;
+
 /// Prints a line. A reader that has seen enough, such as `head`, is no error.
 pub fn say(line: impl std::fmt::Display) {
     is_heard(line);
@@ -32,7 +41,7 @@ pub fn say(line: impl std::fmt::Display) {
 pub fn is_heard(line: impl std::fmt::Display) -> bool {
     match writeln!(std::io::stdout(), "{line}") {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            eprintln!("error: cannot write the output: {error}");
+            remark!("error: cannot write the output: {error}");
             std::process::exit(1)
         }
         outcome => outcome.is_ok(),

@@ -9,6 +9,8 @@ use crate::api::Object;
 use crate::cluster::ClusterError;
 use crate::migration::is_final;
 
+const WAIT_FOR_GO: &str = "/spec/cutoverOptions/waitForGo";
+
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drover proceed tonight -n shop")]
 pub struct Args {
@@ -30,7 +32,9 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         plain(migration.text("/status/status"))
     );
     let go = |migration: &mut Object| {
-        migration.set("/spec/cutoverOptions/waitForGo", false);
+        if migration.at(WAIT_FOR_GO) == true {
+            migration.set(WAIT_FOR_GO, false);
+        }
         Ok::<_, ClusterError>(())
     };
     run.store.modify(go).await?;

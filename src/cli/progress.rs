@@ -5,7 +5,7 @@ use std::io::{IsTerminal, stderr};
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::output::{plain, say};
+use super::output::{plain, remark, say};
 use crate::api::{ClassEntry, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age};
 
 const LISTED: usize = 20;
@@ -60,7 +60,7 @@ impl Progress {
         });
         let line = plain(format!("{activity} {figures}").trim_end());
         if !stderr().is_terminal() && line != row.last_line {
-            eprintln!("{}: {line}", plain(name));
+            remark!("{}: {line}", plain(name));
         }
         row.bar.set_length(total.max(1));
         row.bar.set_position(done);

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::connection::Flags;
-use super::output::plain;
+use super::output::{plain, remark};
 use super::progress::Progress;
 use crate::api::{Kind, MigrationStatus, Object, ObjectRef, Stage, State, keys};
 use crate::cluster::{Cluster, ClusterError};
@@ -26,8 +26,8 @@ pub struct Run {
     foreground: Option<Foreground>,
 }
 
-/// Ctrl-C and SIGTERM. Not SIGHUP, or `nohup` would have no effect.
-struct Interruptions([Signal; 2]);
+/// Ctrl-C, SIGTERM and a terminal that closes.
+struct Interruptions(Vec<Signal>);
 
 impl Run {
     pub fn new(cluster: Cluster, store: Store, migration: Object) -> Self {
@@ -71,6 +71,13 @@ impl Run {
         self.store.modify(cancel).await?.with_context(|| format!("{} was deleted", self.reference()))
     }
 
+    /// Whether it is a local run whose process has gone, and left it unfinished.
+    pub async fn is_abandoned(&self) -> bool {
+        self.store.is_local()
+            && !is_final(&self.migration)
+            && Foreground::has_gone(&self.cluster, &self.store).await
+    }
+
     pub async fn see_out(&self) -> anyhow::Result<MigrationStatus> {
         let mut interruptions = Interruptions::listen()?;
         let Some(foreground) = &self.foreground else {
@@ -90,21 +97,20 @@ impl Run {
         };
         tokio::select! {
             status = work => status,
-            () = give_up => bail!("stopped before the clean-up had ended; run the same command again, since the application may be held or down"),
+            () = give_up => bail!("stopped before the clean-up had ended; the application may be held or down until `{}`", self.command("cancel")),
         }
     }
 
     /// Never resolves: the run ends by itself.
     async fn wind_down(&self) {
-        eprintln!("Cleaning up; another Ctrl-C leaves that to the next run");
+        remark!("Cleaning up; another Ctrl-C leaves that to `drover cancel`");
         loop {
-            match self.cancel("it was interrupted; run the same command to go on from what has arrived").await
-            {
+            match self.cancel("by a signal; run the same command to go on from what has arrived").await {
                 Ok(migration) if has_switched(&migration) => {
-                    break eprintln!("The cutover has switched, so it is being finished instead");
+                    break remark!("The cutover has switched, so it is being finished instead");
                 }
                 Ok(_) => break,
-                Err(error) => eprintln!("warning: {error:#}"),
+                Err(error) => remark!("warning: {error:#}"),
             }
             tokio::time::sleep(Duration::from_secs(5)).await;
         }
@@ -126,7 +132,7 @@ impl Run {
                 () = &mut notice, if is_unnoticed => {
                     let warning = self.cluster.last_warning(&self.migration).await.ok().flatten();
                     let hint = warning.as_deref().unwrap_or("check that one is running, and its watch_selector");
-                    eprintln!("warning: no daemon has taken this Migration up: {}", plain(hint));
+                    remark!("warning: no daemon has taken this Migration up: {}", plain(hint));
                     is_unnoticed = false;
                     continue;
                 }
@@ -143,10 +149,20 @@ impl Run {
 
 impl Interruptions {
     fn listen() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        let hangup = (!is_under_nohup()).then(SignalKind::hangup);
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+        kinds.map(signal).collect::<Result<_, _>>().map(Self)
     }
 
     async fn next(&mut self) {
         futures::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
+}
+
+/// To listen for SIGHUP would undo `nohup`, which has it ignored.
+fn is_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_none_or(|mask| mask & 1 == 1)
 }

@@ -155,6 +155,12 @@ impl ClusterError {
         self.cause.retry_after().is_some() && !matches!(self.cause, Cause::NotRun(_))
     }
 
+    /// The server has judged the request, and was not just too busy or unwell to. A dead webhook counts.
+    pub fn is_verdict(&self) -> bool {
+        self.status()
+            .is_some_and(|status| self.cause.retry_after().is_none() || status.message.contains("webhook"))
+    }
+
     pub fn is_forbidden(&self) -> bool {
         self.code() == Some(403)
     }

@@ -40,6 +40,9 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(310);
 /// Above any page of objects that etcd can hold.
 const LARGEST_ANSWER: usize = 1 << 30;
 
+/// How long a server may fail to answer before it counts as down.
+const OUTAGE: Duration = Duration::from_secs(2);
+
 /// A handle on one API server. Clones share connections.
 #[derive(Clone)]
 pub struct Cluster {
@@ -68,6 +71,8 @@ pub struct Cluster {
 #[derive(Clone)]
 enum Attempts {
     One,
+    /// Enough to ride out a stray fault. What outlasts them is left to the caller's supervisor.
+    Few,
     /// Until the policy gives up; each under a permit, if there is a share to take it from.
     Many(Option<Share>),
 }
@@ -99,6 +104,11 @@ impl Cluster {
     /// For callers whose supervisor does the retrying.
     pub fn once(&self) -> Self {
         Self { attempts: Attempts::One, ..self.clone() }
+    }
+
+    /// For callers whose supervisor does the retrying, but at the cost of much work done again.
+    pub fn briefly(&self) -> Self {
+        Self { attempts: Attempts::Few, ..self.impatient(OUTAGE) }
     }
 
     /// Takes a permit for each attempt, and holds none while backing off.

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
@@ -22,8 +21,6 @@ use crate::api::{Kind, ObjectRef};
 use crate::supervision::Tenure;
 use crate::telemetry::TOTALS;
 
-/// How long a server may fail to answer before it counts as down.
-const OUTAGE: Duration = Duration::from_secs(2);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub(super) struct Call {
@@ -116,11 +113,13 @@ impl Cluster {
             }
             let mut error =
                 ClusterError { action: format!("{action} on {}", self.name), cause, given_up: None };
-            let (Some(at_least), Attempts::Many(_)) = (error.cause.retry_after(), &self.attempts) else {
+            let (Some(at_least), Attempts::Few | Attempts::Many(_)) =
+                (error.cause.retry_after(), &self.attempts)
+            else {
                 return Err(error);
             };
             let Some(delay) = backoff.next(at_least) else {
-                error.given_up = Some(backoff.account());
+                error.given_up = matches!(self.attempts, Attempts::Many(_)).then(|| backoff.account());
                 return Err(error);
             };
             debug!(action, code = error.code(), ?delay, "retrying a call");
@@ -178,13 +177,11 @@ impl Cluster {
         }
     }
 
-    /// Succeeds if the server answers and accepts the credentials. It is only brief with its
-    /// retries, and leaves the error transient, so that the caller can wait without a permit.
+    /// Succeeds if the server answers and accepts the credentials. It is brief, so that the caller
+    /// can wait without a permit.
     pub async fn ping(&self) -> Result<(), ClusterError> {
-        let brief = Self { attempts: Attempts::Many(None), ..self.impatient(OUTAGE) };
-        let answer =
-            brief.call::<serde::de::IgnoredAny>("reach the API", Call::new(Method::GET, "/api".into()));
-        answer.await.map(drop).map_err(|error| ClusterError { given_up: None, ..error })
+        let call = Call::new(Method::GET, "/api".into());
+        self.briefly().call::<serde::de::IgnoredAny>("reach the API", call).await.map(drop)
     }
 
     /// Resolves once calls are failing because the whole server is down.

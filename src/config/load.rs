@@ -132,8 +132,15 @@ impl Layers {
         Ok(())
     }
 
+    /// Whether a variable is an attempt at a setting. `DROVER_VERSION` is somebody's own.
+    fn is_meant(&self, key: &str) -> bool {
+        let first_word = key.split('_').next().unwrap_or_default().to_lowercase();
+        key.contains("__")
+            || (self.0.keys().any(|known| known.starts_with(&first_word)) && !is_service_link(key))
+    }
+
     fn add_variable(&mut self, name: &str, text: &str) -> Result<(), ConfigError> {
-        let Some(key) = name.strip_prefix(ENV_PREFIX).filter(|key| !is_service_link(key)) else {
+        let Some(key) = name.strip_prefix(ENV_PREFIX).filter(|key| self.is_meant(key)) else {
             return Ok(());
         };
         let slot = self.slot(name.to_owned(), &key.to_lowercase().replace("__", "."))?;
@@ -211,7 +218,7 @@ fn position(table: &DeTable, key: &str) -> Option<usize> {
 
 /// Kubernetes gives pods variables such as `DROVER_SERVICE_HOST` for a Service named `drover`.
 fn is_service_link(key: &str) -> bool {
-    !key.contains("__") && (key.ends_with("SERVICE_HOST") || key.split('_').any(|word| word == "PORT"))
+    key.ends_with("SERVICE_HOST") || key.split('_').any(|word| word == "PORT")
 }
 
 #[cfg(test)]
@@ -239,7 +246,8 @@ mod tests {
             ("DROVER_LIMITS__APPLIES", "64"),
             ("DROVER_ADMIN_NAMESPACE", "123"),
             ("DROVER_MOVER__IMAGE_PULL_SECRETS", "one, two"),
-            ("DROVER_SERVICE_HOST", "10.0.0.1"),
+            ("DROVER_HTTP_SERVICE_HOST", "10.0.0.1"),
+            ("DROVER_VERSION", "0.1.0"),
             ("DROVER_PORT_8099_TCP", "tcp://10.0.0.1:8099"),
         ];
         let config = load("\u{feff}[limits]\r\napplies = 2\r\nvolumes = 3\r\n", &variables).unwrap();

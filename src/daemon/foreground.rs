@@ -5,7 +5,7 @@ use tracing::debug;
 
 use super::leadership::{Election, Terms};
 use super::logging::Logging;
-use crate::api::{Kind, ObjectRef};
+use crate::api::{Kind, Object, ObjectRef, age};
 use crate::cluster::{Cluster, ClusterError};
 use crate::config::{Log, LogLevel, Settings};
 use crate::migration::{Local, Store};
@@ -29,7 +29,7 @@ impl Foreground {
 
     /// Holds a Lease meanwhile, since the same command may be run twice.
     pub async fn run(&self, store: &Store, uid: &str) {
-        let lease = ObjectRef { kind: Kind::LEASE, ..store.holder.clone() };
+        let lease = lease_of(store);
         let election =
             Election::new(&self.source, Some(lease.clone()), Terms::USUAL, &CancellationToken::new());
         let work = async || {
@@ -44,6 +44,16 @@ impl Foreground {
         }
     }
 
+    /// It goes by two clocks, so it is only for telling people.
+    pub async fn has_gone(source: &Cluster, store: &Store) -> bool {
+        let is_held = |lease: &Object| {
+            let silence = age::between(lease.text("/spec/renewTime"), "");
+            !lease.text("/spec/holderIdentity").is_empty()
+                && silence.is_none_or(|silence| silence < Terms::USUAL.duration)
+        };
+        source.get(&lease_of(store)).await.is_ok_and(|lease| !lease.as_ref().is_some_and(is_held))
+    }
+
     async fn remove_if_vacant(&self, lease: &ObjectRef) -> Result<(), ClusterError> {
         let source = self.source.once();
         match source.get(lease).await?.filter(|lease| lease.text("/spec/holderIdentity").is_empty()) {
@@ -51,4 +61,8 @@ impl Foreground {
             None => Ok(()),
         }
     }
+}
+
+fn lease_of(store: &Store) -> ObjectRef {
+    ObjectRef { kind: Kind::LEASE, ..store.holder.clone() }
 }

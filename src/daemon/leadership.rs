@@ -53,13 +53,13 @@ impl Election {
         terms: Terms,
         stopping: &CancellationToken,
     ) -> Self {
-        // A restarted container has the same of both, and so need not wait for its own Lease.
+        // Containers on a node's network share its name, and each may be process 1.
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         Self {
             cluster: cluster.once(),
             lease,
             terms,
-            identity: format!("{host}_{}", std::process::id()),
+            identity: format!("{host}_{}_{:x}", std::process::id(), Timestamp::now().as_nanosecond()),
             stopping: stopping.clone(),
         }
     }

@@ -148,7 +148,7 @@ impl MigrationActor {
         async move {
             let mut saved = saved.lock().await;
             if *saved < revision {
-                subject.store.once().write_status(&subject.uid, json!(status)).await?;
+                subject.store.briefly().write_status(&subject.uid, json!(status)).await?;
                 *saved = revision;
             }
             Ok(())

@@ -87,25 +87,30 @@ async fn sweep_destination(
     spec: &MigrationSpec,
     namespaces: &[String],
 ) -> Result<(), Failure> {
-    let Some(destination) = reconnect(subject, spec).await? else {
-        let message = format!(
-            "the pair has gone, so movers may be left in {} on the destination",
-            namespaces.join(", ")
-        );
+    let abandon = async |why: &str| {
+        let message =
+            format!("movers may be left in {} on the destination, since {why}", namespaces.join(", "));
         subject.warn("MoversLeft", &message).await;
-        return Ok(());
+        Ok(())
     };
-    volume::sweep_destination(subject, &destination.once(), namespaces).await.map_err(|failure| {
-        failure.reword(|cause| {
-            format!("movers are left on the destination; delete the pair to abandon them: {cause}")
-        })
-    })
+    let Some(destination) = reconnect(subject, spec).await? else {
+        return abandon("no pair leads there any more").await;
+    };
+    match volume::sweep_destination(subject, &destination.briefly(), namespaces).await {
+        // A person is waiting, and the next run sweeps too.
+        Err(failure) if subject.shared.local.is_some() => abandon(&failure.to_string()).await,
+        swept => swept.map_err(|failure| {
+            failure.reword(|cause| {
+                format!("movers are left on the destination; delete the pair to abandon them: {cause}")
+            })
+        }),
+    }
 }
 
 async fn reconnect(subject: &Subject, spec: &MigrationSpec) -> Result<Option<Cluster>, Failure> {
     let shared = &subject.shared;
     if let Some(local) = &shared.local {
-        return Ok(Some(local.destination.cluster.clone()));
+        return Ok(local.destination.clone().map(|destination| destination.cluster));
     }
     let reference = Kind::CLUSTER_PAIR.at(subject.namespace(), &spec.cluster_pair);
     let Some(pair) = shared.source.once().get(&reference).await? else { return Ok(None) };

@@ -39,7 +39,9 @@ impl Destination {
         spec: &MigrationSpec,
     ) -> Result<Self, Failure> {
         let (Connection { cluster, spec: pair }, admin) = match &subject.shared.local {
-            Some(local) => (local.destination.clone(), None),
+            Some(local) => {
+                (local.destination.clone().ok_or_else(|| Failure::permanent("it was cancelled"))?, None)
+            }
             None => connect(subject, reporter, spec).await?,
         };
         reporter.waiting_for(|| "the destination to answer".to_owned(), cluster.ping()).await?;

@@ -168,11 +168,11 @@ impl Subject {
 
     /// The Migration as it is now. The watch may lag behind this daemon's own writes.
     pub async fn read(&self) -> Result<Option<Object>, Failure> {
-        Ok(self.store.once().read().await?.filter(|found| found.uid() == self.uid))
+        Ok(self.store.briefly().read().await?.filter(|found| found.uid() == self.uid))
     }
 
     pub async fn set_finalizer(&self, wanted: bool) -> Result<(), Failure> {
-        Ok(self.store.once().set_finalizer(&self.uid, wanted).await?)
+        Ok(self.store.briefly().set_finalizer(&self.uid, wanted).await?)
     }
 }
 

@@ -17,8 +17,8 @@ use crate::roster::Duty;
 
 #[derive(Clone)]
 pub struct Local {
-    /// In place of a pair.
-    pub destination: Connection,
+    /// In place of a pair. The source can be put right without it.
+    pub destination: Option<Connection>,
     /// Those that the person named. Others may be able to edit what is stored.
     pub namespaces: BTreeSet<String>,
 }
@@ -47,8 +47,8 @@ impl Local {
 
     /// No daemon may be there to do it.
     pub async fn sweep_orphans(&self, source: &Cluster) {
-        for cluster in [source, &self.destination.cluster] {
-            match volume::sweep_orphans(source, cluster, None).await {
+        for cluster in [source].into_iter().chain(self.destination.as_ref().map(|there| &there.cluster)) {
+            match volume::sweep_orphans(source, &cluster.briefly(), None).await {
                 Err(error) if !error.is_forbidden() => warn!(%error, "movers of earlier runs may be left"),
                 _ => {}
             }

@@ -46,9 +46,9 @@ impl Store {
         self.holder.kind.is(&Kind::CONFIG_MAP)
     }
 
-    /// For callers whose supervisor does the retrying.
-    pub fn once(&self) -> Self {
-        Self { cluster: self.cluster.once(), ..self.clone() }
+    /// As [`Cluster::briefly`].
+    pub fn briefly(&self) -> Self {
+        Self { cluster: self.cluster.briefly(), ..self.clone() }
     }
 
     pub async fn create(&self, migration: &Object) -> Result<Object, ClusterError> {

@@ -2,6 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::process::{Pid, kill_process};
 
 use crate::lab::*;
 
@@ -76,7 +81,7 @@ fn ctrl_c_cleans_up_and_the_next_run_goes_on_from_what_has_arrived() {
 }
 
 #[test]
-fn a_cutover_is_brought_back_by_ctrl_c_and_is_finished_after_kill_9() {
+fn a_cutover_is_brought_back_by_a_hang_up_and_is_finished_after_kill_9() {
     let scene = database("local-cutover", "until [ -e /data/go ]; do sleep 0.2; done");
     let (command, go) = (migrate(&scene, "--cutover --wait-for-go"), scene.src.volume("data").join("go"));
     let stop_the_source = || {
@@ -87,7 +92,7 @@ fn a_cutover_is_brought_back_by_ctrl_c_and_is_finished_after_kill_9() {
         process
     };
     let mut first = stop_the_source();
-    first.signal(Signal::INT);
+    first.signal(Signal::HUP);
     assert!(!first.exit().success());
     assert_mentions(&first.log(), &["has been started again"]);
     fs::write(&go, "").unwrap();
@@ -101,5 +106,69 @@ fn a_cutover_is_brought_back_by_ctrl_c_and_is_finished_after_kill_9() {
     assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [0, 1]);
     let log = |place: &Place| fs::read_to_string(place.volume("data").join("log")).unwrap();
     until("its start", || log(&scene.dst) == log(&scene.src) + "start\n");
+    assert_mentions(&drover(&command).unwrap_err(), &["has already cut"]);
+    await_status(&scene, |status| status["status"] == "Successful");
     scene.assert_no_movers();
+}
+
+#[test]
+fn a_run_whose_process_has_died_says_so_and_is_undone_by_cancel() {
+    let scene = database("local-dead", "until [ -e /data/go ]; do sleep 0.2; done");
+    let home = scene.sibling("home");
+    let command = migrate(&scene, &format!("--cutover -n {}", home.name));
+    let process = Daemon::command(&command);
+    until("the source to be parked", || replicas(&scene.src, "db") == 0);
+    drop(process);
+    fs::write(scene.src.volume("data").join("go"), "").unwrap();
+    assert_mentions(&drover(&format!("{command} --wait-for-go")).unwrap_err(), &["other flags"]);
+    until("the news", || {
+        drover(&format!("describe here -n {}", home.name)).unwrap().contains("APPLICATION IS DOWN")
+    });
+
+    let cancel = format!("cancel here -n {}", home.name);
+    assert_mentions(&drover(&cancel).unwrap_err(), &[&format!("--also {}", scene.name)]);
+    assert_mentions(
+        &drover(&format!("{cancel} --also {}", scene.name)).unwrap(),
+        &["has been started again"],
+    );
+    assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [1, 0]);
+    scene.assert_no_movers();
+}
+
+#[test]
+fn a_late_mover_is_explained_and_ctrl_c_needs_neither_a_reader_nor_the_destination() {
+    let (scene, is_down) = (Scene::new("local-tee"), Arc::new(AtomicBool::new(false)));
+    let far = Proxy::to(&DST, {
+        let is_down = is_down.clone();
+        move |_| if is_down.load(Ordering::Relaxed) { Fault::Reset } else { Fault::None }
+    });
+    let kubeconfig = far.kubeconfig_file();
+    scene.claim_with("data", &[]);
+    let flags = format!("--mover-image lab.local/absent:1 --to-kubeconfig {}", kubeconfig.path().display());
+    let mut process = Command::new(DROVER)
+        .args(migrate(&scene, &flags).split(' '))
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    drop(process.stderr.take());
+    await_status(&scene, |status| {
+        text(&status["volumes"][0]["reason"]).contains("absent:1, cannot be pulled")
+    });
+
+    is_down.store(true, Ordering::Relaxed);
+    kill_process(Pid::from_child(&process), Signal::INT).unwrap();
+    assert_eq!(process.wait().unwrap().code(), Some(1));
+    assert_eq!(scene.src.movers(), [Value::Null; 0]);
+    assert_mentions(&scene.src.events("drover-migration-here"), &["MoversLeft"]);
+}
+
+#[test]
+fn kubeconfigs_may_come_through_a_pipe_and_may_be_missing_from_the_list() {
+    let scene = Scene::new("local-pipe");
+    let script = format!(
+        "{DROVER} {} --kubeconfig <(cat $KUBECONFIG) && KUBECONFIG=/absent:$KUBECONFIG {DROVER} get pairs -A",
+        migrate(&scene, "")
+    );
+    assert_mentions(&output(Command::new("bash").args(["-c", &script])).unwrap(), &["Successful", "STORAGE"]);
 }

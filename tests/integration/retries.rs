@@ -125,3 +125,28 @@ fn throttling_lowers_the_requests_in_flight() {
     let peak = proxy.peak(|seen| seen.creates("configmaps") && seen.start >= later);
     assert!(peak < 24, "{peak} of 32 were still in flight");
 }
+
+#[test]
+fn a_busy_server_is_no_blocker_and_a_stray_fault_no_reason_to_stop_the_source_twice() {
+    let scene = Scene::new("stray");
+    let source = Proxy::to(&SRC, |seen| {
+        // The status is written more than once while the source is stopped.
+        if seen.url.contains("/migrations/") && seen.method == "PATCH" && seen.repeat % 2 == 0 {
+            Fault::Refuse(503)
+        } else {
+            Fault::None
+        }
+    });
+    let destination = Proxy::to(&DST, |seen| {
+        let is_a_rehearsal = seen.url.contains("dryRun=") || seen.url.contains("/drover-probe-");
+        if is_a_rehearsal && seen.repeat < 2 { Fault::Refuse(429) } else { Fault::None }
+    });
+    let kubeconfig = source.kubeconfig_file();
+    let _daemon = Daemon::start(
+        &scene,
+        &[("KUBECONFIG", kubeconfig.path().to_str().unwrap()), ("DROVER_RETRY__GIVE_UP_AFTER", "2m")],
+    );
+    scene.claim_with("data", &[("file", b"kept")]);
+    let ended = scene.migrate(merged(destination.pair(&scene), json!({"cutover": true}))).succeeded();
+    assert_eq!(ended.0["cutover"]["stops"], 1);
+}

@@ -46,3 +46,20 @@ app.kubernetes.io/instance: {{ .Release.Name }}
 {{- dig "appwrappers" "selector" "" $config }}
 {{- range list "migration" "standby" "appwrappers" }}{{ dig . "enabled" true $config }}{{ end }}
 {{- end }}
+
+{{- define "drover.settings" -}}
+{{- $config := mergeOverwrite (dict "http" (dict "listen" "0.0.0.0:8099")) .Values.config }}
+{{- range $key, $value := $config }}
+{{- if not (kindIs "map" $value) }}
+{{ $key }} = {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- range $section, $settings := $config }}
+{{- if kindIs "map" $settings }}
+[{{ $section }}]
+{{- range $key, $value := $settings }}
+{{ $key }} = {{ include "drover.tomlValue" $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

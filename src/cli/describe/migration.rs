@@ -8,7 +8,7 @@ use super::show_events;
 use crate::api::{
     CutoverPhase, Gravity, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age, keys,
 };
-use crate::cli::output::{Format, plain, say};
+use crate::cli::output::{Format, plain, remark, say};
 use crate::cli::run::Run;
 use crate::cli::{plan, progress};
 use crate::migration::{Entry, has_switched, read_report};
@@ -29,7 +29,7 @@ pub async fn describe(mut run: Run, format: Format) -> anyhow::Result<()> {
     match read_report(&run.cluster, run.cluster.default_namespace(), &status.report_config_maps).await {
         Ok(entries) if !entries.is_empty() => fill_in(&mut status, entries),
         Ok(_) => {}
-        Err(failure) => eprintln!("warning: only the status can be shown: {}", plain(&failure.to_string())),
+        Err(failure) => remark!("warning: only the status can be shown: {}", plain(&failure.to_string())),
     }
     run.migration.set("/status", json!(status));
     run.migration.remove("/metadata/managedFields");
@@ -86,7 +86,7 @@ impl Account {
             event.text("/type") == "Warning" && !["Failed", "PartialSuccess"].contains(&event.text("/reason"))
         })
         .await;
-        self.next_step().into_iter().for_each(|step| say(format_args!("\nNext: {step}")));
+        self.next_step().await.into_iter().for_each(|step| say(format_args!("\nNext: {step}")));
     }
 
     fn show_heading(&self) {
@@ -171,13 +171,23 @@ impl Account {
         if self.format == Format::Wide { usize::MAX } else { usual }
     }
 
-    fn next_step(&self) -> Option<String> {
+    async fn next_step(&self) -> Option<String> {
         let (run, phase) = (&self.run, self.status.cutover.as_ref().map(|cutover| cutover.phase));
         let is_set = |field| run.migration.at(field) == true;
+        let is_abandoned = run.is_abandoned().await;
         Some(match self.status.status {
-            State::Initial if run.store.is_local() => {
-                "run the same command again, which resumes it.".to_owned()
+            _ if is_abandoned && has_switched(&run.migration) => {
+                "its process has gone; run the same command again, which starts the destination.".to_owned()
             }
+            _ if is_abandoned => format!(
+                "its process has gone{}. Run the same command again to resume it, or `{}` to undo it.",
+                match phase {
+                    Some(CutoverPhase::Stopping | CutoverPhase::FinalPass | CutoverPhase::Switching) =>
+                        ", and THE APPLICATION IS DOWN",
+                    _ => "",
+                },
+                run.command("cancel")
+            ),
             State::Initial => {
                 "no daemon has taken it up; check that one is running, and its watch_selector.".to_owned()
             }

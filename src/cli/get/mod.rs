@@ -14,7 +14,7 @@ use self::columns::Columns;
 use self::table::Table;
 use crate::api::{Kind, Object};
 use crate::cli::connection::Flags;
-use crate::cli::output::{Format, is_heard, say};
+use crate::cli::output::{Format, is_heard, remark, say};
 use crate::cluster::{Change, Cluster, Query};
 
 #[derive(clap::Args)]
@@ -92,7 +92,7 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     };
     match args.output.render(&document)? {
         Some(document) => say(document),
-        None if objects.is_empty() => eprintln!("There are no {query}."),
+        None if objects.is_empty() => remark!("There are no {query}."),
         None => say(args.table(&args.columns(&cluster, &objects).await, &objects).1),
     }
     Ok(())

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::upsert;
 use crate::api::{Kind, Object, ObjectRef, keys, names};
+use crate::cli::output::remark;
 use crate::cluster::Cluster;
 use crate::plan::select;
 
@@ -48,12 +49,12 @@ impl<'a> Account<'a> {
         } else {
             self.bind(self.beside(Kind::ROLE_BINDING, ""), "ClusterRole", "admin").await?;
             if let Err(error) = self.grant_custom_resources().await {
-                eprintln!(
+                remark!(
                     "warning: the pair can move only the custom resources that the admin role covers: {error:#}"
                 );
             }
             if let Err(error) = self.grant_standby().await {
-                eprintln!("warning: the pair cannot be used to fail over: {error:#}");
+                remark!("warning: the pair cannot be used to fail over: {error:#}");
             }
         }
         self.token().await

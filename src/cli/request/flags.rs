@@ -12,7 +12,7 @@ pub struct SpecFlags {
     pub namespaces: Vec<String>,
 
     /// The ClusterPair that names the destination
-    #[arg(long, short, required_unless_present_any = ["local", "filename"], conflicts_with = "local")]
+    #[arg(long, short, required_unless_present_any = ["local", "to", "filename"], conflicts_with_all = ["local", "to"])]
     pair: Option<String>,
 
     /// A ClusterPair in the admin namespace, for namespaces and cluster-scoped objects

@@ -1,23 +1,29 @@
 //! `--local`: a run that this process carries out itself, with the user's own credentials.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
-use crate::api::{ClusterPairSpec, Kind, MigrationSpec, Object, Transport, keys, names};
+use crate::activation::read_side;
+use crate::api::{
+    Active, ActiveSide, ClusterPairSpec, Kind, MigrationSpec, MigrationStatus, Object, Transport, keys, names,
+};
 use crate::cli::connection::Flags;
+use crate::cli::output::{plain, remark};
 use crate::cli::run::Run;
 use crate::cluster::{Cluster, Query};
 use crate::config::{Layers, Settings};
 use crate::daemon::Foreground;
-use crate::migration::{Local, Store, is_final};
+use crate::migration::{Local, Store, has_switched, is_final};
 use crate::pairing::Connection;
 use crate::plan::scope;
 
 /// Stands in `spec.clusterPair`. No such object is looked for.
 pub const PAIR: &str = "local";
+const WAIT_FOR_GO: &str = "/cutoverOptions/waitForGo";
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "With no daemon")]
 pub struct LocalFlags {
     /// Do the work in this process; Ctrl-C cleans up, and the same command resumes
@@ -57,18 +63,12 @@ impl LocalFlags {
         let namespace = cluster.default_namespace();
         check_source(&cluster).await?;
         let settings = self.settings(namespace)?;
-        let local = Local {
-            namespaces: scope::resolve(
-                &spec,
-                &cluster.list(&Query::all(&Kind::NAMESPACE)).await?,
-                namespace,
-                namespace,
-            )?
-            .namespaces,
-            destination: self.connect(connection, &settings).await?,
-        };
-        let server = local.destination.cluster.server();
+        let existing = cluster.list(&Query::all(&Kind::NAMESPACE)).await?;
+        let namespaces = scope::resolve(&spec, &existing, namespace, namespace)?.namespaces;
+        let destination = self.connect(connection, &settings).await?;
+        let server = destination.cluster.server();
         migration.annotate(keys::DESTINATION_SERVER, server);
+        migration.annotate(keys::DESTINATION_CONTEXT, self.to.as_deref().unwrap_or_default());
         if migration.name().is_empty() {
             let route =
                 [server, &spec.namespaces.join(","), &migration.at("/spec/namespaceMapping").to_string()];
@@ -77,14 +77,19 @@ impl LocalFlags {
 
         let source = connection.connect_for_long("the source", &settings).await?;
         let store = Store::local(&source, namespace, migration.name());
-        let foreground = Foreground::new(source, settings, local);
-        if let Some(earlier) = store.read().await? {
+        let earlier = store.read().await?;
+        if let Some(earlier) = earlier.as_ref().filter(|earlier| is_final(earlier)) {
+            check_not_cut_over(&cluster, earlier, &spec, &namespaces).await?;
+        }
+        let foreground =
+            Foreground::new(source, settings, Local { destination: Some(destination), namespaces });
+        if let Some(earlier) = earlier {
             let is_open = !is_final(&earlier) || !earlier.items("/status/moverNamespaces").is_empty();
             if is_open && can_resume(&earlier, &migration)? {
-                eprintln!("Resuming {}", store.holder);
+                remark!("Resuming {}", store.holder);
                 return Ok(Run::new(cluster, store, earlier).carried_out_by(foreground));
             } else if is_open {
-                eprintln!("Cleaning up after {}", store.holder);
+                remark!("Cleaning up after {}", store.holder);
                 foreground.run(&store, earlier.uid()).await;
             }
             store.delete(&earlier).await?;
@@ -115,6 +120,60 @@ impl LocalFlags {
     }
 }
 
+/// Lets this process clean up after a local run, should the run's own have gone. Its record may be
+/// forged, so beyond its own namespace this acts only in those of `also`.
+pub async fn take_over(run: Run, connection: &Flags, also: &[String]) -> anyhow::Result<Run> {
+    let (own, status) = (run.cluster.default_namespace(), run.migration.parse::<MigrationStatus>("status")?);
+    let namespaces: BTreeSet<_> = also.iter().cloned().chain([own.to_owned()]).collect();
+    let held = status.rules.held.into_iter().map(|place| place.namespace);
+    let touched = status
+        .cutover
+        .unwrap_or_default()
+        .namespaces
+        .into_iter()
+        .chain(status.rules.post_rule_due)
+        .chain(held);
+    let others = Vec::from_iter(&touched.collect::<BTreeSet<_>>() - &namespaces).join(",");
+    if !others.is_empty() {
+        ensure!(
+            !run.is_abandoned().await,
+            "its process has gone, and its record says that it stopped or held applications in other namespaces; \
+to clean up there with your rights, add --also {}",
+            plain(&others)
+        );
+        return Ok(run);
+    }
+
+    let to = run.migration.annotation(keys::DESTINATION_CONTEXT).map(str::to_owned);
+    let flags = LocalFlags { to, ..Default::default() };
+    let settings = flags.settings(own)?;
+    let is_the_same = |found: &Connection| {
+        Some(found.cluster.server()) == run.migration.annotation(keys::DESTINATION_SERVER)
+    };
+    let destination = flags.connect(connection, &settings).await.ok().filter(is_the_same);
+    let source = connection.connect_for_long("the source", &settings).await?;
+    Ok(run.carried_out_by(Foreground::new(source, settings, Local { destination, namespaces })))
+}
+
+/// The run would be refused too, but only after it had taken the place of the cutover's record.
+async fn check_not_cut_over(
+    source: &Cluster,
+    earlier: &Object,
+    spec: &MigrationSpec,
+    namespaces: &BTreeSet<String>,
+) -> anyhow::Result<()> {
+    let reference = earlier.reference(&Kind::MIGRATION);
+    for namespace in namespaces.iter().filter(|_| has_switched(earlier)) {
+        let mark = read_side(source, namespace).await?;
+        ensure!(
+            !mark.was_made(Active::Elsewhere, &reference) || mark.is_about_another_part(&spec.selectors),
+            "{reference} has already cut {namespace} over, so this side is stale; to migrate it all the same, delete its ConfigMap {}",
+            ActiveSide::NAME
+        );
+    }
+    Ok(())
+}
+
 /// A run that could not list some kind would not know what it had left behind.
 async fn check_source(cluster: &Cluster) -> anyhow::Result<()> {
     ensure!(
@@ -143,10 +202,12 @@ fn can_resume(earlier: &Object, wanted: &Object) -> anyhow::Result<bool> {
     if is_final(earlier) || earlier.annotation(keys::CANCEL).is_some() {
         return Ok(false);
     }
-    // `drover proceed` clears the one field.
+    // `drover proceed` turns it from true to false.
     let [was, is] = [earlier, wanted].map(|migration| {
         let mut spec = Object::from(migration.at("/spec").clone());
-        spec.retain_keys("/cutoverOptions", |field| field != "waitForGo");
+        if spec.at(WAIT_FOR_GO) == false {
+            spec.set(WAIT_FOR_GO, true);
+        }
         spec
     });
     ensure!(

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, bail};
 
 use crate::api::{Kind, Object, keys, text};
-use crate::cli::output::plain;
+use crate::cli::output::{plain, remark};
 
 pub fn read(path: &Path) -> anyhow::Result<Object> {
     let unreadable = || format!("cannot read the manifest {}", path.display());
@@ -26,7 +26,7 @@ pub fn read(path: &Path) -> anyhow::Result<Object> {
         );
     };
     for other in others {
-        eprintln!(
+        remark!(
             "warning: {} {} is not a Migration, and is left to `kubectl apply`",
             plain(other.text("/kind")),
             plain(other.name())

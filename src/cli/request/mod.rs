@@ -4,6 +4,8 @@ mod flags;
 mod local;
 mod manifest;
 
+pub use self::local::take_over;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};

@@ -188,7 +188,9 @@ impl Preflight<'_> {
 
     /// Reports a server's answer about `what`, which is the item or its pods. No answer is an error.
     pub(super) fn refused(&self, item: &Item, what: &str, error: ClusterError) -> Result<(), Failure> {
-        let Some(status) = error.status() else { return Err(Failure::transient(error)) };
+        let Some(status) = error.status().filter(|_| error.is_verdict()) else {
+            return Err(Failure::transient(error));
+        };
         let said =
             redact(item, if status.message.is_empty() { error.to_string() } else { status.message.clone() });
         let (check, namespace) = (check_behind(&said), item.target.namespace.as_deref());

@@ -205,7 +205,8 @@ async fn tasks(
         let is_running = pod.text("/status/phase") == "Running" && pod.label(keys::MOVER).is_none();
         (is_selected && is_running).then(|| Task::new(&subject.shared, &pod, &item.container))
     };
-    let mut tasks = subject.shared.source.once().list_as(&Query::within(&Kind::POD, namespace), task).await?;
+    let mut tasks =
+        subject.shared.source.briefly().list_as(&Query::within(&Kind::POD, namespace), task).await?;
     if action.run_in_single_pod {
         tasks.truncate(1);
     }

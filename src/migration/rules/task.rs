@@ -96,7 +96,7 @@ impl Task {
         let mut backoff = self.shared.settings.retries.within(RETRY_FOR).backoff();
         loop {
             let Err(failure) = attempt().await else { return Ok(()) };
-            let pod = self.shared.source.once().get(&self.pod()).await?;
+            let pod = self.shared.source.briefly().get(&self.pod()).await?;
             let Some(pod) = pod.filter(|pod| pod.text("/status/phase") == "Running") else { return Ok(()) };
             match failure.retry_after().and_then(|at_least| backoff.next(at_least)) {
                 Some(delay) => tokio::time::sleep(delay).await,

@@ -77,9 +77,9 @@ pub async fn rehearse(volume: &Volume, venue: impl Fn(&str) -> String) -> Result
                        them; the run looks before it writes";
         findings.push(Finding::unchecked(Check::Volume, source, problem));
     }
-    let outcomes = Movers::rehearse(volume, &venue(target.namespace.as_deref().unwrap_or_default())).await;
-    for (side, outcome) in ["the source", "the destination"].into_iter().zip(outcomes) {
-        findings.extend(outcome.err().map(|refusal| {
+    let refusals = Movers::rehearse(volume, &venue(target.namespace.as_deref().unwrap_or_default())).await?;
+    for (side, refusal) in ["the source", "the destination"].into_iter().zip(refusals) {
+        findings.extend(refusal.map(|refusal| {
             let problem = format!(
                 "{side} would refuse its mover: {refusal}; let movers run there, or change their settings"
             );

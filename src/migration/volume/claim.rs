@@ -88,11 +88,11 @@ impl Volume {
     }
 
     pub fn here(&self) -> Cluster {
-        self.run.subject.shared.source.once()
+        self.run.subject.shared.source.briefly()
     }
 
     pub fn there(&self) -> Cluster {
-        self.run.destination.cluster.once()
+        self.run.destination.cluster.briefly()
     }
 
     /// Creates or converges the destination's claim. `None` if it is to be left alone.

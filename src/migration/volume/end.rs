@@ -1,5 +1,6 @@
 //! One of Drover's pods beside a claim: creating it, waiting for it, and removing it.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
@@ -15,6 +16,7 @@ use crate::supervision::{Failure, spawn};
 
 /// How long a deleted pod may take to go before its actor gives its permit back.
 const DEPARTURE: Duration = Duration::from_secs(30);
+const JUST_LATE: &str = "it took longer than timeouts.mover_start";
 const HOPELESS: [&str; 3] = ["ErrImageNeverPull", "InvalidImageName", "CreateContainerError"];
 
 pub struct End {
@@ -43,13 +45,21 @@ impl End {
         Self::negotiate(pod, consumer, async |pod| self.create(Kind::POD, pod).await).await
     }
 
-    pub async fn rehearse_pod(&self, pod: Object, consumer: &Consumer) -> Result<(), Failure> {
+    /// Gives the refusal, if there would be one. No answer is an error.
+    pub async fn rehearse_pod(&self, pod: Object, consumer: &Consumer) -> Result<Option<Failure>, Failure> {
         // A run that is taken up again may have it already, and a quota would count it twice.
-        if self.get().await?.is_some() {
-            return Ok(());
+        if self.cluster.get_if_allowed(&self.pod).await?.is_some() {
+            return Ok(None);
         }
-        let rehearse = async |pod| self.cluster.rehearse_creation(&Kind::POD, &pod).await.map_err(classify);
-        Self::negotiate(pod, consumer, rehearse).await
+        let is_verdict = Cell::new(true);
+        let rehearse = async |pod| {
+            let outcome = self.cluster.rehearse_creation(&Kind::POD, &pod).await;
+            outcome.inspect_err(|error| is_verdict.set(error.is_verdict())).map_err(classify)
+        };
+        match Self::negotiate(pod, consumer, rehearse).await {
+            Err(failure) if !is_verdict.get() => Err(failure),
+            outcome => Ok(outcome.err()),
+        }
     }
 
     /// Asks for less each time that a namespace's policy refuses it.
@@ -123,6 +133,12 @@ impl End {
         Ok(pod)
     }
 
+    /// What keeps it from running, if that shows.
+    pub async fn hindrance(&self) -> Option<String> {
+        let pod = self.get().await.ok()?.filter(|pod| !is_running(pod))?;
+        self.why_pending(&pod).await.ok().filter(|cause| cause != JUST_LATE)
+    }
+
     pub async fn why_pending(&self, pod: &Object) -> Result<String, Failure> {
         let (reason, scheduled) = (state(pod, "waiting/reason"), pod.condition("PodScheduled"));
         if reason.contains("Image") {
@@ -150,11 +166,7 @@ impl End {
                 ),
             );
         }
-        Ok(if causes.is_empty() {
-            "it took longer than timeouts.mover_start".to_owned()
-        } else {
-            causes.join("; ")
-        })
+        Ok(if causes.is_empty() { JUST_LATE.to_owned() } else { causes.join("; ") })
     }
 }
 

@@ -1,6 +1,8 @@
 //! Starting, adopting and removing the two movers of one claim.
 
+use std::convert::Infallible;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tracing::{info, warn};
@@ -14,6 +16,9 @@ use crate::mover::TransferKeys;
 use crate::plan::pods;
 use crate::supervision::Failure;
 
+/// Movers usually start sooner.
+const DELAY: Duration = Duration::from_secs(10);
+
 pub struct Movers<'a> {
     volume: &'a Volume,
     pub sender: End,
@@ -26,7 +31,10 @@ pub struct Movers<'a> {
 impl<'a> Movers<'a> {
     /// Returns once both are running.
     pub async fn start(volume: &'a Volume, beside: Option<&Object>) -> Result<Self, Failure> {
-        Self::start_with(volume, beside, Self::receiver_of(volume)).await
+        tokio::select! {
+        movers = Self::start_with(volume, beside, Self::receiver_of(volume)) => movers,
+        never = explain_delay(volume) => match never {},
+        }
     }
 
     /// With a receiver that has no claim, in some namespace of the destination.
@@ -38,16 +46,16 @@ impl<'a> Movers<'a> {
         Self::start_with(volume, beside, Self::scratch_receiver(volume, namespace)).await
     }
 
-    /// Finds out whether each side would admit its mover.
-    pub async fn rehearse(volume: &Volume, namespace: &str) -> [Result<(), Failure>; 2] {
+    /// Gives each side's refusal of its mover, if there would be one.
+    pub async fn rehearse(volume: &Volume, namespace: &str) -> Result<[Option<Failure>; 2], Failure> {
         let (sender, receiver) = (Self::sender_of(volume), Self::scratch_receiver(volume, namespace));
         let Volume { run, claim, consumer, .. } = volume;
         let manifest = |pod| Manifest { run, pod, transfer: "rehearsal", consumer };
         let attachment = Attachment { claim: &claim.source.name, is_block: volume.is_block() };
-        [
-            sender.rehearse_pod(manifest(&sender.pod).sender(&attachment, None), consumer).await,
-            receiver.rehearse_pod(manifest(&receiver.pod).receiver(&attachment), consumer).await,
-        ]
+        Ok([
+            sender.rehearse_pod(manifest(&sender.pod).sender(&attachment, None), consumer).await?,
+            receiver.rehearse_pod(manifest(&receiver.pod).receiver(&attachment), consumer).await?,
+        ])
     }
 
     fn scratch_receiver(volume: &Volume, namespace: &str) -> End {
@@ -148,6 +156,21 @@ impl<'a> Movers<'a> {
         self.sender.create_pod(pod, consumer).await?;
         info!(sender = self.sender.pod.name, receiver = self.receiver.pod.name, "movers created");
         Ok(())
+    }
+}
+
+/// So that a wrong image or class shows long before `timeouts.mover_start`.
+async fn explain_delay(volume: &Volume) -> Infallible {
+    loop {
+        tokio::time::sleep(DELAY).await;
+        for mover in [Movers::receiver_of(volume), Movers::sender_of(volume)] {
+            if let Some(cause) = mover.hindrance().await {
+                volume.report(|entry| {
+                    entry.reason = format!("Waiting for the mover on {}: {cause}", mover.cluster.name())
+                });
+                break;
+            }
+        }
     }
 }
 

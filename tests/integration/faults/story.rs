@@ -40,7 +40,7 @@ pub fn play(seed: u64) -> String {
     ledger.check_source();
 
     story.storm.begin(match plot {
-        Plot::Migration => 300,
+        Plot::Migration => 350,
         Plot::Cutover => 600,
         Plot::Failover => 950,
     });
@@ -68,8 +68,8 @@ impl<'a> Story<'a> {
         story.daemons.push(Daemon::start(scene, &story.environment(0)));
         if plot == Plot::Failover {
             scene.open(&scene.dst);
-            story.pair(&scene.dst, 0, transport);
             story.daemons.push(Daemon::start(scene, &story.environment(1)));
+            story.pair(&scene.dst, 0, transport);
             let spec = json!({"template": {"spec": story.spec()}, "autoSuspend": true});
             scene.src.create("MigrationSchedule", "db", story.mine(spec));
             let has_a_copy = |place: &Place| {

@@ -79,6 +79,14 @@ fn it_is_installed_upgraded_and_uninstalled_with_nothing_lost() {
     assert_mentions(&from_outside("/").unwrap_err(), &["403", "drover dashboard"]);
     assert_mentions(&from_outside("/metrics").unwrap(), &["drover_permits{limit=\"applies\"} 32"]);
 
+    let mistake = merged(values.clone(), json!({"config": {"limits": {"volume_bandwidth": "50MB/s"}}}));
+    assert_mentions(&release.helm("upgrade", mistake).unwrap_err(), &["config-check"]);
+    assert_mentions(
+        &home.src.get("Pod", &format!("{}-config-check", home.name))["status"].to_string(),
+        &["limits.volume_bandwidth"],
+    );
+    assert!(!home.src.get("ConfigMap", &home.name).to_string().contains("50MB/s"));
+
     // Slow enough to be under way during the upgrade.
     let contents = noise(4 << 20);
     scene.claim_with("data", &[("file", &contents)]);
