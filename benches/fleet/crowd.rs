@@ -74,7 +74,7 @@ pub async fn measure(site: &Site, goals: &mut Goals) -> Result<()> {
         format_args!("{succeeded} of {RUNS} Successful, with {copied} volumes, in {seconds:.0} s"),
     );
     goals.check(
-        at_work <= 16 && receivers <= 8 && applies <= 32.0,
+        (1..=16).contains(&at_work) && (1..=8).contains(&receivers) && (1.0..=32.0).contains(&applies),
         format_args!(
             "at most {at_work} runs, {receivers} volumes and {applies} applies at once (limits 16, 8 and 32)"
         ),

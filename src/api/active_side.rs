@@ -47,7 +47,12 @@ impl ActiveSide {
     }
 
     /// The data that records a decision, and clears what belonged to the last.
-    pub fn decision(active: Active, other_side: &str, by: &ObjectRef) -> Value {
+    pub fn decision(
+        active: Active,
+        other_side: &str,
+        by: &ObjectRef,
+        selectors: &BTreeMap<String, String>,
+    ) -> Value {
         json!({
             "active": active,
             "otherSide": other_side,
@@ -55,8 +60,15 @@ impl ActiveSide {
             "time": jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
             "forced": "",
             "refreshed": "",
-            "selectors": "",
+            "selectors": json!(selectors).to_string(),
         })
+    }
+
+    /// The decision to start this side without its source being stopped.
+    pub fn takeover(other_side: &str, by: &ObjectRef) -> Value {
+        let mut data = Self::decision(Active::Here, other_side, by, &BTreeMap::new());
+        data["forced"] = "true".into();
+        data
     }
 
     pub fn of(mark: &Object) -> Self {
@@ -106,6 +118,6 @@ mod tests {
         for silent in [json!({"active": ""}), json!({"active": "soon"}), json!({}), Value::Null] {
             assert_eq!(read(silent).active, Active::Undecided);
         }
-        assert_eq!(ActiveSide::decision(Active::Here, "", &by)["active"], "here");
+        assert!(read(ActiveSide::takeover("", &by)).has_taken_over());
     }
 }

@@ -1,5 +1,7 @@
 //! `drover cancel`: stops a run, and keeps its record.
 
+use std::path::PathBuf;
+
 use anyhow::ensure;
 
 use super::connection::Flags;
@@ -27,6 +29,10 @@ pub struct Args {
     #[arg(long, value_name = "NAMESPACE", value_delimiter = ',', conflicts_with = "no_wait")]
     also: Vec<String>,
 
+    /// For the same: the kubeconfig that has its destination's context, if it is another
+    #[arg(long, value_name = "FILE", conflicts_with = "no_wait")]
+    to_kubeconfig: Option<PathBuf>,
+
     /// Return once it has been told
     #[arg(long)]
     no_wait: bool,
@@ -41,13 +47,21 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         plain(migration.text("/status/status"))
     );
     ensure!(
+        !(has_switched(&migration) && run.is_abandoned().await),
+        "{reference} has switched to the destination, and its process has gone; repeat its command, to finish it"
+    );
+    ensure!(
         !has_switched(&migration),
         "{reference} has switched to the destination, which may have taken writes, so it can only go on; to go \
          back, cut over from there"
     );
     say(format_args!("Told {reference} to stop"));
     if !args.no_wait {
-        let run = if run.store.is_local() { take_over(run, connection, &args.also).await? } else { run };
+        let run = if run.store.is_local() {
+            take_over(run, connection, &args.also, args.to_kubeconfig).await?
+        } else {
+            run
+        };
         let status = run.see_out().await?;
         ensure!(status.status == State::Failed, "it ended {} before it could be stopped", status.status);
         say(format_args!("Stopped: {}", plain(&status.reason)));

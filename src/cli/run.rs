@@ -97,13 +97,13 @@ impl Run {
         };
         tokio::select! {
             status = work => status,
-            () = give_up => bail!("stopped before the clean-up had ended; the application may be held or down until `{}`", self.command("cancel")),
+            () = give_up => bail!("stopped before the clean-up had ended; the application may be held or down; `{}` says what to do", self.command("describe")),
         }
     }
 
     /// Never resolves: the run ends by itself.
     async fn wind_down(&self) {
-        remark!("Cleaning up; another Ctrl-C leaves that to `drover cancel`");
+        remark!("Cleaning up; another Ctrl-C leaves things as they are");
         loop {
             match self.cancel("by a signal; run the same command to go on from what has arrived").await {
                 Ok(migration) if has_switched(&migration) => {

@@ -23,6 +23,7 @@ pub struct Query {
     pub(super) namespace: Option<String>,
     pub(super) labels: String,
     pub(super) fields: String,
+    pub(super) most: usize,
 }
 
 #[derive(Deserialize)]
@@ -41,7 +42,13 @@ struct Cursor {
 
 impl Query {
     pub fn all(kind: &Kind) -> Self {
-        Self { kind: kind.clone(), namespace: None, labels: String::new(), fields: String::new() }
+        Self {
+            kind: kind.clone(),
+            namespace: None,
+            labels: String::new(),
+            fields: String::new(),
+            most: usize::MAX,
+        }
     }
 
     pub fn within(kind: &Kind, namespace: &str) -> Self {
@@ -55,6 +62,11 @@ impl Query {
     pub fn with_field(self, field: &str, value: &str) -> Self {
         let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
         Self { fields: format!("{field}={value}"), ..self }
+    }
+
+    /// A listing stops, as an error, at the page that takes it past so many.
+    pub fn at_most(self, most: usize) -> Self {
+        Self { most, ..self }
     }
 
     fn page_size(&self) -> &'static str {
@@ -109,12 +121,15 @@ impl Cluster {
                 object.set_kind(&query.kind);
                 kept.extend(digest(object));
             }
+            if kept.len() > query.most {
+                break;
+            }
             cursor = page.metadata.r#continue;
             if cursor.is_empty() {
                 return Ok(kept);
             }
         }
-        Err(ClusterError { action, cause: Cause::Garbled, given_up: None })
+        Err(ClusterError { action, cause: Cause::TooLong, given_up: None })
     }
 
     /// As [`Self::list`], but a kind that this cluster does not serve has no objects.

@@ -3,13 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::overview::Snapshot;
-use crate::api::{MigrationStatus, Object, State, age, keys};
+use crate::api::{MigrationStatus, Object, Packed, age, keys};
 use crate::config::Pools;
 use crate::supervision::{Usage, actors};
 use crate::telemetry::TOTALS;
@@ -19,9 +21,37 @@ const STATES: [&str; 6] = ["", "Pending", "InProgress", "Failed", "PartialSucces
 const PAIR_STATES: [&str; 7] = ["", "Pending", "Ready", "Error", "Degraded", "Deleting", "NotProvided"];
 const WRAPPER_STATES: [&str; 5] = ["Pending", "Running", "RunningHoldCompletion", "Completed", "Failed"];
 
+/// Each with its help, and how to read it off a Migration.
+const OF_MIGRATIONS: [(&str, &str, Figure); 6] = [
+    ("stork_migration_status", "A Migration's status, as a number", |one| {
+        number(&STATES, one.text("/status/status"))
+    }),
+    ("stork_migration_stage", "A Migration's stage, as a number", |one| {
+        number(&STAGES, one.text("/status/stage"))
+    }),
+    ("stork_migration_duration", "Seconds from a Migration's creation to its end, or to now", duration),
+    ("drover_migration_bytes_per_second", "The rate of a Migration's volumes", rate),
+    (
+        "drover_cutover_downtime_seconds",
+        "How long a cutover's application was down, or has been so far",
+        downtime,
+    ),
+    ("drover_cutover_source_down", "Whether a cutover has stopped the source, and not yet ended", |one| {
+        is_down(one).then_some(1.0)
+    }),
+];
+
+type Figure = fn(&Object) -> Option<f64>;
 type Labels = Vec<(&'static str, String)>;
 
 struct Scrape(Registry);
+
+#[derive(Debug)]
+struct Gauge {
+    name: &'static str,
+    help: &'static str,
+    series: Vec<(Arc<Labels>, f64)>,
+}
 
 pub fn render(objects: Option<(&Snapshot, &Pools)>) -> Result<String, fmt::Error> {
     let mut scrape = Scrape(TOTALS.registry());
@@ -62,52 +92,17 @@ impl Scrape {
         self.gauge("drover_queue_depth", "Work that waits for a permit", each(|usage| usage.waiting));
     }
 
-    fn migrations(&mut self, all: &[Object]) {
-        let labels = |one: &Object| {
-            [identity(one), label("schedule", one.annotation(keys::SCHEDULE_NAME).unwrap_or_default())]
-                .concat()
-        };
-        let each = |figure: fn(&Object) -> Option<f64>| {
-            all.iter().filter_map(move |one| Some((labels(one), figure(one)?)))
-        };
-        let seconds = |one: &Object| {
-            age::between(one.text("/metadata/creationTimestamp"), one.text("/status/finishTimestamp"))
-                .map(|length| length.as_secs() as f64)
-        };
-        let rate = |one: &Object| {
-            let status = one
-                .parse::<MigrationStatus>("status")
-                .ok()
-                .filter(|status| status.status == State::InProgress)?;
-            let copying = status.volumes?.into_iter().filter(|volume| volume.time_left().is_some());
-            Some(copying.fold(0.0, |sum, volume| sum + volume.bytes_per_second as f64))
-        };
-        self.gauge(
-            "stork_migration_status",
-            "A Migration's status, as a number",
-            each(|one| number(&STATES, one.text("/status/status"))),
-        );
-        self.gauge(
-            "stork_migration_stage",
-            "A Migration's stage, as a number",
-            each(|one| number(&STAGES, one.text("/status/stage"))),
-        );
-        self.gauge(
-            "stork_migration_duration",
-            "Seconds from a Migration's creation to its end, or to now",
-            each(seconds),
-        );
-        self.gauge("drover_migration_bytes_per_second", "The rate of a Migration's volumes", each(rate));
-        self.gauge(
-            "drover_cutover_downtime_seconds",
-            "How long a cutover's application was down, or has been so far",
-            each(downtime),
-        );
-        self.gauge(
-            "drover_cutover_source_down",
-            "Whether a cutover has stopped the source, and not yet ended",
-            each(|one| is_down(one).then_some(1.0)),
-        );
+    fn migrations(&mut self, all: &[Arc<Packed>]) {
+        let mut gauges =
+            OF_MIGRATIONS.map(|(name, help, figure)| (Gauge { name, help, series: Vec::new() }, figure));
+        for one in all.iter().map(|packed| packed.unpack()) {
+            let schedule = label("schedule", one.annotation(keys::SCHEDULE_NAME).unwrap_or_default());
+            let labels = Arc::new([identity(&one), schedule].concat());
+            for (gauge, figure) in &mut gauges {
+                gauge.series.extend(figure(&one).map(|value| (labels.clone(), value)));
+            }
+        }
+        gauges.into_iter().for_each(|(gauge, _)| self.0.register_collector(Box::new(gauge)));
     }
 
     fn others(&mut self, Snapshot { pairs, schedules, wrappers, .. }: &Snapshot) {
@@ -155,13 +150,35 @@ impl Scrape {
         );
     }
 
-    fn gauge(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, f64)>) {
-        let family = Family::<Labels, Gauge<f64, std::sync::atomic::AtomicU64>>::default();
-        for (labels, value) in series {
-            family.get_or_create(&labels).set(value);
-        }
-        self.0.register(name, help, family);
+    fn gauge(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+        series: impl IntoIterator<Item = (Labels, f64)>,
+    ) {
+        let series = series.into_iter().map(|(labels, value)| (labels.into(), value)).collect();
+        self.0.register_collector(Box::new(Gauge { name, help, series }));
     }
+}
+
+impl Collector for Gauge {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let mut gauge = encoder.encode_descriptor(self.name, self.help, None, MetricType::Gauge)?;
+        self.series.iter().try_for_each(|(labels, value)| gauge.encode_family(&**labels)?.encode_gauge(value))
+    }
+}
+
+fn duration(migration: &Object) -> Option<f64> {
+    let (start, end) =
+        (migration.text("/metadata/creationTimestamp"), migration.text("/status/finishTimestamp"));
+    age::between(start, end).map(|length| length.as_secs() as f64)
+}
+
+fn rate(migration: &Object) -> Option<f64> {
+    let running = Some(migration).filter(|one| one.text("/status/status") == "InProgress")?;
+    let volumes = running.parse::<MigrationStatus>("status").ok()?.volumes?;
+    let copying = volumes.iter().filter(|volume| volume.time_left().is_some());
+    Some(copying.fold(0.0, |sum, volume| sum + volume.bytes_per_second as f64))
 }
 
 fn is_down(migration: &Object) -> bool {

@@ -54,7 +54,8 @@ pub struct Overview {
 }
 
 pub struct Snapshot {
-    pub migrations: Vec<Object>,
+    /// Thousands may be stored, so whoever reads them should open one at a time.
+    pub migrations: Vec<Arc<Packed>>,
     pub pairs: Vec<Object>,
     pub schedules: Vec<Object>,
     pub wrappers: Vec<Object>,
@@ -64,7 +65,7 @@ pub struct Snapshot {
 #[derive(Default)]
 struct Sheet {
     /// By UID.
-    rows: HashMap<String, Packed>,
+    rows: HashMap<String, Arc<Packed>>,
     is_listed: bool,
 }
 
@@ -81,13 +82,12 @@ impl Overview {
             }
         };
         let is_complete = tokio::time::timeout(PATIENCE, listed).await.is_ok();
-        let [migrations, pairs, schedules, wrappers] = sheets.map(|sheet| {
-            let mut objects: Vec<_> = sheet
-                .map(|sheet| sheet.borrow().rows.values().map(Packed::unpack).collect())
-                .unwrap_or_default();
-            objects.sort_by_cached_key(|object| {
-                (object.namespace().map(str::to_owned), object.name().to_owned())
-            });
+        let rows = |sheet: watch::Receiver<Sheet>| sheet.borrow().rows.values().cloned().collect();
+        let [migrations, others @ ..] = sheets.map(|sheet| sheet.map_or_else(Vec::new, rows));
+        let [pairs, schedules, wrappers] = others.map(|rows| {
+            let mut objects: Vec<_> = rows.iter().map(|row| row.unpack()).collect();
+            objects
+                .sort_by(|one, other| (one.namespace(), one.name()).cmp(&(other.namespace(), other.name())));
             objects
         });
         Snapshot { migrations, pairs, schedules, wrappers, is_complete }
@@ -117,7 +117,7 @@ async fn fill(sheet: watch::Sender<Sheet>, changes: impl futures::Stream<Item = 
         sheet.send_modify(|sheet| match change {
             Change::Present(object) => {
                 unseen.remove(object.uid());
-                sheet.rows.insert(object.uid().to_owned(), digest(&object).pack());
+                sheet.rows.insert(object.uid().to_owned(), digest(&object).pack().into());
             }
             Change::Deleted(object) => drop(sheet.rows.remove(object.uid())),
             Change::Relisting => unseen = sheet.rows.keys().cloned().collect(),

@@ -94,7 +94,7 @@ async fn sweep_destination(
         Ok(())
     };
     let Some(destination) = reconnect(subject, spec).await? else {
-        return abandon("no pair leads there any more").await;
+        return abandon("no credentials lead there any more").await;
     };
     match volume::sweep_destination(subject, &destination.briefly(), namespaces).await {
         // A person is waiting, and the next run sweeps too.

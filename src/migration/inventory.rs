@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Display;
 
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -119,9 +120,15 @@ impl Run {
         let (source, most) = (self.here(), self.config().migration.max_objects);
         let list = async |kind: &&Kind| {
             let sight = |object| Some(self.planner.sight(kind, object));
-            let listing = source.list_as(&Query::within(kind, namespace), sight).await;
+            let listing = source.list_as(&Query::within(kind, namespace).at_most(most), sight).await;
             count.update(|count| count + listing.as_ref().map_or(0, Vec::len));
-            if count.get() > most { Err(too_many(most)) } else { Ok(listing) }
+            match listing {
+                Err(error) if error.is_too_long() => Err(too_many(error)),
+                _ if count.get() > most => {
+                    Err(too_many(format!("its namespaces hold more than {most} objects")))
+                }
+                listing => Ok(listing),
+            }
         };
         let (mut inventory, mut presence, mut sightings) =
             (Inventory::default(), Presence::default(), Vec::new());
@@ -166,9 +173,8 @@ impl Run {
     }
 }
 
-fn too_many(most: usize) -> Failure {
+fn too_many(cause: impl Display) -> Failure {
     Failure::permanent(format!(
-        "its namespaces hold more than {most} objects, which is all that one run may read; split it, leave \
-         kinds out with spec.excludeResourceTypes, or raise migration.max_objects"
+        "{cause}; split the run, leave kinds out with spec.excludeResourceTypes, or raise migration.max_objects"
     ))
 }

@@ -51,13 +51,12 @@ pub struct Found {
 impl Run {
     pub fn new(subject: &Rc<Subject>, reporter: &Reporter, found: Found, turn: Turn) -> Self {
         let Found { planner, destination, rules, namespaces, served_here, served_there } = found;
-        let applies = subject.shared.settings.pools.applies.share(&subject.uid);
         Self {
             subject: subject.clone(),
             reporter: reporter.clone(),
             link: planner.spec.bytes_per_second().map(|_| Permits::new(1).share(&subject.uid)),
             planner: Rc::new(planner),
-            applies: applies.toward(destination.cluster.server()).into(),
+            applies: subject.shared.settings.pools.applies.share(&subject.uid).into(),
             turn: Some(turn).into(),
             round: names::digest(&[&subject.uid, &Timestamp::now().to_string()]),
             destination,
@@ -111,7 +110,12 @@ impl Run {
     pub fn there(&self, namespace: Option<&str>) -> Cluster {
         let destination = &self.destination;
         let cluster = if namespace.is_some() { &destination.cluster } else { destination.cluster_wide() };
-        cluster.limited(self.applies.borrow().clone())
+        cluster.limited(self.applies_there())
+    }
+
+    /// Reads of the source do not count as the destination's, or a stalled one would hold them up too.
+    fn applies_there(&self) -> Share {
+        self.applies.borrow().clone().toward(self.destination.cluster.server())
     }
 
     /// For the source, which `here` must be.
@@ -123,7 +127,7 @@ impl Run {
         Applier {
             cluster: self.there(target.namespace.as_deref()),
             judge: self.planner.clone(),
-            permits: self.applies.borrow().clone(),
+            permits: self.applies_there(),
             policy: self.subject.shared.settings.retries.clone(),
         }
     }

@@ -34,8 +34,7 @@ impl Fence<'_> {
                 self.spec.destination_namespace(self.namespace),
                 self.spec.cluster_pair
             );
-            let mut data = ActiveSide::decision(Active::Elsewhere, &other, self.schedule);
-            data["selectors"] = json!(self.spec.selectors).to_string().into();
+            let data = ActiveSide::decision(Active::Elsewhere, &other, self.schedule, &self.spec.selectors);
             mark_side(self.source, self.namespace, data).await?;
         }
         let board =

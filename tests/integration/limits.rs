@@ -113,9 +113,15 @@ fn a_stalled_destination_leaves_permits_for_another() {
     scene.migrate(json!({})).succeeded();
 
     let pair = stalled.pair(&scene);
-    let crowd: Vec<_> = (0..5).map(|_| with_objects(&scene, scene.sibling("stuck"), 10)).collect();
-    let runs: Vec<_> = crowd.iter().map(|scene| scene.start(pair.clone())).collect();
+    let crowd: Vec<_> = (0..4).map(|_| with_objects(&scene, scene.sibling("stuck"), 10)).collect();
+    let mut runs: Vec<_> = crowd[..2].iter().map(|scene| scene.start(pair.clone())).collect();
     until("it to hold all that it may", || stalled.seen(|seen| seen.creates("configmaps")).len() >= 6);
+    // This one has as many reads of the source to make as there are permits.
+    let empty: Vec<_> = (0..8).map(|_| scene.sibling("empty")).collect();
+    let names: Vec<_> = empty.iter().map(|scene| &scene.name).collect();
+    runs.push(scene.start(merged(pair.clone(), json!({"namespaces": names}))));
+    runs[2].wait(|status| status["status"] == "InProgress");
+    runs.extend(crowd[2..].iter().map(|scene| scene.start(pair.clone())));
     with_objects(&scene, scene.sibling("free"), 10).migrate(json!({})).succeeded();
 
     assert!(runs.iter().all(|run| run.status()["stage"] != "Final"));
@@ -131,6 +137,10 @@ fn a_run_that_is_too_large_is_refused_before_it_applies_anything() {
     scene
         .migrate(json!({"namespaces": [scene.name, other.name]}))
         .failed(&["2 namespaces", "migration.max_namespaces"]);
-    scene.migrate(json!({})).failed(&["more than 10 objects", "migration.max_objects"]);
+    scene.migrate(json!({})).failed(&["configmaps in", "migration.max_objects"]);
+    other.daemon_label.replace(scene.daemon_label.borrow().clone());
+    other.maps(9);
+    other.src.create("Service", "web", service("web"));
+    other.migrate(json!({})).failed(&["more than 10 objects", "migration.max_objects"]);
     assert!(!scene.dst.has("ConfigMap", "map-0"));
 }

@@ -122,7 +122,12 @@ impl LocalFlags {
 
 /// Lets this process clean up after a local run, should the run's own have gone. Its record may be
 /// forged, so beyond its own namespace this acts only in those of `also`.
-pub async fn take_over(run: Run, connection: &Flags, also: &[String]) -> anyhow::Result<Run> {
+pub async fn take_over(
+    run: Run,
+    connection: &Flags,
+    also: &[String],
+    to_kubeconfig: Option<PathBuf>,
+) -> anyhow::Result<Run> {
     let (own, status) = (run.cluster.default_namespace(), run.migration.parse::<MigrationStatus>("status")?);
     let namespaces: BTreeSet<_> = also.iter().cloned().chain([own.to_owned()]).collect();
     let held = status.rules.held.into_iter().map(|place| place.namespace);
@@ -145,12 +150,15 @@ to clean up there with your rights, add --also {}",
     }
 
     let to = run.migration.annotation(keys::DESTINATION_CONTEXT).map(str::to_owned);
-    let flags = LocalFlags { to, ..Default::default() };
+    let flags = LocalFlags { to, to_kubeconfig, ..Default::default() };
     let settings = flags.settings(own)?;
     let is_the_same = |found: &Connection| {
         Some(found.cluster.server()) == run.migration.annotation(keys::DESTINATION_SERVER)
     };
-    let destination = flags.connect(connection, &settings).await.ok().filter(is_the_same);
+    let destination = flags.connect(connection, &settings).await;
+    let destination =
+        destination.inspect_err(|error| remark!("warning: {}", plain(&error.root_cause().to_string())));
+    let destination = destination.ok().filter(is_the_same);
     let source = connection.connect_for_long("the source", &settings).await?;
     Ok(run.carried_out_by(Foreground::new(source, settings, Local { destination, namespaces })))
 }

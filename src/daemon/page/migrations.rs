@@ -3,23 +3,44 @@
 use std::cmp::Reverse;
 
 use indicatif::HumanBytes;
+use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{badge, name, table};
-use crate::api::{MigrationStatus, Object, Stage, State, VolumeEntry, age};
+use crate::api::{MigrationStatus, Object, Packed, Stage, State, VolumeEntry, age};
 
 const COLUMNS: [&str; 7] = ["Migration", "State", "Stage", "Volumes", "Objects", "Sent", "Time"];
 
-pub fn section(all: &[Object]) -> Markup {
-    let urgency = |migration: &Object| match migration.text("/status/status") {
+/// What it takes to count and order a run, so that only those shown need be open.
+pub struct Heading<'a> {
+    pub state: String,
+    name: String,
+    created: Timestamp,
+    run: &'a Packed,
+}
+
+impl<'a> Heading<'a> {
+    pub fn of(run: &'a Packed) -> Self {
+        let open = run.unpack();
+        Self {
+            state: open.text("/status/status").to_owned(),
+            name: open.name().to_owned(),
+            created: open.created(),
+            run,
+        }
+    }
+}
+
+pub fn section(all: &[Heading]) -> Markup {
+    let urgency = |heading: &Heading| match &*heading.state {
         "Failed" | "PartialSuccess" => 0,
         "InProgress" => 1,
         "Successful" => 3,
         _ => 2,
     };
     let mut all: Vec<_> = all.iter().collect();
-    all.sort_by_cached_key(|migration| (urgency(migration), Reverse(migration.created())));
-    table("Migrations", &COLUMNS, &all, |migration| rows(migration))
+    all.sort_by_key(|&heading| (urgency(heading), Reverse(heading.created), &heading.name));
+    table("Migrations", &COLUMNS, &all, |heading| rows(&heading.run.unpack()))
 }
 
 fn rows(migration: &Object) -> Markup {

@@ -18,6 +18,7 @@ pub const SCRIPT: &str = include_str!("page.js");
 const ROWS: usize = 250;
 
 pub fn render(snapshot: &Snapshot, pools: &Pools, actors: &[ActorView]) -> String {
+    let runs: Vec<_> = snapshot.migrations.iter().map(|packed| migrations::Heading::of(packed)).collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -38,9 +39,9 @@ pub fn render(snapshot: &Snapshot, pools: &Pools, actors: &[ActorView]) -> Strin
                 }
                 main {
                     @if !snapshot.is_complete { p.bad { "Not everything could be listed yet. The daemon's log says why." } }
-                    (tiles(snapshot, pools))
+                    (tiles(&runs, pools))
                     (broken_pairs(&snapshot.pairs))
-                    (migrations::section(&snapshot.migrations))
+                    (migrations::section(&runs))
                     (standbys(&snapshot.schedules))
                     (wrappers(&snapshot.wrappers))
                     (actors::section(actors))
@@ -51,10 +52,8 @@ pub fn render(snapshot: &Snapshot, pools: &Pools, actors: &[ActorView]) -> Strin
     page.into_string()
 }
 
-fn tiles(snapshot: &Snapshot, pools: &Pools) -> Markup {
-    let count = |states: &[&str]| {
-        snapshot.migrations.iter().filter(|one| states.contains(&one.text("/status/status"))).count()
-    };
+fn tiles(runs: &[migrations::Heading], pools: &Pools) -> Markup {
+    let count = |states: &[&str]| runs.iter().filter(|run| states.contains(&&*run.state)).count();
     let failed = count(&["Failed", "PartialSuccess"]);
     html! {
         ul.tiles {

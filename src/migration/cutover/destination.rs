@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashSet};
 
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::{phase, record};
 use crate::activation::{StartOptions, Switchboard, mark_side, read_side};
@@ -146,8 +145,7 @@ impl<'a> Handover<'a> {
     async fn mark(&self, here: &str, there: &str) -> Result<(), Failure> {
         let source = &self.subject.shared.source;
         let mark = async |cluster: &Cluster, namespace: &str, active: Active, other: String| {
-            let mut data = ActiveSide::decision(active, &other, &self.subject.reference);
-            data["selectors"] = json!(self.spec.selectors).to_string().into();
+            let data = ActiveSide::decision(active, &other, &self.subject.reference, &self.spec.selectors);
             mark_side(cluster, namespace, data).await
         };
         let pair = &self.spec.cluster_pair;

@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::last_mile::{ActiveEnd, as_a_cutover};
 use super::{Errand, patiently};
 use crate::activation::{StartOptions, Switchboard, mark_side};
-use crate::api::{ActionStage, ActionState, Active, ActiveSide, FailoverParameter, Kind, Object, keys};
+use crate::api::{ActionStage, ActionState, ActiveSide, FailoverParameter, Kind, Object, keys};
 use crate::cluster::Query;
 use crate::migration::has_switched;
 use crate::standby::copy;
@@ -166,12 +166,10 @@ impl Errand {
         namespace: &str,
         source: &str,
     ) -> Result<Option<Timestamp>, Failure> {
-        let mut mark = ActiveSide::decision(
-            Active::Here,
+        let mark = ActiveSide::takeover(
             &format!("namespace {source} of the source"),
             &self.action.reference(&Kind::ACTION),
         );
-        mark["forced"] = "true".into();
         mark_side(self.here(), namespace, mark).await?;
         let mut warnings = board.activate_all(options).await?;
         if !board.check_rights().await? {

@@ -15,19 +15,21 @@ pub struct Ledger<'a> {
     archive: Vec<u8>,
     /// The source's log, when it was last read.
     so_far: String,
+    /// The same, when the story began.
+    at_first: String,
 }
 
 impl<'a> Ledger<'a> {
     pub fn open(scene: &'a Scene) -> Self {
         let archive = noise(3 << 20);
-        scene.claim_with("data", &[("archive", &archive), ("log", b"")]);
+        scene.claim_with("data", &[("archive", &archive), ("log", b""), ("ruled", b"")]);
         scene.maps(MAPS);
         let mut pod = merged(pod_on("db", "data"), json!({"spec": {"terminationGracePeriodSeconds": 30}}));
         pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", WRITER]);
         pod["spec"]["containers"][0]["env"] =
             json!([{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}]);
         scene.src.create("Deployment", "db", workload(1, pod));
-        let hold = json!({"type": "command", "background": true, "value": "touch /tmp/held /tmp/frozen; ${WAIT_CMD}; rm /tmp/held"});
+        let hold = json!({"type": "command", "background": true, "value": "touch /tmp/held /tmp/frozen; echo >>/data/ruled; ${WAIT_CMD}; rm /tmp/held"});
         let thaw = json!({"type": "command", "value": "rm -f /tmp/frozen"});
         for (name, action) in [("pre", hold), ("post", thaw)] {
             scene.src.create(
@@ -37,15 +39,22 @@ impl<'a> Ledger<'a> {
             );
         }
         scene.src.running("db", 1);
-        Self { scene, archive, so_far: String::new() }
+        Self { scene, archive, so_far: String::new(), at_first: String::new() }
+    }
+
+    pub fn begin(&mut self) {
+        until("a first write", || !log(&self.scene.src).is_empty());
+        fs::write(self.scene.src.volume("data").join("ruled"), "").unwrap();
+        self.check_source();
+        self.at_first = self.so_far.clone();
     }
 
     /// The source's data is never lost or altered.
-    pub fn check_source(&mut self) {
+    fn check_source(&mut self) {
         let (volume, log) = (self.scene.src.volume("data"), log(&self.scene.src));
         assert!(
             fs::read(volume.join("archive")).unwrap() == self.archive
-                && fs::read_dir(volume).unwrap().count() == 2
+                && fs::read_dir(volume).unwrap().count() == 3
         );
         assert!(log.starts_with(&self.so_far) && log.lines().all(|line| line.ends_with(NODES[0])), "{log}");
         self.so_far = log;
@@ -90,7 +99,13 @@ impl<'a> Ledger<'a> {
         );
         assert_eq!(annotation(&there.get(CLAIM, "data"), "drover.io/copy-state"), "Complete");
         assert_eq!(there.names("ConfigMap").iter().filter(|name| name.starts_with("map-")).count(), MAPS);
+        assert_ne!(
+            fs::read(there.volume("data").join("ruled")).unwrap(),
+            b"",
+            "it is from before the pre rule"
+        );
         let (copy, original) = (log(there), log(&self.scene.src));
+        assert!(copy.starts_with(&self.at_first), "{}\n{copy}", self.at_first);
         assert!(copy.starts_with(&original) || original.starts_with(&copy), "{original}\n{copy}");
     }
 }

@@ -69,7 +69,8 @@ impl Storm {
         let weather = &mut *self.weather.lock();
         let random = &mut weather.random;
         (weather.count, weather.length, weather.rate) = (0, 2 * usual, random.u32(5..50));
-        for _ in 0..random.usize(1..=3) {
+        // The first is early enough to be sure of falling.
+        for latest in [usual / 2, usual * 5 / 4, usual * 5 / 4].into_iter().take(random.usize(1..=3)) {
             // The last two fall on the seeds beside this one too.
             let blow = match random.u32(..40) {
                 ..16 => Blow::KillDaemon,
@@ -78,7 +79,7 @@ impl Storm {
                 36..38 => Blow::CutLink,
                 _ => Blow::RestartApiServer,
             };
-            weather.strikes.push((random.usize(..usual * 5 / 4), (blow, random.usize(..2))));
+            weather.strikes.push((random.usize(..latest), (blow, random.usize(..2))));
         }
         weather.strikes.sort_by_key(|(moment, _)| std::cmp::Reverse(*moment));
     }

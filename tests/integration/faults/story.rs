@@ -28,6 +28,8 @@ struct Story<'a> {
     /// The source's, and for a failover the destination's.
     daemons: Vec<Daemon>,
     struck: Vec<Strike>,
+    /// Blows that were due when there was no mover to take them.
+    pending: Vec<Strike>,
     tries: usize,
 }
 
@@ -37,8 +39,7 @@ pub fn play(seed: u64) -> String {
     let plot = [Plot::Migration, Plot::Cutover, Plot::Failover][seed as usize % 3];
     let mut ledger = Ledger::open(&scene);
     let mut story = Story::set(&scene, plot, &mut random);
-    ledger.check_source();
-
+    ledger.begin();
     story.storm.begin(match plot {
         Plot::Migration => 350,
         Plot::Cutover => 600,
@@ -46,6 +47,8 @@ pub fn play(seed: u64) -> String {
     });
     let first = story.attempt();
     let (spoilt, requests) = story.storm.end();
+    story.pending.clear();
+    assert!(!story.struck.is_empty(), "no blow fell: {first:#}");
     let has_moved = story.check(&mut ledger, &first);
     // Past the switch, the remedy is a person's.
     if first["status"] != "Successful" && !has_moved {
@@ -61,8 +64,16 @@ impl<'a> Story<'a> {
     fn set(scene: &'a Scene, plot: Plot, random: &mut Rng) -> Self {
         let storm = Storm::gather(random.fork());
         let kubeconfigs = storm.proxies.each_ref().map(Proxy::kubeconfig_file);
-        let mut story =
-            Self { scene, plot, storm, kubeconfigs, daemons: Vec::new(), struck: Vec::new(), tries: 0 };
+        let mut story = Self {
+            scene,
+            plot,
+            storm,
+            kubeconfigs,
+            daemons: Vec::new(),
+            struck: Vec::new(),
+            pending: Vec::new(),
+            tries: 0,
+        };
         let transport = if random.bool() { "Auto" } else { "Tunnel" };
         story.pair(&scene.src, 1, transport);
         story.daemons.push(Daemon::start(scene, &story.environment(0)));
@@ -137,6 +148,7 @@ impl<'a> Story<'a> {
                 self.storm.due().into_iter().for_each(|strike| self.strike(strike));
                 std::thread::sleep(Duration::from_millis(10));
             }
+            std::mem::take(&mut self.pending).into_iter().for_each(|strike| self.strike(strike));
             let status = place.get(kind, &name)["status"].take();
             if status["stage"] == "Final" {
                 return status;
@@ -161,7 +173,7 @@ impl<'a> Story<'a> {
                     .filter(|mover| mover["spec"]["containers"].is_array())
                     .collect();
                 if pods.is_empty() {
-                    return;
+                    return self.pending.push((blow, side));
                 }
                 pods.iter().for_each(|pod| place.discard("Pod", text(&pod["metadata"]["name"])));
             }
