@@ -79,7 +79,9 @@ impl Daemon {
 
     /// Any command that takes its time. Its log is all that it prints.
     pub fn command(arguments: &str) -> Self {
-        let (log, mut command) = (NamedTempFile::new().unwrap(), Command::new(DROVER));
+        let (log, mut command) = (NamedTempFile::new().unwrap(), Command::new("env"));
+        // The tests may themselves be under `nohup`.
+        command.args(["--default-signal=HUP", DROVER]);
         let output = log.reopen().unwrap();
         let process = command
             .args(arguments.split_whitespace())
