@@ -60,22 +60,22 @@ impl Pairing {
     }
 
     async fn share(&self, kubeconfig: Kubeconfig, trust: Trust) -> Result<Cluster, Failure> {
-        let fingerprint =
-            kubeconfig.fingerprint(trust, &self.settings.now().pairs).map_err(Failure::permanent)?;
+        let vetted = kubeconfig.vet(trust, &self.settings.now().pairs).map_err(Failure::permanent)?;
+        let fingerprint = vetted.fingerprint();
         self.open
             .borrow_mut()
             .retain(|_, (cluster, used)| used.elapsed() < KEPT_UNUSED && !cluster.has_expired());
         let known = self.open.borrow().get(&fingerprint).map(|(cluster, _)| cluster.clone());
         let cluster = match known {
             Some(cluster) => cluster,
-            None => kubeconfig.connect(trust, &self.settings).await.map_err(Failure::permanent)?,
+            None => vetted.connect(&self.settings).await.map_err(Failure::permanent)?,
         };
         let mut open = self.open.borrow_mut();
         // Another caller may have connected meanwhile.
         let cluster = open.remove(&fingerprint).map_or(cluster, |(first, _)| first);
         open.insert(fingerprint, (cluster.clone(), Instant::now()));
         let servers: HashSet<_> = open.values().map(|(cluster, _)| cluster.server()).collect();
-        self.settings.pools.by_name().iter().for_each(|(_, pool)| pool.leave_room(servers.len() > 1));
+        self.settings.pools.leave_room(servers.len() > 1);
         Ok(cluster)
     }
 }

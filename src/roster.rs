@@ -8,11 +8,10 @@ use actix::prelude::*;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
-use tracing::error;
 
 use crate::api::Object;
 use crate::cluster::{Change, Cluster, Query};
-use crate::supervision::{Blueprint, Failure, Retries, Worker, spawn, supervise};
+use crate::supervision::{Blueprint, Failure, Retries, Worker, spawn, sustain};
 
 /// An object as it changes. The channel closes when the object leaves the watch.
 pub type Updates = watch::Receiver<Object>;
@@ -57,9 +56,7 @@ struct Retired(String);
 impl<D: Duty> Roster<D> {
     /// Returns once the daemon is stopping and every child has put its work down.
     pub async fn serve(self, policy: Retries) {
-        if let Err(failure) = supervise(self.query.to_string(), self, policy.forever()).await {
-            error!(%failure, "supervisor stopped");
-        }
+        sustain(self.query.to_string(), self, &policy).await;
     }
 }
 

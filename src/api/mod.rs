@@ -44,7 +44,7 @@ pub use cluster_pair::{
     Transport,
 };
 pub use crds::crds;
-pub use cutover::{CutoverOptions, CutoverPhase, CutoverStatus};
+pub use cutover::{CutoverOptions, CutoverPhase, CutoverStatus, WAIT_FOR_GO};
 pub use domain::{
     ClusterDomainUpdate, ClusterDomainsStatus, Domain, DomainState, DomainUpdateSpec, Domains, SyncStatus,
     UpdateStatus,

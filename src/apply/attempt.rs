@@ -159,15 +159,16 @@ fn message(error: &ClusterError) -> &str {
 
 /// Some refusals last only until one of the destination's controllers has caught up.
 pub fn classify(error: ClusterError) -> Failure {
+    if is_passing(&error) { Failure::transient(error) } else { error.into() }
+}
+
+/// Whether it was refused only because a controller is behind.
+pub fn is_passing(error: &ClusterError) -> bool {
     let passing = [
         "status unknown for quota",
         "error looking up service account",
         "because it is being terminated",
         "the server could not find the requested resource",
     ];
-    if passing.iter().any(|phrase| message(&error).contains(phrase)) {
-        Failure::transient(error)
-    } else {
-        error.into()
-    }
+    passing.iter().any(|phrase| message(error).contains(phrase))
 }

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use actix::prelude::*;
 use tracing::{Instrument, info_span};
 
-pub use self::attempt::{classify, redact};
+pub use self::attempt::{classify, is_passing, redact};
 pub use self::users::claim_users;
 use crate::api::Object;
 use crate::cluster::Cluster;

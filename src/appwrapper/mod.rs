@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
-use tracing::{error, warn};
+use tracing::warn;
 
 pub use self::record::in_line;
 pub use self::unwrap::Contents;
@@ -28,7 +28,7 @@ use crate::api::Kind;
 use crate::cluster::Cluster;
 use crate::config::{Config, Settings};
 use crate::pairing::Pairing;
-use crate::supervision::supervise;
+use crate::supervision::sustain;
 
 /// What the actors of AppWrappers share.
 pub struct Shared {
@@ -57,11 +57,9 @@ impl Shared {
     pub async fn serve(self: &Rc<Self>) {
         let serve = async {
             self.await_usable_definition().await;
-            supervise("appwrappers", queue::Blank(self.clone()), self.settings.retries.forever()).await
+            sustain("appwrappers", queue::Blank(self.clone()), &self.settings.retries).await
         };
-        if let Some(Err(failure)) = self.stopping.run_until_cancelled(serve).await {
-            error!(%failure, "AppWrappers are no longer served");
-        }
+        self.stopping.run_until_cancelled(serve).await;
     }
 
     /// v1beta2 has the same name and another schema.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use actix::prelude::*;
 use jiff::Timestamp;
 use serde_json::json;
-use tracing::{Instrument, error, info, info_span};
+use tracing::{Instrument, info, info_span};
 
 use super::line::Ticket;
 use super::queue::{QueueActor, Request, Want};
@@ -17,7 +17,7 @@ use super::{Shared, dispatch, remote};
 use crate::api::{Kind, Object, ObjectRef, WrapperState, WrapperStatus, keys};
 use crate::cluster::Severity;
 use crate::roster::{Duty, Updates};
-use crate::supervision::{Blueprint, Failure, Worker, faults, supervise};
+use crate::supervision::{Blueprint, Failure, Worker, faults, sustain};
 
 pub struct Wrappers {
     pub shared: Rc<Shared>,
@@ -102,13 +102,9 @@ impl Worker for WrapperActor {
 impl Wrapper {
     async fn see_through(self: Rc<Self>) {
         let mut updates = self.updates.clone();
-        let actor = supervise(
-            self.reference.path(),
-            WrapperActor(self.clone()),
-            self.shared.settings.retries.forever(),
-        );
+        let actor = sustain(self.reference.path(), WrapperActor(self.clone()), &self.shared.settings.retries);
         tokio::select! {
-            Err(failure) = actor => error!(%failure, "no longer tended"),
+            None = actor => {}
             // Not sooner than the watch agrees, or a stale event could start it again.
             _ = updates.wait_for(|wrapper| !needs_tending(wrapper)) => {}
         }

@@ -39,7 +39,7 @@ impl Demand {
     }
 
     pub fn total(&self) -> Resources {
-        self.0.iter().map(|set| set.each.times(set.count)).collect::<Vec<_>>().iter().sum()
+        self.0.iter().map(|set| set.each.times(set.count)).sum()
     }
 
     pub fn tolerations(&self) -> impl Iterator<Item = &Value> {

@@ -1,7 +1,9 @@
 //! An amount of each of several resources.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::iter::Sum;
 
 use serde_json::Value;
 
@@ -106,10 +108,10 @@ impl Resources {
     }
 }
 
-impl<'a> std::iter::Sum<&'a Self> for Resources {
-    fn sum<I: Iterator<Item = &'a Self>>(all: I) -> Self {
+impl<T: Borrow<Self>> Sum<T> for Resources {
+    fn sum<I: Iterator<Item = T>>(all: I) -> Self {
         let mut sum = Self::default();
-        all.for_each(|one| sum.add(one));
+        all.for_each(|one| sum.add(one.borrow()));
         sum
     }
 }

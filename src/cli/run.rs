@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use futures::StreamExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -24,6 +24,8 @@ pub struct Run {
     pub store: Store,
     pub migration: Object,
     foreground: Option<Foreground>,
+    /// What to do, should a local run lose its process while this one follows it.
+    remedy: Option<String>,
 }
 
 /// Ctrl-C, SIGTERM and a terminal that closes.
@@ -31,11 +33,15 @@ struct Interruptions(Vec<Signal>);
 
 impl Run {
     pub fn new(cluster: Cluster, store: Store, migration: Object) -> Self {
-        Self { cluster, store, migration, foreground: None }
+        Self { cluster, store, migration, foreground: None, remedy: None }
     }
 
     pub fn carried_out_by(self, foreground: Foreground) -> Self {
         Self { foreground: Some(foreground), ..self }
+    }
+
+    pub fn if_abandoned(self, remedy: String) -> Self {
+        Self { remedy: Some(remedy), ..self }
     }
 
     pub async fn find(connection: &Flags, name: &str) -> anyhow::Result<Self> {
@@ -73,9 +79,26 @@ impl Run {
 
     /// Whether it is a local run whose process has gone, and left it unfinished.
     pub async fn is_abandoned(&self) -> bool {
+        let is_open = |migration: Object| migration.uid() == self.migration.uid() && !is_final(&migration);
+        // In this order, since a process that has finished goes too.
         self.store.is_local()
-            && !is_final(&self.migration)
             && Foreground::has_gone(&self.cluster, &self.store).await
+            && self.store.read().await.is_ok_and(|found| found.is_some_and(is_open))
+    }
+
+    /// Resolves once there is nobody left to bring the run to an end.
+    async fn abandonment(&self) -> anyhow::Error {
+        if !self.store.is_local() {
+            return std::future::pending().await;
+        }
+        loop {
+            Foreground::falls_silent(&self.cluster, &self.store).await;
+            if self.is_abandoned().await {
+                break;
+            }
+        }
+        let usual = format!("repeat its command to resume it, or run `{}`", self.command("cancel"));
+        anyhow!("the process of {} has gone; {}", self.reference(), self.remedy.clone().unwrap_or(usual))
     }
 
     pub async fn see_out(&self) -> anyhow::Result<MigrationStatus> {
@@ -83,6 +106,7 @@ impl Run {
         let Some(foreground) = &self.foreground else {
             return tokio::select! {
                 status = self.follow() => status,
+                error = self.abandonment() => Err(error),
                 () = interruptions.next() => if self.migration.at("/spec/dryRun") == true {
                     bail!("interrupted")
                 } else {

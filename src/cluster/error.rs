@@ -32,8 +32,8 @@ pub(super) enum Cause {
     Untrusted(String),
     #[error("the answer was not what a Kubernetes API server sends; check the address")]
     Garbled,
-    #[error("there are more than one listing may hold")]
-    TooLong,
+    #[error("there are more than {0}")]
+    TooLong(usize),
     #[error("the command could not be started: {0}")]
     NotRun(String),
     #[error("the command did not end within {}", humantime::format_duration(*.0))]
@@ -76,7 +76,7 @@ impl Cause {
             Self::Unreachable(_) | Self::TimedOut(_) | Self::NotRun(_) | Self::Deposed => {
                 Some(Duration::ZERO)
             }
-            Self::Untrusted(_) | Self::Garbled | Self::TooLong | Self::Overran(_) => None,
+            Self::Untrusted(_) | Self::Garbled | Self::TooLong(_) | Self::Overran(_) => None,
         }
     }
 
@@ -164,7 +164,7 @@ impl ClusterError {
     }
 
     pub fn is_too_long(&self) -> bool {
-        matches!(self.cause, Cause::TooLong)
+        matches!(self.cause, Cause::TooLong(_))
     }
 
     pub fn is_forbidden(&self) -> bool {

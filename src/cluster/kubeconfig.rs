@@ -42,6 +42,12 @@ pub struct Kubeconfig {
     user: Map<String, Value>,
 }
 
+/// A kubeconfig that holds only what is allowed. No other can connect.
+pub struct Vetted {
+    document: Value,
+    trust: Trust,
+}
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum KubeconfigError {
     #[error("the kubeconfig cannot be read: {0}")]
@@ -124,31 +130,7 @@ impl Kubeconfig {
         Ok(Self { server: named("cluster")?, user: named("user")? })
     }
 
-    /// The same for any two that would give the same connection. It fails for one that is not allowed.
-    pub fn fingerprint(&self, trust: Trust, allowed: &Pairs) -> Result<blake3::Hash, KubeconfigError> {
-        Ok(blake3::hash(json!([self.vet(trust, allowed)?, trust == Trust::Tenant]).to_string().as_bytes()))
-    }
-
-    pub async fn connect(self, trust: Trust, settings: &Settings) -> Result<Cluster, KubeconfigError> {
-        let vetted = self.vet(trust, &settings.now().pairs)?;
-        let vetted = serde_json::from_value(vetted).map_err(|_| KubeconfigError::Unusable("fields"))?;
-        let access = kube::Config::from_custom_kubeconfig(vetted, &KubeConfigOptions::default()).await;
-        let access = access.map_err(|_| KubeconfigError::Unusable("certificate-authority-data or proxy"))?;
-        let (deadline, settings) = (settings.now().timeouts.request, settings.clone());
-        // An allowed plugin runs synchronously, with no deadline of its own.
-        let building =
-            tokio::task::spawn_blocking(move || Cluster::new("the destination", access, &settings).ok());
-        match tokio::time::timeout(deadline, building).await {
-            Ok(Ok(Some(cluster))) if trust == Trust::Tenant => {
-                Ok(Cluster { largest_answer: TENANTS_LARGEST_ANSWER, ..cluster.into_destination() })
-            }
-            Ok(Ok(Some(cluster))) => Ok(cluster.into_destination()),
-            _ => Err(KubeconfigError::Unusable("certificates or credentials")),
-        }
-    }
-
-    /// A kubeconfig that holds only what is allowed.
-    fn vet(&self, trust: Trust, allowed: &Pairs) -> Result<Value, KubeconfigError> {
+    pub fn vet(&self, trust: Trust, allowed: &Pairs) -> Result<Vetted, KubeconfigError> {
         self.vet_server(allowed)?;
         for (section, file, inline) in [
             (&self.server, "certificate-authority", "certificate-authority-data"),
@@ -176,12 +158,13 @@ impl Kubeconfig {
             return Err(KubeconfigError::NoCredentials);
         }
         user.extend(pick(&self.user, &IMPERSONATION_FIELDS));
-        Ok(json!({
+        let document = json!({
             "clusters": [{"name": "pair", "cluster": pick(&self.server, &SERVER_FIELDS)}],
             "users": [{"name": "pair", "user": user}],
             "contexts": [{"name": "pair", "context": {"cluster": "pair", "user": "pair"}}],
             "current-context": "pair",
-        }))
+        });
+        Ok(Vetted { document, trust })
     }
 
     fn vet_server(&self, allowed: &Pairs) -> Result<(), KubeconfigError> {
@@ -210,6 +193,31 @@ impl Kubeconfig {
     }
 }
 
+impl Vetted {
+    /// The same for any two that would give the same connection.
+    pub fn fingerprint(&self) -> blake3::Hash {
+        blake3::hash(json!([self.document, self.trust == Trust::Tenant]).to_string().as_bytes())
+    }
+
+    pub async fn connect(self, settings: &Settings) -> Result<Cluster, KubeconfigError> {
+        let vetted =
+            serde_json::from_value(self.document).map_err(|_| KubeconfigError::Unusable("fields"))?;
+        let access = kube::Config::from_custom_kubeconfig(vetted, &KubeConfigOptions::default()).await;
+        let access = access.map_err(|_| KubeconfigError::Unusable("certificate-authority-data or proxy"))?;
+        let (deadline, settings) = (settings.now().timeouts.request, settings.clone());
+        // An allowed plugin runs synchronously, with no deadline of its own.
+        let building =
+            tokio::task::spawn_blocking(move || Cluster::new("the destination", access, &settings).ok());
+        match tokio::time::timeout(deadline, building).await {
+            Ok(Ok(Some(cluster))) if self.trust == Trust::Tenant => {
+                Ok(Cluster { largest_answer: TENANTS_LARGEST_ANSWER, ..cluster.into_destination() })
+            }
+            Ok(Ok(Some(cluster))) => Ok(cluster.into_destination()),
+            _ => Err(KubeconfigError::Unusable("certificates or credentials")),
+        }
+    }
+}
+
 fn pick(section: &Map<String, Value>, fields: &[&str]) -> Map<String, Value> {
     let present = fields.iter().filter_map(|field| section.get_key_value(*field));
     present.filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.clone(), value.clone())).collect()
@@ -229,7 +237,9 @@ mod tests {
             "clusters": {"b": server}, "users": {"b": user}, "current-context": "b",
             "contexts": {"b": {"cluster": "b", "user": "b", "LocationOfOrigin": "config"}},
         });
-        Kubeconfig::from_pair(&serde_json::from_value(config).unwrap())?.vet(trust, allowed)
+        Kubeconfig::from_pair(&serde_json::from_value(config).unwrap())?
+            .vet(trust, allowed)
+            .map(|vetted| vetted.document)
     }
 
     #[test]

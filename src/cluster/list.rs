@@ -69,12 +69,12 @@ impl Query {
         Self { most, ..self }
     }
 
-    fn page_size(&self) -> &'static str {
+    fn page_size(&self) -> usize {
         // These can be a mebibyte each.
         if [Kind::SECRET, Kind::CONFIG_MAP, Kind::CRD].iter().any(|kind| self.kind.is(kind)) {
-            "100"
+            100
         } else {
-            "500"
+            500
         }
     }
 }
@@ -103,7 +103,7 @@ impl Cluster {
         let (mut kept, mut cursor, mut restarts) = (Vec::new(), String::new(), 0);
         for _ in 0..MOST_PAGES {
             let call = Call::new(Method::GET, collection_url(&query.kind, query.namespace.as_deref()))
-                .with("limit", query.page_size())
+                .with("limit", &query.page_size().to_string())
                 .with("continue", &cursor)
                 .with("labelSelector", &query.labels)
                 .with("fieldSelector", &query.fields);
@@ -129,7 +129,11 @@ impl Cluster {
                 return Ok(kept);
             }
         }
-        Err(ClusterError { action, cause: Cause::TooLong, given_up: None })
+        Err(ClusterError {
+            action,
+            cause: Cause::TooLong(query.most.min(MOST_PAGES * query.page_size())),
+            given_up: None,
+        })
     }
 
     /// As [`Self::list`], but a kind that this cluster does not serve has no objects.

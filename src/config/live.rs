@@ -50,6 +50,12 @@ impl From<Config> for Settings {
 }
 
 impl Pools {
+    /// Whether no destination may take all of any limit.
+    pub fn leave_room(&self, leaves_room: bool) {
+        self.by_name().iter().for_each(|(_, pool)| pool.leave_room(leaves_room));
+        self.nodes.leave_room(leaves_room);
+    }
+
     pub fn by_name(&self) -> [(&'static str, &Permits); 3] {
         [("migrations", &self.migrations), ("volumes", &self.volumes), ("applies", &self.applies)]
     }

@@ -1,5 +1,6 @@
 //! A daemon for one Migration, within the command that asked for it.
 
+use futures::StreamExt;
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
@@ -42,6 +43,12 @@ impl Foreground {
         if let Err(error) = self.remove_if_vacant(&lease).await {
             debug!(%error, "the Lease is left");
         }
+    }
+
+    /// Resolves once the run's Lease has gone a whole term unchanged, by this machine's clock alone.
+    pub async fn falls_silent(source: &Cluster, store: &Store) {
+        let mut changes = std::pin::pin!(source.follow(&lease_of(store)));
+        while let Ok(Some(_)) = tokio::time::timeout(Terms::USUAL.duration, changes.next()).await {}
     }
 
     /// It goes by two clocks, so it is only for telling people.

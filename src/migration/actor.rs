@@ -55,9 +55,11 @@ struct Save;
 #[rtype("()")]
 struct Open(Ledger);
 
-#[derive(Message)]
-#[rtype("Box<Ledger>")]
-struct Recite;
+struct Consult<T>(Box<dyn FnOnce(&Ledger) -> T + Send>);
+
+impl<T: 'static> Message for Consult<T> {
+    type Result = T;
+}
 
 impl Assignment {
     pub fn new(subject: &Rc<Subject>, mission: Mission) -> Self {
@@ -127,7 +129,7 @@ async fn migrate(subject: Rc<Subject>, reporter: Reporter) -> Result<Ending, Fai
     if let Err(failure) = reporter.ask(Save).await? {
         debug!(%failure, "status not saved");
     }
-    Ok(Ending::Finished(reporter.ledger().await?, failure))
+    Ok(Ending::Finished(Box::new(reporter.consult(Ledger::clone).await?), failure))
 }
 
 impl MigrationActor {
@@ -204,11 +206,11 @@ impl Handler<Open> for MigrationActor {
     }
 }
 
-impl Handler<Recite> for MigrationActor {
-    type Result = MessageResult<Recite>;
+impl<T: 'static> Handler<Consult<T>> for MigrationActor {
+    type Result = MessageResult<Consult<T>>;
 
-    fn handle(&mut self, _: Recite, _: &mut Context<Self>) -> Self::Result {
-        MessageResult(Box::new(self.ledger.clone()))
+    fn handle(&mut self, Consult(read): Consult<T>, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(read(&self.ledger))
     }
 }
 
@@ -227,8 +229,12 @@ impl Reporter {
         self.ask(Save).await?
     }
 
-    pub async fn ledger(&self) -> Result<Box<Ledger>, Failure> {
-        self.ask(Recite).await
+    /// Reads the ledger where it is, with every fact told so far, since a large run's is costly to copy.
+    pub async fn consult<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Ledger) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        self.ask(Consult(Box::new(read))).await
     }
 
     /// Says why the run is waiting, but only if it has to wait.

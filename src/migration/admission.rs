@@ -29,7 +29,7 @@ pub async fn admit<'a>(
     let mut spec: MigrationSpec = migration.parse("spec")?;
     // A cutover starts them itself, when the time has come.
     spec.start_applications &= !spec.cutover;
-    rules::settle(subject, reporter, &spec, reporter.ledger().await?.debts().clone()).await?;
+    rules::settle(subject, reporter, &spec, reporter.consult(|ledger| ledger.debts().clone()).await?).await?;
 
     scope::check(&spec)?;
     let (scope, namespaces) = shared.resolve_scope(&spec, subject.namespace()).await?;

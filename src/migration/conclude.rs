@@ -46,7 +46,9 @@ pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -
     let mut swept = Ok(());
     if !mover_namespaces.is_empty() {
         volume::sweep_source(subject).await?;
-        swept = sweep_destination(subject, &spec, &mover_namespaces).await;
+        let meanwhile = failure.as_ref().and(aftermath.as_ref()).map(|news| format!("; {news}"));
+        let what = || format!("its movers to leave the destination{}", meanwhile.unwrap_or_default());
+        swept = reporter.waiting_for(what, sweep_destination(subject, &spec, &mover_namespaces)).await;
         if swept.is_ok() {
             reporter.tell(Fact::MoverNamespaces(Vec::new()));
         }
@@ -71,7 +73,7 @@ pub async fn conclude(subject: &Subject, reporter: &Reporter, ending: &Ending) -
 
 /// A run does not fail for want of room for its report.
 async fn keep_report(subject: &Subject, reporter: &Reporter) -> Result<(), Failure> {
-    let Some(report) = reporter.ledger().await?.overflow() else { return Ok(()) };
+    let Some(report) = reporter.consult(Ledger::clone).await?.overflow() else { return Ok(()) };
     match report.store(&subject.shared.source, &subject.store.holder, &subject.uid).await {
         Ok(pages) => reporter.tell(Fact::Reported(pages)),
         Err(failure) => {

@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::forecast::{self, Insight};
 use super::report::{Entry, Report};
 use crate::api::{
-    ClassEntry, ClassState, Condition, CutoverStatus, Finding, Gravity, MigrationStatus, Object, ObjectRef,
-    ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
+    ClassEntry, ClassState, Condition, Consistency, CutoverStatus, Finding, Gravity, MigrationStatus, Object,
+    ObjectRef, ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
 };
 use crate::cluster::Severity;
 
@@ -115,11 +115,11 @@ impl Ledger {
     }
 
     /// How many blockers there are, and the first.
-    pub fn blockers(&self) -> Option<(u64, &Finding)> {
+    pub fn blockers(&self) -> Option<(u64, Finding)> {
         let plan = self.status.plan.as_ref()?;
         Some((
             plan.counts.blockers,
-            plan.findings.iter().find(|finding| finding.severity == Gravity::Blocker)?,
+            plan.findings.iter().find(|finding| finding.severity == Gravity::Blocker)?.clone(),
         ))
     }
 
@@ -310,7 +310,11 @@ impl Ledger {
     pub fn status(&self, now: Timestamp) -> MigrationStatus {
         let mut status = self.status.clone();
         let mut volumes: Vec<_> = self.volumes.values().collect();
-        volumes.sort_by_key(|entry| (entry.status != State::Failed, entry.status != State::InProgress));
+        // A schedule tells from this list whether any copy is live.
+        volumes.sort_by_key(|entry| {
+            let is_live = entry.consistency == Some(Consistency::Live);
+            (entry.status != State::Failed, entry.status != State::InProgress, !is_live)
+        });
         status.volumes = status.volumes.map(|_| fitting(volumes, VOLUME_BYTES));
         // Listing successes as they come would make each save large.
         let ranks = if status.stage == Stage::Final { 3 } else { 1 };
@@ -419,6 +423,17 @@ mod tests {
         let mut ledger = Ledger::default();
         facts.into_iter().for_each(|fact| drop(ledger.record(fact, NOW)));
         ledger.status(NOW)
+    }
+
+    #[test]
+    fn a_live_copy_is_listed_however_many_others_there_are() {
+        let copy = |index: usize| {
+            let consistency = Some(if index == 999 { Consistency::Live } else { Consistency::Snapshot });
+            let claim = format!("{index:0>100}");
+            Fact::Volume(VolumeEntry { persistent_volume_claim: claim, consistency, ..Default::default() })
+        };
+        let listed = status_after((0..1000).map(copy)).volumes.unwrap();
+        assert!(listed.len() < 1000 && listed[0].consistency == Some(Consistency::Live));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use futures::future::try_join_all;
 
+use super::ledger::Ledger;
 use super::run::Run;
 use crate::activation::{mark_refreshed, read_side, read_side_if_allowed};
 use crate::api::{ActiveSide, Kind, Object, ObjectRef};
@@ -82,7 +83,7 @@ impl Run {
         let spec = self.spec();
         if !spec.includes_resources()
             || !spec.includes_volumes()
-            || self.reporter.ledger().await?.failed_objects().is_some()
+            || self.reporter.consult(Ledger::failed_objects).await?.is_some()
         {
             return Ok(());
         }

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use serde_json::json;
-use tracing::{Instrument, error, info, info_span};
+use tracing::{Instrument, info, info_span};
 
 use super::Shared;
 use crate::api::{ClusterPairStatus, Kind, Object, PairState, keys};
 use crate::cluster::{Cluster, Severity};
 use crate::pairing::Connection;
 use crate::roster::{Duty, Updates};
-use crate::supervision::{Clones, Failure, Worker, supervise};
+use crate::supervision::{Clones, Failure, Worker, sustain};
 
 /// A pair that is broken is tried sooner, since somebody is probably mending it.
 const RETRY_BROKEN: Duration = Duration::from_secs(10);
@@ -41,9 +41,7 @@ impl Duty for Pairs {
         let span = info_span!("pair", pair = %reference.path());
         let actor = PairActor { shared: self.0.clone(), updates: updates.clone() };
         tokio::select! {
-            Err(failure) = supervise(reference.path(), Clones(actor), self.0.settings.retries.forever()).instrument(span) => {
-                error!(%reference, %failure, "no longer probed");
-            }
+            None = sustain(reference.path(), Clones(actor), &self.0.settings.retries).instrument(span) => {}
             _ = updates.wait_for(Object::is_terminating) => {}
             () = self.0.stopping.cancelled() => {}
         }

@@ -10,7 +10,7 @@ use actix::prelude::*;
 use futures::StreamExt;
 use futures::future::join_all;
 use serde_json::json;
-use tracing::{error, info};
+use tracing::info;
 
 use super::{connect, copy};
 use crate::api::{
@@ -19,7 +19,7 @@ use crate::api::{
 };
 use crate::cluster::{Change, Query};
 use crate::migration::Shared;
-use crate::supervision::{Clones, Failure, Worker, supervise};
+use crate::supervision::{Clones, Failure, Worker, sustain};
 
 const RETRY: Duration = Duration::from_secs(3);
 /// For a dead cluster to hold up the news of the others.
@@ -29,10 +29,8 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 struct DomainActor(Rc<Shared>);
 
 pub async fn serve_domains(shared: &Rc<Shared>) {
-    let actor = supervise("", Clones(DomainActor(shared.clone())), shared.settings.retries.forever());
-    if let Some(Err(failure)) = shared.stopping.run_until_cancelled(actor).await {
-        error!(%failure, "cluster domains are no longer served");
-    }
+    let actor = sustain("", Clones(DomainActor(shared.clone())), &shared.settings.retries);
+    shared.stopping.run_until_cancelled(actor).await;
 }
 
 impl Actor for DomainActor {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
 use tokio::sync::watch;
-use tracing::{Instrument, error, info, info_span};
+use tracing::{Instrument, info, info_span};
 
 use super::calendar::Calendar;
 use super::liaison::{self, News, Standing};
@@ -20,7 +20,7 @@ use crate::api::{DEFAULT_POLICY, Domains, Kind, Object, ObjectRef, ScheduleStatu
 use crate::cluster::{Change, Dependents, Persist, Severity};
 use crate::migration::{Shared, is_final};
 use crate::roster::{Duty, Updates};
-use crate::supervision::{Clones, Failure, Worker, supervise};
+use crate::supervision::{Clones, Failure, Worker, sustain};
 
 /// A timer does not follow a wall clock that is set, or that runs on while the machine sleeps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(300);
@@ -63,13 +63,15 @@ impl Duty for Schedules {
         let mut until_gone = updates.clone();
         let work = async {
             updates.wait_for(|schedule| !copy::is_a_copy(schedule)).await.map(drop).ok()?;
-            supervise(actor.reference.path(), Clones(actor), self.shared.settings.retries.forever())
+            let retries = &self.shared.settings.retries;
+            sustain(actor.reference.path(), Clones(actor), retries)
                 .instrument(span)
                 .await
-                .err()
+                .is_none()
+                .then_some(())
         };
         tokio::select! {
-            Some(failure) = work => error!(%failure, "a schedule has stopped"),
+            Some(()) = work => {}
             _ = until_gone.wait_for(|_| false) => {}
             () = self.shared.stopping.cancelled() => {}
         }

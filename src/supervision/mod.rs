@@ -17,5 +17,5 @@ pub use lineage::{Tenure, spawn};
 pub use locks::{Conflict, Lock, Locks};
 pub use permits::{Permit, Permits, PermitsEach, Share, Usage};
 pub use retry::{Backoff, Retries, RetryPolicy};
-pub use supervise::{Blueprint, Clones, Worker, supervise};
+pub use supervise::{Blueprint, Clones, Worker, supervise, sustain};
 pub use tree::{Activity, ActorView, actors};

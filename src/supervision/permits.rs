@@ -86,8 +86,9 @@ impl Permits {
 
     /// Permits that are held beyond a lower limit stay valid.
     pub fn set_limit(&self, limit: usize) {
-        self.0.lock().limit = limit;
-        self.hand_out();
+        if std::mem::replace(&mut self.0.lock().limit, limit) < limit {
+            self.hand_out();
+        }
     }
 
     /// Whether no destination may take all the permits.
@@ -106,23 +107,37 @@ impl Permits {
 }
 
 /// The same limit for each of many things, such as nodes.
-pub struct PermitsEach(Mutex<(usize, HashMap<String, Permits>)>);
+pub struct PermitsEach(Mutex<Each>);
+
+#[derive(Default)]
+struct Each {
+    limit: usize,
+    leaves_room: bool,
+    pools: HashMap<String, Permits>,
+}
 
 impl PermitsEach {
     pub fn new(limit: usize) -> Self {
-        Self(Mutex::new((limit, HashMap::new())))
+        Self(Mutex::new(Each { limit, ..Each::default() }))
     }
 
     pub fn of(&self, thing: &str) -> Permits {
-        let (limit, pools) = &mut *self.0.lock();
+        let Each { limit, leaves_room, pools } = &mut *self.0.lock();
         pools.retain(|_, pool| Arc::strong_count(&pool.0) > 1);
-        pools.entry(thing.to_owned()).or_insert_with(|| Permits::new(*limit)).clone()
+        let new = || Pool { limit: *limit, leaves_room: *leaves_room, ..Pool::default() };
+        pools.entry(thing.to_owned()).or_insert_with(|| Permits(Arc::new(new().into()))).clone()
     }
 
-    pub fn set_limit(&self, new_limit: usize) {
-        let (limit, pools) = &mut *self.0.lock();
-        *limit = new_limit;
-        pools.values().for_each(|pool| pool.set_limit(new_limit));
+    pub fn set_limit(&self, limit: usize) {
+        let mut each = self.0.lock();
+        each.limit = limit;
+        each.pools.values().for_each(|pool| pool.set_limit(limit));
+    }
+
+    pub fn leave_room(&self, leaves_room: bool) {
+        let mut each = self.0.lock();
+        each.leaves_room = leaves_room;
+        each.pools.values().for_each(|pool| pool.leave_room(leaves_room));
     }
 }
 

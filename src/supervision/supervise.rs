@@ -4,6 +4,7 @@
 //! mailbox. A parent keeps those futures in its own context, so children never outlive it.
 
 use std::any::Any;
+use std::fmt::Display;
 
 use actix::prelude::*;
 use tokio::sync::oneshot;
@@ -54,6 +55,17 @@ impl<W: Worker + Clone> Blueprint for Clones<W> {
     async fn build(&mut self) -> W {
         self.0.clone()
     }
+}
+
+/// As [`supervise`], for an actor that nobody waits on: its retries never run out, and a permanent
+/// failure goes to the log.
+pub async fn sustain<B: Blueprint>(
+    name: impl Display,
+    blueprint: B,
+    policy: &Retries,
+) -> Option<<B::Worker as Worker>::Output> {
+    let report = |failure: &Failure| error!(actor = B::Worker::ROLE, %name, %failure, "stopped for good");
+    supervise(&name, blueprint, policy.forever()).await.inspect_err(report).ok()
 }
 
 /// The error is always permanent: nobody above should retry what was given up here.

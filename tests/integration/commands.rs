@@ -1,6 +1,8 @@
 //! The command line, and the daemon as a process.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, kill_process};
 
 use crate::lab::*;
 
@@ -125,4 +127,29 @@ fn json_logs_have_a_span_for_each_migration_volume_and_object_and_no_secret() {
         "{log}"
     );
     assert!(!log.contains("aHVudGVyMg") && !log.contains("PRIVATE KEY"));
+}
+
+#[test]
+fn help_and_logs_have_colour_on_a_terminal_unless_no_color_is_set() {
+    for (arguments, words) in
+        [("--help", "Usage"), ("resizer --csi-address /absent/socket", "/absent/socket")]
+    {
+        for no_color in ["", "1"] {
+            let terminal = tempfile::NamedTempFile::new().unwrap();
+            let mut script = Command::new("script")
+                .args(["--quiet", "--flush", "--command", &format!("exec {DROVER} {arguments}"), "/dev/null"])
+                .envs([("NO_COLOR", no_color), ("TERM", "xterm")])
+                .stdin(Stdio::piped())
+                .stdout(terminal.reopen().unwrap())
+                .spawn()
+                .unwrap();
+            let read = || std::fs::read_to_string(&terminal).unwrap();
+            until(words, || read().contains(words));
+            let shown = read();
+            // It passes this on, if its command is still running.
+            kill_process(Pid::from_child(&script), Signal::TERM).unwrap();
+            script.wait().unwrap();
+            assert_eq!(shown.contains('\x1b'), no_color.is_empty(), "{shown}");
+        }
+    }
 }

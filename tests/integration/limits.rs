@@ -137,10 +137,36 @@ fn a_run_that_is_too_large_is_refused_before_it_applies_anything() {
     scene
         .migrate(json!({"namespaces": [scene.name, other.name]}))
         .failed(&["2 namespaces", "migration.max_namespaces"]);
-    scene.migrate(json!({})).failed(&["configmaps in", "migration.max_objects"]);
+    scene.migrate(json!({})).failed(&["configmaps in", "more than 10", "migration.max_objects"]);
     other.daemon_label.replace(scene.daemon_label.borrow().clone());
     other.maps(9);
     other.src.create("Service", "web", service("web"));
     other.migrate(json!({})).failed(&["more than 10 objects", "migration.max_objects"]);
     assert!(!scene.dst.has("ConfigMap", "map-0"));
+}
+
+#[test]
+fn slow_copies_to_one_destination_leave_room_on_their_node_for_another() {
+    let scene = Scene::new("node");
+    let _daemon = Daemon::start(&scene, &[("DROVER_LIMITS__VOLUME_BANDWIDTH", "4Ki")]);
+    let slow = Proxy::to(&DST, |_| Fault::None);
+    let other = with_objects(&scene, scene.sibling("other"), 0);
+    other.migrate(json!({})).succeeded();
+    for (scene, claims, size) in [(&scene, "abcd", 4 << 20), (&other, "a", 1)] {
+        let mut volumes = Vec::new();
+        for name in claims.chars().map(String::from) {
+            scene.claim_with(&name, &[("file", &noise(size))]);
+            volumes.push(json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+        }
+        scene.src.create("Pod", "db", merged(pod("db"), json!({"spec": {"volumes": volumes}})));
+        scene.src.running("db", 1);
+    }
+    let crawl = scene.start(slow.pair(&scene));
+    until("its copies", || {
+        items(&crawl.status()["volumes"]).iter().filter(|volume| volume["status"] == "InProgress").count()
+            >= 3
+    });
+    other.migrate(json!({})).succeeded();
+    assert_eq!(crawl.status()["status"], "InProgress");
+    drover(&format!("cancel {} -n {ADMIN}", crawl.name)).unwrap();
 }

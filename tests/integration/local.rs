@@ -121,18 +121,40 @@ fn a_run_whose_process_has_died_says_so_and_is_undone_by_cancel() {
     drop(process);
     fs::write(scene.src.volume("data").join("go"), "").unwrap();
     assert_mentions(&drover(&format!("{command} --wait-for-go")).unwrap_err(), &["other flags"]);
-    until("the news", || {
-        drover(&format!("describe here -n {}", home.name)).unwrap().contains("APPLICATION IS DOWN")
-    });
 
-    let cancel = format!("cancel here -n {}", home.name);
-    assert_mentions(&drover(&cancel).unwrap_err(), &[&format!("--also {}", scene.name)]);
+    // Its Lease has yet to run out, so these two begin by following it.
+    let mut proceed = Daemon::command(&format!("proceed here -n {}", home.name));
+    let kubeconfig = format!("{}/dst/kubeconfig", std::env::var("LAB_STATE").unwrap());
+    let cancel = format!("cancel here -n {} --to-kubeconfig {kubeconfig}", home.name);
+    assert_mentions(&drover(&cancel).unwrap_err(), &["has gone", &format!("--also {}", scene.name)]);
+    assert!(!proceed.exit().success());
+    assert_mentions(&proceed.log(), &["has gone", "repeat its command"]);
+    assert_mentions(&drover(&format!("describe here -n {}", home.name)).unwrap(), &["APPLICATION IS DOWN"]);
     assert_mentions(
         &drover(&format!("{cancel} --also {}", scene.name)).unwrap(),
         &["has been started again"],
     );
     assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [1, 0]);
     scene.assert_no_movers();
+}
+
+#[test]
+fn a_run_that_was_not_to_wait_is_not_resumed_by_a_command_that_asks_it_to() {
+    let scene = database("local-no-wait", "sleep 20");
+    let manifest = tempfile::NamedTempFile::new().unwrap();
+    let spec = json!({"namespaces": [scene.name], "cutover": true, "cutoverOptions": {"waitForGo": false}});
+    let write = |spec: &Value| {
+        let metadata = json!({"name": "here", "namespace": scene.name});
+        let whole = json!({"apiVersion": identify("Migration").0, "kind": "Migration", "metadata": metadata, "spec": spec});
+        fs::write(&manifest, whole.to_string()).unwrap();
+    };
+    let command = format!("migrate --local --to dst -f {}", manifest.path().display());
+    write(&spec);
+    let mut first = Daemon::command(&command);
+    await_status(&scene, |status| status["status"] == "InProgress");
+    write(&merged(spec, json!({"cutoverOptions": {"waitForGo": true}})));
+    assert_mentions(&drover(&command).unwrap_err(), &["other flags"]);
+    first.terminate();
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Faults between the daemon and the API servers, and inside the daemon.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use crate::lab::*;
@@ -124,6 +124,43 @@ fn throttling_lowers_the_requests_in_flight() {
     let later = proxy.seen(|seen| seen.creates("configmaps"))[80].start;
     let peak = proxy.peak(|seen| seen.creates("configmaps") && seen.start >= later);
     assert!(peak < 24, "{peak} of 32 were still in flight");
+}
+
+#[test]
+fn slow_answers_lower_the_requests_in_flight_until_they_are_quick_again() {
+    const SLOW: std::ops::Range<usize> = 64..160;
+    let (scene, count) = (Scene::new("sluggish"), AtomicUsize::new(0));
+    let proxy = Proxy::to(&DST, move |seen| match seen.creates("configmaps") {
+        true if SLOW.contains(&count.fetch_add(1, Ordering::Relaxed)) => Fault::Delay(Duration::from_secs(3)),
+        true => Fault::Delay(Duration::from_millis(200)),
+        false => Fault::None,
+    });
+    scene.maps(420);
+    scene.migrate(proxy.pair(&scene)).succeeded();
+    let creates = proxy.seen(|seen| seen.creates("configmaps"));
+    let peak = |part: std::ops::Range<usize>| {
+        let during = creates[part.start].start..creates[part.end].start;
+        proxy.peak(|seen| seen.creates("configmaps") && during.contains(&seen.start))
+    };
+    let (low, later) = (peak(SLOW.end..SLOW.end + 50), peak(SLOW.end + 50..creates.len() - 1));
+    assert!(low < 28 && low < later, "{low} of 32 were in flight after the slowdown, and {later} later");
+}
+
+#[test]
+fn a_late_service_account_is_no_blocker_and_a_mover_that_has_just_gone_is_made_again() {
+    const LATE: &str =
+        r#"{"kind": "Status", "code": 403, "message": "error looking up service account default"}"#;
+    let scene = Scene::new("just-gone");
+    scene.claim_with("data", &[("file", b"kept")]);
+    let proxy = Proxy::to(&DST, |seen| match seen.repeat {
+        0 if seen.name.starts_with("drover-probe-") && seen.creates("pods") => Fault::Page(403, LATE),
+        0 if seen.url.contains("/portforward") => Fault::Refuse(404),
+        _ => Fault::None,
+    });
+    let pair = scene.pair_in(ADMIN, &proxy.kubeconfig, json!({"transport": "Tunnel"}));
+    scene.migrate(merged(pair, json!({"cutover": true}))).succeeded();
+    assert!(proxy.seen(|seen| seen.name.starts_with("drover-probe-") && seen.creates("pods")).len() > 1);
+    assert_eq!(std::fs::read(scene.dst.volume("data").join("file")).unwrap(), b"kept");
 }
 
 #[test]

@@ -7,10 +7,10 @@ use anyhow::{Context, ensure};
 
 use crate::activation::read_side;
 use crate::api::{
-    Active, ActiveSide, ClusterPairSpec, Kind, MigrationSpec, MigrationStatus, Object, Transport, keys, names,
+    Active, ActiveSide, ClusterPairSpec, Kind, MigrationSpec, Object, Transport, WAIT_FOR_GO, keys, names,
 };
 use crate::cli::connection::Flags;
-use crate::cli::output::{plain, remark};
+use crate::cli::output::remark;
 use crate::cli::run::Run;
 use crate::cluster::{Cluster, Query};
 use crate::config::{Layers, Settings};
@@ -21,7 +21,6 @@ use crate::plan::scope;
 
 /// Stands in `spec.clusterPair`. No such object is looked for.
 pub const PAIR: &str = "local";
-const WAIT_FOR_GO: &str = "/cutoverOptions/waitForGo";
 
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "With no daemon")]
@@ -50,6 +49,10 @@ pub struct LocalFlags {
 }
 
 impl LocalFlags {
+    pub fn toward(to: Option<String>, to_kubeconfig: Option<PathBuf>) -> Self {
+        Self { to, to_kubeconfig, ..Default::default() }
+    }
+
     pub async fn submit(
         &self,
         connection: &Flags,
@@ -58,6 +61,10 @@ impl LocalFlags {
     ) -> anyhow::Result<Run> {
         migration.set("/spec/clusterPair", PAIR);
         migration.remove("/spec/adminClusterPair");
+        // So that a false in the record can only mean that somebody has said to go.
+        if migration.at(WAIT_FOR_GO) == false {
+            migration.retain_keys("/spec/cutoverOptions", |key| key != "waitForGo");
+        }
         let spec: MigrationSpec = migration.parse("spec")?;
         scope::check(&spec)?;
         let namespace = cluster.default_namespace();
@@ -98,7 +105,7 @@ impl LocalFlags {
         Ok(Run::new(cluster, store, created).carried_out_by(foreground))
     }
 
-    fn settings(&self, namespace: &str) -> anyhow::Result<Settings> {
+    pub(super) fn settings(&self, namespace: &str) -> anyhow::Result<Settings> {
         let mut config = Layers::load(self.config.as_deref())?.config()?;
         // The user's own rights are the only limit.
         namespace.clone_into(&mut config.admin_namespace);
@@ -106,7 +113,11 @@ impl LocalFlags {
         Ok(config.into())
     }
 
-    async fn connect(&self, connection: &Flags, settings: &Settings) -> anyhow::Result<Connection> {
+    pub(super) async fn connect(
+        &self,
+        connection: &Flags,
+        settings: &Settings,
+    ) -> anyhow::Result<Connection> {
         let kubeconfig = self.to_kubeconfig.clone().or(connection.kubeconfig.clone());
         let far = Flags { kubeconfig, context: self.to.clone(), namespace: None };
         let cluster = far.connect_for_long("the destination", settings).await?.into_destination();
@@ -118,49 +129,6 @@ impl LocalFlags {
         };
         Ok(Connection { cluster, spec })
     }
-}
-
-/// Lets this process clean up after a local run, should the run's own have gone. Its record may be
-/// forged, so beyond its own namespace this acts only in those of `also`.
-pub async fn take_over(
-    run: Run,
-    connection: &Flags,
-    also: &[String],
-    to_kubeconfig: Option<PathBuf>,
-) -> anyhow::Result<Run> {
-    let (own, status) = (run.cluster.default_namespace(), run.migration.parse::<MigrationStatus>("status")?);
-    let namespaces: BTreeSet<_> = also.iter().cloned().chain([own.to_owned()]).collect();
-    let held = status.rules.held.into_iter().map(|place| place.namespace);
-    let touched = status
-        .cutover
-        .unwrap_or_default()
-        .namespaces
-        .into_iter()
-        .chain(status.rules.post_rule_due)
-        .chain(held);
-    let others = Vec::from_iter(&touched.collect::<BTreeSet<_>>() - &namespaces).join(",");
-    if !others.is_empty() {
-        ensure!(
-            !run.is_abandoned().await,
-            "its process has gone, and its record says that it stopped or held applications in other namespaces; \
-to clean up there with your rights, add --also {}",
-            plain(&others)
-        );
-        return Ok(run);
-    }
-
-    let to = run.migration.annotation(keys::DESTINATION_CONTEXT).map(str::to_owned);
-    let flags = LocalFlags { to, to_kubeconfig, ..Default::default() };
-    let settings = flags.settings(own)?;
-    let is_the_same = |found: &Connection| {
-        Some(found.cluster.server()) == run.migration.annotation(keys::DESTINATION_SERVER)
-    };
-    let destination = flags.connect(connection, &settings).await;
-    let destination =
-        destination.inspect_err(|error| remark!("warning: {}", plain(&error.root_cause().to_string())));
-    let destination = destination.ok().filter(is_the_same);
-    let source = connection.connect_for_long("the source", &settings).await?;
-    Ok(run.carried_out_by(Foreground::new(source, settings, Local { destination, namespaces })))
 }
 
 /// The run would be refused too, but only after it had taken the place of the cutover's record.
@@ -210,16 +178,12 @@ fn can_resume(earlier: &Object, wanted: &Object) -> anyhow::Result<bool> {
     if is_final(earlier) || earlier.annotation(keys::CANCEL).is_some() {
         return Ok(false);
     }
-    // `drover proceed` turns it from true to false.
-    let [was, is] = [earlier, wanted].map(|migration| {
-        let mut spec = Object::from(migration.at("/spec").clone());
-        if spec.at(WAIT_FOR_GO) == false {
-            spec.set(WAIT_FOR_GO, true);
-        }
-        spec
-    });
+    let mut begun = earlier.clone();
+    if begun.at(WAIT_FOR_GO) == false {
+        begun.set(WAIT_FOR_GO, true);
+    }
     ensure!(
-        was == is,
+        begun.at("/spec") == wanted.at("/spec"),
         "the run {name} was begun with other flags, and has not ended; repeat its command to resume it, or run \
          `drover cancel {name} -n {namespace}` and then this one"
     );

@@ -3,8 +3,9 @@
 mod flags;
 mod local;
 mod manifest;
+mod take_over;
 
-pub use self::local::take_over;
+pub use self::take_over::take_over;
 
 use std::path::PathBuf;
 

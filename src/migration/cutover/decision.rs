@@ -10,7 +10,7 @@ use super::record;
 use crate::activation::{Switchboard, read_side};
 use crate::api::{Active, CutoverPhase, MigrationSpec, Object, keys};
 use crate::migration::actor::Reporter;
-use crate::migration::ledger::Fact;
+use crate::migration::ledger::{Fact, Ledger};
 use crate::migration::lifecycle::{Ending, Subject};
 use crate::migration::volume::sweep_source;
 use crate::supervision::Failure;
@@ -79,7 +79,7 @@ pub fn has_switched(migration: &Object) -> bool {
 
 /// Brings the source back if it was left stopped with nothing decided. Gives the decision that stands.
 pub async fn settle(subject: &Subject, reporter: &Reporter) -> Result<Decision, Failure> {
-    let namespaces = reporter.ledger().await?.cutover().namespaces;
+    let namespaces = reporter.consult(Ledger::cutover).await?.namespaces;
     if namespaces.is_empty() {
         return Ok(Decision::of(&subject.last_seen()));
     }

@@ -11,7 +11,7 @@ use crate::api::{Active, ActiveSide, CutoverPhase, Kind, MigrationSpec, Object, 
 use crate::cluster::{Cluster, Query};
 use crate::migration::actor::Reporter;
 use crate::migration::destination::Destination;
-use crate::migration::ledger::Fact;
+use crate::migration::ledger::{Fact, Ledger};
 use crate::migration::lifecycle::Subject;
 use crate::plan::application;
 use crate::supervision::Failure;
@@ -32,7 +32,7 @@ pub struct Handover<'a> {
 /// Takes up a cutover that was interrupted past its point of no return.
 pub async fn resume(subject: &Subject, reporter: &Reporter, migration: &Object) -> Result<(), Failure> {
     let spec: MigrationSpec = migration.parse("spec")?;
-    let namespaces = reporter.ledger().await?.cutover().namespaces.into_iter();
+    let namespaces = reporter.consult(Ledger::cutover).await?.namespaces.into_iter();
     let namespaces = namespaces.filter(|namespace| subject.may_touch(namespace)).collect();
     let destination = Destination::reach(subject, reporter, &spec).await?;
     let handover = Handover::new(subject, reporter, &spec, &namespaces, &destination);

@@ -21,11 +21,13 @@ use self::destination::Handover;
 pub use self::destination::{STARTED_AGAIN, resume};
 use self::source::Source;
 use super::inventory::Inventory;
-use super::ledger::Fact;
+use super::ledger::{Fact, Ledger};
 use super::preflight;
 use super::run::Run;
 use super::volume::{Driver, Passes, Puller};
-use crate::api::{Consistency, CutoverPhase, CutoverStatus, Kind, Object, ObjectRef, Stage, State};
+use crate::api::{
+    Consistency, CutoverPhase, CutoverStatus, Kind, Object, ObjectRef, Stage, State, WAIT_FOR_GO,
+};
 use crate::plan::Item;
 use crate::supervision::Failure;
 use crate::supervision::faults::die_if_asked;
@@ -43,7 +45,7 @@ struct Cutover<'a, D> {
 }
 
 pub async fn carry_out(run: &Rc<Run>, driver: &impl Driver) -> Result<(), Failure> {
-    if run.reporter.ledger().await?.cutover().stops >= MOST_STOPS {
+    if run.reporter.consult(Ledger::cutover).await?.stops >= MOST_STOPS {
         return Err(Failure::permanent(
             "it was interrupted each time that the source was stopped; find out why, and run it again",
         ));
@@ -108,6 +110,7 @@ impl<'a, D: Driver> Cutover<'a, D> {
         run.prepare_namespaces().await?;
         handover.await_accounts().await?;
         preflight::full(run, self.driver, &inventory).await?;
+        self.passes.adopt_originals().await?;
         handover.prepare_marks().await?;
 
         let puller = Puller::new(run, &inventory);
@@ -214,7 +217,10 @@ impl<'a, D: Driver> Cutover<'a, D> {
         let reporter = &self.run.reporter;
         reporter.tell(Fact::Recount);
         self.run.converge(inventory).await?;
-        reporter.ledger().await?.failed_objects().map_or(Ok(()), |reason| Err(Failure::permanent(reason)))
+        reporter
+            .consult(Ledger::failed_objects)
+            .await?
+            .map_or(Ok(()), |reason| Err(Failure::permanent(reason)))
     }
 }
 
@@ -231,7 +237,7 @@ fn restore_bare_pods(inventory: &mut Inventory, before: Inventory) {
 }
 
 fn has_go(migration: &Object) -> bool {
-    migration.at("/spec/cutoverOptions/waitForGo") != true
+    migration.at(WAIT_FOR_GO) != true
 }
 
 fn record(edit: impl FnOnce(&mut CutoverStatus) + Send + 'static) -> Fact {

@@ -112,7 +112,7 @@ impl Source {
     pub fn overran(&self, limit: Duration) -> Failure {
         let doing = match self.awaited.borrow().first() {
             Some(pod) => format!("pod {pod} had not stopped; shorten its shutdown"),
-            None => "the final pass had not ended; cut over when less is being written".to_owned(),
+            None => "the final pass had not ended; check the destination and the link to it, cut over when less is being written".to_owned(),
         };
         let limit = humantime::format_duration(limit);
         Failure::permanent(format!(

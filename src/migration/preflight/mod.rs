@@ -17,7 +17,7 @@ use futures::future::try_join_all;
 
 use super::forecast::Insight;
 use super::inventory::Inventory;
-use super::ledger::Fact;
+use super::ledger::{Fact, Ledger};
 use super::namespaces::cannot_create;
 use super::run::Run;
 use super::volume::{self, Driver};
@@ -74,7 +74,7 @@ pub async fn dry_run(run: &Run, driver: &impl Driver) -> Result<(), Failure> {
 }
 
 async fn verdict(run: &Run) -> Result<(), Failure> {
-    match run.reporter.ledger().await?.blockers() {
+    match run.reporter.consult(Ledger::blockers).await? {
         None => Ok(()),
         Some((1, only)) => Err(Failure::permanent(format!("blocked by {only}"))),
         Some((count, first)) => Err(Failure::permanent(format!("{count} blockers, first {first}"))),

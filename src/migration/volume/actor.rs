@@ -11,13 +11,14 @@ use tracing::{Instrument, info_span};
 
 use super::attempt::attempt;
 use super::claim::Volume;
-use super::snapshot;
+use super::{comeback, snapshot};
 use crate::api::State;
-use crate::migration::lifecycle::Subject;
 use crate::supervision::{Blueprint, Failure, Permit, Share, Worker, faults, supervise};
 
 #[derive(Clone)]
 pub enum Pass {
+    /// Of a claim that is being copied back to. It sends nothing.
+    Inspection,
     /// No pre rule, so nothing would be gained by a second.
     Only,
     Warm,
@@ -56,7 +57,7 @@ impl Blueprint for PassBlueprint {
     /// Takes the narrowest permit first, so as not to sit on a wide one.
     async fn build(&mut self) -> VolumeActor {
         let Volume { run, node, .. } = &*self.volume;
-        let (Subject { shared, uid, .. }, mut permits) = (&*run.subject, Vec::new());
+        let (nodes, mut permits) = (&run.subject.shared.settings.pools.nodes, Vec::new());
         if let Some(link) = &run.link {
             permits.push(link.acquire().await);
         }
@@ -65,7 +66,7 @@ impl Blueprint for PassBlueprint {
             permits.push(select_all([reserve, &urgent].map(|share| Box::pin(share.acquire()))).await.0);
         } else {
             if let Some(node) = node {
-                permits.push(shared.settings.pools.nodes.of(node).share(uid).acquire().await);
+                permits.push(run.volume_permits().of(&nodes.of(node)).acquire().await);
             }
             permits.push(run.volume_permits().acquire().await);
         }
@@ -92,6 +93,9 @@ impl Worker for VolumeActor {
 
     fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
         faults::panic_if_asked("volume", &self.volume.claim.source.name);
-        Box::pin(fut::wrap_future(attempt(self.volume.clone(), self.pass.clone())))
+        match self.pass.clone() {
+            Pass::Inspection => Box::pin(fut::wrap_future(comeback::inspect(self.volume.clone()))),
+            pass => Box::pin(fut::wrap_future(attempt(self.volume.clone(), pass))),
+        }
     }
 }

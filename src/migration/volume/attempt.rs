@@ -11,7 +11,7 @@ use super::commit::Uncommitted;
 use super::movers::Movers;
 use super::snapshot::{self, Snapshot};
 use super::transfer::{self, Setback};
-use super::{comeback, guard, record, room, survey};
+use super::{guard, record, room, survey};
 use crate::activation::staged::receiver_spec;
 use crate::api::{Consistency, CopyState, NetworkPath, Object, Staged, State, VolumeEntry, WholeCopy, keys};
 use crate::apply::claim_users;
@@ -23,7 +23,7 @@ use crate::telemetry::TOTALS;
 pub async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
     let (volume, is_final) = (&*volume, matches!(pass, Pass::Final { .. }));
     volume.enter(State::InProgress, "Starting the movers");
-    let Some(mut claim) = volume.claim_there().await? else { return Ok(()) };
+    let Some(claim) = volume.claim_there().await? else { return Ok(()) };
     // A final pass spares the application the wait for checks that a warm one has just made.
     let is_vetted = is_final && volume.landing.borrow().is_some();
     if !is_vetted {
@@ -32,7 +32,7 @@ pub async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
     let source = Source::of(volume).await?;
     let movers = Movers::start(volume, source.users.first()).await?;
     if !is_vetted {
-        claim = vet(volume, &movers, claim).await?;
+        vet(volume, &movers, &claim).await?;
     }
     let staged = staging(volume, &movers, &claim);
     // A stage is measured against the volume, so a warm one would save the final one nothing.
@@ -93,15 +93,13 @@ impl Source {
 }
 
 /// Makes sure that the destination's volume may be written, and is large enough.
-async fn vet(volume: &Volume, movers: &Movers<'_>, mut claim: Object) -> Result<Object, Failure> {
-    let checkpoint = claim.annotation(keys::COPY_CHECKPOINT).map(str::to_owned);
-    if comeback::is_due(volume, &claim).await? {
-        claim = comeback::adopt(volume, movers, &claim).await?;
-    } else if !matches!(CopyState::of(&claim), Some(CopyState::Incomplete | CopyState::Committing)) {
-        // Drover's own unfinished pass leaves a volume written.
-        guard::check_contents(volume, movers, checkpoint.as_deref()).await?;
+async fn vet(volume: &Volume, movers: &Movers<'_>, claim: &Object) -> Result<(), Failure> {
+    let checkpoint = claim.annotation(keys::COPY_CHECKPOINT);
+    // Drover's own unfinished pass leaves a volume written.
+    if !matches!(CopyState::of(claim), Some(CopyState::Incomplete | CopyState::Committing)) {
+        guard::check_contents(volume, movers, checkpoint).await?;
     }
-    room::make(volume, movers, checkpoint.is_none()).await.map(|()| claim)
+    room::make(volume, movers, checkpoint.is_none()).await
 }
 
 /// `None` for a pass in place: there is no whole copy to protect, or no way to.
@@ -170,7 +168,7 @@ async fn copy(
 fn bandwidth(volume: &Volume, pass: &Pass, config: &Config) -> Option<u64> {
     match pass {
         Pass::Final { .. } => volume.run.spec().bytes_per_second(),
-        Pass::Only | Pass::Warm => volume.run.bandwidth(config),
+        Pass::Inspection | Pass::Only | Pass::Warm => volume.run.bandwidth(config),
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::comeback::Original;
 use super::commit::Uncommitted;
 use super::snapshot::{Method, Snapshot};
 use super::survey::Usage;
@@ -36,6 +37,8 @@ pub struct Volume {
     /// Its last pass, until that is committed.
     pub staged: RefCell<Option<Uncommitted>>,
     pub has_no_room_to_stage: Cell<bool>,
+    /// The destination's claim, between its inspection and its adoption.
+    pub original: RefCell<Option<Original>>,
     /// For its entry, once it is done.
     pub notes: RefCell<Vec<String>>,
     entry: RefCell<VolumeEntry>,
@@ -69,6 +72,7 @@ impl Volume {
             snapshot: RefCell::default(),
             staged: RefCell::default(),
             has_no_room_to_stage: Cell::new(false),
+            original: RefCell::default(),
             notes: RefCell::default(),
             entry: entry.into(),
         })

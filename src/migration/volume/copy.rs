@@ -13,6 +13,7 @@ use super::{Driver, Passes, checks, class, record};
 use crate::api::{CopyState, Finding, Gravity, Kind, Object, State, keys};
 use crate::cluster::Query;
 use crate::migration::inventory::Inventory;
+use crate::migration::ledger::Ledger;
 use crate::migration::run::Run;
 use crate::plan::{Item, Links, Step};
 use crate::supervision::Failure;
@@ -34,7 +35,7 @@ enum Fate {
 
 impl<'a> Copier<'a> {
     pub async fn new(run: &'a Rc<Run>) -> Result<Self, Failure> {
-        let ledger = run.reporter.ledger().await?;
+        let ledger = run.reporter.consult(Ledger::clone).await?;
         let claims = run.read(|kind| kind.is(&Kind::CLAIM)).await?;
         let mut by_namespace: BTreeMap<&str, Vec<&Item>> = BTreeMap::new();
         for claim in claims.bound_claims() {
@@ -68,6 +69,7 @@ impl<'a> Copier<'a> {
 
     async fn copy(&self) -> Result<(), Failure> {
         let (rules, passes) = (&self.run.rules, Passes::new(self.run, &self.volumes));
+        passes.adopt_originals().await?;
         passes.prepare().await?;
         let outcome = if rules.hold_the_application() {
             self.copy_around_hold().await?

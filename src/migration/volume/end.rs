@@ -7,8 +7,8 @@ use tokio_util::task::TaskTracker;
 
 use super::manifests::{concede, forbids_root};
 use crate::api::{Kind, Object, ObjectRef};
-use crate::apply::{classify, movers};
-use crate::cluster::{Cluster, Persist};
+use crate::apply::{classify, is_passing, movers};
+use crate::cluster::{Cluster, ClusterError, Persist};
 use crate::migration::lifecycle::Subject;
 use crate::plan::placement::Consumer;
 use crate::plan::select;
@@ -54,7 +54,9 @@ impl End {
         let is_verdict = Cell::new(true);
         let rehearse = async |pod| {
             let outcome = self.cluster.rehearse_creation(&Kind::POD, &pod).await;
-            outcome.inspect_err(|error| is_verdict.set(error.is_verdict())).map_err(classify)
+            outcome
+                .inspect_err(|error| is_verdict.set(error.is_verdict() && !is_passing(error)))
+                .map_err(classify)
         };
         match Self::negotiate(pod, consumer, rehearse).await {
             Err(failure) if !is_verdict.get() => Err(failure),
@@ -84,6 +86,11 @@ impl End {
             };
         }
         Ok(())
+    }
+
+    /// A pod that has gone since it started is no reason to give up: the next attempt makes another.
+    pub fn lost(error: ClusterError) -> Failure {
+        if error.is_not_found() { Failure::transient(error) } else { error.into() }
     }
 
     pub async fn get(&self) -> Result<Option<Object>, Failure> {

@@ -98,7 +98,7 @@ pub async fn check_contents(
     if volume.run.planner.may_overwrite(target) {
         return Ok(());
     }
-    match transfer::inspect(volume, movers, checkpoint).await? {
+    match transfer::inspect(volume, &movers.receiver, checkpoint).await? {
         Contents::Empty | Contents::Untouched => Ok(()),
         Contents::Written { path } => {
             let finding =

@@ -46,6 +46,20 @@ impl<'a> Movers<'a> {
         Self::start_with(volume, beside, Self::scratch_receiver(volume, namespace)).await
     }
 
+    /// For looking at the destination's files. No sender could mount a ReadWriteOncePod claim in use.
+    pub async fn start_lone_receiver(volume: &Volume) -> Result<End, Failure> {
+        let (Volume { run, claim, consumer, .. }, receiver) = (volume, Self::receiver_of(volume));
+        yield_to_other_run(volume, receiver.get().await?.as_ref()).await?;
+        receiver.clear().await?;
+        let manifest = Manifest { run, pod: &receiver.pod, transfer: "inspection", consumer };
+        let keys = TransferKeys::generate().map_err(Failure::permanent)?;
+        receiver.create(Kind::SECRET, manifest.secret(&keys.receiver)).await?;
+        let attachment = Attachment { claim: &claim.source.name, is_block: volume.is_block() };
+        receiver.create_pod(manifest.receiver(&attachment), consumer).await?;
+        receiver.await_running(run.config().timeouts.mover_start).await?;
+        Ok(receiver)
+    }
+
     /// Gives each side's refusal of its mover, if there would be one.
     pub async fn rehearse(volume: &Volume, namespace: &str) -> Result<[Option<Failure>; 2], Failure> {
         let (sender, receiver) = (Self::sender_of(volume), Self::scratch_receiver(volume, namespace));
@@ -79,7 +93,7 @@ impl<'a> Movers<'a> {
         let reads_the_right_claim = |sender: &&Object| pods::uses_claim(sender, &volume.claim_to_read());
         let pair = sender.as_ref().filter(reads_the_right_claim).zip(receiver.as_ref());
         if !pair.is_some_and(|(sender, receiver)| are_partners(sender, receiver, &subject.uid)) {
-            movers.yield_to_other_run(receiver.as_ref()).await?;
+            yield_to_other_run(volume, receiver.as_ref()).await?;
             tokio::try_join!(movers.sender.clear(), movers.receiver.clear())?;
             movers.create(beside).await?;
         }
@@ -116,18 +130,6 @@ impl<'a> Movers<'a> {
         }
     }
 
-    /// The run of another daemon may be writing to this claim.
-    async fn yield_to_other_run(&self, receiver: Option<&Object>) -> Result<(), Failure> {
-        let subject = &self.volume.run.subject;
-        let Some(receiver) = receiver.filter(|pod| pod.label(keys::RUN) != Some(&subject.uid)) else {
-            return Ok(());
-        };
-        match live_run_of(&self.volume.here(), receiver).await? {
-            Some(other) => Err(Failure::transient(format!("{other} is still copying to this claim"))),
-            None => Ok(()),
-        }
-    }
-
     async fn create(&self, beside: Option<&Object>) -> Result<(), Failure> {
         let Volume { run, claim, consumer, .. } = self.volume;
         let (pair, keys) = (&run.destination.pair, TransferKeys::generate().map_err(Failure::permanent)?);
@@ -156,6 +158,17 @@ impl<'a> Movers<'a> {
         self.sender.create_pod(pod, consumer).await?;
         info!(sender = self.sender.pod.name, receiver = self.receiver.pod.name, "movers created");
         Ok(())
+    }
+}
+
+/// The run of another daemon may be writing to this claim.
+async fn yield_to_other_run(volume: &Volume, receiver: Option<&Object>) -> Result<(), Failure> {
+    let Some(receiver) = receiver.filter(|pod| pod.label(keys::RUN) != Some(&volume.run.subject.uid)) else {
+        return Ok(());
+    };
+    match live_run_of(&volume.here(), receiver).await? {
+        Some(other) => Err(Failure::transient(format!("{other} is still copying to this claim"))),
+        None => Ok(()),
     }
 }
 

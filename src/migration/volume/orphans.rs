@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use futures::{StreamExt, stream};
-use tracing::{debug, error, info};
+use tracing::{debug, info};
 
 use crate::api::{Kind, Object, ObjectRef, keys, names};
 use crate::apply::movers::{COMPONENT, PARTS};
 use crate::cluster::{Cluster, ClusterError, Dependents, Query};
 use crate::migration::{Shared, Store, is_final};
-use crate::supervision::{Clones, Failure, Worker, supervise};
+use crate::supervision::{Clones, Failure, Worker, sustain};
 use crate::telemetry::TOTALS;
 
 /// What a sender reads a point in time through.
@@ -25,10 +25,8 @@ const PAIRS_AT_ONCE: usize = 8;
 struct Sweeper(Rc<Shared>);
 
 pub async fn serve_orphans(shared: &Rc<Shared>) {
-    let actor = supervise("", Clones(Sweeper(shared.clone())), shared.settings.retries.forever());
-    if let Some(Err(failure)) = shared.stopping.run_until_cancelled(actor).await {
-        error!(%failure, "orphaned movers are no longer swept");
-    }
+    let actor = sustain("", Clones(Sweeper(shared.clone())), &shared.settings.retries);
+    shared.stopping.run_until_cancelled(actor).await;
 }
 
 impl Actor for Sweeper {

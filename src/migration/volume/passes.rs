@@ -12,7 +12,7 @@ use tracing::warn;
 use super::actor::{Pass, make_pass};
 use super::claim::Volume;
 use super::movers::Movers;
-use super::{binding, commit, snapshot, survey, sweep_destination, sweep_source};
+use super::{binding, comeback, commit, snapshot, survey, sweep_destination, sweep_source};
 use crate::api::{Kind, Stage, State};
 use crate::apply::{Order, claim_users};
 use crate::migration::ledger::Fact;
@@ -29,14 +29,31 @@ impl<'a> Passes<'a> {
         Self { run, volumes }
     }
 
+    /// Comes before any claim or object is written. See [`comeback`].
+    pub async fn adopt_originals(&self) -> Result<(), Failure> {
+        let returning = comeback::find(self.volumes).await?;
+        if returning.is_empty() {
+            return Ok(());
+        }
+        self.allow_movers().await?;
+        let inspections =
+            returning.iter().map(async |(volume, _)| (*volume, make_pass(volume, Pass::Inspection).await));
+        self.sum_up(join_all(inspections).await)?;
+        comeback::adopt(&returning).await
+    }
+
     pub async fn prepare(&self) -> Result<(), Failure> {
-        let run = self.run;
-        run.reporter.tell(Fact::Entered(Stage::Volumes));
-        self.volumes.iter().for_each(|volume| volume.enter(State::Pending, "Waiting for its turn"));
-        run.reporter.commit(Fact::MoverNamespaces(self.namespaces())).await?;
-        self.carry_pull_secrets().await?;
+        self.allow_movers().await?;
         commit::resume(self.volumes).await?;
-        binding::bind_as_the_application_would(run, self.volumes).await
+        binding::bind_as_the_application_would(self.run, self.volumes).await
+    }
+
+    async fn allow_movers(&self) -> Result<(), Failure> {
+        let reporter = &self.run.reporter;
+        reporter.tell(Fact::Entered(Stage::Volumes));
+        self.volumes.iter().for_each(|volume| volume.enter(State::Pending, "Waiting for its turn"));
+        reporter.commit(Fact::MoverNamespaces(self.namespaces())).await?;
+        self.carry_pull_secrets().await
     }
 
     pub async fn only(&self) -> Result<(), Failure> {

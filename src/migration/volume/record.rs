@@ -118,7 +118,7 @@ async fn match_reclaim_policy(volume: &Volume, claim: &Object) -> Result<Option<
     Ok(match volume.run.destination.cluster_wide().modify(&new, edit).await {
         Ok(_) => None,
         Err(error) if error.is_forbidden() => Some(format!(
-            "it has its class's reclaim policy; the source's is {}, and this pair may not set one",
+            "the new volume has its class's reclaim policy; the source's is {}, and this pair may not set one",
             old.text(RECLAIM_POLICY)
         )),
         Err(error) => Some(format!("its reclaim policy was not set: {error}")),

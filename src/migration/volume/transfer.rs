@@ -29,13 +29,8 @@ impl From<Failure> for Setback {
     }
 }
 
-pub async fn inspect(
-    volume: &Volume,
-    movers: &Movers<'_>,
-    checkpoint: Option<&str>,
-) -> Result<Contents, Failure> {
-    let mut receiver = control(volume, &movers.receiver).await?;
-    receiver.inspect(checkpoint).await.map_err(|error| failure(volume, error))
+pub async fn inspect(volume: &Volume, receiver: &End, checkpoint: Option<&str>) -> Result<Contents, Failure> {
+    control(volume, receiver).await?.inspect(checkpoint).await.map_err(|error| failure(volume, error))
 }
 
 pub async fn measure(volume: &Volume, movers: &Movers<'_>, enough: u64) -> Result<u64, Failure> {
@@ -86,7 +81,7 @@ pub async fn pass(
 }
 
 async fn control(volume: &Volume, end: &End) -> Result<Control<PortStream>, Failure> {
-    let stream = end.cluster.connect_to_port(&end.pod, CONTROL_PORT).await?;
+    let stream = end.cluster.connect_to_port(&end.pod, CONTROL_PORT).await.map_err(End::lost)?;
     Control::open(stream).await.map_err(|error| failure(volume, error))
 }
 

@@ -52,5 +52,5 @@ async fn dial(address: IpAddr) -> std::io::Result<TcpStream> {
 }
 
 async fn forward(end: &End) -> Result<PortStream, Failure> {
-    Ok(end.cluster.connect_to_port_in_bulk(&end.pod, DATA_PORT).await?)
+    end.cluster.connect_to_port_in_bulk(&end.pod, DATA_PORT).await.map_err(End::lost)
 }

@@ -16,11 +16,17 @@ use std::{
     time::Duration,
 };
 
-use tokio::{net::TcpListener, select, sync::mpsc, task::JoinSet};
+use tokio::{
+    net::TcpListener,
+    select,
+    sync::mpsc,
+    task::{JoinSet, spawn_blocking},
+};
+use tokio_util::sync::CancellationToken;
 
 use self::{activity::Activity, receiver::Receiver, sender::Sender, session::Mover};
 use super::{
-    KeyFiles, Result,
+    KeyFiles, MoverError, Result,
     error::Context,
     keys::Tls,
     net,
@@ -108,4 +114,13 @@ impl Server {
             () = activity.idle_for(idle_exit) => {}
         }
     }
+}
+
+/// Runs blocking work, and hands it a check that fails once its caller has gone.
+async fn until_cancelled<T: Send + 'static>(
+    cancel: CancellationToken,
+    work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let check = move || if cancel.is_cancelled() { Err(MoverError::Replaced) } else { Ok(()) };
+    spawn_blocking(move || work(&check)).await.map_err(MoverError::lost)?
 }

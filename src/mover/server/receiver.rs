@@ -8,7 +8,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{activity::Activity, turn::Turns};
+use super::{activity::Activity, turn::Turns, until_cancelled};
 use crate::mover::{
     Contents, MoverError, PassReport, Result,
     keys::{Tls, TlsStream},
@@ -64,8 +64,6 @@ impl Receiver {
 
     pub async fn inspect(&self, checkpoint: Option<String>, cancel: CancellationToken) -> Result<Contents> {
         let path = self.path.clone();
-        let check = move || if cancel.is_cancelled() { Err(MoverError::Replaced) } else { Ok(()) };
-        let inspection = spawn_blocking(move || receive::inspect(&path, checkpoint.as_deref(), check));
-        inspection.await.map_err(MoverError::lost)?
+        until_cancelled(cancel, move |check| receive::inspect(&path, checkpoint.as_deref(), check)).await
     }
 }

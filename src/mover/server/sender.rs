@@ -2,10 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use tokio::{select, sync::mpsc, task::spawn_blocking, time::timeout};
+use tokio::{select, sync::mpsc, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::turn::Turns;
+use super::{turn::Turns, until_cancelled};
 use crate::mover::{
     MoverError, PassReport, PassRequest, Result, Route,
     keys::{Tls, TlsStream},
@@ -43,10 +43,7 @@ impl Sender {
 
     pub async fn measure(&self, enough: u64, cancel: CancellationToken) -> Result<u64> {
         let path = self.path.clone();
-        let check = move || if cancel.is_cancelled() { Err(MoverError::Replaced) } else { Ok(()) };
-        spawn_blocking(move || Volume::for_reading(&path)?.usage(enough, check))
-            .await
-            .map_err(MoverError::lost)?
+        until_cancelled(cancel, move |check| Volume::for_reading(&path)?.usage(enough, check)).await
     }
 
     async fn connect(&self, route: &Route, arrivals: &mut Arrivals) -> Result<TlsStream> {

@@ -28,10 +28,7 @@ impl Errand {
         let (schedule, template) = self.schedule(&request.migration_schedule_reference).await?;
         let is_a_copy = copy::is_a_copy(&schedule);
         let (back, offered) = if is_a_copy {
-            let active = copy::failovers(&schedule)
-                .into_keys()
-                .map(|source| template.spec.destination_namespace(&source).to_owned());
-            (template.reversed()?, active.collect())
+            (template.reversed()?, self.failed_over(&schedule, &template).await?)
         } else {
             (template.clone(), self.active_among(&template).await?)
         };
@@ -92,6 +89,21 @@ impl Errand {
         } else {
             format!("{account}; the standby lacked these, so they stay parked: {}", left.join(", "))
         })
+    }
+
+    /// The copy has no record of a cutover that no Action saw to its end, but the mark has.
+    async fn failed_over(&self, copy: &Object, template: &Template) -> Result<BTreeSet<String>, Failure> {
+        let here = |source: &String| template.spec.destination_namespace(source).to_owned();
+        let mut active: BTreeSet<_> = copy::failovers(copy).keys().map(here).collect();
+        let by_hand: Vec<_> = copy.annotation(keys::ACTIVATED).unwrap_or_default().split(',').collect();
+        for namespace in template.spec.namespaces.iter().map(here) {
+            let may_look = namespace == self.namespace() || self.shared.is_admin(self.namespace());
+            if may_look && !active.contains(&namespace) && !by_hand.contains(&&*namespace) {
+                let mark = read_side(self.here(), &namespace).await?;
+                active.extend((mark.active == Active::Here && !mark.has_taken_over()).then_some(namespace));
+            }
+        }
+        Ok(active)
     }
 
     /// From any other, a cutover would write a stale copy over its live originals.

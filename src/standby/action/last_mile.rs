@@ -186,8 +186,10 @@ impl Errand {
             .ok_or_else(|| Failure::permanent("it was cancelled"))?;
         if state != ActionState::Successful {
             let reason = Some(&*status.reason).filter(|_| cutover.is_some_and(is_final));
+            let is_a_failback = self.action.text("/spec/actionType") == "failback";
+            let roles = if is_a_failback { ", whose source is the standby" } else { "" };
             return Err(Failure::permanent(format!(
-                "{run}: {}",
+                "{run}{roles}: {}",
                 reason.unwrap_or("it was deleted before it ended")
             )));
         }

@@ -16,7 +16,7 @@ use actix::prelude::*;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::json;
-use tracing::{Instrument, error, info, info_span};
+use tracing::{Instrument, info, info_span};
 
 use super::template::Template;
 use crate::api::{ActionSpec, ActionStage, ActionState, ActionStatus, Kind, NamespaceOutcome, Object, names};
@@ -24,7 +24,7 @@ use crate::cluster::{Cluster, ClusterError, Severity};
 use crate::migration::{Shared, brief, is_final};
 use crate::plan::scope;
 use crate::roster::{Duty, Updates};
-use crate::supervision::{Clones, Failure, Worker, supervise};
+use crate::supervision::{Clones, Failure, Worker, sustain};
 
 /// How long one that has been deleted goes on trying to undo what it began.
 const FAREWELL: Duration = Duration::from_secs(300);
@@ -61,9 +61,7 @@ impl Duty for Actions {
             tokio::time::sleep(FAREWELL).await;
         };
         tokio::select! {
-            outcome = supervise(name, Clones(actor), self.0.settings.retries.forever()).instrument(span) => {
-                outcome.unwrap_or_else(|failure| error!(%failure, "an Action has stopped"));
-            }
+            _ = sustain(name, Clones(actor), &self.0.settings.retries).instrument(span) => {}
             () = long_gone => {}
             () = self.0.stopping.cancelled() => {}
         }
@@ -173,8 +171,13 @@ impl Errand {
 
     /// Until the source has answered once, nothing has been begun, and so nothing is waited for.
     async fn reach_source(&self, template: &Template, otherwise: &str) -> Result<Cluster, Failure> {
+        let source = match super::connect(&self.shared, self.namespace(), &template.spec.cluster_pair).await {
+            // That asks only this cluster, whose trouble says nothing of the source.
+            Err(failure) if failure.is_transient() => return Err(failure),
+            source => source,
+        };
         let reach = async {
-            let source = super::connect(&self.shared, self.namespace(), &template.spec.cluster_pair).await?;
+            let source = source?;
             source.ping().await?;
             Ok::<_, Failure>(source)
         };

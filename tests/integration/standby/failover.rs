@@ -1,5 +1,8 @@
 //! Failing over, and back.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use super::*;
 
 /// A daemon on each cluster, and a tenant's pair each way.
@@ -69,6 +72,8 @@ fn a_planned_failover_and_failback_lose_nothing_and_the_schedule_goes_on() {
 #[test]
 fn a_failover_that_cannot_be_planned_changes_nothing_and_stale_writes_are_not_lost_unasked() {
     let scene = database("stale", ":");
+    let tables = scene.claim_with("tables", &[("rows", b"original")]);
+    scene.src.create("ConfigMap", "settings", data("original"));
     let _daemons = both_ways(&scene);
     let schedule = Schedule::new(&scene, &scene.name, json!({})).established();
     scene.src.create(
@@ -90,20 +95,57 @@ fn a_failover_that_cannot_be_planned_changes_nothing_and_stale_writes_are_not_lo
     await_log(&scene.src, "data", "start stop");
     await_log(&scene.dst, "data", "start start");
     mend();
+    fs::write(scene.dst.volume("tables").join("rows"), "the standby's").unwrap();
+    scene.src.patch("ConfigMap", "settings", data("edited at the source"));
 
     assert_mentions(
         &schedule.act("failback", "").unwrap_err(),
-        &["took writes after it was last copied", "--discard-stale-writes"],
+        &["whose source is the standby", "took writes after it was last copied", "--discard-stale-writes"],
     );
+    assert_eq!(fs::read(tables.join("rows")).unwrap(), b"original");
+    assert_eq!(scene.src.get("ConfigMap", "settings")["data"]["key"], "edited at the source");
     await_log(&scene.src, "data", "start stop");
     assert_mentions(
         &schedule.act("failback", "--discard-stale-writes").unwrap(),
-        &["were discarded", "stay parked", "/newer"],
+        &["were discarded", "/tables has files that go with them", "stay parked", "/newer"],
     );
+    assert_eq!(fs::read(tables.join("rows")).unwrap(), b"the standby's");
     await_log(&scene.src, "data", "start start stop start");
     schedule.run_now().end().succeeded();
     scene.activate().unwrap();
     schedule.says("has been activated");
+}
+
+#[test]
+fn a_failback_needs_no_record_of_the_failover_and_outlasts_trouble_with_its_own_cluster() {
+    let (scene, is_unwell) = (Scene::new("unrecorded"), Arc::new(AtomicBool::new(false)));
+    scene.src.create("ConfigMap", "settings", data("original"));
+    let own = Proxy::to(&DST, {
+        let is_unwell = is_unwell.clone();
+        move |seen| match seen.url.contains("/secrets/") && is_unwell.load(Ordering::Relaxed) {
+            true => Fault::Reset,
+            false => Fault::None,
+        }
+    });
+    let kubeconfig = own.kubeconfig_file();
+    let environment =
+        [("KUBECONFIG", kubeconfig.path().to_str().unwrap()), ("DROVER_LEADER_ELECTION__ENABLED", "false")];
+    let _daemons = [Daemon::start(&scene, &[]), Daemon::start(&scene, &environment)];
+    drover(&format!("pair dst --to dst -n {} --both-ways", scene.name)).unwrap();
+    let schedule = Schedule::new(&scene, &scene.name, json!({})).established();
+    scene.start_in(&scene.name, json!({"cutover": true})).end().succeeded();
+    scene.dst.patch("ConfigMap", "settings", data("changed there"));
+
+    is_unwell.store(true, Ordering::Relaxed);
+    let mut failback = Daemon::command(&format!("failback {0} -n {0} --context dst", scene.name));
+    let reason = eventually("a reason", || {
+        Some(scene.dst.list("Action").pop()?["status"]["reason"].as_str()?.to_owned())
+    });
+    assert_mentions(&reason, &["will try again"]);
+    is_unwell.store(false, Ordering::Relaxed);
+    assert!(failback.exit().success());
+    assert_eq!(scene.src.get("ConfigMap", "settings")["data"]["key"], "changed there");
+    schedule.run_now().end().succeeded();
 }
 
 #[test]
