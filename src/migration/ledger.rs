@@ -310,12 +310,12 @@ impl Ledger {
     pub fn status(&self, now: Timestamp) -> MigrationStatus {
         let mut status = self.status.clone();
         let mut volumes: Vec<_> = self.volumes.values().collect();
-        // A schedule tells from this list whether any copy is live.
-        volumes.sort_by_key(|entry| {
-            let is_live = entry.consistency == Some(Consistency::Live);
-            (entry.status != State::Failed, entry.status != State::InProgress, !is_live)
-        });
-        status.volumes = status.volumes.map(|_| fitting(volumes, VOLUME_BYTES));
+        let rank = |entry: &VolumeEntry| (entry.status != State::Failed, entry.status != State::InProgress);
+        // A schedule tells from this list whether any copy is live, so those are not the ones left out.
+        volumes.sort_by_key(|entry| (rank(entry), entry.consistency != Some(Consistency::Live)));
+        let mut listed = fitting(volumes, VOLUME_BYTES);
+        listed.sort_by_cached_key(|entry| (rank(entry), key(entry)));
+        status.volumes = status.volumes.and(Some(listed));
         // Listing successes as they come would make each save large.
         let ranks = if status.stage == Stage::Final { 3 } else { 1 };
         // What has to be undone is never cut short.
@@ -433,7 +433,7 @@ mod tests {
             Fact::Volume(VolumeEntry { persistent_volume_claim: claim, consistency, ..Default::default() })
         };
         let listed = status_after((0..1000).map(copy)).volumes.unwrap();
-        assert!(listed.len() < 1000 && listed[0].consistency == Some(Consistency::Live));
+        assert!(listed.len() < 1000 && listed.last().unwrap().consistency == Some(Consistency::Live));
     }
 
     #[test]
