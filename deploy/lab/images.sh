@@ -66,6 +66,7 @@ pack_postgres() (
     add_program "$home/bin/$program" "$root" "$home/bin"
     ln -s "$home/bin/$program" "$root/usr/local/bin"
   done
+  add_program sqlite3 "$root" /usr/local/bin
   cp --recursive --parents "$home"/lib/{plpgsql,dict_snowball}.so "${home/lib/share}" "$root"
   echo 'postgres:x:999:999::/tmp:/bin/sh' >"$root/etc/passwd"
   pack_image lab.local/postgres:1 "$root"

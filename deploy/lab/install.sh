@@ -39,7 +39,13 @@ declare -A PACKAGE_OF=(
 )
 
 # What only the tests need.
-declare -A TEST_PACKAGE_OF=([chromium]=chromium [chromedriver]=chromium-driver)
+declare -A TEST_PACKAGE_OF=(
+  [bindfs]=bindfs
+  [chromedriver]=chromium-driver
+  [chromium]=chromium
+  [mkfs.btrfs]=btrfs-progs
+  [mkfs.xfs]=xfsprogs
+)
 
 # These packages start a service for the whole machine. The lab runs its own copies.
 declare -A SERVICE_OF=([containerd]=containerd [etcd-server]=etcd [postgresql]=postgresql)

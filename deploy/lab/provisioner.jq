@@ -1,6 +1,8 @@
 # The provisioner's decisions. An order is one of its functions and the arguments, between tabs.
 
-def is_ours: . == "lab.local/volumes" or . == "lab.local/disks";
+def makes_disks: . == "lab.local/disks" or . == "lab.local/pool";
+
+def is_ours: . == "lab.local/volumes" or makes_disks;
 
 # The object of a watch's event, unless it has gone.
 def present: select(.type == "ADDED" or .type == "MODIFIED") | .object;
@@ -12,7 +14,7 @@ def home: .metadata.annotations["volume.kubernetes.io/selected-node"] // (env.NO
 
 # Only a disk can be made from a snapshot or from another claim.
 def can_be_made:
-  (.spec.dataSourceRef == null or .metadata.annotations["volume.kubernetes.io/storage-provisioner"] == "lab.local/disks")
+  (.spec.dataSourceRef == null or (.metadata.annotations["volume.kubernetes.io/storage-provisioner"] | makes_disks))
   and .spec.volumeMode == "Filesystem" and .spec.selector == null;
 
 def order_for_claim:
@@ -43,6 +45,26 @@ def order_for_snapshot:
   end
   | join("\t");
 
+# Takes a claim. The status of its snapshots is left for a test to write.
+def has_manual_snapshots: .metadata.annotations["lab.local/manual-snapshots"] == "true";
+
+def order_for_group:
+  select(.status == null)
+  | (.spec.source.selector.matchLabels | to_entries | map("\(.key)=\(.value)") | join(",") | @uri) as $selector
+  | ["group_snapshot", .metadata.namespace, .metadata.name, .metadata.uid, $selector]
+  | join("\t");
+
+def member($arguments):
+  $arguments as [$group, $uid, $claim]
+  | {apiVersion: "groupsnapshot.storage.k8s.io/v1beta2", kind: "VolumeGroupSnapshot", name: $group, uid: $uid} as $owner
+  | {
+      apiVersion: "snapshot.storage.k8s.io/v1",
+      kind: "VolumeSnapshot",
+      metadata: {name: "\($uid)-\($claim)", ownerReferences: [$owner]},
+      spec: {source: {persistentVolumeClaimName: $claim}}
+    }
+  | tojson;
+
 # Takes a StorageClass. Gives the volume's name, cap, source and manifest, or nothing if it is not due yet.
 def plan_volume($claim; $volumes):
   ($claim | volume_name) as $name
@@ -51,8 +73,9 @@ def plan_volume($claim; $volumes):
   | $annotations["volume.kubernetes.io/selected-node"] as $selected
   | select(.provisioner | is_ours)
   | select($selected != null or .volumeBindingMode == "Immediate")
-  | ($annotations["lab.local/capped"] == "true" or .parameters.capped == "true" or .provisioner == "lab.local/disks") as $capped
-  | ($claim | .spec.dataSourceRef as $from | if $from then "\($from.kind)/\(.metadata.namespace)/\($from.name)" else "blank" end) as $source
+  | ($annotations["lab.local/capped"] == "true" or .parameters.capped == "true" or (.provisioner | makes_disks)) as $capped
+  | (if .provisioner == "lab.local/pool" then "pooled" else "blank" end) as $new
+  | ($claim | .spec.dataSourceRef as $from | if $from then "\($from.kind)/\(.metadata.namespace)/\($from.name)" else $new end) as $source
   | {
       apiVersion: "v1",
       kind: "PersistentVolume",

@@ -22,6 +22,8 @@ apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
   name: snapshots
+  annotations:
+    drover.io/frozen-snapshots: "true"
 provisioner: lab.local/disks
 volumeBindingMode: Immediate
 reclaimPolicy: Delete
@@ -32,6 +34,7 @@ metadata:
   name: clones
   annotations:
     drover.io/clones: "true"
+    drover.io/frozen-snapshots: "true"
 provisioner: lab.local/disks
 volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: Delete
@@ -41,4 +44,26 @@ kind: VolumeSnapshotClass
 metadata:
   name: disks
 driver: lab.local/disks
+deletionPolicy: Delete
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: unfrozen
+provisioner: lab.local/pool
+volumeBindingMode: Immediate
+reclaimPolicy: Delete
+---
+apiVersion: snapshot.storage.k8s.io/v1
+kind: VolumeSnapshotClass
+metadata:
+  name: pool
+driver: lab.local/pool
+deletionPolicy: Delete
+---
+apiVersion: groupsnapshot.storage.k8s.io/v1beta2
+kind: VolumeGroupSnapshotClass
+metadata:
+  name: pool
+driver: lab.local/pool
 deletionPolicy: Delete

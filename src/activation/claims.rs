@@ -6,9 +6,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::{AT_ONCE, Report, StartOptions, Switchboard, is_migrated, staged};
-use crate::api::{Consistency, CopyState, Kind, Object, Staged, keys};
+use crate::api::{CopyState, Kind, Object, keys};
 use crate::apply::claim_users;
 use crate::cluster::Query;
+use crate::plan::fitness::{self, Instants};
 use crate::plan::pods;
 use crate::supervision::Failure;
 
@@ -28,6 +29,16 @@ impl Switchboard<'_> {
             check_whole(claim)?;
             self.check_source_has_stopped(claim, options).await?;
         }
+        let instants = Instants::of(&claims);
+        if !options.force && !instants.all_agree() {
+            let holders = Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(keys::HELD_POD);
+            let workloads = self.workloads().await?.into_iter().flat_map(|(_, all)| all);
+            let mut chosen =
+                workloads.chain(self.cluster.list(&holders).await?).filter(|one| self.chooses(one));
+            if let Some(mixture) = chosen.find_map(|workload| instants.mixture(&workload)) {
+                return Err(unless_forced(mixture));
+            }
+        }
         Ok(claims)
     }
 
@@ -44,12 +55,8 @@ impl Switchboard<'_> {
                 Ok::<_, Failure>(())
             };
             marked.extend(self.cluster.modify(&claim.reference(&Kind::CLAIM), mark).await?);
-            let was_live = claim.annotation(keys::COPY_CONSISTENCY) == Some(&Consistency::Live.to_string());
-            if was_live && claim.annotation(keys::STARTED).is_none() {
-                (self.report)(Report::Warning(format!(
-                    "claim {} was copied while its application was running, so its files may be from different moments",
-                    claim.name()
-                )));
+            if let Some(flaw) = fitness::flaw(claim) {
+                (self.report)(Report::Warning(format!("starting by force, though {flaw}")));
             }
         }
         // A cutover has committed everything, and removes its own movers.
@@ -132,19 +139,9 @@ impl Switchboard<'_> {
 }
 
 fn check_whole(claim: &Object) -> Result<(), Failure> {
-    match CopyState::of(claim) {
-        // Somebody has already forced it, and the application has made it its own.
-        _ if claim.annotation(keys::STARTED).is_some() => Ok(()),
-        Some(CopyState::Committing) if Staged::of(claim).is_some_and(|staged| staged.outcome.is_some()) => {
-            Ok(())
-        }
-        Some(state @ (CopyState::Pending | CopyState::Incomplete | CopyState::Committing)) => {
-            let torn = if state == CopyState::Pending { "" } else { ", but torn between two moments" };
-            Err(Failure::permanent(format!(
-                "the copy of claim {} is not complete{torn}; let a migration finish, or pass --force",
-                claim.name()
-            )))
-        }
-        Some(CopyState::Complete | CopyState::Reattached) | None => Ok(()),
-    }
+    fitness::flaw(claim).map_or(Ok(()), |flaw| Err(unless_forced(flaw)))
+}
+
+fn unless_forced(flaw: String) -> Failure {
+    Failure::permanent(format!("{flaw}, or pass --force"))
 }

@@ -2,6 +2,7 @@
 
 mod claims;
 mod held;
+mod safeguard;
 mod side;
 mod source;
 pub mod staged;
@@ -14,9 +15,10 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 
+pub use self::safeguard::Afterwards;
 pub use self::side::{mark_refreshed, mark_side, read_side, read_side_if_allowed};
 use crate::api::{Kind, Object, ObjectRef, keys};
-use crate::cluster::{Catalog, Cluster, Dependents, Query};
+use crate::cluster::{Catalog, Cluster, Dependents, Persist, Query};
 use crate::plan::park::{Switches, WORKLOADS, dotted};
 use crate::plan::{Registry, application, needs, select};
 use crate::supervision::Failure;
@@ -108,7 +110,8 @@ impl<'a> Switchboard<'a> {
     /// An error means that nothing was started. One object's failure is only reported.
     pub async fn activate(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
         let overrules = self.check_side(options).await?;
-        let (workloads, ()) = tokio::try_join!(self.workloads(), self.take_claims(options))?;
+        let (workloads, lost, ()) =
+            tokio::try_join!(self.workloads(), self.reserve_orphaned_volumes(), self.take_claims(options))?;
         if overrules {
             self.step_up().await?;
         }
@@ -117,13 +120,14 @@ impl<'a> Switchboard<'a> {
             let chosen = stream::iter(all.iter().filter(|workload| self.chooses(workload)));
             chosen.for_each_concurrent(AT_ONCE, |workload| self.start(kind, workload)).await;
         }
+        self.create_again(&lost).await?;
         for (kind, webhook) in self.webhooks().await? {
             match self.await_backends(&webhook).await {
                 Ok(()) => self.start(&kind, &webhook).await,
                 Err(failure) => (self.report)(Report::Failed(webhook.reference(&kind), failure)),
             }
         }
-        Ok(())
+        self.release_claims(Afterwards::Started).await
     }
 
     /// The workloads that it would start.
@@ -169,24 +173,29 @@ impl<'a> Switchboard<'a> {
 
     /// Returns once the claims are at rest. With `all`, also parks what no migration put there.
     pub async fn deactivate(&self, all: bool) -> Result<(), Failure> {
+        let (mut stopping, mut uids) = (Vec::new(), HashSet::new());
+        for (kind, workloads) in self.workloads().await? {
+            for workload in workloads {
+                let is_a_parked_ones = workload.owners().iter().any(|owner| uids.contains(&owner.uid));
+                if all || is_migrated(&workload) || is_a_parked_ones && kind.id() == JOB {
+                    uids.insert(workload.uid().to_owned());
+                    stopping.push((kind.clone(), workload));
+                }
+            }
+        }
+        let is_running = |(kind, workload): &&(Kind, Object)| self.is_on(kind, workload);
+        self.safeguard(&stopping.iter().filter(is_running).collect::<Vec<_>>(), Persist::Yes).await?;
         self.step_down().await?;
         for (kind, webhook) in self.webhooks().await? {
             self.park(&kind, &webhook).await;
         }
-        let mut parked = HashSet::new();
-        for kind in self.switchable_kinds() {
-            for workload in &self.list(kind).await? {
-                let is_a_parked_ones = workload.owners().iter().any(|owner| parked.contains(&owner.uid));
-                if !(all || is_migrated(workload) || is_a_parked_ones && kind.id() == JOB) {
-                    continue;
-                }
-                parked.insert(workload.uid().to_owned());
-                self.park(kind, workload).await;
-                self.delete_named_pods(kind, workload).await?;
-            }
+        for (kind, workload) in &stopping {
+            self.park(kind, workload).await;
+            self.delete_named_pods(kind, workload).await?;
         }
         self.hold_bare_pods(all).await?;
-        self.await_idle_claims(all).await
+        self.await_idle_claims(all).await?;
+        self.release_claims(Afterwards::StillParked).await
     }
 
     /// Returns once all that it would start is ready, or gives the first that is not.
@@ -204,6 +213,10 @@ impl<'a> Switchboard<'a> {
         };
         let found = try_join_all(self.switchable_kinds().into_iter().chain([&pod]).map(unready)).await?;
         Ok(found.into_iter().flatten().next())
+    }
+
+    fn is_on(&self, kind: &Kind, workload: &Object) -> bool {
+        Switches::of(kind, workload, &self.registry).is_ok_and(|switches| switches.are_on(workload))
     }
 
     fn chooses(&self, object: &Object) -> bool {

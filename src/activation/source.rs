@@ -45,14 +45,14 @@ impl Switchboard<'_> {
             let is_on = if kind.is(&Kind::POD) {
                 !object.is_terminating() && object.owners().is_empty()
             } else {
-                Switches::of(kind, object, &self.registry).is_ok_and(|switches| switches.are_on(object))
+                self.is_on(kind, object)
             };
             application.has(object) && is_its_own && is_on && !select::is_finished(kind, object)
         };
         census.iter().filter(is_running).collect()
     }
 
-    /// Does not wait for their pods.
+    /// Their claims must have been [safeguarded](Self::safeguard). Does not wait for their pods.
     pub async fn stop(&self, running: &[&(Kind, Object)]) -> Result<(), Failure> {
         for one_kind in running.chunk_by(|one, other| one.0 == other.0) {
             let stop = async |(kind, object): &(Kind, Object)| {
@@ -87,12 +87,13 @@ impl Switchboard<'_> {
 
     /// Starts what this cutover stopped. Each object gets its turn, whatever becomes of the others.
     pub async fn bring_back(&self) -> Result<(), Failure> {
-        let mut outcomes = Vec::new();
+        let (lost, mut outcomes) = (self.reserve_orphaned_volumes().await?, Vec::new());
         for (kind, all) in self.workloads().await?.iter().rev() {
             let stopped = stream::iter(all.iter().filter(|workload| self.chooses(workload)));
             let restarts = stopped.map(|workload| self.restart(workload.reference(kind)));
             outcomes.extend(restarts.buffered(AT_ONCE).collect::<Vec<_>>().await);
         }
+        outcomes.push(self.create_again(&lost).await);
         let holders = Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(keys::HELD_POD);
         for holder in self.cluster.list(&holders).await?.iter().filter(|holder| self.chooses(holder)) {
             outcomes.push(self.restart_pod(holder).await);
@@ -107,11 +108,8 @@ impl Switchboard<'_> {
 
     /// The first that this cutover stopped, and that somebody has started again.
     pub async fn first_revived(&self) -> Result<Option<ObjectRef>, Failure> {
-        let is_on = |kind, object: &Object| {
-            Switches::of(kind, object, &self.registry).is_ok_and(|switches| switches.are_on(object))
-        };
         let revived = |(kind, all): (_, Vec<Object>)| {
-            Some(all.iter().find(|one| self.chooses(one) && is_on(kind, one))?.reference(kind))
+            Some(all.iter().find(|one| self.chooses(one) && self.is_on(kind, one))?.reference(kind))
         };
         Ok(self.workloads().await?.into_iter().find_map(revived))
     }

@@ -64,6 +64,8 @@ pub struct FailbackParameter {
     pub failback_namespaces: Vec<String>,
     /// Discard what the original claims took after the last pass, if no snapshot can keep it.
     pub discard_stale_writes: bool,
+    /// Write straight into the original claims, which are then of no use until it has ended. For when they have no room to stage.
+    pub in_place: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -44,10 +44,11 @@ impl<'a> Modification<'a> {
 pub enum CopyState {
     /// Made for a copy that has not begun.
     Pending,
-    /// Torn: a pass in place has begun and not ended, so its files may mix two moments.
+    /// Torn: a pass in place has begun, and it or one over a neighbour has not ended.
     Incomplete,
     /// Its [`Staged`] changes are being applied, which can be finished without the source.
     Committing,
+    /// All has arrived. Its [`Consistency`] says whether that is of one instant.
     Complete,
     /// No copy at all, but the source's own disk.
     Reattached,
@@ -65,6 +66,13 @@ impl CopyState {
     /// Whether the claim has a volume of its own, filled by movers.
     pub fn is_a_copy(claim: &Object) -> bool {
         Self::of(claim).is_some_and(|state| state != Self::Reattached)
+    }
+
+    /// Whether it is a complete copy that may be started.
+    pub fn is_whole(claim: &Object) -> bool {
+        let consistency = serde_json::from_value(json!(claim.annotation(keys::COPY_CONSISTENCY)));
+        Self::of(claim) == Some(Self::Complete)
+            && consistency.is_ok_and(|known: Consistency| known != Consistency::Live)
     }
 
     pub fn record(self, claim: &mut Object) {
@@ -89,6 +97,9 @@ pub struct WholeCopy {
     pub consistency: Consistency,
     /// When the source was like this.
     pub time: String,
+    /// The same for claims that were read at one instant.
+    #[serde(default)]
+    pub instant: String,
 }
 
 impl WholeCopy {
@@ -98,6 +109,7 @@ impl WholeCopy {
         claim.annotate(keys::COPY_CHECKPOINT, &self.checkpoint);
         claim.annotate(keys::COPY_CONSISTENCY, &self.consistency.to_string());
         claim.annotate(keys::COPY_TIME, &self.time);
+        claim.annotate(keys::COPY_INSTANT, &self.instant);
     }
 }
 

@@ -41,6 +41,9 @@ pub struct CutoverStatus {
     /// How long the source was stopped in all, in the tries that brought it back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rolled_back_seconds: Option<f64>,
+    /// For a brief stop: how long it was in all, from the order to stop to the order to start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub brief_stop_seconds: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -55,6 +58,7 @@ pub enum CutoverPhase {
     Starting,
     Done,
     RolledBack,
+    Resumed,
 }
 
 impl CutoverStatus {

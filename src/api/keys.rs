@@ -73,6 +73,18 @@ pub const FAILOVERS: &str = "drover.io/failovers";
 pub const ACTIVATED: &str = "drover.io/activated";
 /// On a source's storage class: its claims can be cloned.
 pub const CLONES: &str = "drover.io/clones";
+/// On a source's storage class: a filesystem is frozen while its snapshot or clone is taken.
+pub const FROZEN_SNAPSHOTS: &str = "drover.io/frozen-snapshots";
+/// On a source's claim: its files may be from different moments, and need agree with no other claim's.
+pub const INDEPENDENT_FILES: &str = "drover.io/independent-files";
+/// Begins the label by which a run chooses claims for a VolumeGroupSnapshot.
+pub const SNAPSHOT_GROUP_PREFIX: &str = "drover.io/snapshot-group-";
+
+/// Label of a volume that is `Retain` while its application is parked: the UID of its claim's namespace.
+pub const SAFEGUARDED: &str = "drover.io/safeguarded";
+/// On that volume: the policy to give back to it, and its claim as JSON.
+pub const OWN_RECLAIM_POLICY: &str = "drover.io/own-reclaim-policy";
+pub const SAVED_CLAIM: &str = "drover.io/saved-claim";
 
 /// On a merged object: the list items that Drover added, so that it can take them out again.
 pub const MERGED: &str = "drover.io/merged";
@@ -86,9 +98,13 @@ pub const COPY_STATE: &str = "drover.io/copy-state";
 pub const COPY_CONSISTENCY: &str = "drover.io/copy-consistency";
 /// When the source was as the copy is.
 pub const COPY_TIME: &str = "drover.io/copy-time";
+/// The same on copies that were made together, and so agree with each other.
+pub const COPY_INSTANT: &str = "drover.io/copy-instant";
+/// Drover created this claim for a block device, and no pass has begun.
+pub const COPY_BLANK: &str = "drover.io/copy-blank";
 /// Changes that may be waiting in its volume, as JSON.
 pub const COPY_STAGE: &str = "drover.io/copy-stage";
-/// The mover's record of the last whole pass.
+/// The mover's record of the last pass that ended.
 pub const COPY_CHECKPOINT: &str = "drover.io/copy-checkpoint";
 
 /// On a claim that has the copy's attributes class: the one to give it afterwards.

@@ -50,7 +50,9 @@ pub struct MigrationSpec {
     pub start_applications: bool,
     /// Copy while the source runs, then stop it, send the last changes, and start the destination.
     pub cutover: bool,
-    /// When to go, and when to give up.
+    /// Copy while the source runs, stop it for the last changes, and then start it again.
+    pub brief_stop: bool,
+    /// When to go, and when to give up. A brief stop takes the downtime limit too.
     pub cutover_options: CutoverOptions,
     /// Plan and check, and change nothing. The result is in `status.plan`.
     pub dry_run: bool,
@@ -102,9 +104,9 @@ pub struct MigrationSpec {
     pub discard_stale_writes: bool,
     /// Copy a claim that is in use from a snapshot or clone, where its storage offers one. Default: true.
     pub point_in_time: Option<bool>,
-    /// Keep an earlier copy whole until every change has arrived. Default: only in a schedule.
+    /// Keep an earlier copy whole until every change has arrived. Default: in a schedule, and on the way back to original claims.
     pub stage_changes: Option<bool>,
-    /// Start the workloads of reattached claims even while source pods mount them.
+    /// With `startApplications`: start even on a torn copy, or on reattached claims that source pods mount.
     pub force_start: bool,
     /// Read both copies of each volume back and compare them.
     pub verify: bool,
@@ -134,8 +136,8 @@ impl MigrationSpec {
         self.include_resources.unwrap_or(true)
     }
 
-    pub fn stages_changes(&self) -> bool {
-        self.stage_changes.unwrap_or(false)
+    pub fn stops_the_source(&self) -> bool {
+        self.cutover || self.brief_stop
     }
 
     pub fn skips_deleted_namespaces(&self) -> bool {

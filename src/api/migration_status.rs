@@ -27,7 +27,7 @@ pub struct MigrationStatus {
     /// What the checks found before anything was moved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Forecast>,
-    /// How far a cutover has come, and its downtime.
+    /// How far a cutover or a brief stop has come, and its downtime.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cutover: Option<CutoverStatus>,
     /// One entry for each claim, failures first. Absent until volumes are started.
@@ -152,7 +152,7 @@ pub struct VolumeEntry {
     pub bytes_sent: u64,
     /// The current rate while copying; the average afterwards.
     pub bytes_per_second: u64,
-    /// What the application was doing while its data was read.
+    /// Why the copy is of one instant. A `Live` one is not, and an `Independent` one need not be.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consistency: Option<Consistency>,
     /// How the movers reached each other.
@@ -183,11 +183,14 @@ pub enum ClassState {
     Applied,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+// From the one that promises least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Consistency {
     Live,
-    Held,
+    Independent,
     Snapshot,
+    Quiet,
+    Held,
     Stopped,
 }
 

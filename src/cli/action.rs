@@ -59,6 +59,10 @@ pub struct BackArgs {
     /// Discard what the original claims took after the last pass, if no snapshot can keep it
     #[arg(long)]
     discard_stale_writes: bool,
+
+    /// Write straight into the original claims, which are then of no use until it has ended
+    #[arg(long)]
+    in_place: bool,
 }
 
 pub async fn fail_over(
@@ -71,16 +75,11 @@ pub async fn fail_over(
 }
 
 pub async fn fail_back(
-    BackArgs { target, discard_stale_writes }: BackArgs,
+    BackArgs { target, discard_stale_writes, in_place }: BackArgs,
     connection: &Flags,
 ) -> anyhow::Result<()> {
-    act(
-        "failback",
-        &target,
-        json!({"failbackNamespaces": target.only, "discardStaleWrites": discard_stale_writes}),
-        connection,
-    )
-    .await
+    let parameter = json!({"failbackNamespaces": target.only, "discardStaleWrites": discard_stale_writes, "inPlace": in_place});
+    act("failback", &target, parameter, connection).await
 }
 
 async fn act(kind: &str, target: &Target, mut parameter: Value, connection: &Flags) -> anyhow::Result<()> {

@@ -18,7 +18,7 @@ pub struct StartArgs {
     #[arg(long, value_name = "CONTEXT")]
     source_context: Option<String>,
 
-    /// Start even on a copy that is not complete, a disk that the source may still be using, or a side that
+    /// Start even on a copy that is torn or not complete, a disk that the source may still be using, or a side that
     /// was cut over
     #[arg(long)]
     force: bool,

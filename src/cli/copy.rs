@@ -1,9 +1,10 @@
-//! `drover copy`: makes one directory a mirror of another, with the real sender and receiver.
+//! `drover copy`: makes one directory a copy of another, with the real sender and receiver.
 
 use std::{
     env, fs, io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    process::ExitCode,
     time::{Instant, UNIX_EPOCH},
 };
 
@@ -11,10 +12,16 @@ use anyhow::{Context, bail, ensure};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::{remark, say};
-use crate::mover::{self, Contents, MoverError, PassReport, PassRequest};
+use crate::mover::{self, Contents, MoverError, Notice, PassReport, PassRequest, Repeats, Skipped};
+
+const MOST_PASSES: usize = 8;
+/// The exit status of a copy that is complete, but of no one instant.
+const TORN: u8 = 3;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  drover copy /mnt/old /mnt/new --verify")]
+#[command(
+    after_help = "It exits with 3 if SRC changed during every pass, so that DST may mix different moments.\n\nExample:\n  drover copy /mnt/old /mnt/new --verify"
+)]
 pub struct Args {
     /// The directory to copy
     #[arg(value_name = "SRC")]
@@ -28,65 +35,95 @@ pub struct Args {
     #[arg(long)]
     verify: bool,
 
-    /// Replace what DST holds even if it is no earlier copy of SRC, or SRC is empty
+    /// Replace what DST holds even if it is no earlier copy of SRC, or has been changed since, or SRC is empty
     #[arg(long)]
     delete: bool,
 
     /// Report owners and modes that DST cannot keep, instead of failing
     #[arg(long)]
     waive_ownership: bool,
+
+    /// Files from different moments are fine, as for uploads: make one pass, whatever changes
+    #[arg(long)]
+    independent_files: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (source, destination) = prepare(&args.source, &args.destination)?;
     let record = Record::of(&source, &destination)?;
-    let checkpoint = record.checkpoint();
-    if checkpoint.is_none() {
-        if !args.delete
-            && let Contents::Written { path } = mover::inspect(&destination, None, || Ok(()))?
-        {
-            bail!(
-                "{} holds other files, such as {path}, and is not an earlier copy of {}; \
-                 pass --delete to replace them",
-                destination.display(),
-                source.display(),
-            );
-        }
-        // Recorded before the first write, so that an interrupted copy is recognised and resumed.
-        if let Err(error) = record.save("") {
-            remark!("warning: the next copy will need --delete: {error:#}");
-        }
+    let (started, checkpoint) = (Instant::now(), record.checkpoint());
+    if !args.delete {
+        check_nothing_is_lost(&source, &destination, checkpoint.as_deref())?;
+    }
+    // Recorded before the first write, so that an interrupted copy is recognised and resumed.
+    if checkpoint.is_none()
+        && let Err(error) = record.save("")
+    {
+        remark!("warning: the next copy will need --delete: {error:#}");
     }
 
-    let started = Instant::now();
-    let request = PassRequest {
+    let mut request = PassRequest {
         checkpoint,
+        confirm: !args.independent_files,
         verify: args.verify,
         allow_empty_source: args.delete,
         waive_ownership: args.waive_ownership,
         ..Default::default()
     };
-    let report = match copy_with_progress(&source, &destination, request).await {
-        Err(MoverError::EmptySource) => bail!(
-            "{} is empty and {} is not; pass --delete to erase it",
-            source.display(),
-            destination.display()
-        ),
-        outcome => outcome?,
+    let (mut repeats, mut skipped, mut sent) = (Repeats::up_to(MOST_PASSES), Skipped::default(), 0);
+    let (progress, changed) = loop {
+        let report = pass(&source, &destination, request.clone()).await?;
+        // Without the new checkpoint, the marker must go on saying whose the writes are.
+        if record.save(&report.checkpoint).is_ok() || record.checkpoint().is_none() {
+            mover::tidy(&destination)?;
+        }
+        request.checkpoint = Some(report.checkpoint);
+        skipped.recur(report.skipped);
+        sent += report.progress.bytes_sent;
+        let changed = report.changed.filter(|_| !args.independent_files);
+        match changed.as_ref().and_then(|_| repeats.next()) {
+            Some(pause) => tokio::time::sleep(pause).await,
+            None => break (report.progress, changed),
+        }
     };
-    // Without the new checkpoint the next copy only reads more.
-    let _ = record.save(&report.checkpoint);
 
-    warn_of_gaps(&report);
+    warn_of(&skipped);
     say(format_args!(
         "{} {} files, {}, in {:.1}s; sent {}",
-        if args.verify { "Copied and verified" } else { "Copied" },
-        HumanCount(report.progress.files_done),
-        HumanBytes(report.progress.bytes_total),
+        if args.verify && changed.is_none() { "Copied and verified" } else { "Copied" },
+        HumanCount(progress.files_done),
+        HumanBytes(progress.bytes_total),
         started.elapsed().as_secs_f64(),
-        HumanBytes(report.progress.bytes_sent),
+        HumanBytes(sent),
     ));
-    Ok(())
+    let Some(changed) = changed else { return Ok(ExitCode::SUCCESS) };
+    remark!(
+        "error: {} changed during every pass, so the copy is torn between different moments; stop the writer and \
+         copy again, which sends only the rest, or pass --independent-files if that is fine",
+        source.join(changed).components().as_path().display(),
+    );
+    Ok(ExitCode::from(TORN))
+}
+
+/// `checkpoint` is as [`Record::checkpoint`] gives it.
+fn check_nothing_is_lost(source: &Path, destination: &Path, checkpoint: Option<&str>) -> anyhow::Result<()> {
+    let finished = checkpoint.filter(|checkpoint| !checkpoint.is_empty());
+    let contents = mover::inspect(destination, finished, Notice::AnyChange, || Ok(()))?;
+    let (source, destination) = (source.display(), destination.display());
+    match (contents, checkpoint) {
+        (Contents::Written { path }, Some(_)) => bail!(
+            "{destination} has been changed since it was last copied to, such as at {path}; save what you need, \
+             and pass --delete to undo those changes"
+        ),
+        (Contents::Written { path }, None) => bail!(
+            "{destination} holds other files, such as {path}, and is not an earlier copy of {source}; \
+             pass --delete to replace them"
+        ),
+        (Contents::Unfinished, None) => bail!(
+            "{destination} holds an unfinished copy, and nothing says that it is of {source}; pass --delete to replace it"
+        ),
+        _ => Ok(()),
+    }
 }
 
 /// Resolves both directories and checks that they are apart. Only then is the destination created.
@@ -123,11 +160,7 @@ fn contains(outer: &Path, inner: &Path) -> bool {
     id(outer).is_some_and(|outer| inner.ancestors().any(|ancestor| id(ancestor) == Some(outer)))
 }
 
-async fn copy_with_progress(
-    source: &Path,
-    destination: &Path,
-    request: PassRequest,
-) -> Result<PassReport, MoverError> {
+async fn pass(source: &Path, destination: &Path, request: PassRequest) -> anyhow::Result<PassReport> {
     let style = ProgressStyle::with_template("{bar:30} {bytes}/{total_bytes} {bytes_per_sec} {msg}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear);
@@ -136,18 +169,24 @@ async fn copy_with_progress(
         bar.set_position(progress.bytes_done);
         bar.set_message(format!("{} files", HumanCount(progress.files_done)));
     };
-    mover::copy_locally(source, destination, request, show).await
+    match mover::copy_locally(source, destination, request, show).await {
+        Err(MoverError::EmptySource) => {
+            bail!(
+                "{} is empty and {} is not; pass --delete to erase it",
+                source.display(),
+                destination.display()
+            )
+        }
+        outcome => Ok(outcome?),
+    }
 }
 
-fn warn_of_gaps(report: &PassReport) {
-    for skipped in &report.skipped {
-        remark!("warning: skipped {skipped}");
+fn warn_of(skipped: &Skipped) {
+    for name in &skipped.named {
+        remark!("warning: skipped {name}");
     }
-    if let unnamed @ 1.. = report.skipped_count.saturating_sub(report.skipped.len() as u64) {
+    if let unnamed @ 1.. = skipped.count.saturating_sub(skipped.named.len() as u64) {
         remark!("warning: skipped {unnamed} more");
-    }
-    if let changed @ 1.. = report.changed_during_pass {
-        remark!("warning: {changed} entries changed during the copy; stop the writer and copy again");
     }
 }
 

@@ -3,10 +3,10 @@
 use anyhow::ensure;
 
 use super::connection::Flags;
-use super::output::{plain, remark, say};
+use super::output::{plain, say};
 use super::request::{Purpose, Request};
 use super::run::Run;
-use crate::api::{Consistency, Gravity, State};
+use crate::api::{Gravity, State};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -40,11 +40,6 @@ pub async fn see_out(run: &Run) -> anyhow::Result<()> {
         super::plan::show_findings(&found.cloned().collect::<Vec<_>>());
     }
     super::progress::summarise(&status, &run.command("describe"));
-    let has_live_copy =
-        status.volumes.iter().flatten().any(|volume| volume.consistency == Some(Consistency::Live));
-    if has_live_copy && run.migration.at("/spec/startApplications") == true {
-        remark!("warning: a Live copy was started, and its files may be from different moments");
-    }
     ensure!(status.status == State::Successful, "{}: {}", status.status, plain(&status.reason));
     Ok(())
 }

@@ -145,7 +145,7 @@ impl Cli {
             Command::Deactivate(args) => activate::park(args, connection).await,
             Command::Failover(args) => action::fail_over(args, connection).await,
             Command::Failback(args) => action::fail_back(args, connection).await,
-            Command::Copy(args) => copy::run(args).await,
+            Command::Copy(args) => return copy::run(args).await,
             Command::Daemon(args) => daemon::run(args, connection).await,
             Command::Resizer(args) => resizer::run(args, connection).await,
             Command::Crds => crds::run(),

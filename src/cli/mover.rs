@@ -69,7 +69,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         End::Receive(options) => (Role::Receiver, options),
         End::Settle { path, commit: None, .. } => return Ok(mover::discard(&path)?),
         End::Settle { path, commit: Some(checkpoint), report } => {
-            return Ok(std::fs::write(report, mover::commit(&path, &checkpoint, || Ok(()))?.checkpoint)?);
+            mover::check_unwritten(&path, &checkpoint)?;
+            std::fs::write(report, mover::commit(&path, &checkpoint, || Ok(()))?.checkpoint)?;
+            return Ok(mover::tidy(&path)?);
         }
         End::Wait => {
             terminate.recv().await;

@@ -109,6 +109,9 @@ pub fn tally(status: &MigrationStatus) {
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.rolled_back_seconds) {
         say(format_args!("The source was stopped for {seconds:.1} s by tries that were rolled back."));
     }
+    if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.brief_stop_seconds) {
+        say(format_args!("The source was stopped for {seconds:.1} s, and has been started again."));
+    }
 }
 
 pub fn describe_volume(volume: &VolumeEntry) -> String {

@@ -115,8 +115,16 @@ impl Cluster {
 
     /// A JSON merge patch.
     pub async fn patch(&self, object: &ObjectRef, patch: &Value) -> Result<Object, ClusterError> {
-        let call =
-            write(Method::PATCH, object_url(object), Persist::Yes).of_type("application/merge-patch+json");
+        self.patch_as(object, patch, Persist::Yes).await
+    }
+
+    pub async fn patch_as(
+        &self,
+        object: &ObjectRef,
+        patch: &Value,
+        persist: Persist,
+    ) -> Result<Object, ClusterError> {
+        let call = write(Method::PATCH, object_url(object), persist).of_type("application/merge-patch+json");
         self.call(&format!("update {object}"), call.sending(patch)).await
     }
 

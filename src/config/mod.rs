@@ -114,6 +114,8 @@ pub struct Timeouts {
     pub volume_change: Duration,
     #[serde(with = "humantime_serde")]
     pub snapshot: Duration,
+    #[serde(with = "humantime_serde")]
+    pub snapshot_ready: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -122,6 +124,7 @@ pub struct Migration {
     pub on_conflict: OnConflict,
     pub max_namespaces: usize,
     pub max_objects: usize,
+    pub max_passes: usize,
 }
 
 #[derive(Clone, Debug, Deserialize)]

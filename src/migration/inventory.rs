@@ -43,6 +43,15 @@ impl Inventory {
         }
     }
 
+    /// Leaves a namespace on the destination as it is: nothing is applied there, and nothing purged.
+    pub fn skip_namespace(&mut self, namespace: &str, reason: &str) {
+        self.presence.remove(namespace);
+        let skipped = self.items.extract_if(.., |item| item.source.namespace.as_deref() == Some(namespace));
+        let omission =
+            |item: Item| Omission { source: item.source, state: State::Skipped, reason: reason.to_owned() };
+        self.omissions.extend(skipped.map(omission));
+    }
+
     pub fn bound_claims(&self) -> impl Iterator<Item = &Item> {
         self.items.iter().filter(|item| item.volume.is_some())
     }
@@ -153,18 +162,25 @@ impl Run {
 
     /// Keeps whatever might use this claim from starting. Any operator's resource might.
     pub fn hold_back_users(&self, inventory: &mut Inventory, claim: &ObjectRef, reason: &str) {
+        let might_use_it = |item: &Item| {
+            item.source.namespace == claim.namespace
+                && (self.planner.registry.registration(&item.source.kind).is_some()
+                    || item.source.kind.is(&Kind::APP_WRAPPER)
+                    || pods::uses_claim(&item.desired.unpack(), &claim.name))
+        };
+        self.hold_back(inventory, might_use_it, &format!("claim {} {reason}", claim.name));
+    }
+
+    /// Has those workloads arrive parked, in a run that starts the rest.
+    pub fn hold_back(&self, inventory: &mut Inventory, is_one: impl Fn(&Item) -> bool, reason: &str) {
         if !self.spec().start_applications {
             return;
         }
         for item in std::mem::take(&mut inventory.items) {
-            let might_use_it = item.source.namespace == claim.namespace
-                && (self.planner.registry.registration(&item.source.kind).is_some()
-                    || item.source.kind.is(&Kind::APP_WRAPPER)
-                    || pods::uses_claim(&item.desired.unpack(), &claim.name));
-            match if might_use_it { self.planner.hold_back(&item) } else { Ok(None) } {
+            match if is_one(&item) { self.planner.hold_back(&item) } else { Ok(None) } {
                 Ok(None) => inventory.items.push(item),
                 Ok(Some(parked)) => {
-                    inventory.held_back.insert(item.source_uid, format!("claim {} {reason}", claim.name));
+                    inventory.held_back.insert(item.source_uid, reason.to_owned());
                     inventory.items.push(parked);
                 }
                 Err(error) => inventory.fail(item.source, error.to_string()),

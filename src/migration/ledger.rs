@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::forecast::{self, Insight};
 use super::report::{Entry, Report};
 use crate::api::{
-    ClassEntry, ClassState, Condition, Consistency, CutoverStatus, Finding, Gravity, MigrationStatus, Object,
-    ObjectRef, ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
+    ClassEntry, ClassState, Condition, Consistency, CutoverStatus, Finding, Gravity, Kind, MigrationStatus,
+    Object, ObjectRef, ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
 };
 use crate::cluster::Severity;
 
@@ -128,6 +128,15 @@ impl Ledger {
         let (failed, total) = (self.status.summary.num_of_failed_resources, self.total_resources());
         let ResourceEntry { kind, name, reason, .. } = self.resources[0].first().filter(|_| failed > 0)?;
         Some(format!("{failed} of {total} objects failed, first {kind} {name}: {reason}"))
+    }
+
+    /// The source's claims that were read in full, but at no one instant.
+    pub fn torn_claims(&self) -> Vec<ObjectRef> {
+        self.torn().map(|entry| Kind::CLAIM.at(&entry.namespace, &entry.persistent_volume_claim)).collect()
+    }
+
+    fn torn(&self) -> impl Iterator<Item = &VolumeEntry> {
+        self.volumes.values().filter(|entry| entry.status == State::PartialSuccess)
     }
 
     pub fn debts(&self) -> &RuleDebts {
@@ -249,8 +258,8 @@ impl Ledger {
         summary.total_bytes_migrated =
             self.volumes.values().fold(0, |sum, one| one.bytes_sent.saturating_add(sum));
         self.status.volumes.get_or_insert_default();
-        let has_ended =
-            matches!(entry.status, State::Successful | State::Failed) && before.status != entry.status;
+        let has_ended = matches!(entry.status, State::Successful | State::PartialSuccess | State::Failed)
+            && before.status != entry.status;
         let VolumeEntry { namespace, persistent_volume_claim: claim, status, reason, .. } = entry;
         has_ended.then(|| Notice::new(status, format!("Claim {namespace}/{claim}: {reason}")))
     }
@@ -263,7 +272,10 @@ impl Ledger {
             self.record_volume(VolumeEntry { status: State::Failed, reason, ..entry });
         }
         let summary = &self.status.summary;
-        let shortcoming = self.failed_objects().or_else(|| self.volumes.values().find_map(unapplied_class));
+        let torn = self.torn().next().map(|entry| entry.reason.clone());
+        let shortcoming = torn
+            .or_else(|| self.failed_objects())
+            .or_else(|| self.volumes.values().find_map(unapplied_class));
         let (state, reason) = match (failure, shortcoming) {
             (Some(cause), _) => (State::Failed, brief(cause)),
             (None, Some(reason)) => (State::PartialSuccess, brief(reason)),
@@ -311,7 +323,7 @@ impl Ledger {
         let mut status = self.status.clone();
         let mut volumes: Vec<_> = self.volumes.values().collect();
         let rank = |entry: &VolumeEntry| (entry.status != State::Failed, entry.status != State::InProgress);
-        // A schedule tells from this list whether any copy is live, so those are not the ones left out.
+        // A run that is taken up again tells from this list which copies are torn, so those are not left out.
         volumes.sort_by_key(|entry| (rank(entry), entry.consistency != Some(Consistency::Live)));
         let mut listed = fitting(volumes, VOLUME_BYTES);
         listed.sort_by_cached_key(|entry| (rank(entry), key(entry)));

@@ -84,6 +84,7 @@ impl Run {
         if !spec.includes_resources()
             || !spec.includes_volumes()
             || self.reporter.consult(Ledger::failed_objects).await?.is_some()
+            || !self.reporter.consult(Ledger::torn_claims).await?.is_empty()
         {
             return Ok(());
         }

@@ -81,6 +81,11 @@ impl Run {
         self.applies.replace_with(|share| share.clone().urgent());
     }
 
+    /// Undoes [`Self::hurry`].
+    pub fn relax(&self) {
+        self.applies.replace(self.subject.shared.settings.pools.applies.share(&self.subject.uid));
+    }
+
     pub fn spec(&self) -> &MigrationSpec {
         &self.planner.spec
     }

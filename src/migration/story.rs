@@ -58,7 +58,12 @@ async fn tell(run: &Rc<Run>, driver: impl Driver) -> Result<(), Failure> {
 
     // Move the data, with the rules around it, and read the objects.
     run.prepare_namespaces().await?;
-    let mut inventory = driver.start().await?;
+    let mut inventory = if run.spec().brief_stop && driver.has_running_writers() {
+        cutover::copy_with_a_brief_stop(run, &driver).await?;
+        run.read_everything().await?
+    } else {
+        driver.start().await?
+    };
     run.reporter.tell(Fact::VolumesDone);
 
     // Apply the objects. From here a workload may be started, so no volume may be copied again.

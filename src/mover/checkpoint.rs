@@ -5,40 +5,72 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Result,
-    volume::{Baseline, Digest},
+    volume::{Baseline, Digest, Evidence, Record},
     wire,
 };
 
-const PREFIX: &str = "v1.";
+const VERSION: &str = "v2";
 const CHECKSUM_LEN: usize = 4;
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
-    pub source: Baseline,
-    pub destination: Baseline,
-    /// The destination as the pass left it, for telling whether it has been written to since.
-    pub contents: Digest,
+    pub source: Record,
+    /// Without whatever is staged.
+    pub destination: Record,
+    /// How many layers of the stage lie between the two.
+    pub layers: u32,
+}
+
+#[derive(Deserialize)]
+struct Version1 {
+    _source: Baseline,
+    destination: Baseline,
+    writes: Digest,
 }
 
 impl Checkpoint {
     pub fn encode(&self) -> Result<String> {
         let mut bytes = wire::encode(self)?;
         bytes.extend(checksum(&bytes));
-        Ok(format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes)))
+        Ok(format!("{VERSION}.{}", URL_SAFE_NO_PAD.encode(bytes)))
     }
 
-    /// A damaged checkpoint, or another version's, is as good as none: nothing is taken on trust.
+    /// A damaged checkpoint, or a later version's, is as good as none: nothing is taken on trust.
     pub fn decode(text: &str) -> Option<Self> {
-        let bytes = URL_SAFE_NO_PAD.decode(text.strip_prefix(PREFIX)?).ok()?;
-        let (body, sum) = bytes.split_last_chunk()?;
-        (*sum == checksum(body)).then(|| wire::decode(body).ok())?
+        let (version, text) = text.split_once('.')?;
+        let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
+        let (body, _) = bytes.split_last_chunk().filter(|(body, sum)| **sum == checksum(body))?;
+        match version {
+            VERSION => wire::decode(body).ok(),
+            "v1" => wire::decode::<Version1>(body).ok().map(Self::from),
+            _ => None,
+        }
     }
 }
 
-/// The checkpoint for a pass back, from a copy to its original. A copy keeps all that `contents` covers.
+/// It does not say what the source's times were worth, so every file is compared once.
+impl From<Version1> for Checkpoint {
+    fn from(Version1 { destination, writes, .. }: Version1) -> Self {
+        Self {
+            source: Record { writes, ..Record::default() },
+            destination: Record {
+                newest_ctime: destination.settled,
+                baseline: destination,
+                writes,
+                ..Record::default()
+            },
+            layers: 0,
+        }
+    }
+}
+
+/// The checkpoint for a pass back, from a copy to its original.
 pub fn reversed(checkpoint: &str) -> Option<String> {
-    let Checkpoint { source, destination, contents } = Checkpoint::decode(checkpoint)?;
-    Checkpoint { source: destination, destination: source, contents }.encode().ok()
+    let Checkpoint { source: mut original, destination: copy, .. } = Checkpoint::decode(checkpoint)?;
+    if original.evidence == Evidence::None {
+        original.baseline = Baseline::default();
+    }
+    Checkpoint { source: copy, destination: original, layers: 0 }.encode().ok()
 }
 
 fn checksum(body: &[u8]) -> [u8; CHECKSUM_LEN] {

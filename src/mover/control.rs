@@ -21,6 +21,10 @@ pub(super) enum Command {
     Dial(Vec<String>),
     Measure { enough: u64 },
     Commit { checkpoint: String },
+    Confirm { checkpoint: String },
+    Accept,
+    Discard,
+    Tidy,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,8 +33,10 @@ pub(super) enum Reply {
     Inspected(Contents),
     Passed(PassReport),
     Failed(MoverError),
-    Connected,
+    Done,
     Measured(u64),
+    Confirmed { changed: Option<String> },
+    Accepted { checkpoint: String },
 }
 
 /// A connection to one mover. Dropping it ends whatever that mover was doing for it.
@@ -58,10 +64,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Control<S> {
 
     /// Has a receiver connect to its sender, for a pass that will [accept](super::Route::Accept).
     pub async fn dial(&mut self, addresses: Vec<String>) -> Result<()> {
-        match self.call(Command::Dial(addresses), |_| {}).await? {
-            Reply::Connected => Ok(()),
-            _ => Err(MoverError::out_of_turn()),
-        }
+        self.order(Command::Dial(addresses)).await
     }
 
     /// Asks a sender how much room its files take. An answer within `enough` may be too high.
@@ -88,6 +91,39 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Control<S> {
     pub async fn commit(&mut self, checkpoint: &str) -> Result<PassReport> {
         match self.call(Command::Commit { checkpoint: checkpoint.to_owned() }, |_| {}).await? {
             Reply::Passed(report) => Ok(report),
+            _ => Err(MoverError::out_of_turn()),
+        }
+    }
+
+    /// Asks a sender what has changed since the pass that gave `checkpoint` read it, if anything has.
+    pub async fn confirm(&mut self, checkpoint: &str) -> Result<Option<String>> {
+        match self.call(Command::Confirm { checkpoint: checkpoint.to_owned() }, |_| {}).await? {
+            Reply::Confirmed { changed } => Ok(changed),
+            _ => Err(MoverError::out_of_turn()),
+        }
+    }
+
+    /// Asks a receiver for a checkpoint by which its volume, as it now stands, is untouched.
+    pub async fn accept(&mut self) -> Result<String> {
+        match self.call(Command::Accept, |_| {}).await? {
+            Reply::Accepted { checkpoint } => Ok(checkpoint),
+            _ => Err(MoverError::out_of_turn()),
+        }
+    }
+
+    /// Has a receiver remove whatever is staged.
+    pub async fn discard(&mut self) -> Result<()> {
+        self.order(Command::Discard).await
+    }
+
+    /// Tells a receiver that its last checkpoint has been stored, so that it need keep no marker.
+    pub async fn tidy(&mut self) -> Result<()> {
+        self.order(Command::Tidy).await
+    }
+
+    async fn order(&mut self, command: Command) -> Result<()> {
+        match self.call(command, |_| {}).await? {
+            Reply::Done => Ok(()),
             _ => Err(MoverError::out_of_turn()),
         }
     }

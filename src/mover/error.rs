@@ -63,6 +63,9 @@ pub enum MoverError {
 
     #[error("the changes cannot be staged: {cause}")]
     CannotStage { cause: String },
+
+    #[error("{path} has been written to since the changes were staged, and they would overwrite that")]
+    WrittenSinceStaged { path: String },
 }
 
 impl MoverError {

@@ -14,8 +14,9 @@
 //! - The source is only read, and the receiver writes only inside its volume, whatever it is sent.
 //! - A pass succeeds only once the destination is on disk.
 //! - A staged pass changes nothing until it is committed, which needs no sender.
-//! - Movers keep nothing else between passes. A checkpoint only saves reading: without one, or after an
+//! - A file is skipped only on [evidence](volume::Evidence). Without that, or a checkpoint, or after an
 //!   interruption, a pass compares the data itself and sends the blocks that differ.
+//! - What an unfinished pass wrote can be told from what anybody wrote after it.
 //! - Nothing here knows of Kubernetes or of the rest of this crate.
 
 mod checkpoint;
@@ -26,6 +27,7 @@ mod local;
 mod net;
 mod pass;
 mod receive;
+mod repeats;
 mod send;
 mod server;
 #[cfg(test)]
@@ -38,8 +40,9 @@ pub use control::Control;
 pub use error::MoverError;
 pub use keys::{KeyFiles, TransferKeys};
 pub use local::copy_locally;
-pub use pass::{Contents, PassReport, PassRequest, Progress, Route, SourceState};
-pub use receive::{commit, discard, inspect};
+pub use pass::{Contents, PassReport, PassRequest, Progress, Route, Skipped, SourceState};
+pub use receive::{Notice, check_unwritten, commit, discard, inspect, tidy};
+pub use repeats::Repeats;
 pub use server::{Role, Server, ServerOptions};
 #[cfg(fuzzing)]
 pub use wire::fuzz;

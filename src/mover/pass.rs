@@ -10,6 +10,8 @@ pub struct PassRequest {
     /// From the last pass that succeeded between these volumes. Without it every file is compared.
     pub checkpoint: Option<String>,
     pub source: SourceState,
+    /// Look at a live source again afterwards, so that a report of no change is proof of one instant.
+    pub confirm: bool,
     /// Compare every file whatever the checkpoint says, then read both sides back.
     pub verify: bool,
     /// Bytes a second from sender to receiver, after compression.
@@ -18,7 +20,8 @@ pub struct PassRequest {
     pub allow_empty_source: bool,
     /// Report owners and modes that the destination does not keep, instead of failing.
     pub waive_ownership: bool,
-    /// Leave the destination as it is, and keep the changes there for a commit. Not with `verify`.
+    /// Leave the destination as it is, and keep the changes there for a commit. They go on top of
+    /// those that the checkpoint's pass staged, if it did.
     pub stage: bool,
 }
 
@@ -34,13 +37,15 @@ pub enum Route {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SourceState {
-    /// Files may change during the pass; those that do are counted.
+    /// Files may change during the pass; the report then names one.
     #[default]
     Live,
     /// Nothing should be writing, so a change fails the pass.
     Stopped,
-    /// A snapshot or clone, taken no longer ago than this, of a volume that goes on changing.
-    Snapshot { age: Duration },
+    /// A snapshot or clone, which may hold new data under old times.
+    Snapshot,
+    /// One of a filesystem that was frozen for it, no longer ago than this.
+    FrozenSnapshot { age: Duration },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,11 +65,9 @@ pub struct PassReport {
     pub progress: Progress,
     /// Opaque and under 1 KiB. It lets a later pass skip what has not changed since this one.
     pub checkpoint: String,
-    /// Entries seen to change or vanish while they were being copied.
-    pub changed_during_pass: u64,
-    /// The first few things that were not copied, each with its reason.
-    pub skipped: Vec<String>,
-    pub skipped_count: u64,
+    /// A path that changed during the pass, or `.` if there is no telling which.
+    pub changed: Option<String>,
+    pub skipped: Skipped,
 }
 
 /// What a receiver finds in its volume.
@@ -74,13 +77,15 @@ pub enum Contents {
     Empty,
     /// Just what the checkpoint's pass left.
     Untouched,
-    /// Something else, such as this path. An interrupted pass also leaves a volume written.
+    /// Just what a later pass left, whose checkpoint was never stored.
+    Unfinished,
+    /// Something else, such as this path. An interrupted pass leaves a device so.
     Written { path: String },
 }
 
 /// What a pass could not copy: all of it counted, the first few named.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Skipped {
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skipped {
     pub named: Vec<String>,
     pub count: u64,
 }
@@ -88,14 +93,23 @@ pub(super) struct Skipped {
 impl Skipped {
     const MAX_NAMED: usize = 20;
 
-    pub fn add(&mut self, path: impl Display, reason: impl Display) {
+    pub(super) fn add(&mut self, path: impl Display, reason: impl Display) {
         self.count = self.count.saturating_add(1);
         if self.named.len() < Self::MAX_NAMED {
             self.named.push(format!("{path}: {reason}"));
         }
     }
 
-    pub fn merge(&mut self, other: Self) {
+    /// Adds those of a later pass, which may have met the same things again, or passed them over.
+    pub fn recur(&mut self, mut later: Self) {
+        let met_again = later.named.extract_if(.., |name| self.named.contains(name)).count() as u64;
+        let is_fully_named = self.count == self.named.len() as u64;
+        let new =
+            if is_fully_named { later.count } else { later.count.saturating_sub(self.count) + met_again };
+        self.merge(Self { count: new.saturating_sub(met_again), ..later });
+    }
+
+    pub(super) fn merge(&mut self, other: Self) {
         self.count = self.count.saturating_add(other.count);
         self.named.extend(other.named);
         self.named.truncate(Self::MAX_NAMED);

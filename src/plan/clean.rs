@@ -50,6 +50,7 @@ fn is_stamp(key: &str) -> bool {
         keys::HELD,
         keys::FINISHED,
         keys::FINISHED_ITEMS,
+        keys::INDEPENDENT_FILES,
     ];
     storks.contains(&key) || (key.starts_with(keys::DROVER_PREFIX) && !carried.contains(&key))
 }

@@ -6,7 +6,7 @@ use super::order::{Wave, wave};
 use super::park::{ParkError, Switches};
 use super::select::{self, Verdict};
 use super::transform::{TransformError, Transformed};
-use super::{Planner, clean, hold};
+use super::{Planner, clean, hold, safeguard};
 use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, State, keys};
 
 /// One object that is meant to move.
@@ -80,6 +80,9 @@ impl Planner {
 
     /// The object as the destination should have it, whether or not it would be selected.
     pub fn item(&self, kind: &Kind, mut object: Object) -> Result<Item, DraftError> {
+        if kind.is(&Kind::CLAIM) {
+            safeguard::unanchor(&mut object);
+        }
         let (source, source_uid, owners) = (object.reference(kind), object.uid().to_owned(), object.owners());
         let copied_from = object.annotation(keys::SOURCE_UID).map(str::to_owned);
         let is_bound_claim = kind.is(&Kind::CLAIM) && object.text("/status/phase") == "Bound";

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::clean::{JOB_UID_LABELS, is_generated_annotation, is_token};
 use super::converge::Refusal;
 use super::translate::subject_namespace;
-use super::{Item, Links, Planner, node_ports};
+use super::{Item, Links, Planner, node_ports, safeguard};
 use crate::api::{
     ATTRIBUTES_CLASS, CLAIM_CAPACITY, CLAIM_SIZE, CURRENT_CLASS, CopyState, Kind, Object, RESIZE_STATE, keys,
 };
@@ -21,6 +21,10 @@ impl Planner {
     pub(super) fn fresh(&self, item: &Item, links: &Links, mut desired: Object) -> Object {
         self.merge_lists(&item.target.kind, &mut desired, &Object::default());
         link(&mut desired, links, &Object::default());
+        if CopyState::of(&desired) == Some(CopyState::Pending) && desired.text("/spec/volumeMode") == "Block"
+        {
+            desired.annotate(keys::COPY_BLANK, "true");
+        }
         desired
     }
 
@@ -85,6 +89,8 @@ impl Planner {
             keys::COPY_CHECKPOINT,
             keys::COPY_TIME,
             keys::COPY_STAGE,
+            keys::COPY_INSTANT,
+            keys::COPY_BLANK,
         ];
         let reattaches = CopyState::of(&merged) == Some(CopyState::Reattached);
         // Only the copy that overwrites a claim may clear its mark.
@@ -178,7 +184,10 @@ fn link(merged: &mut Object, links: &Links, live: &Object) {
     let mut owners = live.owners();
     owners.retain(|owner| {
         let is_replaced = wanted.iter().any(|new| (&new.kind, &new.name) == (&owner.kind, &owner.name));
-        wanted.contains(owner) || !(is_replaced || ours.contains(&json!({"uid": owner.uid}).to_string()))
+        // A safeguard is for whoever set it to take away.
+        wanted.contains(owner)
+            || safeguard::is_anchor(owner)
+            || !(is_replaced || ours.contains(&json!({"uid": owner.uid}).to_string()))
     });
     let missing: Vec<_> = wanted.iter().filter(|owner| !owners.contains(owner)).cloned().collect();
     owners.extend(missing);

@@ -10,6 +10,7 @@ mod clean;
 mod converge;
 pub mod diff;
 mod draft;
+pub mod fitness;
 pub mod gitops;
 pub mod hold;
 mod merge;
@@ -22,8 +23,10 @@ pub mod pods;
 mod purge;
 pub mod quota;
 mod registry;
+pub mod safeguard;
 pub mod scope;
 pub mod select;
+pub mod storage;
 pub mod transform;
 mod translate;
 

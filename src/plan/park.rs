@@ -111,6 +111,16 @@ impl Switches {
         self.0.iter().all(|switch| !matches!(switch.role, Role::Guard) || switch.is_off(object))
     }
 
+    /// Whether anybody but Drover was the last to turn one, though it may be off again.
+    pub fn were_turned_by_hand(&self, object: &Object) -> bool {
+        let manages = |entry: &Value, switch: &Switch| {
+            entry["fieldsV1"].pointer(&switch.pointer.replace('/', "/f:")).is_some()
+        };
+        let mut others =
+            object.items("/metadata/managedFields").iter().filter(|entry| entry["manager"] != "drover");
+        others.any(|entry| self.0.iter().any(|switch| manages(entry, switch)))
+    }
+
     /// Takes away what [`Self::unpark`] leaves for storkctl.
     pub fn forget(&self, object: &mut Object) {
         let paths = self.0.iter().filter_map(|switch| match &switch.role {

@@ -42,14 +42,17 @@ pub fn uses_claim(object: &Object, claim: &str) -> bool {
         let mut volumes = pod_spec(object)["volumes"].as_array().into_iter().flatten();
         volumes.any(|volume| volume["persistentVolumeClaim"]["claimName"] == claim)
     };
-    let stamps_out = |template: &Value| {
-        let prefix =
-            format!("{}-{}-", template["metadata"]["name"].as_str().unwrap_or_default(), object.name());
-        claim.strip_prefix(&prefix).is_some_and(|ordinal| ordinal.parse::<u32>().is_ok())
-    };
     mounts(object)
-        || object.items("/spec/volumeClaimTemplates").iter().any(stamps_out)
+        || ordinal_of(object, claim).is_some()
         || hold::peek(object).is_some_and(|held| mounts(&held))
+}
+
+/// The replica of a StatefulSet for which one of its templates makes this claim.
+pub fn ordinal_of(set: &Object, claim: &str) -> Option<u64> {
+    set.items("/spec/volumeClaimTemplates").iter().find_map(|template| {
+        let prefix = format!("{}-{}-", template["metadata"]["name"].as_str().unwrap_or_default(), set.name());
+        claim.strip_prefix(&prefix)?.parse().ok()
+    })
 }
 
 /// The ConfigMaps and Secrets without which a workload's pods cannot start.

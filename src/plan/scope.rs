@@ -68,12 +68,6 @@ pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     if spec.namespaces.is_empty() && spec.namespace_selectors.is_empty() {
         return Err(SpecError::NoNamespaces);
     }
-    if spec.verify && spec.stages_changes() {
-        return Err(SpecError::Misplaced {
-            field: "verify",
-            problem: "reads back a pass that is made in place; remove it, or stageChanges",
-        });
-    }
     each("transformSpecs", &spec.transform_specs, "an object's name", names::is_subdomain)?;
     if spec.bandwidth_limit.is_some() && spec.bytes_per_second().is_none() {
         let value = json!(spec.bandwidth_limit).to_string().replace('"', "");
@@ -127,7 +121,18 @@ fn check_cutover(spec: &MigrationSpec) -> Result<(), SpecError> {
     let limit = options.downtime_limit.iter();
     let expected = "a duration of 1s to 7days, such as 90s";
     each("cutoverOptions.downtimeLimit", limit, expected, |_| options.downtime_limit().is_some())?;
-    if !spec.cutover && *options != CutoverOptions::default() {
+    let is_for_a_brief_stop = spec.brief_stop && !options.wait_for_go;
+    if spec.brief_stop && spec.cutover {
+        misplaced(
+            "briefStop",
+            "would start the source again, which a cutover does not; remove one of the two",
+        )
+    } else if spec.brief_stop && !(spec.includes_resources() && spec.includes_volumes()) {
+        misplaced(
+            "briefStop",
+            "stops the workloads that move, to copy their data; remove it, or include both",
+        )
+    } else if !spec.cutover && !is_for_a_brief_stop && *options != CutoverOptions::default() {
         misplaced("cutoverOptions", "applies only to a cutover; set spec.cutover, or remove it")
     } else if spec.cutover && !spec.includes_resources() {
         misplaced(

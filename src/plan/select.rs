@@ -1,16 +1,18 @@
 //! Which kinds and objects move.
 
+use super::safeguard;
 use super::scope::is_job;
 use crate::api::{Kind, MigrationSpec, Object, keys};
 
 /// Groups that describe a cluster, or Drover, and not an application.
-const STAYING_GROUPS: [&str; 14] = [
+const STAYING_GROUPS: [&str; 15] = [
     "authentication.k8s.io",
     "authorization.k8s.io",
     "autopilot.libopenstorage.org",
     "coordination.k8s.io",
     "core.libopenstorage.org",
     "events.k8s.io",
+    "groupsnapshot.storage.k8s.io",
     "kdmp.portworx.com",
     "metrics.k8s.io",
     "snapshot.storage.k8s.io",
@@ -209,7 +211,7 @@ fn reason_to_skip(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Option<
                 "names address ranges, which may differ on the destination; set spec.includeNetworkPolicyWithCIDR to move it",
             )
         }
-        ("", "PersistentVolumeClaim") if object.owners().iter().any(|owner| owner.kind == "Pod") => {
+        ("", "PersistentVolumeClaim") if safeguard::is_ephemeral(object) => {
             Some("an ephemeral volume, which ends with its pod")
         }
         _ => None,

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::activation::{Switchboard, mark_side, read_side};
 use crate::api::{Active, ActiveSide, Kind, MigrationSpec, Object, ObjectRef};
-use crate::cluster::{Cluster, Query};
+use crate::cluster::{Cluster, Persist, Query};
 use crate::plan::application::Application;
 use crate::supervision::Failure;
 
@@ -43,6 +43,7 @@ impl Fence<'_> {
         let (census, claims) =
             (board.census().await?, self.source.list(&Query::within(&Kind::CLAIM, self.namespace)).await?);
         let running = board.running(&census, &Application::chosen_by(self.spec, &claims, &census));
+        board.safeguard(&running, Persist::Yes).await?;
         // One that cannot be parked must not keep the others running.
         let mut outcomes = Vec::new();
         for one_kind in running.chunk_by(|one, other| one.0 == other.0) {

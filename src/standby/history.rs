@@ -38,10 +38,13 @@ pub fn record(status: &mut ScheduleStatus, runs: &[Object]) {
         });
         entries.sort_by_key(started);
         if ran.status == State::Successful && ran.start_timestamp >= status.last_whole_state {
-            let all = || ran.volumes.iter().flatten().filter_map(|volume| volume.consistency);
-            status.consistency = all().find(|one| *one == Consistency::Live).or_else(|| all().next());
+            status.consistency = ran.volumes.iter().flatten().filter_map(|volume| volume.consistency).min();
             status.last_whole_state = ran.start_timestamp;
         }
+    }
+    // A stored run may call a live copy a success.
+    if status.consistency == Some(Consistency::Live) {
+        (status.consistency, status.last_whole_state) = (None, None);
     }
 }
 

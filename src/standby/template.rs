@@ -119,7 +119,7 @@ impl Template {
     /// The spec of an ordinary run.
     pub fn pass(&self) -> Object {
         let mut fields = self.fields.clone();
-        fields.set("/stageChanges", self.spec.stage_changes.unwrap_or(!self.spec.verify));
+        fields.set("/stageChanges", self.spec.stage_changes.unwrap_or(true));
         fields
     }
 

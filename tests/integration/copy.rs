@@ -1,6 +1,9 @@
 //! `drover copy` and `drover mover`, run as a user would run them. These need root and no cluster.
 
+mod busy;
+pub mod disk;
 pub mod exact;
+mod filesystems;
 mod pod;
 mod random;
 mod refusals;
@@ -37,9 +40,14 @@ impl Scene {
 
     /// Runs `COMMAND... SRC DST`, giving its output, or its errors if it failed.
     fn run(&self, command: &[&str]) -> Result<String, String> {
+        output(&mut self.command(command))
+    }
+
+    fn command(&self, command: &[&str]) -> Command {
         let mut program = Command::new(command[0]);
         program.args(&command[1..]).args([&self.source, &self.destination]);
-        output(program.env("XDG_STATE_HOME", self.root.path().join("state")))
+        program.env("XDG_STATE_HOME", self.root.path().join("state"));
+        program
     }
 
     fn copy(&self, flags: &[&str]) -> Result<String, String> {

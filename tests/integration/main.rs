@@ -4,6 +4,7 @@ mod activation;
 mod appwrappers;
 mod bad_input;
 mod commands;
+mod consistency;
 mod copy;
 #[path = "../csi/mod.rs"]
 mod csi;

@@ -52,12 +52,12 @@ rules:
     resources: [pods/portforward, pods/exec]
     verbs: [get, create]
   # A claim that is in use is copied from a snapshot or a clone, where its storage offers one.
-  - apiGroups: ["", snapshot.storage.k8s.io]
-    resources: [persistentvolumeclaims, volumesnapshots]
+  - apiGroups: ["", snapshot.storage.k8s.io, groupsnapshot.storage.k8s.io]
+    resources: [persistentvolumeclaims, volumesnapshots, volumegroupsnapshots]
     verbs: [create, delete]
-  # A volume that both clusters reach becomes Retain, so that neither can delete it.
+  # A volume becomes Retain if both clusters reach it, and while its application is parked. Its claim is kept then too.
   - apiGroups: [""]
-    resources: [persistentvolumes]
+    resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [patch]
   # The mark of the active side, the holder of a parked bare Pod, and the report of a large run.
   - apiGroups: [""]

@@ -47,8 +47,16 @@ pub struct SpecFlags {
     #[arg(long)]
     start: bool,
 
+    /// With --start: start even on a torn copy, or on a disk that the source is using
+    #[arg(long, requires = "start")]
+    force: bool,
+
+    /// Stop the source for the last changes, and then start it again, so that a busy application's copy is whole
+    #[arg(long, group = "stop")]
+    brief_stop: bool,
+
     /// Stop the source once the copy is warm, send the last changes, and start the destination
-    #[arg(long)]
+    #[arg(long, group = "stop")]
     cutover: bool,
 
     /// Keep the copy warm, and stop the source only after `drover proceed`
@@ -56,7 +64,7 @@ pub struct SpecFlags {
     wait_for_go: bool,
 
     /// Bring the source back if it has been down this long, such as 90s
-    #[arg(long, requires = "cutover", value_name = "DURATION")]
+    #[arg(long, requires = "stop", value_name = "DURATION")]
     downtime_limit: Option<String>,
 
     /// Count this check's blockers as warnings
@@ -118,6 +126,10 @@ pub struct SpecFlags {
     /// Copy claims live, even where their storage offers a snapshot or a clone
     #[arg(long)]
     no_snapshots: bool,
+
+    /// On the way back to original claims: write straight into them, so that they are torn until it has ended
+    #[arg(long)]
+    in_place: bool,
 }
 
 impl SpecFlags {
@@ -139,6 +151,9 @@ impl SpecFlags {
             "schedulerNameMapping": map(&self.schedulers),
             "selectors": map(&self.selectors),
             "startApplications": flag(self.start, true),
+            "forceStart": flag(self.force, true),
+            "briefStop": flag(self.brief_stop, true),
+            "stageChanges": flag(self.in_place, false),
             "cutover": flag(self.cutover, true),
             "cutoverOptions": options,
             "waiveChecks": self.waive,

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::record;
-use crate::activation::{Switchboard, read_side};
+use crate::activation::{Afterwards, Switchboard, read_side};
 use crate::api::{Active, CutoverPhase, MigrationSpec, Object, keys};
 use crate::migration::actor::Reporter;
 use crate::migration::ledger::{Fact, Ledger};
@@ -98,16 +98,20 @@ pub async fn settle(subject: &Subject, reporter: &Reporter) -> Result<Decision, 
         reporter.commit(Fact::Waiting(message)).await?;
         return Err(Failure::transient(failure));
     }
-    let now = Timestamp::now();
+    let (now, is_brief) = (Timestamp::now(), subject.last_seen().at("/spec/briefStop") == true);
     reporter.tell(record(move |status| {
-        if std::mem::replace(&mut status.phase, CutoverPhase::RolledBack) != CutoverPhase::RolledBack {
-            status.rolled_back_seconds = status
-                .seconds_since_stop(now)
-                .map(|seconds| seconds + status.rolled_back_seconds.unwrap_or(0.0));
+        let seconds = status.seconds_since_stop(now);
+        let (phase, total) = match is_brief {
+            true => (CutoverPhase::Resumed, &mut status.brief_stop_seconds),
+            false => (CutoverPhase::RolledBack, &mut status.rolled_back_seconds),
+        };
+        if std::mem::replace(&mut status.phase, phase) != phase {
+            *total = seconds.map(|seconds| seconds + total.unwrap_or(0.0));
         }
     }));
     // A sender would keep a volume from the pod that is coming back.
     sweep_source(subject).await?;
+    release_claims(subject, &namespaces, Afterwards::Started).await?;
     Decision::Returned.propose(subject).await?;
     Ok(Decision::Returned)
 }
@@ -132,6 +136,18 @@ async fn bring_back(subject: &Subject, namespaces: &[String]) -> Result<(), Fail
     let returns =
         namespaces.map(async |namespace| board.for_cutover(namespace, &subject.uid).bring_back().await);
     join_all(returns).await.into_iter().collect()
+}
+
+pub(super) async fn release_claims(
+    subject: &Subject,
+    namespaces: impl IntoIterator<Item = &String>,
+    afterwards: Afterwards,
+) -> Result<(), Failure> {
+    let source = subject.shared.source.briefly();
+    let board = Switchboard::new(&source, "", &|_| ()).await?;
+    let namespaces = namespaces.into_iter().filter(|namespace| subject.may_touch(namespace));
+    let releases = namespaces.map(async |namespace| board.within(namespace).release_claims(afterwards).await);
+    join_all(releases).await.into_iter().collect()
 }
 
 /// Settles a run that has ended, and says where that leaves the application, should it have failed.

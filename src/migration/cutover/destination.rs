@@ -5,8 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 
+use super::decision::release_claims;
 use super::{phase, record};
-use crate::activation::{StartOptions, Switchboard, mark_side, read_side};
+use crate::activation::{Afterwards, StartOptions, Switchboard, mark_side, read_side};
 use crate::api::{Active, ActiveSide, CutoverPhase, Kind, MigrationSpec, Object, ObjectRef, Stage};
 use crate::cluster::{Cluster, Query};
 use crate::migration::actor::Reporter;
@@ -139,7 +140,7 @@ impl<'a> Handover<'a> {
             status.phase = CutoverPhase::Done;
         }));
         self.reporter.tell(Fact::ResourcesDone);
-        Ok(())
+        release_claims(self.subject, self.namespaces, Afterwards::StillParked).await
     }
 
     async fn mark(&self, here: &str, there: &str) -> Result<(), Failure> {

@@ -5,17 +5,20 @@
 //!   started only once it is `Switched`, which is for good.
 //! - Whatever interrupts a run that is `Stopping`, the source is brought back before anything else.
 
+mod brief_stop;
 mod decision;
 mod destination;
 mod source;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::time::{sleep, timeout};
 
+pub use self::brief_stop::copy_with_a_brief_stop;
 pub use self::decision::{Decision, aftermath, has_switched, settle};
 use self::destination::Handover;
 pub use self::destination::{STARTED_AGAIN, resume};
@@ -25,9 +28,7 @@ use super::ledger::{Fact, Ledger};
 use super::preflight;
 use super::run::Run;
 use super::volume::{Driver, Passes, Puller};
-use crate::api::{
-    Consistency, CutoverPhase, CutoverStatus, Kind, Object, ObjectRef, Stage, State, WAIT_FOR_GO,
-};
+use crate::api::{CutoverPhase, CutoverStatus, Kind, Object, ObjectRef, Stage, WAIT_FOR_GO};
 use crate::plan::Item;
 use crate::supervision::Failure;
 use crate::supervision::faults::die_if_asked;
@@ -45,12 +46,7 @@ struct Cutover<'a, D> {
 }
 
 pub async fn carry_out(run: &Rc<Run>, driver: &impl Driver) -> Result<(), Failure> {
-    if run.reporter.consult(Ledger::cutover).await?.stops >= MOST_STOPS {
-        return Err(Failure::permanent(
-            "it was interrupted each time that the source was stopped; find out why, and run it again",
-        ));
-    }
-    let cutover = Cutover { run, driver, passes: Passes::new(run, driver.volumes()) };
+    let cutover = Cutover::new(run, driver).await?;
     let Cutover { passes, .. } = &cutover;
     let handover =
         Handover::new(&run.subject, &run.reporter, run.spec(), &run.planner.namespaces, &run.destination);
@@ -75,12 +71,9 @@ pub async fn carry_out(run: &Rc<Run>, driver: &impl Driver) -> Result<(), Failur
     let inventory = run.read_with_needs().await?;
     run.refuse_a_stale_source().await?;
     preflight::again(run, driver, &inventory).await?;
-    let (source, board) = tokio::try_join!(Source::new(run, &inventory), handover.switchboard())?;
-    run.rules.around(async {}).await?.post_rule?;
-    die_if_asked("quiesced");
-    run.hurry();
-    let limit = run.spec().cutover_options.downtime_limit().unwrap_or(run.config().cutover.downtime_limit);
-    cutover.begin_downtime().await?;
+    let namespaces = &run.planner.namespaces;
+    let (source, board) = tokio::try_join!(Source::new(run, &inventory, namespaces), handover.switchboard())?;
+    let limit = cutover.begin_downtime(namespaces).await?;
     let hand_over = async {
         let targets = cutover.hand_over_data(&source, inventory).await?;
         tokio::try_join!(source.confirm_stopped(), handover.keep_only(&board, &targets))
@@ -101,6 +94,15 @@ pub async fn carry_out(run: &Rc<Run>, driver: &impl Driver) -> Result<(), Failur
 }
 
 impl<'a, D: Driver> Cutover<'a, D> {
+    async fn new(run: &'a Rc<Run>, driver: &'a D) -> Result<Self, Failure> {
+        if run.reporter.consult(Ledger::cutover).await?.stops >= MOST_STOPS {
+            return Err(Failure::permanent(
+                "it was interrupted each time that the source was stopped; find out why, and run it again",
+            ));
+        }
+        Ok(Self { run, driver, passes: Passes::new(run, driver.volumes()) })
+    }
+
     /// Checks, applies the objects parked, and pulls their images.
     async fn prepare(&self, handover: &Handover<'_>) -> Result<Puller<'a>, Failure> {
         let run = self.run;
@@ -156,15 +158,19 @@ impl<'a, D: Driver> Cutover<'a, D> {
         }
     }
 
-    /// Records what will have to be undone, before any of it is done.
-    async fn begin_downtime(&self) -> Result<(), Failure> {
-        let namespaces = self.run.planner.namespaces.iter().cloned().collect();
+    /// Runs the rules, and records what will have to be undone. Gives how long the source may be down.
+    async fn begin_downtime(&self, namespaces: &BTreeSet<String>) -> Result<Duration, Failure> {
+        let (run, namespaces) = (self.run, namespaces.iter().cloned().collect());
+        run.rules.around(async {}).await?.post_rule?;
+        die_if_asked("quiesced");
+        run.hurry();
         let begin = record(|status| {
             (status.phase, status.namespaces) = (CutoverPhase::Stopping, namespaces);
             (status.stops, status.stop_timestamp) = (status.stops + 1, Some(MicroTime(Timestamp::now())));
         });
-        self.run.reporter.commit(begin).await?;
-        Decision::Stopping.take(&self.run.subject).await
+        run.reporter.commit(begin).await?;
+        Decision::Stopping.take(&run.subject).await?;
+        Ok(run.spec().cutover_options.downtime_limit().unwrap_or(run.config().cutover.downtime_limit))
     }
 
     /// Stops the source, and makes the final pass. `before` is what it had while it still ran.
@@ -181,7 +187,6 @@ impl<'a, D: Driver> Cutover<'a, D> {
         let final_pass = async {
             let ((), mut inventory) = tokio::try_join!(self.passes.last(), run.read_with_needs())?;
             self.passes.commit().await?;
-            self.finish_volumes()?;
             restore_bare_pods(&mut inventory, before);
             self.driver.rewrite(&mut inventory).await?;
             let targets = inventory.items.iter().map(|item| item.target.clone()).collect();
@@ -191,25 +196,6 @@ impl<'a, D: Driver> Cutover<'a, D> {
             outcome = final_pass => outcome,
             failure = source.revival() => Err(failure),
         }
-    }
-
-    fn finish_volumes(&self) -> Result<(), Failure> {
-        for volume in self.driver.volumes() {
-            let entry = volume.entry();
-            if entry.consistency != Some(Consistency::Stopped) {
-                let cause = if entry.status == State::Skipped {
-                    &entry.reason
-                } else {
-                    "something else writes to it; stop that"
-                };
-                return Err(Failure::permanent(format!(
-                    "{} has no final copy: {cause}",
-                    volume.claim.source
-                )));
-            }
-            volume.report(|entry| entry.status = State::Successful);
-        }
-        Ok(())
     }
 
     /// An application that lacks any of its objects must not be started.

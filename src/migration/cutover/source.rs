@@ -6,11 +6,11 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::future::{join_all, select_all, try_join_all};
+use futures::{StreamExt, TryFutureExt};
 
 use crate::api::{Kind, Object, ObjectRef};
-use crate::cluster::{Change, Query};
+use crate::cluster::{Change, Persist, Query};
 use crate::migration::inventory::Inventory;
 use crate::migration::run::Run;
 use crate::plan::application::Application;
@@ -31,10 +31,16 @@ pub struct Source {
     pub rebuilt: Vec<ObjectRef>,
     /// The pods that are yet to go, as `namespace/name`.
     awaited: RefCell<BTreeSet<String>>,
+    /// Those that were safeguarded for the stop.
+    claims: RefCell<Vec<Object>>,
 }
 
 impl Source {
-    pub async fn new(run: &Rc<Run>, inventory: &Inventory) -> Result<Self, Failure> {
+    pub async fn new(
+        run: &Rc<Run>,
+        inventory: &Inventory,
+        namespaces: &BTreeSet<String>,
+    ) -> Result<Self, Failure> {
         let here = run.here();
         let board = run.switchboard(&here);
         let survey = async |namespace: &String| {
@@ -54,12 +60,13 @@ impl Source {
             Ok::<_, Failure>(((namespace.clone(), application), rebuilt))
         };
         let (applications, rebuilt): (_, Vec<_>) =
-            try_join_all(run.planner.namespaces.iter().map(survey)).await?.into_iter().unzip();
+            try_join_all(namespaces.iter().map(survey)).await?.into_iter().unzip();
         Ok(Self {
             run: run.clone(),
             applications: Rc::new(applications),
             rebuilt: rebuilt.concat(),
             awaited: RefCell::default(),
+            claims: RefCell::default(),
         })
     }
 
@@ -68,7 +75,8 @@ impl Source {
         // Carries on if the run is cancelled, so that bringing the source back cannot overtake it.
         let parking =
             self.run.subject.creations.track_future(park(self.run.clone(), self.applications.clone()));
-        let some_vanish_early = spawn(parking).await.map_err(Failure::transient)??;
+        let Parked { claims, some_vanish_early } = spawn(parking).await.map_err(Failure::transient)??;
+        self.claims.replace(claims);
         die_if_asked("parked");
         try_join_all(self.applications.iter().map(|(namespace, one)| self.await_pods(namespace, one)))
             .await?;
@@ -78,7 +86,7 @@ impl Source {
         Ok(())
     }
 
-    /// Resolves if a pod of the application appears.
+    /// Resolves if a pod of the application appears, or one of its claims is deleted.
     pub async fn revival(&self) -> Failure {
         let watch = async |(namespace, application): (&String, &Application)| {
             let mut changes = pin!(self.run.here().watch(&Query::within(&Kind::POD, namespace)));
@@ -92,6 +100,9 @@ impl Source {
                 }
             }
         };
+        let watch = async |one: (&String, &Application)| {
+            tokio::select! { failure = watch(one) => failure, failure = self.loss(one.0) => failure }
+        };
         select_all(self.applications.iter().map(|one| Box::pin(watch(one)))).await.0
     }
 
@@ -101,7 +112,9 @@ impl Source {
         let board = self.run.switchboard(&here);
         let confirm = async |(namespace, application): (&String, &Application)| {
             let board = board.for_cutover(namespace, &self.run.subject.uid);
-            let census = board.census().await?;
+            let claims = Query::within(&Kind::CLAIM, namespace);
+            let (census, claims) = tokio::try_join!(board.census(), here.list(&claims).err_into())?;
+            self.check_kept(namespace, &claims)?;
             let pods = census.iter().filter(|(kind, pod)| kind.is(&Kind::POD) && application.runs_in(pod));
             let first = board.running(&census, application).into_iter().chain(pods).next();
             first.map_or(Ok(()), |(kind, object)| Err(revived(kind, object)))
@@ -118,6 +131,37 @@ impl Source {
         Failure::permanent(format!(
             "at the downtime limit of {limit}, {doing}, or raise cutoverOptions.downtimeLimit"
         ))
+    }
+
+    async fn loss(&self, namespace: &str) -> Failure {
+        let (here, claims) = (self.run.here(), Query::within(&Kind::CLAIM, namespace));
+        let mut changes = pin!(here.watch(&claims));
+        while let Some(change) = changes.next().await {
+            let is_ominous = !matches!(&change, Change::Present(claim) if !claim.is_terminating());
+            if is_ominous
+                && !matches!(change, Change::Relisting)
+                && let Ok(claims) = here.list(&claims).await
+                && let Err(failure) = self.check_kept(namespace, &claims)
+            {
+                return failure;
+            }
+        }
+        std::future::pending().await
+    }
+
+    fn check_kept(&self, namespace: &str, claims: &[Object]) -> Result<(), Failure> {
+        let kept: HashSet<_> =
+            claims.iter().filter(|claim| !claim.is_terminating()).map(Object::uid).collect();
+        let is_lost = |claim: &&Object| {
+            claim.namespace() == Some(namespace) && !claim.is_terminating() && !kept.contains(claim.uid())
+        };
+        self.claims.borrow().iter().find(is_lost).map_or(Ok(()), |claim| {
+            Err(Failure::permanent(format!(
+                "{} was deleted once its application had stopped, and has been made again on its own volume; keep its \
+                 operator from that, or register another way to stop it",
+                claim.reference(&Kind::CLAIM)
+            )))
+        })
     }
 
     async fn await_pods(&self, namespace: &str, application: &Application) -> Result<(), Failure> {
@@ -146,18 +190,33 @@ impl Source {
     }
 }
 
-/// Says whether any of their pods will go from the API before it has stopped.
-async fn park(run: Rc<Run>, applications: Rc<BTreeMap<String, Application>>) -> Result<bool, Failure> {
+struct Parked {
+    claims: Vec<Object>,
+    /// Some of the pods will go from the API before they have stopped.
+    some_vanish_early: bool,
+}
+
+/// Parks nothing until every claim is safe.
+async fn park(run: Rc<Run>, applications: Rc<BTreeMap<String, Application>>) -> Result<Parked, Failure> {
     let here = run.here().impatient(PATIENCE);
     let board = run.switchboard(&here);
-    let park = async |(namespace, application): (&String, &Application)| {
+    let prepare = async |namespace: &str, application: &Application| {
         let board = board.for_cutover(namespace, &run.subject.uid);
         let census = board.census().await?;
+        let claims = board.safeguard(&board.running(&census, application), Persist::Yes).await?;
+        Ok::<_, Failure>((census, claims))
+    };
+    let prepared = join_all(applications.iter().map(|(namespace, one)| prepare(namespace, one))).await;
+    let (censuses, claims): (Vec<_>, Vec<_>) = prepared.into_iter().collect::<Result<_, _>>()?;
+    let park = async |((namespace, application), census): ((&String, &Application), Vec<(Kind, Object)>)| {
+        let board = board.for_cutover(namespace, &run.subject.uid);
         board.stop(&board.running(&census, application)).await?;
         Ok(census.iter().any(|(_, pod)| pods::vanishes_before_it_stops(pod) && application.runs_in(pod)))
     };
-    let outcomes = join_all(applications.iter().map(park)).await;
-    outcomes.into_iter().try_fold(false, |any, one: Result<bool, Failure>| Ok(any | one?))
+    let outcomes = join_all(applications.iter().zip(censuses).map(park)).await;
+    let some_vanish_early =
+        outcomes.into_iter().try_fold(false, |any, one: Result<bool, Failure>| one.map(|one| any | one))?;
+    Ok(Parked { claims: claims.concat(), some_vanish_early })
 }
 
 fn revived(kind: &Kind, object: &Object) -> Failure {

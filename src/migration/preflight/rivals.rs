@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Preflight, check_behind};
 use crate::activation::Switchboard;
 use crate::api::{Check, Finding, Gravity, Kind, Object, ObjectRef};
-use crate::cluster::Query;
+use crate::cluster::{Persist, Query};
 use crate::plan::application::Application;
 use crate::plan::gitops::Manager;
 use crate::plan::park::WORKLOADS;
@@ -57,13 +57,15 @@ impl Preflight<'_> {
             let census = board.census().await?;
             let application = Application::new(self.inventory.within(namespace), &census);
             self.check_operators(namespace, &census, &application);
-            if run.spec().cutover {
+            if run.spec().stops_the_source() {
                 self.check_pods(&census, &application);
                 self.check_webhooks(&census, &application);
                 let rehearse = |(kind, workload): &(Kind, Object)| {
                     self.rehearse_stop(&board, kind.clone(), workload.clone())
                 };
-                try_join_all(board.running(&census, &application).into_iter().map(rehearse)).await?;
+                let running = board.running(&census, &application);
+                self.rehearse_safeguard(&board, namespace, &running).await?;
+                try_join_all(running.into_iter().map(rehearse)).await?;
             }
             Ok::<_, Failure>(())
         };
@@ -145,7 +147,7 @@ impl Preflight<'_> {
                 application.claim_held_by(pod).filter(|_| !application.has(pod) && !pod.is_terminating())
             {
                 let problem = format!(
-                    "it uses claim {claim}, but does not move, so the cutover would not stop it; stop it, or include it"
+                    "it uses claim {claim}, but does not move, so it would not be stopped; stop it, or include it"
                 );
                 self.report(Finding::blocker(Check::Writers, pod.reference(kind), problem));
             } else if pods::vanishes_before_it_stops(pod) {
@@ -154,6 +156,32 @@ impl Preflight<'_> {
                 self.report(Finding::warning(Check::Writers, pod.reference(kind), problem));
             }
         }
+    }
+
+    async fn rehearse_safeguard(
+        &self,
+        board: &Switchboard<'_>,
+        namespace: &str,
+        running: &[&(Kind, Object)],
+    ) -> Result<(), Failure> {
+        match board.safeguard(running, Persist::DryRun).await {
+            Ok(claims) => {
+                let is_used =
+                    |claim: &Object| running.iter().any(|(_, one)| pods::uses_claim(one, claim.name()));
+                for claim in claims.iter().filter(|claim| claim.is_terminating() && is_used(claim)) {
+                    let problem = "it has been deleted, and only its pod keeps it, so a stop would end it; make its volume \
+                                   Retain, and create the claim again";
+                    self.report(Finding::blocker(Check::Volume, claim.reference(&Kind::CLAIM), problem));
+                }
+            }
+            Err(failure) if failure.is_transient() => return Err(failure),
+            Err(failure) => self.report(Finding::blocker(
+                check_behind(&failure.to_string()),
+                Kind::NAMESPACE.named(namespace),
+                failure,
+            )),
+        }
+        Ok(())
     }
 
     async fn rehearse_stop(
@@ -175,6 +203,6 @@ impl Preflight<'_> {
     }
 
     fn if_cut_over(&self) -> Gravity {
-        if self.run.spec().cutover { Gravity::Blocker } else { Gravity::Warning }
+        if self.run.spec().stops_the_source() { Gravity::Blocker } else { Gravity::Warning }
     }
 }

@@ -73,12 +73,24 @@ impl Rules {
 
     /// Pre rule, `work`, release, post rule. The last two happen whatever becomes of the first two.
     pub async fn around<T>(&self, work: impl Future<Output = T>) -> Result<Quiesced<T>, Failure> {
+        self.around_hold(async |_| work.await).await
+    }
+
+    /// The same, for work that relies on a hold. It gets the UIDs of the pods that cannot write.
+    pub async fn around_hold<T>(
+        &self,
+        work: impl AsyncFnOnce(&BTreeSet<String>) -> T,
+    ) -> Result<Quiesced<T>, Failure> {
         if !self.post.is_empty() {
             self.subject.post_rules.replace(self.post.clone());
             self.owe(|debts| debts.post_rule_due = self.post.keys().cloned().collect()).await?;
         }
         let worked = match self.run_pre_rule().await {
-            Ok(held) => Ok((held, work.await)),
+            Ok(pods) => {
+                let still =
+                    pods.iter().filter(|(_, is_lasting)| *is_lasting).map(|(uid, _)| uid.clone()).collect();
+                Ok((work(&still).await, pods.into_iter().map(|(uid, _)| uid).collect()))
+            }
             Err(failure) => Err(failure),
         };
         let debts = self.debts.take();
@@ -87,20 +99,23 @@ impl Rules {
         if let Some(failure) = post_rule.as_ref().err().filter(|failure| failure.is_transient()) {
             return Err(failure.clone());
         }
-        let (held, output) = worked?;
+        let (output, held) = worked?;
         broken_hold.map_or(Ok(Quiesced { output, held, post_rule }), Err)
     }
 
-    async fn run_pre_rule(&self) -> Result<BTreeSet<String>, Failure> {
+    /// Gives the UID of each pod in which it ran, and whether that has a lasting effect.
+    async fn run_pre_rule(&self) -> Result<Vec<(String, bool)>, Failure> {
         if self.pre.is_empty() {
-            return Ok(BTreeSet::new());
+            return Ok(Vec::new());
         }
         self.reporter.tell(Fact::Entered(Stage::PreExecRule));
         let hold = async |(namespace, rule): (&String, &Definition)| {
             let mut pods = Vec::new();
             for (item, action) in rule.actions() {
                 let tasks = tasks(&self.subject, namespace, item, action).await?;
-                pods.extend(tasks.iter().map(|task| task.pod_uid.clone()));
+                // A command that has returned, and that nothing is to undo, holds nobody.
+                let is_lasting = action.background || !self.post.is_empty();
+                pods.extend(tasks.iter().map(|task| (task.pod_uid.clone(), is_lasting)));
                 self.run_pre_action(&tasks, action).await.map_err(|failure| rule.blame(failure))?;
             }
             Ok::<_, Failure>(pods)

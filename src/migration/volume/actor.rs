@@ -9,23 +9,40 @@ use actix::prelude::*;
 use futures::future::select_all;
 use tracing::{Instrument, info_span};
 
-use super::attempt::attempt;
+use super::attempt::{attempt, confirm};
 use super::claim::Volume;
 use super::{comeback, snapshot};
-use crate::api::State;
 use crate::supervision::{Blueprint, Failure, Permit, Share, Worker, faults, supervise};
 
 #[derive(Clone)]
 pub enum Pass {
     /// Of a claim that is being copied back to. It sends nothing.
     Inspection,
-    /// No pre rule, so nothing would be gained by a second.
-    Only,
+    /// A head start for a later one.
     Warm,
-    /// While the application is held or stopped. It can always use the permit in `reserve`.
-    Final {
-        reserve: Share,
-    },
+    /// With `confirms`, it also proves by itself whether the source kept still.
+    Copy { turn: Turn, confirms: bool },
+    /// Finds out whether the source has changed since the last. It sends nothing.
+    Confirmation { turn: Turn },
+}
+
+/// How a pass comes by its permit.
+#[derive(Clone)]
+pub enum Turn {
+    Ordinary,
+    /// Ahead of those, since it is worth less the longer it waits.
+    Urgent,
+    /// While the application is held or stopped. It can always use the permit in this share.
+    Reserved(Share),
+}
+
+impl Pass {
+    pub fn turn(&self) -> &Turn {
+        match self {
+            Self::Inspection | Self::Warm => &Turn::Ordinary,
+            Self::Copy { turn, .. } | Self::Confirmation { turn } => turn,
+        }
+    }
 }
 
 struct PassBlueprint {
@@ -39,16 +56,18 @@ struct VolumeActor {
     _permits: Vec<Permit>,
 }
 
-pub async fn make_pass(volume: &Rc<Volume>, pass: Pass) -> Result<(), Failure> {
-    if volume.entry().status == State::Skipped {
-        return Ok(());
-    }
+/// A failure shows in the volume's entry.
+pub async fn make_pass(volume: &Rc<Volume>, pass: Pass) {
     let span = info_span!("volume", claim = %volume.claim.source.path());
     let retries = volume.run.subject.shared.settings.retries.clone();
-    let outcome =
-        supervise(volume.claim.source.path(), PassBlueprint { volume: volume.clone(), pass }, retries);
-    let outcome = outcome.instrument(span).await.and(snapshot::release(volume).await);
-    outcome.inspect_err(|failure| volume.enter(State::Failed, &failure.to_string()))
+    let work = async {
+        // With no permit, since a snapshot may take hours to be ready.
+        snapshot::expose(volume).await?;
+        supervise(volume.claim.source.path(), PassBlueprint { volume: volume.clone(), pass }, retries).await
+    };
+    if let Err(failure) = work.instrument(span).await.and(snapshot::release(volume).await) {
+        volume.fail(&failure);
+    }
 }
 
 impl Blueprint for PassBlueprint {
@@ -58,17 +77,21 @@ impl Blueprint for PassBlueprint {
     async fn build(&mut self) -> VolumeActor {
         let Volume { run, node, .. } = &*self.volume;
         let (nodes, mut permits) = (&run.subject.shared.settings.pools.nodes, Vec::new());
-        if let Some(link) = &run.link {
+        if let Some(link) = run.link.as_ref().filter(|_| !matches!(self.pass, Pass::Confirmation { .. })) {
             permits.push(link.acquire().await);
         }
-        if let Pass::Final { reserve } = &self.pass {
-            let urgent = run.volume_permits().urgent();
-            permits.push(select_all([reserve, &urgent].map(|share| Box::pin(share.acquire()))).await.0);
-        } else {
-            if let Some(node) = node {
-                permits.push(run.volume_permits().of(&nodes.of(node)).acquire().await);
+        let urgent = run.volume_permits().urgent();
+        match self.pass.turn() {
+            Turn::Reserved(reserve) => {
+                permits.push(select_all([reserve, &urgent].map(|share| Box::pin(share.acquire()))).await.0);
             }
-            permits.push(run.volume_permits().acquire().await);
+            Turn::Urgent => permits.push(urgent.acquire().await),
+            Turn::Ordinary => {
+                if let Some(node) = node {
+                    permits.push(run.volume_permits().of(&nodes.of(node)).acquire().await);
+                }
+                permits.push(run.volume_permits().acquire().await);
+            }
         }
         VolumeActor { volume: self.volume.clone(), pass: self.pass.clone(), _permits: permits }
     }
@@ -95,6 +118,7 @@ impl Worker for VolumeActor {
         faults::panic_if_asked("volume", &self.volume.claim.source.name);
         match self.pass.clone() {
             Pass::Inspection => Box::pin(fut::wrap_future(comeback::inspect(self.volume.clone()))),
+            Pass::Confirmation { .. } => Box::pin(fut::wrap_future(confirm(self.volume.clone()))),
             pass => Box::pin(fut::wrap_future(attempt(self.volume.clone(), pass))),
         }
     }

@@ -5,11 +5,9 @@ use std::rc::Rc;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::actor::Pass;
-use super::claim::Volume;
-use super::commit::Uncommitted;
+use super::actor::{Pass, Turn};
+use super::claim::{Reading, Volume};
 use super::movers::Movers;
-use super::snapshot::{self, Snapshot};
 use super::transfer::{self, Setback};
 use super::{guard, record, room, survey};
 use crate::activation::staged::receiver_spec;
@@ -20,93 +18,85 @@ use crate::mover::{MoverError, PassReport, PassRequest, Progress, SourceState};
 use crate::supervision::Failure;
 use crate::telemetry::TOTALS;
 
+/// A commit replays every layer, so a copy that is kept warm for hours begins its stage afresh.
+const MOST_LAYERS: u32 = 32;
+
 pub async fn attempt(volume: Rc<Volume>, pass: Pass) -> Result<(), Failure> {
-    let (volume, is_final) = (&*volume, matches!(pass, Pass::Final { .. }));
+    let volume = &*volume;
     volume.enter(State::InProgress, "Starting the movers");
     let Some(claim) = volume.claim_there().await? else { return Ok(()) };
-    // A final pass spares the application the wait for checks that a warm one has just made.
-    let is_vetted = is_final && volume.landing.borrow().is_some();
+    // A pass that cannot wait is spared the checks that an earlier one has just made.
+    let is_vetted = !matches!(pass.turn(), Turn::Ordinary) && volume.landing.borrow().is_some();
     if !is_vetted {
         room::await_disk(volume, &claim).await?;
     }
-    let source = Source::of(volume).await?;
-    let movers = Movers::start(volume, source.users.first()).await?;
+    let (movers, users) = start_movers(volume).await?;
     if !is_vetted {
-        vet(volume, &movers, &claim).await?;
+        guard::check_contents(volume, &movers.receiver).await?;
+        room::make(volume, &movers, claim.annotation(keys::COPY_CHECKPOINT).is_none()).await?;
     }
-    let staged = staging(volume, &movers, &claim);
-    // A stage is measured against the volume, so a warm one would save the final one nothing.
-    let is_pointless = staged.is_some() && matches!(pass, Pass::Warm);
-    let copied =
-        if is_pointless { None } else { Some(copy(volume, &movers, &claim, source, &pass, &staged).await?) };
+    let reading = copy(volume, &movers, &claim, users, &pass).await?;
     volume.landing.replace(Some(movers.receivers_pod.text("/spec/nodeName").to_owned()));
-    if let Some((outcome, report)) = copied {
-        // One that was written in place is whole only together with its neighbours.
-        if volume.run.spec().stages_changes() && !matches!(pass, Pass::Warm) {
-            if staged.is_some() {
-                movers.sender.delete().await?
-            } else {
-                movers.remove().await?
-            }
-            volume.report(|entry| entry.consistency = Some(outcome.consistency));
-            volume.staged.replace(Some(Uncommitted { staged, outcome, report }));
-            volume.enter(State::InProgress, "Staged");
-            return Ok(());
-        }
-        let spec = volume.run.spec();
-        let claim = if spec.stages_changes() && !spec.cutover {
-            record::mark_warm(volume, &outcome.checkpoint).await?
-        } else {
-            record::mark_complete(volume, &outcome).await?
-        };
-        if !matches!(pass, Pass::Warm) {
-            let reason = record::sum_up(volume, &claim, &report).await?;
-            movers.remove().await?;
-            // A final pass is done only once its hold is known to have lasted.
-            volume.enter(if is_final { State::InProgress } else { State::Successful }, &reason);
-            return Ok(());
+    let (is_warm, is_staged) = (matches!(pass, Pass::Warm), reading.staged.is_some());
+    if !is_staged {
+        record::store_checkpoint(volume, &reading.outcome.checkpoint).await?;
+        if !is_warm {
+            transfer::tidy(volume, &movers.receiver).await?;
         }
     }
-    volume.enter(
-        State::InProgress,
-        if volume.run.spec().cutover { "Warm" } else { "Waiting for the pre rule" },
-    );
+    let is_settled = matches!(pass, Pass::Copy { confirms: true, .. }) && reading.changed.is_none();
+    volume.reading.replace(Some(reading));
+    leave(volume, movers, is_warm || (!is_settled && volume.keeps_sender())).await?;
+    let news = if is_warm {
+        "Warm"
+    } else if is_staged {
+        "Staged"
+    } else {
+        "Copied, and waiting for the namespace's other claims"
+    };
+    volume.enter(State::InProgress, news);
     Ok(())
 }
 
-/// What a pass reads.
-struct Source {
-    snapshot: Option<Snapshot>,
-    /// The pods that may write to it.
-    users: Vec<Object>,
+/// Looks at the source again, for any change since the last pass read it.
+pub async fn confirm(volume: Rc<Volume>) -> Result<(), Failure> {
+    let Some(reading) = volume.reading.borrow().clone() else { return Ok(()) };
+    volume.enter(State::InProgress, "Looking for changes since it was read");
+    let (movers, _) = start_movers(&volume).await?;
+    let changed = transfer::confirm(&volume, &movers.sender, &reading.outcome.checkpoint).await?;
+    volume.reading.replace(Some(Reading { changed, ..reading }));
+    leave(&volume, movers, volume.keeps_sender()).await
 }
 
-impl Source {
-    async fn of(volume: &Volume) -> Result<Self, Failure> {
-        let snapshot = volume.snapshot.borrow().clone();
-        let users = match &snapshot {
-            Some(snapshot) => snapshot::expose(volume, snapshot).await.map(|()| Vec::new())?,
-            None => survey::settled_users(volume).await?,
-        };
-        Ok(Self { snapshot, users })
+/// Also gives the pods that may write to what the sender reads.
+async fn start_movers(volume: &Volume) -> Result<(Movers<'_>, Vec<Object>), Failure> {
+    volume.idle_movers.forget(&volume.claim.source_uid);
+    let is_live = volume.snapshot.borrow().is_none();
+    let users = if is_live { survey::settled_users(volume).await? } else { Vec::new() };
+    match Movers::start(volume, users.first()).await {
+        Err(failure) if failure.to_string().contains("exceeded quota") => {
+            volume.idle_movers.dismiss_all().await.and(Err(failure))
+        }
+        started => Ok((started?, users)),
     }
 }
 
-/// Makes sure that the destination's volume may be written, and is large enough.
-async fn vet(volume: &Volume, movers: &Movers<'_>, claim: &Object) -> Result<(), Failure> {
-    let checkpoint = claim.annotation(keys::COPY_CHECKPOINT);
-    // Drover's own unfinished pass leaves a volume written.
-    if !matches!(CopyState::of(claim), Some(CopyState::Incomplete | CopyState::Committing)) {
-        guard::check_contents(volume, movers, checkpoint).await?;
+/// A receiver that holds a stage stays for the commit, whatever becomes of its sender.
+async fn leave(volume: &Volume, movers: Movers<'_>, are_wanted_again: bool) -> Result<(), Failure> {
+    let Movers { sender, receiver, .. } = movers;
+    let spare = [Some(sender), Some(receiver).filter(|_| !volume.is_staged())];
+    volume.idle_movers.keep(&volume.claim.source_uid, spare.into_iter().flatten().collect());
+    // The next pass reads another snapshot, or none.
+    if are_wanted_again && volume.snapshot.borrow().is_none() {
+        return Ok(());
     }
-    room::make(volume, movers, checkpoint.is_none()).await
+    volume.idle_movers.dismiss(&volume.claim.source_uid).await
 }
 
-/// `None` for a pass in place: there is no whole copy to protect, or no way to.
+/// `None` for a pass in place: there is no whole copy to protect, or no wish to.
 fn staging(volume: &Volume, movers: &Movers<'_>, claim: &Object) -> Option<Staged> {
-    let is_whole =
-        CopyState::of(claim) == Some(CopyState::Complete) && claim.annotation(keys::STARTED).is_none();
-    (volume.run.spec().stages_changes() && is_whole && !volume.has_no_room_to_stage.get()).then(|| Staged {
+    let is_whole = CopyState::is_whole(claim) && claim.annotation(keys::STARTED).is_none();
+    (volume.stages_over(claim) && is_whole).then(|| Staged {
         round: volume.run.round.clone(),
         receiver: receiver_spec(&movers.receivers_pod),
         outcome: None,
@@ -117,19 +107,29 @@ async fn copy(
     volume: &Volume,
     movers: &Movers<'_>,
     claim: &Object,
-    Source { snapshot, mut users }: Source,
+    mut users: Vec<Object>,
     pass: &Pass,
-    staged: &Option<Staged>,
-) -> Result<(WholeCopy, PassReport), Failure> {
+) -> Result<Reading, Failure> {
     let (spec, is_idle) = (volume.run.spec(), users.is_empty() && !volume.has_outside_writer.get());
+    let (snapshot, staged) = (volume.snapshot.borrow().clone(), staging(volume, movers, claim));
     let time = snapshot.as_ref().map_or_else(Timestamp::now, |snapshot| snapshot.time);
+    let is_spent = |last: &mut Reading| matches!(pass, Pass::Warm) && last.layers >= MOST_LAYERS;
+    volume.reading.borrow_mut().take_if(|last| staged.is_none() || last.staged.is_none() || is_spent(last));
+    let below = volume.reading.borrow().clone();
     let request = PassRequest {
-        checkpoint: claim.annotation(keys::COPY_CHECKPOINT).map(str::to_owned),
+        checkpoint: match &below {
+            Some(below) => Some(below.outcome.checkpoint.clone()),
+            None => claim.annotation(keys::COPY_CHECKPOINT).map(str::to_owned),
+        },
         source: match &snapshot {
-            Some(snapshot) => SourceState::Snapshot { age: snapshot.asked.elapsed() },
+            Some(snapshot) if volume.storage.is_frozen => {
+                SourceState::FrozenSnapshot { age: snapshot.asked.elapsed() }
+            }
+            Some(_) => SourceState::Snapshot,
             None if is_idle => SourceState::Stopped,
             None => SourceState::Live,
         },
+        confirm: matches!(pass, Pass::Copy { confirms: true, .. }),
         verify: spec.verify && !matches!(pass, Pass::Warm),
         bandwidth_limit: bandwidth(volume, pass, &volume.run.config()),
         allow_empty_source: volume.run.planner.may_overwrite(&volume.claim.target),
@@ -137,38 +137,40 @@ async fn copy(
         stage: staged.is_some(),
         ..Default::default()
     };
-    match staged {
+    match &staged {
         Some(staged) => record::mark_staged(volume, staged.clone(), CopyState::Complete).await?,
         None => record::mark_incomplete(volume, claim).await?,
     }
-    volume.enter(
-        State::InProgress,
-        match pass {
-            _ if volume.has_no_room_to_stage.get() => "Copying in place, and torn until that ends",
-            Pass::Final { .. } => "Copying the last changes",
-            _ => "Copying",
-        },
-    );
+    let is_a_repeat = !matches!(pass.turn(), Turn::Ordinary);
+    volume.enter(State::InProgress, if is_a_repeat { "Copying the last changes" } else { "Copying" });
     let report = match send(volume, movers, pass, request).await {
         Ok(report) => report,
         Err(setback) => return Err(recover(volume, claim, setback).await?),
     };
-    let consistency = if snapshot.is_some() {
-        movers.sender.delete().await?;
-        Consistency::Snapshot
-    } else {
+    volume.skipped.borrow_mut().recur(report.skipped);
+    if snapshot.is_none() {
         users.extend(claim_users(&volume.here(), &volume.claim.source).await?);
-        if is_idle && users.is_empty() { Consistency::Stopped } else { Consistency::Live }
+    }
+    let consistency = match snapshot {
+        Some(_) => Consistency::Snapshot,
+        None if is_idle && users.is_empty() => Consistency::Stopped,
+        None if volume.is_independent => Consistency::Independent,
+        None => Consistency::Live,
     };
-    volume.quiet_users.replace((report.changed_during_pass == 0).then_some(users));
-    let (checkpoint, time) = (report.checkpoint.clone(), time.strftime("%FT%TZ").to_string());
-    Ok((WholeCopy { checkpoint, consistency, time }, report))
+    let (time, instant) = (time.strftime("%FT%TZ").to_string(), volume.run.round.clone());
+    Ok(Reading {
+        outcome: WholeCopy { checkpoint: report.checkpoint, consistency, time, instant },
+        layers: below.map_or(0, |below| below.layers) + 1,
+        changed: report.changed,
+        staged,
+        users,
+    })
 }
 
 fn bandwidth(volume: &Volume, pass: &Pass, config: &Config) -> Option<u64> {
-    match pass {
-        Pass::Final { .. } => volume.run.spec().bytes_per_second(),
-        Pass::Inspection | Pass::Only | Pass::Warm => volume.run.bandwidth(config),
+    match pass.turn() {
+        Turn::Reserved(_) => volume.run.spec().bytes_per_second(),
+        Turn::Ordinary | Turn::Urgent => volume.run.bandwidth(config),
     }
 }
 
@@ -218,18 +220,15 @@ async fn recover(volume: &Volume, claim_before: &Object, setback: Setback) -> Re
             Ok(if is_explained { Failure::transient(error) } else { Failure::permanent(error) })
         }
         Setback::Mover(error @ MoverError::CannotStage { .. }) => {
-            volume.has_no_room_to_stage.set(true);
-            let note = format!("it was copied in place, and torn meanwhile, since {error}");
-            volume
-                .run
-                .subject
-                .warn(
-                    "Torn",
-                    &format!("{}: {error}, so it is torn until this pass ends", volume.claim.target),
-                )
-                .await;
-            volume.notes.borrow_mut().push(note);
-            Ok(Failure::transient(error))
+            // The same block may be in several layers, and one alone may fit.
+            if volume.reading.take().is_some() {
+                return Ok(Failure::transient(error));
+            }
+            record::annotate(volume, |claim| claim.remove_annotation(keys::COPY_STAGE)).await?;
+            Ok(Failure::permanent(format!(
+                "{error}; the destination keeps its last whole state. Enlarge the claim, or let it be torn while it is \
+                 written: pass --in-place, or set stageChanges to false"
+            )))
         }
         Setback::Mover(error) => {
             if error.precedes_any_write() {

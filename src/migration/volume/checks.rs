@@ -77,6 +77,14 @@ pub async fn rehearse(volume: &Volume, venue: impl Fn(&str) -> String) -> Result
                        them; the run looks before it writes";
         findings.push(Finding::unchecked(Check::Volume, source, problem));
     }
+    let spec = volume.run.spec();
+    let is_still =
+        spec.stops_the_source() || !spec.pre_exec_rule.is_empty() || volume.storage.method.is_some();
+    if volume.node.is_some() && !is_still && !volume.is_independent {
+        let problem = "it is in use and has no snapshot, so its copy is whole only if it keeps still for one pass; for a \
+                       busy application, cut over or pass --brief-stop";
+        findings.push(Finding::unchecked(Check::Volume, source, problem));
+    }
     let refusals = Movers::rehearse(volume, &venue(target.namespace.as_deref().unwrap_or_default())).await?;
     for (side, refusal) in ["the source", "the destination"].into_iter().zip(refusals) {
         findings.extend(refusal.map(|refusal| {
@@ -125,25 +133,31 @@ impl Classes {
 
 async fn check_access(volume: &Volume) -> Result<Option<Finding>, Failure> {
     let claim = &volume.claim.source;
-    if volume.allows("ReadWriteOncePod") {
-        let Some(pod) =
-            claim_users(&volume.run.here(), claim).await?.into_iter().find(|_| volume.method.is_none())
-        else {
+    if volume.storage.mounts_once {
+        let Some(pod) = claim_users(&volume.run.here(), claim).await?.into_iter().next() else {
             return Ok(None);
         };
-        let cause = format!(
-            "it is ReadWriteOncePod, so no mover can read it while pod {} has it, and the whole copy falls in its downtime",
-            pod.name()
-        );
-        return Ok(Some(if volume.run.spec().cutover {
-            Finding::warning(Check::Volume, claim, format!("{cause}; allow for that in the downtime limit"))
+        let why = if volume.allows("ReadWriteOncePod") {
+            "it is ReadWriteOncePod"
         } else {
-            Finding::blocker(
+            "its driver mounts it only once"
+        };
+        let cause = format!("{why}, so no mover can read it while pod {} has it", pod.name());
+        let warning = |cost| {
+            let problem =
+                format!("{cause}, and {cost} falls in its downtime; allow for that in the downtime limit");
+            Finding::warning(Check::Volume, claim, problem)
+        };
+        return Ok(match (volume.storage.method.is_some(), volume.run.spec().stops_the_source()) {
+            (true, true) => (!volume.storage.is_frozen).then(|| warning("a comparison of all its files")),
+            (true, false) => None,
+            (false, true) => Some(warning("the whole copy")),
+            (false, false) => Some(Finding::blocker(
                 Check::Volume,
                 claim,
-                format!("{cause}; cut over, or stop the application first with `drover deactivate --all`"),
-            )
-        }));
+                format!("{cause}, and the whole copy falls in its downtime; cut over, or pass --brief-stop"),
+            )),
+        });
     }
     let problem = format!(
         "it is ReadOnlyMany, so its copy could not be written; annotate it {}, and fill it by other means",

@@ -4,16 +4,18 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::comeback::Original;
-use super::commit::Uncommitted;
-use super::snapshot::{Method, Snapshot};
+use super::idle::IdleMovers;
+use super::snapshot::Snapshot;
 use super::survey::Usage;
-use crate::api::{Object, State, VolumeEntry};
+use crate::api::{Object, Staged, State, VolumeEntry, WholeCopy, keys};
 use crate::apply::{Applied, Order};
 use crate::cluster::Cluster;
 use crate::migration::ledger::Fact;
 use crate::migration::run::Run;
+use crate::mover::Skipped;
 use crate::plan::Item;
 use crate::plan::placement::Consumer;
+use crate::plan::storage::Storage;
 use crate::supervision::Failure;
 
 pub struct Volume {
@@ -24,19 +26,23 @@ pub struct Volume {
     pub node: Option<String>,
     /// Something writes to it that is not among its pods.
     pub has_outside_writer: Cell<bool>,
-    /// The pods that used it during the last pass, if that saw no file change.
-    pub quiet_users: RefCell<Option<Vec<Object>>>,
+    /// Its files may be from different moments.
+    pub is_independent: bool,
     /// Why the destination's volume is smaller than its claim asks.
     pub shortfall: RefCell<Option<String>>,
     /// The node of its receiver, once this run has made a pass.
     pub landing: RefCell<Option<String>>,
-    /// How to copy it from a point in time, if it is in use and its storage offers that.
-    pub method: Option<Method>,
+    /// It has no point in time unless it was in use when the run began.
+    pub storage: Storage,
     /// What to read in its place.
     pub snapshot: RefCell<Option<Snapshot>>,
-    /// Its last pass, until that is committed.
-    pub staged: RefCell<Option<Uncommitted>>,
-    pub has_no_room_to_stage: Cell<bool>,
+    pub reading: RefCell<Option<Reading>>,
+    /// By all its passes.
+    pub skipped: RefCell<Skipped>,
+    /// Another pass may soon follow each one.
+    pub keeps_movers: Cell<bool>,
+    /// The run's.
+    pub idle_movers: Rc<IdleMovers>,
     /// The destination's claim, between its inspection and its adoption.
     pub original: RefCell<Option<Original>>,
     /// For its entry, once it is done.
@@ -44,12 +50,28 @@ pub struct Volume {
     entry: RefCell<VolumeEntry>,
 }
 
+/// What a claim's last pass read.
+#[derive(Clone)]
+pub struct Reading {
+    /// It is `Live` until something proves better.
+    pub outcome: WholeCopy,
+    /// `None` if it was written in place.
+    pub staged: Option<Staged>,
+    /// How many passes its stage is made of.
+    pub layers: u32,
+    /// A path that has changed since the pass began.
+    pub changed: Option<String>,
+    /// The pods that used the claim meanwhile.
+    pub users: Vec<Object>,
+}
+
 impl Volume {
     pub fn new(
         run: &Rc<Run>,
         claim: Item,
         usage: &Usage,
-        method: Option<Method>,
+        storage: Storage,
+        idle_movers: &Rc<IdleMovers>,
         bytes_sent: u64,
     ) -> Rc<Self> {
         let entry = VolumeEntry {
@@ -62,16 +84,18 @@ impl Volume {
         Rc::new(Self {
             consumer: usage.consumer_of(&claim.source.name),
             node: usage.node_of(&claim.source.name).map(str::to_owned),
+            is_independent: keys::is_true(claim.desired.unpack().annotation(keys::INDEPENDENT_FILES)),
             run: run.clone(),
             claim: Rc::new(claim),
             has_outside_writer: Cell::new(false),
-            quiet_users: RefCell::default(),
             shortfall: RefCell::default(),
             landing: RefCell::default(),
-            method,
+            storage,
             snapshot: RefCell::default(),
-            staged: RefCell::default(),
-            has_no_room_to_stage: Cell::new(false),
+            reading: RefCell::default(),
+            skipped: RefCell::default(),
+            keeps_movers: Cell::new(false),
+            idle_movers: idle_movers.clone(),
             original: RefCell::default(),
             notes: RefCell::default(),
             entry: entry.into(),
@@ -84,6 +108,36 @@ impl Volume {
 
     pub fn allows(&self, access_mode: &str) -> bool {
         self.claim.desired.unpack().items("/spec/accessModes").contains(&access_mode.into())
+    }
+
+    /// Whether to stage its changes, if this claim of the destination holds a whole copy.
+    pub fn stages_over(&self, claim: &Object) -> bool {
+        self.run.spec().stage_changes.unwrap_or(self.claim.copied_from.as_deref() == Some(claim.uid()))
+    }
+
+    pub fn is_staged(&self) -> bool {
+        self.reading.borrow().as_ref().is_some_and(|reading| reading.staged.is_some())
+    }
+
+    pub fn has_a_whole_state_at_stake(&self) -> bool {
+        self.is_staged() && !self.is_independent
+    }
+
+    /// A waiting sender would keep the application from a claim that mounts only once.
+    pub fn keeps_sender(&self) -> bool {
+        self.keeps_movers.get() && !self.storage.mounts_once
+    }
+
+    pub fn is_skipped(&self) -> bool {
+        self.entry.borrow().status == State::Skipped
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.entry.borrow().status == State::Failed
+    }
+
+    pub fn fail(&self, failure: &Failure) {
+        self.enter(State::Failed, &failure.to_string());
     }
 
     /// The name of the claim that its sender mounts.

@@ -21,7 +21,7 @@ use crate::supervision::Failure;
 /// What an inspection found.
 pub struct Original {
     contents: Contents,
-    /// What it is, seen as a copy of the source's claim, if it is untouched.
+    /// What it is, seen as a copy of the source's claim.
     last_copy: WholeCopy,
 }
 
@@ -57,9 +57,14 @@ pub async fn inspect(volume: Rc<Volume>) -> Result<(), Failure> {
     let checkpoint = source.annotation(keys::COPY_CHECKPOINT).and_then(mover::reversed);
     let receiver = Movers::start_lone_receiver(&volume).await?;
     let contents = transfer::inspect(&volume, &receiver, checkpoint.as_deref()).await?;
+    let checkpoint = match checkpoint.filter(|_| contents == Contents::Untouched) {
+        Some(checkpoint) => checkpoint,
+        None => transfer::accept(&volume, &receiver).await?,
+    };
     receiver.delete().await?;
     let last_copy = WholeCopy {
-        checkpoint: checkpoint.unwrap_or_default(),
+        checkpoint,
+        instant: "original".to_owned(),
         consistency: Consistency::Stopped,
         time: source.annotation(keys::COPY_TIME).unwrap_or_default().to_owned(),
     };
@@ -91,7 +96,7 @@ fn stale_writes(volume: &Volume) -> Option<String> {
         Contents::Written { path } => {
             Some(format!("{} took writes after it was last copied, such as to {path}", volume.claim.target))
         }
-        Contents::Empty | Contents::Untouched => None,
+        Contents::Empty | Contents::Untouched | Contents::Unfinished => None,
     }
 }
 
@@ -100,9 +105,7 @@ async fn set_aside(volume: &Volume, claim: &Object, finding: String) -> Result<(
     let name =
         names::shortened(&format!("{}-before-{}", target.name, names::digest(&[&run.subject.uid])), 253);
     let may_discard = run.spec().discard_stale_writes || run.planner.may_overwrite(target);
-    let note = match snapshot::keep(&run.destination.cluster, claim, &name, run.config().timeouts.snapshot)
-        .await
-    {
+    let note = match snapshot::keep(volume, claim, &name).await {
         Ok(Some(snapshot)) => format!("{finding}, which are kept in {snapshot}"),
         Err(failure) if failure.is_transient() => return Err(failure),
         _ if may_discard => format!("{finding}, which were discarded"),
@@ -125,7 +128,8 @@ async fn record_as_a_copy(volume: &Volume) -> Result<(), Failure> {
     let record = |claim: &mut Object| {
         claim.remove_annotation(keys::STARTED);
         last_copy.record(claim);
-        if contents != Contents::Untouched {
+        // With stale writes it is still whole, and stays so until the new state has arrived.
+        if matches!(contents, Contents::Empty | Contents::Unfinished) {
             CopyState::Incomplete.record(claim);
         }
     };

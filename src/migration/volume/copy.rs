@@ -1,21 +1,23 @@
 //! The copy driver: a new claim on the destination, filled by a pair of movers.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
-use futures::TryFutureExt;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 
+use super::actor::Turn;
 use super::claim::Volume;
-use super::snapshot::Offers;
+use super::instant::{Hold, Instant};
 use super::survey::Usage;
-use super::{Driver, Passes, checks, class, record};
-use crate::api::{CopyState, Finding, Gravity, Kind, Object, State, keys};
+use super::{Driver, Passes, checks, class, commit, group, snapshot};
+use crate::api::{CopyState, Finding, Gravity, Kind, Object, keys};
 use crate::cluster::Query;
 use crate::migration::inventory::Inventory;
 use crate::migration::ledger::Ledger;
 use crate::migration::run::Run;
-use crate::plan::{Item, Links, Step};
+use crate::plan::fitness::{self, Instants};
+use crate::plan::storage::{Classes, Storage};
+use crate::plan::{Item, Links, Step, Wave, pods};
 use crate::supervision::Failure;
 
 pub struct Copier<'a> {
@@ -44,22 +46,31 @@ impl<'a> Copier<'a> {
                 .or_default()
                 .push(claim);
         }
-        let wants_offers = run.spec().point_in_time != Some(false) && !by_namespace.is_empty();
-        let offers = if wants_offers { Offers::read(&run.here()).await? } else { Offers::default() };
+        let classes = if by_namespace.is_empty() { Classes::default() } else { read_classes(run).await? };
+        let idle_movers = Rc::default();
         let survey = async |(namespace, claims): (&str, Vec<&Item>)| {
             let names: Vec<_> = claims.iter().map(|claim| claim.source.name.as_str()).collect();
             let usage = Usage::of(run, namespace, &names).await?;
-            let method = |claim: Object| {
-                Some((usage.node_of(claim.name()).and(Some(claim.uid().to_owned()))?, offers.method(&claim)?))
+            let storage = |claim: Object| {
+                let storage = classes.storage_of(&claim);
+                // Only a claim that is in use is worth a snapshot.
+                let is_wanted =
+                    run.spec().point_in_time != Some(false) && usage.node_of(claim.name()).is_some();
+                let plain = Storage { mounts_once: storage.mounts_once, ..Storage::default() };
+                Some((claim.uid().to_owned(), if is_wanted { storage } else { plain }))
             };
-            // Only a claim that is in use is worth a snapshot.
-            let mut methods = HashMap::new();
-            if wants_offers && names.iter().any(|name| usage.node_of(name).is_some()) {
-                methods.extend(run.here().list_as(&Query::within(&Kind::CLAIM, namespace), method).await?);
-            }
+            let found = run.here().list_as(&Query::within(&Kind::CLAIM, namespace), storage).await?;
+            let mut found: HashMap<_, _> = found.into_iter().collect();
             let volume = |claim: &Item| {
-                let method = methods.get(&claim.source_uid).cloned();
-                Volume::new(run, claim.clone(), &usage, method, ledger.bytes_sent(&claim.source))
+                let storage = found.remove(&claim.source_uid).unwrap_or_default();
+                Volume::new(
+                    run,
+                    claim.clone(),
+                    &usage,
+                    storage,
+                    &idle_movers,
+                    ledger.bytes_sent(&claim.source),
+                )
             };
             Ok::<Vec<_>, Failure>(claims.into_iter().map(volume).collect())
         };
@@ -71,41 +82,92 @@ impl<'a> Copier<'a> {
         let (rules, passes) = (&self.run.rules, Passes::new(self.run, &self.volumes));
         passes.adopt_originals().await?;
         passes.prepare().await?;
-        let outcome = if rules.hold_the_application() {
-            self.copy_around_hold().await?
+        let namespaces = commit::by_namespace(&self.volumes).into_values();
+        let instants: Vec<_> = namespaces.map(|volumes| Instant::new(self.run, volumes)).collect();
+        let (commits, post_rule) = if rules.hold_the_application() {
+            let post_rule = self.capture_under_hold(&instants).await?;
+            let finish = async |instant: &Instant<'_>| {
+                // An application that may still be held is news that must not wait for a long copy.
+                if post_rule.is_ok() {
+                    instant.copy_the_rest().await;
+                }
+                instant.commit().await
+            };
+            (join_all(instants.iter().map(finish)).await, post_rule)
         } else {
-            let quiesced = rules.around(passes.take_snapshots().and_then(|()| passes.only())).await?;
-            quiesced.output.and(quiesced.post_rule)
+            let copy = async |instant: &Instant<'_>| {
+                instant.capture(None).await;
+                instant.copy_the_rest().await;
+                instant.commit().await
+            };
+            let quiesced = rules.around(join_all(instants.iter().map(copy))).await?;
+            (quiesced.output, quiesced.post_rule)
         };
-        passes.commit().await.and(outcome)?;
+        commits.into_iter().collect::<Result<(), _>>()?;
+        passes.outcome().and(post_rule)?;
         passes.clear().await
     }
 
-    /// The outer error leaves nothing fit to commit. The inner one is that of single volumes.
-    async fn copy_around_hold(&self) -> Result<Result<(), Failure>, Failure> {
-        let (frozen, live): (Vec<_>, Vec<_>) =
-            self.volumes.iter().cloned().partition(|volume| volume.method.is_some());
-        let (from_snapshots, under_hold) = (Passes::new(self.run, &frozen), Passes::new(self.run, &live));
-        // A copy of files is no snapshot, so most of it is made before the application is held.
-        under_hold.warm().await?;
-        let reserved = under_hold.reserve().await;
-        let work = async {
-            from_snapshots.take_snapshots().await?;
-            Ok::<_, Failure>(under_hold.last().await)
+    /// The outer error leaves nothing fit to commit. The inner one is the post rule's.
+    async fn capture_under_hold(&self, instants: &[Instant<'_>]) -> Result<Result<(), Failure>, Failure> {
+        let is_read_live = |volume: &&Rc<Volume>| {
+            !volume.is_independent && volume.storage.method.is_none() && volume.storage.group.is_none()
         };
-        let quiesced = self.run.rules.around(work).await?;
-        drop(reserved);
-        let outcome = quiesced.output?;
-        try_join_all(live.iter().map(|volume| finish_after_hold(volume, &quiesced.held))).await?;
-        quiesced.post_rule?;
-        Ok(outcome.and(from_snapshots.only().await))
+        let live: Vec<_> = self.volumes.iter().filter(is_read_live).cloned().collect();
+        let passes = Passes::new(self.run, &live);
+        // A copy of files is no snapshot, so most of it is made before the application is held.
+        passes.warm().await?;
+        let _reserved = passes.reserve().await;
+        let turn = if live.is_empty() { Turn::Urgent } else { passes.reserved_turn() };
+        let capture = async |pods: &_| {
+            let hold = Hold { pods, turn };
+            join_all(instants.iter().map(|instant| instant.capture(Some(&hold)))).await;
+        };
+        let quiesced = self.run.rules.around_hold(capture).await?;
+        instants.iter().for_each(|instant| instant.credit_hold(&quiesced.held));
+        Ok(quiesced.post_rule)
+    }
+
+    /// Takes out the namespaces that keep their last whole state, and holds back those that may not
+    /// be started, which it gives.
+    async fn withhold_unfit(&self, inventory: &mut Inventory) -> Result<HashSet<String>, Failure> {
+        let (run, spec) = (self.run, self.run.spec());
+        let (torn, mut unfit) = (run.reporter.consult(Ledger::torn_claims).await?, HashSet::new());
+        for namespace in &run.planner.namespaces {
+            let is_within = |item: &Item| item.source.namespace.as_ref() == Some(namespace);
+            if !spec.start_applications
+                && !torn.iter().any(|claim| claim.namespace.as_ref() == Some(namespace))
+            {
+                continue;
+            }
+            let there = spec.destination_namespace(namespace);
+            let claims = run.there(Some(there)).list(&Query::within(&Kind::CLAIM, there)).await?;
+            let is_torn_here = |claim: &&Object| torn.contains(&Kind::CLAIM.at(namespace, claim.name()));
+            if claims.iter().filter(is_torn_here).any(CopyState::is_whole) {
+                inventory.skip_namespace(namespace, "left to go with the last whole state of the data");
+                continue;
+            }
+            let items = inventory.items.iter().filter(|item| is_within(item) && item.wave == Wave::Workloads);
+            let workloads: Vec<_> = items.map(|item| item.desired.unpack()).collect();
+            let is_needed = |claim: &&Object| {
+                is_torn_here(claim) || workloads.iter().any(|one| pods::uses_claim(one, claim.name()))
+            };
+            let instants = Instants::of(&claims);
+            let flaw = claims.iter().filter(is_needed).find_map(fitness::flaw);
+            let flaw = flaw.or_else(|| workloads.iter().find_map(|workload| instants.mixture(workload)));
+            if let Some(flaw) = flaw.filter(|_| !spec.force_start) {
+                run.hold_back(inventory, is_within, &format!("{flaw}, or pass --force (spec.forceStart)"));
+                unfit.insert(namespace.clone());
+            }
+        }
+        Ok(unfit)
     }
 
     /// After a restart the status says that the volumes are done. It could be forged, so the
     /// destination's claim must agree.
     async fn fate(&self, volume: &Volume) -> Result<Fate, Failure> {
         if !self.is_resumed {
-            return Ok(if volume.entry().status == State::Skipped { Fate::LeftAlone } else { Fate::Copied });
+            return Ok(if volume.is_skipped() { Fate::LeftAlone } else { Fate::Copied });
         }
         let (claim, planner) = (&volume.claim, &self.run.planner);
         Ok(match self.run.there(claim.target.namespace.as_deref()).get(&claim.target).await? {
@@ -121,6 +183,10 @@ impl<'a> Copier<'a> {
 impl Driver for Copier<'_> {
     fn volumes(&self) -> &[Rc<Volume>] {
         &self.volumes
+    }
+
+    fn has_running_writers(&self) -> bool {
+        !self.is_resumed && self.volumes.iter().any(|volume| volume.node.is_some() && !volume.is_independent)
     }
 
     async fn check(&self) -> Result<(), Failure> {
@@ -156,10 +222,12 @@ impl Driver for Copier<'_> {
             "was bound after the volumes had been copied, so its data has not moved; run again";
         let known: HashMap<_, _> =
             self.volumes.iter().map(|volume| (&volume.claim.source_uid, volume)).collect();
+        let unfit = self.withhold_unfit(inventory).await?;
         let (mut late, mut starting) = (HashSet::new(), HashSet::new());
         for claim in inventory.bound_claims().cloned().collect::<Vec<_>>() {
             let volume = known.get(&claim.source_uid);
             match if let Some(volume) = volume { self.fate(volume).await? } else { Fate::Late } {
+                Fate::Copied if claim.source.namespace.as_ref().is_some_and(|own| unfit.contains(own)) => {}
                 Fate::Copied
                     if claim.owners.is_empty()
                         && volume.is_some_and(|volume| volume.consumer.family.is_empty()) => {}
@@ -190,17 +258,8 @@ impl Driver for Copier<'_> {
     }
 }
 
-/// Only once the hold is known to have lasted may a copy be called `Held`.
-async fn finish_after_hold(volume: &Volume, held_pods: &BTreeSet<String>) -> Result<(), Failure> {
-    if matches!(volume.entry().status, State::Skipped | State::Failed) {
-        return Ok(());
-    }
-    let users = volume.quiet_users.take().unwrap_or_default();
-    if !users.is_empty() && users.iter().all(|pod| held_pods.contains(pod.uid())) {
-        record::mark_held(volume).await?;
-    }
-    if volume.staged.borrow().is_none() {
-        volume.report(|entry| entry.status = State::Successful);
-    }
-    Ok(())
+async fn read_classes(run: &Run) -> Result<Classes, Failure> {
+    let here = run.here();
+    let (classes, groups) = tokio::join!(snapshot::read_classes(&here), group::read_classes(&here));
+    Ok(Classes { groups: groups?, ..classes? })
 }

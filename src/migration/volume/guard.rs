@@ -5,8 +5,8 @@
 
 use futures::future::try_join_all;
 
-use super::claim::Volume;
-use super::movers::Movers;
+use super::claim::{Volume, vanished};
+use super::end::End;
 use super::{comeback, transfer};
 use crate::api::{CopyState, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Cluster, Query};
@@ -89,23 +89,61 @@ async fn park(volume: &Volume, workload: &ObjectRef) -> Result<(), Failure> {
     volume.there().modify(workload, park).await.map(drop)
 }
 
-pub async fn check_contents(
-    volume: &Volume,
-    movers: &Movers<'_>,
-    checkpoint: Option<&str>,
-) -> Result<(), Failure> {
+/// Refuses a volume that holds anything but what passes have put there.
+pub async fn check_contents(volume: &Volume, receiver: &End) -> Result<(), Failure> {
     let target = &volume.claim.target;
     if volume.run.planner.may_overwrite(target) {
         return Ok(());
     }
-    match transfer::inspect(volume, &movers.receiver, checkpoint).await? {
-        Contents::Empty | Contents::Untouched => Ok(()),
-        Contents::Written { path } => {
+    // Only now is a claim that waits for its first pod bound.
+    let claim = volume.there().get(target).await?.ok_or_else(vanished)?;
+    let is_unfinished = matches!(CopyState::of(&claim), Some(CopyState::Incomplete | CopyState::Committing));
+    if volume.is_block() && is_unfinished {
+        return check_never_started_by_hand(volume).await;
+    }
+    // A new disk may hold anything: an encrypted one reads as noise.
+    if claim.annotation(keys::COPY_BLANK).is_some() && was_provisioned_empty(&claim) {
+        return Ok(());
+    }
+    let example = match transfer::inspect(volume, receiver, claim.annotation(keys::COPY_CHECKPOINT)).await? {
+        Contents::Empty | Contents::Untouched => return Ok(()),
+        Contents::Unfinished if is_unfinished => return Ok(()),
+        Contents::Unfinished => "a part of some other copy".to_owned(),
+        Contents::Written { path } => path,
+    };
+    let finding =
+        format!("the destination's volume holds data that no migration put there, such as {example}");
+    Err(refusal(&finding, &overwrite_entry(target)))
+}
+
+/// A volume that is named after a claim's UID cannot be older than the claim.
+fn was_provisioned_empty(claim: &Object) -> bool {
+    claim.text("/spec/volumeName").ends_with(claim.uid()) && claim.at("/spec/dataSourceRef").is_null()
+}
+
+/// A half-written device does not say who wrote the rest, so its workloads must. Any operator's might use it.
+async fn check_never_started_by_hand(volume: &Volume) -> Result<(), Failure> {
+    let (registry, target) = (&volume.run.planner.registry, &volume.claim.target);
+    for kind in
+        volume.run.served_there.kinds().filter(|served| served.namespaced).map(|served| served.preferred())
+    {
+        let is_an_operators = registry.registration(kind).is_some();
+        if !is_an_operators && !WORKLOADS.iter().any(|workload| workload.is(kind)) {
+            continue;
+        }
+        let was_started = |one: &Object| {
+            one.annotation(keys::PARKED).is_some()
+                && (is_an_operators || pods::uses_claim(one, &target.name))
+                && Switches::of(kind, one, registry).is_ok_and(|all| all.were_turned_by_hand(one))
+        };
+        let query = Query::within(kind, target.namespace.as_deref().unwrap_or_default());
+        if let Some(one) = volume.there().list_if_allowed(&query).await?.into_iter().find(was_started) {
             let finding =
-                format!("the destination's volume holds data that no migration put there, such as {path}");
-            Err(refusal(&finding, &overwrite_entry(target)))
+                format!("{} has been started on it by hand, and may have written data", one.reference(kind));
+            return Err(refusal(&finding, &overwrite_entry(target)));
         }
     }
+    Ok(())
 }
 
 pub fn check_unmarked(volume: &Volume, claim: &Object) -> Result<(), Failure> {

@@ -10,7 +10,10 @@ mod comeback;
 mod commit;
 mod copy;
 mod end;
+mod group;
 mod guard;
+mod idle;
+mod instant;
 mod manifests;
 mod movers;
 mod orphans;
@@ -47,6 +50,11 @@ pub trait Driver {
     /// The claims whose data it copies.
     fn volumes(&self) -> &[Rc<Volume>] {
         &[]
+    }
+
+    /// Whether pods are using claims that it has yet to copy, and that must be of one instant.
+    fn has_running_writers(&self) -> bool {
+        false
     }
 
     /// Finds what would make the whole run fail, before anything is written.

@@ -10,6 +10,7 @@ use actix::prelude::*;
 use futures::{StreamExt, stream};
 use tracing::{debug, info};
 
+use super::sweep::{source_parts, within};
 use crate::api::{Kind, Object, ObjectRef, keys, names};
 use crate::apply::movers::{COMPONENT, PARTS};
 use crate::cluster::{Cluster, ClusterError, Dependents, Query};
@@ -17,8 +18,6 @@ use crate::migration::{Shared, Store, is_final};
 use crate::supervision::{Clones, Failure, Worker, sustain};
 use crate::telemetry::TOTALS;
 
-/// What a sender reads a point in time through.
-const SOURCE_PARTS: [Kind; 2] = [Kind::CLAIM, Kind::SNAPSHOT];
 const PAIRS_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
@@ -88,10 +87,10 @@ pub async fn sweep_orphans(
 ) -> Result<(), ClusterError> {
     let Some(identity) = source.identity().await? else { return Ok(()) };
     let own = format!("{}={COMPONENT},{}={identity}", keys::COMPONENT, keys::SOURCE_CLUSTER);
-    for kind in PARTS.iter().chain(SOURCE_PARTS.iter().filter(|_| cluster.server() == source.server())) {
-        let query = namespace.map_or_else(|| Query::all(kind), |namespace| Query::within(kind, namespace));
+    let more = if cluster.server() == source.server() { source_parts(source).await? } else { Vec::new() };
+    for kind in PARTS.iter().chain(&more) {
         // Listed before its run is looked for, so that a new run is never missed.
-        for object in cluster.list_if_served(&query.labelled(&own)).await? {
+        for object in cluster.list_if_served(&within(kind, namespace).labelled(&own)).await? {
             if !object.is_terminating() && live_run_of(source, &object).await?.is_none() {
                 cluster.delete(kind, &object, Dependents::Delete).await?;
                 TOTALS.movers_swept.inc();

@@ -5,15 +5,16 @@ use std::convert::Infallible;
 use std::rc::Rc;
 
 use futures::StreamExt;
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use tracing::warn;
 
-use super::actor::{Pass, make_pass};
+use super::actor::{Pass, Turn, make_pass};
 use super::claim::Volume;
+use super::commit::Verdict;
 use super::movers::Movers;
 use super::{binding, comeback, commit, snapshot, survey, sweep_destination, sweep_source};
-use crate::api::{Kind, Stage, State};
+use crate::api::{Consistency, Kind, Stage, State};
 use crate::apply::{Order, claim_users};
 use crate::migration::ledger::Fact;
 use crate::migration::run::Run;
@@ -36,9 +37,8 @@ impl<'a> Passes<'a> {
             return Ok(());
         }
         self.allow_movers().await?;
-        let inspections =
-            returning.iter().map(async |(volume, _)| (*volume, make_pass(volume, Pass::Inspection).await));
-        self.sum_up(join_all(inspections).await)?;
+        join_all(returning.iter().map(|(volume, _)| make_pass(volume, Pass::Inspection))).await;
+        self.outcome()?;
         comeback::adopt(&returning).await
     }
 
@@ -56,39 +56,44 @@ impl<'a> Passes<'a> {
         self.carry_pull_secrets().await
     }
 
-    pub async fn only(&self) -> Result<(), Failure> {
-        self.all(Pass::Only).await
-    }
-
     /// Leaves the movers running, and gives the bytes that it had to send.
     pub async fn warm(&self) -> Result<u64, Failure> {
         let sent =
             || self.volumes.iter().map(|volume| volume.entry().bytes_sent).fold(0, u64::saturating_add);
-        let warm = async |volume: &'a Rc<Volume>| {
-            if volume.allows("ReadWriteOncePod")
-                && !claim_users(&self.run.here(), &volume.claim.source).await?.is_empty()
-            {
-                if volume.method.is_none() {
-                    volume.enter(State::Pending, "Waiting for its one pod to stop");
-                    return Ok(());
-                }
-                snapshot::take(volume).await?;
+        let before = sent();
+        self.each(Pass::Warm).await;
+        self.outcome().map(|()| sent() - before)
+    }
+
+    /// Every volume gets as far as it can, so that the next run has less to do.
+    pub(super) async fn each(&self, pass: Pass) {
+        let one = async |volume: &'a Rc<Volume>| {
+            match make_readable(volume, &pass).await {
+                Ok(true) => make_pass(volume, pass.clone()).await,
+                Ok(false) => {}
+                Err(failure) => volume.fail(&failure),
             }
-            make_pass(volume, Pass::Warm).await
+            volume
         };
-        let mut passes: FuturesUnordered<_> =
-            self.volumes.iter().map(async |one| (one, warm(one).await)).collect();
-        let (before, mut warmed, mut outcomes) = (sent(), FuturesUnordered::new(), Vec::new());
+        let mut passes: FuturesUnordered<_> = self.volumes.iter().map(one).collect();
+        let mut done = FuturesUnordered::new();
         while !passes.is_empty() {
             tokio::select! {
-                Some((volume, outcome)) = passes.next() => {
-                    warmed.push(stand_by(volume));
-                    outcomes.push((volume, outcome));
-                }
-                Some(never) = warmed.next() => match never {},
+                Some(volume) = passes.next() => done.push(stand_by(volume)),
+                Some(never) = done.next() => match never {},
             }
         }
-        self.sum_up(outcomes).map(|()| sent() - before)
+    }
+
+    /// Fails if any volume has.
+    pub fn outcome(&self) -> Result<(), Failure> {
+        let mut failures = self.volumes.iter().filter(|volume| volume.has_failed());
+        let Some(first) = failures.next() else { return Ok(()) };
+        let (failed, total, claim) = (1 + failures.count(), self.volumes.len(), &first.claim.source);
+        Err(Failure::permanent(format!(
+            "{failed} of {total} volumes failed, first {claim}: {}",
+            first.entry().reason
+        )))
     }
 
     /// For whatever comes between two passes.
@@ -108,18 +113,40 @@ impl<'a> Passes<'a> {
         Some(self.meanwhile(self.run.volume_permits().urgent().acquire()).await)
     }
 
-    /// The caller holds the [reserved](Self::reserve) permit.
+    /// For passes whose caller holds the [reserved](Self::reserve) permit.
+    pub(super) fn reserved_turn(&self) -> Turn {
+        Turn::Reserved(Permits::new(1).share(&self.run.subject.uid))
+    }
+
+    /// Over a source that has been stopped. The caller holds the [reserved](Self::reserve) permit.
     pub async fn last(&self) -> Result<(), Failure> {
-        self.all(Pass::Final { reserve: Permits::new(1).share(&self.run.subject.uid) }).await
+        self.each(Pass::Copy { turn: self.reserved_turn(), confirms: false }).await;
+        self.outcome()?;
+        for volume in self.volumes {
+            let consistency = volume.reading.borrow().as_ref().map(|reading| reading.outcome.consistency);
+            // A cutover leaves behind whatever it has not copied.
+            let may_lack = !self.run.spec().cutover && (volume.is_independent || volume.is_skipped());
+            if (consistency != Some(Consistency::Stopped) || volume.is_skipped()) && !may_lack {
+                let entry = volume.entry();
+                let cause = if volume.is_skipped() {
+                    &entry.reason
+                } else {
+                    "something else writes to it; stop that"
+                };
+                return Err(Failure::permanent(format!(
+                    "{} has no final copy: {cause}",
+                    volume.claim.source
+                )));
+            }
+        }
+        Ok(())
     }
 
-    /// Fixes the moment of each claim that is to be copied from a snapshot or clone.
-    pub async fn take_snapshots(&self) -> Result<(), Failure> {
-        try_join_all(self.volumes.iter().map(|volume| snapshot::take(volume))).await.map(drop)
-    }
-
+    /// Follows the [last](Self::last) pass.
     pub async fn commit(&self) -> Result<(), Failure> {
-        commit::all(self.volumes).await
+        let namespaces = commit::by_namespace(self.volumes);
+        let commits = namespaces.values().map(|volumes| commit::together(volumes, Verdict::Whole));
+        join_all(commits).await.into_iter().collect()
     }
 
     /// A mover that lingered would keep a ReadWriteOnce volume from the application's node.
@@ -138,20 +165,6 @@ impl<'a> Passes<'a> {
         let with_claims = self.volumes.iter().filter_map(|volume| volume.claim.target.namespace.as_deref());
         let all = self.run.destination_namespaces().filter(|_| self.run.spec().cutover);
         with_claims.chain(all).collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
-    }
-
-    /// Every volume gets as far as it can, so that the next run has less to do.
-    async fn all(&self, pass: Pass) -> Result<(), Failure> {
-        let passes = self.volumes.iter().map(async |volume| (volume, make_pass(volume, pass.clone()).await));
-        self.sum_up(join_all(passes).await)
-    }
-
-    fn sum_up(&self, outcomes: Vec<(&Rc<Volume>, Result<(), Failure>)>) -> Result<(), Failure> {
-        let mut failures =
-            outcomes.into_iter().filter_map(|(volume, outcome)| Some((volume, outcome.err()?)));
-        let Some((volume, failure)) = failures.next() else { return Ok(()) };
-        let (failed, total, claim) = (1 + failures.count(), self.volumes.len(), &volume.claim.source);
-        Err(Failure::permanent(format!("{failed} of {total} volumes failed, first {claim}: {failure}")))
     }
 
     /// Movers start before the objects are applied, and cannot wait for these.
@@ -174,10 +187,28 @@ impl<'a> Passes<'a> {
     }
 }
 
+/// Says whether there is to be a pass. A claim that only its pod can mount is read from a snapshot.
+async fn make_readable(volume: &Volume, pass: &Pass) -> Result<bool, Failure> {
+    if volume.is_skipped() || volume.has_failed() {
+        return Ok(false);
+    }
+    let is_plain = !volume.storage.mounts_once || volume.snapshot.borrow().is_some();
+    if is_plain || claim_users(&volume.run.here(), &volume.claim.source).await?.is_empty() {
+        return Ok(true);
+    }
+    if volume.storage.method.is_none() && matches!(pass, Pass::Warm) {
+        volume.enter(State::Pending, "Waiting for its one pod to stop");
+        return Ok(false);
+    }
+    snapshot::take(volume).await.map(|()| true)
+}
+
 /// Between passes, a sender must still make way for an application that moves.
 async fn stand_by(volume: &Volume) -> Infallible {
     let sender = Movers::sender_of(volume);
-    if let Ok(Some(pod)) = sender.get().await {
+    if volume.idle_movers.has(&volume.claim.source_uid)
+        && let Ok(Some(pod)) = sender.get().await
+    {
         survey::wanted_elsewhere(volume, pod.text("/spec/nodeName")).await;
         if let Err(failure) = sender.delete().await {
             warn!(%failure, "a mover is keeping a volume from its pod");

@@ -79,7 +79,7 @@ pub async fn probe(
 async fn read(volume: &Volume, namespace: &str, link: &tokio::sync::Mutex<bool>) -> Result<Reading, Failure> {
     let users = claim_users(&volume.run.here(), &volume.claim.source).await?;
     let start_seconds = users.iter().filter_map(start_seconds).fold(0.0, f64::max);
-    if volume.is_block() || (volume.allows("ReadWriteOncePod") && !users.is_empty()) {
+    if volume.is_block() || (volume.storage.mounts_once && !users.is_empty()) {
         let bytes = volume.claim.desired.unpack().bytes(CLAIM_SIZE);
         return Ok(Reading { bytes, start_seconds, ..Reading::default() });
     }

@@ -15,6 +15,7 @@ use crate::cluster::{Cluster, Dependents};
 use crate::migration::inventory::Inventory;
 use crate::migration::ledger::Outcome;
 use crate::migration::run::Run;
+use crate::plan::safeguard::own_policy;
 use crate::plan::{Item, Links, Step, pods};
 use crate::supervision::Failure;
 
@@ -199,12 +200,12 @@ impl Reattach<'_> {
 
 /// Returns only once the server has confirmed it. A webhook could have changed it back.
 async fn retain(cluster: &Cluster, volume: &Object) -> Result<(), Failure> {
-    let policy = volume.text(RECLAIM_POLICY);
+    let policy = own_policy(volume);
     if policy == "Retain" {
         return Ok(());
     }
     let patch = json!({
-        "metadata": {"uid": volume.uid(), "annotations": {keys::RECLAIM_POLICY: policy}},
+        "metadata": {"uid": volume.uid(), "annotations": {keys::RECLAIM_POLICY: policy, keys::OWN_RECLAIM_POLICY: null}},
         "spec": {"persistentVolumeReclaimPolicy": "Retain"},
     });
     let reference = volume.reference(&Kind::VOLUME);

@@ -2,9 +2,9 @@
 
 use super::claim::{Volume, vanished};
 use super::guard;
-use crate::api::{Consistency, CopyState, Kind, Object, RECLAIM_POLICY, Staged, WholeCopy, keys};
+use crate::api::{CopyState, Kind, Object, RECLAIM_POLICY, Staged, WholeCopy, keys};
 use crate::cluster::ClusterError;
-use crate::mover::PassReport;
+use crate::plan::safeguard::own_policy;
 use crate::supervision::Failure;
 
 /// Activation marks the same claim, and refuses an incomplete one. Each writes only if the claim
@@ -18,6 +18,7 @@ pub async fn mark_incomplete(volume: &Volume, seen: &Object) -> Result<(), Failu
         claim.remove_annotation(keys::STARTED);
         claim.remove_annotation(keys::COPY_CONSISTENCY);
         claim.remove_annotation(keys::COPY_STAGE);
+        claim.remove_annotation(keys::COPY_BLANK);
         CopyState::Incomplete.record(claim);
         Ok(())
     };
@@ -46,7 +47,9 @@ pub async fn mark_staged(volume: &Volume, staged: Staged, state: CopyState) -> R
 /// After a pass that wrote nothing, the copy that was there is as good as it was.
 pub async fn restore(volume: &Volume, before: &Object) -> Result<(), Failure> {
     let restore = |claim: &mut Object| {
-        for key in [keys::COPY_STATE, keys::COPY_CONSISTENCY, keys::COPY_STAGE, keys::STARTED] {
+        for key in
+            [keys::COPY_STATE, keys::COPY_CONSISTENCY, keys::COPY_STAGE, keys::COPY_BLANK, keys::STARTED]
+        {
             before.annotation(key).into_iter().for_each(|value| claim.annotate(key, value));
         }
     };
@@ -59,34 +62,17 @@ pub async fn mark_complete(volume: &Volume, copy: &WholeCopy) -> Result<Object, 
     Ok(claim)
 }
 
-/// It stays torn, since its neighbours are still as an earlier pass left them.
-pub async fn mark_warm(volume: &Volume, checkpoint: &str) -> Result<Object, Failure> {
-    annotate(volume, |claim| claim.annotate(keys::COPY_CHECKPOINT, checkpoint)).await
+/// It stays incomplete until its neighbours have been read too.
+pub async fn store_checkpoint(volume: &Volume, checkpoint: &str) -> Result<(), Failure> {
+    annotate(volume, |claim| claim.annotate(keys::COPY_CHECKPOINT, checkpoint)).await.map(drop)
 }
 
-pub async fn mark_held(volume: &Volume) -> Result<(), Failure> {
-    let is_staged = volume
-        .staged
-        .borrow_mut()
-        .as_mut()
-        .map(|pass| pass.outcome.consistency = Consistency::Held)
-        .is_some();
-    if !is_staged {
-        annotate(volume, |claim| claim.annotate(keys::COPY_CONSISTENCY, &Consistency::Held.to_string()))
-            .await?;
-    }
-    volume.report(|entry| entry.consistency = Some(Consistency::Held));
-    Ok(())
-}
-
-/// Does what is left once a copy is whole, and gives the reason for its entry.
-pub async fn sum_up(volume: &Volume, claim: &Object, report: &PassReport) -> Result<String, Failure> {
-    let changed = report.changed_during_pass;
+/// Does what is left once all has arrived, and gives the reason for its entry.
+pub async fn sum_up(volume: &Volume, claim: &Object, headline: &str) -> Result<String, Failure> {
+    let skipped = volume.skipped.borrow().clone();
     let notes = [
-        Some("Volume migrated successfully".to_owned()),
-        (changed > 0).then(|| format!("{changed} files changed while they were read")),
-        (report.skipped_count > 0)
-            .then(|| format!("{} skipped: {}", report.skipped_count, report.skipped.join(", "))),
+        Some(headline.to_owned()),
+        (skipped.count > 0).then(|| format!("{} skipped: {}", skipped.count, skipped.named.join(", "))),
         match_reclaim_policy(volume, claim).await?,
         volume.shortfall.borrow().clone(),
     ];
@@ -109,8 +95,10 @@ async fn match_reclaim_policy(volume: &Volume, claim: &Object) -> Result<Option<
     let edit = |new: &mut Object| {
         let is_its_claim = new.text("/spec/claimRef/uid") == claim.uid()
             && Some(new.text("/spec/claimRef/namespace")) == volume.claim.target.namespace.as_deref();
-        if is_its_claim {
-            new.set(RECLAIM_POLICY, old.at(RECLAIM_POLICY).clone());
+        if is_its_claim && new.label(keys::SAFEGUARDED).is_some() {
+            new.annotate(keys::OWN_RECLAIM_POLICY, own_policy(&old));
+        } else if is_its_claim {
+            new.set(RECLAIM_POLICY, own_policy(&old));
         }
         Ok::<_, ClusterError>(())
     };
@@ -119,7 +107,7 @@ async fn match_reclaim_policy(volume: &Volume, claim: &Object) -> Result<Option<
         Ok(_) => None,
         Err(error) if error.is_forbidden() => Some(format!(
             "the new volume has its class's reclaim policy; the source's is {}, and this pair may not set one",
-            old.text(RECLAIM_POLICY)
+            own_policy(&old)
         )),
         Err(error) => Some(format!("its reclaim policy was not set: {error}")),
     })

@@ -9,106 +9,95 @@ use tokio::time::Instant;
 use super::claim::Volume;
 use super::end::End;
 use super::manifests::Manifest;
-use crate::api::{CLAIM_CAPACITY, Kind, Object, ObjectRef, RECLAIM_POLICY, keys, names};
+use crate::api::{CLAIM_CAPACITY, Kind, Object, ObjectRef, RECLAIM_POLICY, State, names};
 use crate::apply::claim_users;
 use crate::cluster::{Cluster, Dependents, Query};
+use crate::migration::run::Run;
+use crate::plan::storage::{Classes, Method};
 use crate::supervision::Failure;
 
-const OTHERWISE: &str = "mend that, or set spec.pointInTime to false to copy it live";
-
-#[derive(Clone)]
-pub enum Method {
-    Snapshot { class: String },
-    Clone,
-}
+const ERROR: &str = "/status/error/message";
+const RESTORE_SIZE: &str = "/status/restoreSize";
 
 #[derive(Clone)]
 pub struct Snapshot {
-    /// Of its claim, and of its VolumeSnapshot if it has one.
+    /// Of the claim through which it is read, and of its VolumeSnapshot if it has one of its own.
     pub name: String,
+    /// The VolumeGroupSnapshot that it is a member of.
+    pub group: Option<Object>,
     /// No later than it was taken.
     pub asked: Instant,
     pub time: Timestamp,
 }
 
-/// What one cluster's storage can do.
-#[derive(Default)]
-pub struct Offers {
-    storage: Vec<Object>,
-    snapshots: Vec<Object>,
+impl Snapshot {
+    /// It has a new name each time, since one left by an interrupted attempt is of another moment.
+    pub fn about_to_be_taken(volume: &Volume) -> Self {
+        let (asked, time) = (Instant::now(), Timestamp::now());
+        let name = format!("drover-snap-{}", names::digest(&[&volume.claim.source_uid, &time.to_string()]));
+        Self { name, group: None, asked, time }
+    }
 }
 
-impl Offers {
-    pub async fn read(cluster: &Cluster) -> Result<Self, Failure> {
-        let list = async |kind: Kind| cluster.list_if_allowed(&Query::all(&kind)).await;
-        let (storage, snapshots) = tokio::try_join!(list(Kind::STORAGE_CLASS), list(Kind::SNAPSHOT_CLASS))?;
-        Ok(Self { storage, snapshots })
-    }
+/// Waits on the storage of one claim, and shows its driver's errors as they come.
+pub struct Waiter<'a> {
+    pub volume: &'a Volume,
+    pub cluster: &'a Cluster,
+}
 
-    /// No API says whether a driver can clone, so its storage class must.
-    pub fn method(&self, claim: &Object) -> Option<Method> {
-        if keys::is_true(self.class_of(claim)?.annotation(keys::CLONES)) {
-            return Some(Method::Clone);
-        }
-        // Any other would leave a snapshot behind for each pass.
-        let class = self.snapshot_classes(claim).find(|class| class.text("/deletionPolicy") == "Delete")?;
-        Some(Method::Snapshot { class: class.name().to_owned() })
-    }
+/// What is waited for, which says for how long.
+#[derive(Clone, Copy)]
+pub enum Until {
+    /// Its moment is fixed. An application may be held meanwhile.
+    Cut,
+    /// It can be restored, which may take an upload of all its data.
+    Ready,
+    Bound,
+}
 
-    /// The default first.
-    pub fn snapshot_classes(&self, claim: &Object) -> impl Iterator<Item = &Object> {
-        let driver = self.class_of(claim).map(|class| class.text("/provisioner"));
-        let mut found: Vec<_> =
-            self.snapshots.iter().filter(|class| Some(class.text("/driver")) == driver).collect();
-        found.sort_by_key(|class| {
-            !keys::is_true(class.annotation("snapshot.storage.kubernetes.io/is-default-class"))
-        });
-        found.into_iter()
-    }
-
-    fn class_of(&self, claim: &Object) -> Option<&Object> {
-        self.storage.iter().find(|class| class.name() == claim.text("/spec/storageClassName"))
-    }
+/// Without group snapshots, which are for [`super::group`] to find.
+pub async fn read_classes(cluster: &Cluster) -> Result<Classes, Failure> {
+    let list = async |kind: Kind| cluster.list_if_allowed(&Query::all(&kind)).await;
+    let (storage, snapshots) = tokio::try_join!(list(Kind::STORAGE_CLASS), list(Kind::SNAPSHOT_CLASS))?;
+    Ok(Classes { storage, snapshots, groups: None })
 }
 
 /// Returns once the moment is fixed, and the application may go on.
 pub async fn take(volume: &Volume) -> Result<(), Failure> {
-    let Some(method) = &volume.method else { return Ok(()) };
-    let (asked, time) = (Instant::now(), Timestamp::now());
-    // A new name each time, since one left by an interrupted attempt is of another moment.
-    let name = format!("drover-snap-{}", names::digest(&[&volume.claim.source_uid, &time.to_string()]));
-    let (end, source) = (end(volume, &name), &volume.claim.source.name);
+    let Some(method) = &volume.storage.method else { return Ok(()) };
+    let snapshot = Snapshot::about_to_be_taken(volume);
+    let (end, source) = (end(volume, &snapshot.name), &volume.claim.source.name);
+    volume.snapshot.replace(Some(snapshot));
     let taken = async {
         match method {
-            Method::Clone => provision(volume, &end, json!({"kind": Kind::CLAIM.name, "name": source})).await,
+            Method::Clone => provision(volume, &end, None).await,
             Method::Snapshot { class } => {
-                let snapshot = manifest(volume, &end, Kind::SNAPSHOT, snapshot_spec(source, class));
-                end.create(Kind::SNAPSHOT, snapshot).await?;
-                let is_cut = |snapshot: &Object| !snapshot.at("/status/creationTime").is_null();
-                wait(&end.cluster, &beside(&end, Kind::SNAPSHOT), patience(volume), is_cut).await.map(drop)
+                end.create(Kind::SNAPSHOT, manifest(volume, &end, Kind::SNAPSHOT, spec(source, class)))
+                    .await?;
+                Waiter { volume, cluster: &end.cluster }
+                    .wait(&beside(&end, Kind::SNAPSHOT), Until::Cut)
+                    .await
+                    .map(drop)
             }
         }
     };
-    taken.await.map_err(|failure| {
-        failure.reword(|cause| format!("{}: {cause}; {OTHERWISE}", volume.claim.source))
-    })?;
-    volume.snapshot.replace(Some(Snapshot { name, asked, time }));
-    Ok(())
+    taken.await.map_err(or_copy_live)
 }
 
-/// Makes sure that it has a claim for a sender to mount.
-pub async fn expose(volume: &Volume, snapshot: &Snapshot) -> Result<(), Failure> {
-    if !matches!(volume.method, Some(Method::Snapshot { .. })) {
-        return Ok(());
-    }
-    let end = end(volume, &snapshot.name);
+/// Makes sure that the volume's snapshot, if it has one, has a claim for a sender to mount.
+pub async fn expose(volume: &Volume) -> Result<(), Failure> {
+    let Some(Snapshot { name, group, .. }) = volume.snapshot.borrow().clone() else { return Ok(()) };
+    let end = end(volume, &name);
     let exposed = async {
-        wait(&end.cluster, &beside(&end, Kind::SNAPSHOT), patience(volume), is_ready).await?;
-        let source =
-            json!({"apiGroup": Kind::SNAPSHOT.group, "kind": Kind::SNAPSHOT.name, "name": snapshot.name});
-        provision(volume, &end, source).await
+        let waiter = Waiter { volume, cluster: &end.cluster };
+        let snapshot = match (&group, &volume.storage.method) {
+            (Some(group), _) => waiter.member_of(group).await?,
+            (None, Some(Method::Snapshot { .. })) => beside(&end, Kind::SNAPSHOT),
+            (None, _) => return Ok(()),
+        };
+        provision(volume, &end, Some(&waiter.wait(&snapshot, Until::Ready).await?)).await
     };
-    exposed.await.map_err(|failure| failure.reword(|cause| format!("{cause}; {OTHERWISE}")))
+    exposed.await.map_err(or_copy_live)
 }
 
 /// Its sender must have been told to go. Whatever this misses, the run's sweep finds.
@@ -123,32 +112,41 @@ pub async fn release(volume: &Volume) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Takes a snapshot that is the user's to delete. `None` if the storage offers none.
-pub async fn keep(
-    cluster: &Cluster,
-    claim: &Object,
-    name: &str,
-    patience: Duration,
-) -> Result<Option<ObjectRef>, Failure> {
-    let offers = Offers::read(cluster).await?;
-    let Some(class) = offers.snapshot_classes(claim).next() else { return Ok(None) };
+/// Takes a snapshot on the destination that is the user's to delete. `None` if the storage offers none.
+pub async fn keep(volume: &Volume, claim: &Object, name: &str) -> Result<Option<ObjectRef>, Failure> {
+    let cluster = &volume.run.destination.cluster;
+    let classes = read_classes(cluster).await?;
+    let Some(class) = classes.snapshot_class(claim) else { return Ok(None) };
     let snapshot = Kind::SNAPSHOT.at(claim.namespace().unwrap_or_default(), name);
-    let body = Object::new(&snapshot, json!({"spec": snapshot_spec(claim.name(), class.name())}));
+    let body = Object::new(&snapshot, json!({"spec": spec(claim.name(), class)}));
     cluster.create_if_absent(&Kind::SNAPSHOT, &body).await?;
-    wait(cluster, &snapshot, patience, is_ready).await.map(|_| Some(snapshot))
+    for until in [Until::Cut, Until::Ready] {
+        Waiter { volume, cluster }.wait(&snapshot, until).await?;
+    }
+    Ok(Some(snapshot))
 }
 
-async fn provision(volume: &Volume, end: &End, data_source: Value) -> Result<(), Failure> {
+pub fn or_copy_live(failure: Failure) -> Failure {
+    failure.reword(|cause| format!("{cause}; mend that, or set spec.pointInTime to false to copy it live"))
+}
+
+/// From a snapshot, or else as a clone.
+async fn provision(volume: &Volume, end: &End, snapshot: Option<&Object>) -> Result<(), Failure> {
     let (here, claim) = (&end.cluster, beside(end, Kind::CLAIM));
     if here.get(&claim).await?.is_none() {
         let original = here.get(&volume.claim.source).await?;
         let original = original.ok_or_else(|| Failure::permanent("it was deleted at the source"))?;
+        let larger =
+            snapshot.filter(|snapshot| snapshot.bytes(RESTORE_SIZE) > original.bytes(CLAIM_CAPACITY));
         let spec = json!({
             "accessModes": ["ReadWriteOnce"],
             "storageClassName": original.at("/spec/storageClassName"),
             "volumeMode": original.at("/spec/volumeMode"),
-            "resources": {"requests": {"storage": original.at(CLAIM_CAPACITY)}},
-            "dataSource": data_source,
+            "resources": {"requests": {"storage": larger.map_or(original.at(CLAIM_CAPACITY), |it| it.at(RESTORE_SIZE))}},
+            "dataSource": match snapshot {
+                Some(snapshot) => json!({"apiGroup": Kind::SNAPSHOT.group, "kind": Kind::SNAPSHOT.name, "name": snapshot.name()}),
+                None => json!({"kind": Kind::CLAIM.name, "name": original.name()}),
+            },
         });
         let mut body = manifest(volume, end, Kind::CLAIM, spec);
         // As the scheduler would: a class that waits for a pod then makes it at once, and beside its original.
@@ -157,7 +155,7 @@ async fn provision(volume: &Volume, end: &End, data_source: Value) -> Result<(),
         node.into_iter().for_each(|node| body.annotate("volume.kubernetes.io/selected-node", node));
         end.create(Kind::CLAIM, body).await?;
     }
-    let bound = wait(here, &claim, patience(volume), |claim| claim.text("/status/phase") == "Bound").await?;
+    let bound = Waiter { volume, cluster: here }.wait(&claim, Until::Bound).await?;
     // Under a class that retains, each pass would leave a disk behind.
     let disk = here.get(&Kind::VOLUME.named(bound.text("/spec/volumeName"))).await?.unwrap_or_default();
     let was_made_for_it =
@@ -170,52 +168,92 @@ async fn provision(volume: &Volume, end: &End, data_source: Value) -> Result<(),
     Ok(())
 }
 
-async fn wait(
-    cluster: &Cluster,
-    object: &ObjectRef,
-    patience: Duration,
-    is_done: impl Fn(&Object) -> bool,
-) -> Result<Object, Failure> {
-    let found = cluster.wait_until(object, patience, |found| found.is_none_or(&is_done)).await?;
-    let found = found.ok_or_else(|| Failure::permanent(format!("{object} was deleted")))?;
-    if is_done(&found) {
-        return Ok(found);
+impl Waiter<'_> {
+    /// An error may pass, since the snapshot controller tries again.
+    pub async fn wait(&self, object: &ObjectRef, until: Until) -> Result<Object, Failure> {
+        let (setting, patience) = until.patience(&self.volume.run);
+        let (began, mut shown) = (Instant::now(), String::new());
+        self.volume.enter(State::InProgress, &format!("Waiting for {object}"));
+        let found = loop {
+            let is_news =
+                |found: &Object| until.holds_for(found) || !["", &shown].contains(&found.text(ERROR));
+            let left = patience.saturating_sub(began.elapsed());
+            let found = self.cluster.wait_until(object, left, |found| found.is_none_or(is_news)).await?;
+            let found = found.ok_or_else(|| Failure::permanent(format!("{object} was deleted")))?;
+            if until.holds_for(&found) {
+                return Ok(found);
+            }
+            if began.elapsed() >= patience {
+                break found;
+            }
+            shown = found.text(ERROR).to_owned();
+            let news = format!("Waiting for {object}, whose driver says: {shown}");
+            self.volume.enter(State::InProgress, &news);
+            self.volume
+                .run
+                .subject
+                .warn("SnapshotError", &format!("{}: {news}", self.volume.claim.source))
+                .await;
+        };
+        let warning = self.cluster.last_warning(&found).await?;
+        let cause = found.at(ERROR).as_str().or(warning.as_deref()).unwrap_or("its driver said nothing");
+        Err(Failure::permanent(format!("{object} was not made within {setting}: {cause}")))
     }
-    let warning = cluster.last_warning(&found).await?;
-    let cause = found
-        .at("/status/error/message")
-        .as_str()
-        .or(warning.as_deref())
-        .unwrap_or("its driver said nothing");
-    Err(Failure::permanent(format!("{object} was not made within timeouts.snapshot: {cause}")))
+
+    /// The VolumeSnapshot that a group has of this claim.
+    async fn member_of(&self, group: &Object) -> Result<ObjectRef, Failure> {
+        let claim = &self.volume.claim.source;
+        let is_it = |snapshot: &Object| {
+            let is_a_member = snapshot.owners().iter().any(|owner| owner.uid == group.uid())
+                || snapshot.text("/status/volumeGroupSnapshotName") == group.name();
+            is_a_member && snapshot.text("/spec/source/persistentVolumeClaimName") == claim.name
+        };
+        let query = Query::within(&Kind::SNAPSHOT, group.namespace().unwrap_or_default());
+        let (setting, patience) = Until::Cut.patience(&self.volume.run);
+        let all = self.cluster.wait_until_all(&query, patience, |all| all.iter().any(is_it)).await?;
+        let member = all.into_iter().find(is_it).map(|member| member.reference(&Kind::SNAPSHOT));
+        member.ok_or_else(|| {
+            Failure::permanent(format!(
+                "VolumeGroupSnapshot {} had no snapshot of it within {setting}",
+                group.name()
+            ))
+        })
+    }
 }
 
-fn is_ready(snapshot: &Object) -> bool {
-    snapshot.at("/status/readyToUse") == true
+impl Until {
+    fn holds_for(self, object: &Object) -> bool {
+        match self {
+            Self::Cut => !object.at("/status/creationTime").is_null(),
+            Self::Ready => object.at("/status/readyToUse") == true,
+            Self::Bound => object.text("/status/phase") == "Bound",
+        }
+    }
+
+    /// With the name of its setting.
+    fn patience(self, run: &Run) -> (&'static str, Duration) {
+        let timeouts = &run.config().timeouts;
+        match self {
+            Self::Cut | Self::Bound => ("timeouts.snapshot", timeouts.snapshot),
+            Self::Ready => ("timeouts.snapshot_ready", timeouts.snapshot_ready),
+        }
+    }
 }
 
-fn snapshot_spec(claim: &str, class: &str) -> Value {
+fn spec(claim: &str, class: &str) -> Value {
     json!({"volumeSnapshotClassName": class, "source": {"persistentVolumeClaimName": claim}})
 }
 
-fn manifest(volume: &Volume, end: &End, kind: Kind, spec: Value) -> Object {
+pub fn manifest(volume: &Volume, end: &End, kind: Kind, spec: Value) -> Object {
     let Volume { run, consumer, .. } = volume;
     Manifest { run, pod: &end.pod, transfer: "snapshot", consumer }.object(kind, json!({"spec": spec}))
 }
 
-fn end(volume: &Volume, name: &str) -> End {
-    End::new(
-        &volume.run.subject,
-        volume.run.subject.shared.source.clone(),
-        &volume.claim.source,
-        name.to_owned(),
-    )
+pub fn end(volume: &Volume, name: &str) -> End {
+    let subject = &volume.run.subject;
+    End::new(subject, subject.shared.source.clone(), &volume.claim.source, name.to_owned())
 }
 
-fn beside(end: &End, kind: Kind) -> ObjectRef {
+pub fn beside(end: &End, kind: Kind) -> ObjectRef {
     ObjectRef { kind, ..end.pod.clone() }
-}
-
-fn patience(volume: &Volume) -> Duration {
-    volume.run.config().timeouts.snapshot
 }

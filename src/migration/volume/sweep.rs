@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use super::class;
+use super::{class, group};
 use crate::api::{Kind, keys};
 use crate::apply::movers::{COMPONENT, PARTS};
-use crate::cluster::{Cluster, Dependents, Query};
+use crate::cluster::{Cluster, ClusterError, Dependents, Query};
 use crate::migration::lifecycle::Subject;
 use crate::supervision::Failure;
 
@@ -16,7 +16,13 @@ const DEPARTURE: Duration = Duration::from_secs(30);
 
 pub async fn sweep_source(subject: &Subject) -> Result<(), Failure> {
     let namespace = (!subject.is_admin()).then(|| subject.namespace());
-    sweep(subject, &subject.shared.source.once(), namespace, &[Kind::CLAIM, Kind::SNAPSHOT]).await
+    let source = subject.shared.source.once();
+    sweep(subject, &source, namespace, &source_parts(&source).await?).await?;
+    let label = group::label_of(&subject.uid);
+    for claim in source.list_if_allowed(&within(&Kind::CLAIM, namespace).labelled(&label)).await? {
+        group::set_label(&source, &claim.reference(&Kind::CLAIM), &label, None).await?;
+    }
+    Ok(())
 }
 
 /// Also takes the copy's attributes class off its claims.
@@ -49,10 +55,9 @@ async fn sweep(
 ) -> Result<(), Failure> {
     subject.creations.close();
     subject.creations.wait().await;
+    // A destination claim may have the run's label too.
     let movers = |kind: &Kind| {
-        let query = namespace.map_or_else(|| Query::all(kind), |namespace| Query::within(kind, namespace));
-        // A destination claim may have the run's label too.
-        query.labelled(format!("{},{}={COMPONENT}", of_run(subject), keys::COMPONENT))
+        within(kind, namespace).labelled(format!("{},{}={COMPONENT}", of_run(subject), keys::COMPONENT))
     };
     for kind in PARTS.iter().chain(more_kinds) {
         let found = match cluster.list_if_served(&movers(kind)).await {
@@ -64,6 +69,16 @@ async fn sweep(
     }
     cluster.wait_until_all(&movers(&Kind::POD), DEPARTURE, <[_]>::is_empty).await?;
     Ok(())
+}
+
+/// In one namespace, or in all.
+pub fn within(kind: &Kind, namespace: Option<&str>) -> Query {
+    namespace.map_or_else(|| Query::all(kind), |namespace| Query::within(kind, namespace))
+}
+
+/// What a sender reads a point in time through.
+pub async fn source_parts(source: &Cluster) -> Result<Vec<Kind>, ClusterError> {
+    Ok([Kind::CLAIM, Kind::SNAPSHOT].into_iter().chain(group::served_kind(source).await?).collect())
 }
 
 fn of_run(subject: &Subject) -> String {

@@ -41,6 +41,22 @@ pub async fn commit(volume: &Volume, receiver: &End, checkpoint: &str) -> Result
     control(volume, receiver).await?.commit(checkpoint).await.map_err(|error| failure(volume, error))
 }
 
+pub async fn confirm(volume: &Volume, sender: &End, checkpoint: &str) -> Result<Option<String>, Failure> {
+    control(volume, sender).await?.confirm(checkpoint).await.map_err(|error| failure(volume, error))
+}
+
+pub async fn accept(volume: &Volume, receiver: &End) -> Result<String, Failure> {
+    control(volume, receiver).await?.accept().await.map_err(|error| failure(volume, error))
+}
+
+pub async fn discard(volume: &Volume, receiver: &End) -> Result<(), Failure> {
+    control(volume, receiver).await?.discard().await.map_err(|error| failure(volume, error))
+}
+
+pub async fn tidy(volume: &Volume, receiver: &End) -> Result<(), Failure> {
+    control(volume, receiver).await?.tidy().await.map_err(|error| failure(volume, error))
+}
+
 /// `known_path` is the way that an earlier pass found.
 pub async fn pass(
     volume: &Volume,

@@ -27,11 +27,14 @@ impl Clearing {
         &self,
         volume: &Volume,
         cursor: &mut Cursor<'_>,
-        check: impl Fn() -> Result<()>,
+        before_change: impl Fn(&VolumePath) -> Result<()>,
     ) -> Result<()> {
         match self {
-            Self::Remove(path) => remove(volume, path, check),
-            Self::MakeDirectory(path) => cursor.create(path, Kind::Directory, &[]).doing("create", path),
+            Self::Remove(path) => remove(volume, path, before_change),
+            Self::MakeDirectory(path) => {
+                before_change(path)?;
+                cursor.create(path, Kind::Directory, &[]).doing("create", path)
+            }
             // It may have vanished at the source later in the pass, and so been deleted.
             Self::Unlock(path) => cursor
                 .stat(path)
@@ -41,7 +44,7 @@ impl Clearing {
                 .doing("write to", path),
             Self::RemoveUnlessLinked { path, first } => {
                 let [ours, first] = [path, first].map(|name| cursor.stat(name).ok().map(|stat| stat.id));
-                if ours == first { Ok(()) } else { remove(volume, path, check) }
+                if ours == first { Ok(()) } else { remove(volume, path, before_change) }
             }
             Self::Expect(_) => Ok(()),
         }
@@ -49,14 +52,19 @@ impl Clearing {
 }
 
 /// Deletes an entry, if it is there, and everything below it.
-pub fn remove(volume: &Volume, path: &VolumePath, check: impl Fn() -> Result<()>) -> Result<()> {
+pub fn remove(
+    volume: &Volume,
+    path: &VolumePath,
+    before_change: impl Fn(&VolumePath) -> Result<()>,
+) -> Result<()> {
     if path.is_root() {
         return Err(MoverError::protocol("the volume's root cannot be removed"));
     }
     let mut cursor = volume.cursor();
     for step in Walk::new(volume, path.clone()) {
-        check()?;
-        match step? {
+        let step = step?;
+        before_change(step.path())?;
+        match step {
             Step::Enter(path, stat, _) => cursor.unlock(&path, &stat).doing("delete", &path)?,
             Step::Leaf(path, _) => cursor.unlink(&path).doing("delete", &path)?,
             Step::Leave(path, _) => cursor.remove_directory(&path).doing("delete", &path)?,

@@ -1,63 +1,90 @@
-//! Applies a sealed stage. It needs no sender, and is safe to repeat from any point.
+//! Applies a sealed stage, layer by layer. It needs no sender, and is safe to repeat from any point.
 
 use std::path::Path;
 
 use super::{
     clearing::{Clearing, remove},
-    journal::{self, BEGUN, CLEARINGS, Replay, SEALED, UNSEALED},
-    receipt,
-    writer::{Writer, Written},
+    inspect::{self, Notice, inspect},
+    journal::{self, BEGUN, CHECKS, CLEARINGS, Layer, Replay, SEALED, UNSEALED},
+    marker::{Hand, LastWork, Marker},
+    verify,
+    writer::Writer,
 };
 use crate::mover::{
-    MoverError, PassReport, Result,
+    Contents, MoverError, PassReport, Result,
     checkpoint::Checkpoint,
     error::Context,
-    volume::{IfPresent, Volume},
+    pass::Skipped,
+    volume::{IfPresent, Record, Volume, VolumePath},
 };
 
-/// Takes the checkpoint of the staged pass, which knows only the source, and reports the whole one.
+/// Takes the checkpoint of the last staged pass, and reports that of the result.
 pub fn commit(path: &Path, checkpoint: &str, check: impl Fn() -> Result<()>) -> Result<PassReport> {
     let volume = Volume::for_writing(path)?;
-    let written = match (Replay::open(&volume, CLEARINGS), Replay::open(&volume, SEALED)?) {
-        (clearings, Some(changes)) => {
-            clear(&volume, clearings?.ok_or_else(incomplete)?, &check)?;
-            Writer::new(&volume, changes, &check).run()?
-        }
-        (_, None) if volume.cursor().stat(&journal::path(UNSEALED)).is_ok() => return Err(incomplete()),
-        (_, None) => Written::default(),
-    };
-    volume.flush()?;
-    journal::discard(&volume)?;
-    let receipt = receipt(&volume, written, check)?;
-    let source = Checkpoint::decode(checkpoint).map(|staged| staged.source).unwrap_or_default();
-    Ok(PassReport {
-        checkpoint: Checkpoint { source, destination: receipt.baseline, contents: receipt.contents }
-            .encode()?,
-        skipped: receipt.skipped.named,
-        skipped_count: receipt.skipped.count,
-        ..Default::default()
-    })
+    let Checkpoint { source, layers, .. } = Checkpoint::decode(checkpoint).unwrap_or_default();
+    let (marker, top) = (Marker::new(&volume), Layer(layers.saturating_sub(1)));
+    let before_change = |path: &VolumePath| check().and_then(|()| marker.announce(Hand::Writer, path));
+    let mut skipped = Skipped::default();
+    for layer in (0..=top.0).map(Layer) {
+        skipped.recur(apply(&volume, layer, before_change)?);
+    }
+    if let Some(mut checks) = Replay::open(&volume, &top.path(CHECKS))? {
+        verify::compare(&volume, || checks.read(), &check)?;
+    }
+    journal::discard_from(&volume, Layer(0))?;
+    drop(marker);
+    let checkpoint = Checkpoint { source, destination: inspect::record(&volume, check)?, layers: 0 };
+    Ok(PassReport { checkpoint: checkpoint.encode()?, skipped, ..Default::default() })
+}
+
+/// For a commit that is taken up later, when somebody may have run the copy meanwhile.
+pub fn check_unwritten(path: &Path, checkpoint: &str) -> Result<()> {
+    let volume = Volume::for_reading(path)?;
+    let is_recorded =
+        Checkpoint::decode(checkpoint).is_some_and(|staged| staged.destination != Record::default());
+    if LastWork::read(&volume)?.is_none() && !(is_recorded && journal::exists(&volume)) {
+        return Ok(());
+    }
+    match inspect(path, Some(checkpoint), Notice::Writes, || Ok(()))? {
+        Contents::Written { path } => Err(MoverError::WrittenSinceStaged { path }),
+        Contents::Empty | Contents::Untouched | Contents::Unfinished => Ok(()),
+    }
 }
 
 /// Leaves the volume as the last commit did.
 pub fn discard(path: &Path) -> Result<()> {
-    journal::discard(&Volume::for_writing(path)?)
+    journal::discard_from(&Volume::for_writing(path)?, Layer(0))
 }
 
-fn clear(volume: &Volume, mut clearings: Replay, check: impl Fn() -> Result<()>) -> Result<()> {
-    let (mut cursor, begun) = (volume.cursor(), journal::path(BEGUN));
+fn apply(
+    volume: &Volume,
+    layer: Layer,
+    before_change: impl Fn(&VolumePath) -> Result<()>,
+) -> Result<Skipped> {
+    let Some(changes) = Replay::open(volume, &layer.path(SEALED))? else {
+        let is_unsealed = volume.cursor().stat(&layer.path(UNSEALED)).is_ok();
+        return if is_unsealed { Err(incomplete()) } else { Ok(Skipped::default()) };
+    };
+    clear(volume, layer, &before_change)?;
+    let skipped = Writer::new(volume, changes, &before_change).run()?;
+    volume.flush()?;
+    journal::unseal(volume, layer).map(|()| skipped)
+}
+
+fn clear(volume: &Volume, layer: Layer, before_change: impl Fn(&VolumePath) -> Result<()>) -> Result<()> {
+    let mut clearings = Replay::open(volume, &layer.path(CLEARINGS))?.ok_or_else(incomplete)?;
+    let (mut cursor, begun) = (volume.cursor(), layer.path(BEGUN));
     let is_resumed = cursor.stat(&begun).if_present().doing("examine", &begun)?.is_some();
     if !is_resumed {
         cursor.create_file(&begun).doing("create", &begun)?;
         volume.flush()?;
     }
     while let Some(clearing) = clearings.read()? {
-        check()?;
         // Only then, so that names which the storage cannot tell apart are still an error.
         if let (Clearing::Expect(path) | Clearing::MakeDirectory(path), true) = (&clearing, is_resumed) {
-            remove(volume, path, &check)?;
+            remove(volume, path, &before_change)?;
         }
-        clearing.apply(volume, &mut cursor, &check)?;
+        clearing.apply(volume, &mut cursor, &before_change)?;
     }
     Ok(())
 }

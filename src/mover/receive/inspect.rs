@@ -1,51 +1,94 @@
-//! Tells whether a destination has taken writes since the pass that filled it.
+//! Tells whether a destination has taken writes since a pass last worked on it.
 
-use std::{os::unix::fs::FileExt, path::Path};
+use std::{os::unix::fs::FileExt, path::Path, time::Duration};
 
+use super::marker::LastWork;
 use crate::mover::{
     Contents, Result,
     checkpoint::Checkpoint,
     error::Context,
     volume::{
-        Baseline, BaselineBuilder, Chunks, Digest, Shape, Step, Survey, Timestamp, Volume, VolumePath, Walk,
-        content_digest,
+        Baseline, Depth, Evidence, Filesystem, Kind, Record, Shape, Stat, Step, Timestamp, Volume,
+        VolumePath, Walk,
     },
 };
 
 /// Filesystems and partition tables all leave a mark this near the start of a device.
 const DEVICE_HEAD: u64 = 1024 * 1024;
 
-/// `check` is called as the work goes, and stops it by failing.
-pub fn inspect(path: &Path, checkpoint: Option<&str>, check: impl Fn() -> Result<()>) -> Result<Contents> {
-    let volume = Volume::for_reading(path)?;
-    let written = match checkpoint.map(Checkpoint::decode) {
-        Some(Some(checkpoint)) if record(&volume, &check)?.1 == checkpoint.contents => {
-            return Ok(Contents::Untouched);
-        }
-        Some(Some(checkpoint)) => likeliest_write(&volume, checkpoint.destination.settled, &check)?,
-        Some(None) => anything(&volume)?.unwrap_or(VolumePath::ROOT),
-        None => match anything(&volume)? {
-            Some(path) => path,
-            None => return Ok(Contents::Empty),
-        },
-    };
-    Ok(Contents::Written { path: written.to_string() })
+/// What counts as somebody's work.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Notice {
+    /// For a claim, whose owners and labels the kubelet may change as it mounts it.
+    Writes,
+    /// Also a new owner, mode or attribute, and a write behind an old mtime.
+    AnyChange,
 }
 
-/// Sums up the destination for a checkpoint. A device has no times, so it must be read through.
-pub fn record(volume: &Volume, check: impl Fn() -> Result<()>) -> Result<(Baseline, Digest)> {
-    if let Shape::Device { size } = volume.shape() {
-        let digest = content_digest(Chunks::new(volume.root(), size, &mut Vec::new()), "the device", check)?;
-        return Ok((Baseline::default(), digest));
+impl Notice {
+    /// For an entry whose ctime is later than `since`.
+    fn minds(self, path: &VolumePath, stat: &Stat, since: Timestamp) -> bool {
+        // Drover's own entries move the root's ctime, and a link from outside moves a file's.
+        let has_other_causes = path.is_root() || (stat.kind != Kind::Directory && stat.links > 1);
+        stat.mtime > since || (self == Self::AnyChange && !has_other_causes)
     }
-    let (mut baseline, mut survey) = (BaselineBuilder::default(), Survey::of_writes());
-    for step in Walk::new(volume, VolumePath::ROOT) {
-        check()?;
-        let step = step?;
-        baseline.observe(&step);
-        survey.observe(&step);
+}
+
+/// `check` is called as the work goes, and stops it by failing.
+pub fn inspect(
+    path: &Path,
+    checkpoint: Option<&str>,
+    notice: Notice,
+    check: impl Fn() -> Result<()>,
+) -> Result<Contents> {
+    let volume = Volume::for_reading(path)?;
+    let written = |path: VolumePath| Contents::Written { path: path.to_string() };
+    let recorded = checkpoint.and_then(Checkpoint::decode).map(|checkpoint| checkpoint.destination);
+    let mut suspect = None;
+    if let Some(then) = &recorded {
+        let ((now, newest), since) = (then.retake(&volume, &check)?, then.newest_ctime);
+        if !now.has_the_writes_of(then) {
+            let is_written = |_: &VolumePath, stat: &Stat| stat.ctime > since && stat.mtime > since;
+            suspect = Some(find(&volume, is_written, &check)?.unwrap_or(newest));
+        } else if notice == Notice::AnyChange && now.newest_ctime > since {
+            suspect =
+                find(&volume, |path, stat| stat.ctime > since && notice.minds(path, stat, since), &check)?;
+        }
+        if suspect.is_none() {
+            return Ok(Contents::Untouched);
+        }
     }
-    Ok((baseline.finish(), survey.finish()))
+    if checkpoint.is_none() && anything(&volume)?.is_none() {
+        return Ok(Contents::Empty);
+    }
+    if let Some(last) = LastWork::read(&volume)? {
+        let is_foreign = |path: &VolumePath, stat: &Stat| {
+            !last.explains(path, stat) && notice.minds(path, stat, last.time)
+        };
+        return Ok(find(&volume, is_foreign, &check)?.map_or(Contents::Unfinished, written));
+    }
+    Ok(written(suspect.or(anything(&volume)?).unwrap_or(VolumePath::ROOT)))
+}
+
+/// A checkpoint by which the volume, as it now stands, is untouched, and a copy of nothing.
+pub fn accept(path: &Path, check: impl Fn() -> Result<()>) -> Result<String> {
+    Checkpoint { destination: record(&Volume::for_reading(path)?, check)?, ..Checkpoint::default() }.encode()
+}
+
+/// Sums up a destination, to which nothing is writing.
+///
+/// Its times need only show that somebody has used it since, which those of any filesystem do
+/// but tmpfs: there a mapped file can change without a trace.
+pub fn record(volume: &Volume, check: impl Fn() -> Result<()>) -> Result<Record> {
+    let depth = if volume.filesystem() == Filesystem::Tmpfs { Depth::Contents } else { Depth::Times };
+    let (mut record, _) = Record::take(volume, Evidence::of_clean(volume), depth, check)?;
+    // One ctime from a clock that has since been set back must not hide later writes.
+    record.baseline.settled = record.baseline.settled.min(Timestamp::ago(Duration::ZERO));
+    record.baseline.settled.outwait();
+    if depth == Depth::Contents {
+        record.baseline = Baseline::default();
+    }
+    Ok(record)
 }
 
 fn anything(volume: &Volume) -> Result<Option<VolumePath>> {
@@ -58,22 +101,22 @@ fn anything(volume: &Volume) -> Result<Option<VolumePath>> {
     Ok(volume.cursor().list(&root).doing("list", &root)?.get(0).map(|name| root.join(name)))
 }
 
-/// The first entry with a new mtime, else the first with a new ctime, children before parents.
-fn likeliest_write(volume: &Volume, since: Timestamp, check: impl Fn() -> Result<()>) -> Result<VolumePath> {
+/// The first such entry, children before parents.
+fn find(
+    volume: &Volume,
+    is_it: impl Fn(&VolumePath, &Stat) -> bool,
+    check: impl Fn() -> Result<()>,
+) -> Result<Option<VolumePath>> {
     if volume.shape() != Shape::Tree {
-        return Ok(VolumePath::ROOT);
+        return Ok(None);
     }
-    let mut changed = None;
     for step in Walk::new(volume, VolumePath::ROOT) {
         check()?;
         if let Step::Leaf(path, stat) | Step::Leave(path, stat) = step?
-            && stat.ctime > since
+            && is_it(&path, &stat)
         {
-            if stat.mtime > since {
-                return Ok(path);
-            }
-            changed.get_or_insert(path);
+            return Ok(Some(path));
         }
     }
-    Ok(changed.unwrap_or(VolumePath::ROOT))
+    Ok(None)
 }

@@ -1,53 +1,76 @@
-//! The stage: a pass written down beside the data, to be applied later without its sender.
+//! The stage: passes written down beside the data, to be applied later without their sender.
 //!
-//! It is a directory at the volume's root. `clearings` holds what the planner would have done, and
-//! `changes.part` what the writer would have. Renaming that to `changes` seals the stage, and
-//! deleting it says that the stage has been applied.
+//! It is a directory at the volume's root, and each pass adds a layer to it. A layer's `clearings`
+//! holds what the planner would have done, and `changes.part` what the writer would have. Renaming
+//! that to `changes` seals the layer, and deleting it says that the layer has been applied.
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, BufWriter, Read, Write},
+    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
+    sync::Arc,
 };
 
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{clearing::remove, writer::Changes};
+use super::{clearing::remove, root::keeping_the_root, writer::Changes};
 use crate::mover::{
     MoverError, Result,
     error::Context,
-    volume::{IfPresent, Inode, Kind, STAGE, Shape, Stat, Volume, VolumePath},
+    volume::{IfPresent, Kind, STAGE, Shape, Volume, VolumePath},
     wire::{self, Change},
 };
 
 /// Any change to the records needs a new version here, and a reader for the old.
 const HEADER: &[u8] = b"drover stage 1\n";
 const LARGEST_RECORD: usize = 2 << 20;
-/// What a new entry, or a patch's last partial block, may take on disk.
+/// What a new entry, or the least of writes, may take on disk.
 const ENTRY_ROOM: u64 = 4096;
+/// For the commit's own files.
+const SPARE_ROOM: u64 = 4 * ENTRY_ROOM;
 
 pub const CLEARINGS: &str = "clearings";
 pub const UNSEALED: &str = "changes.part";
 pub const SEALED: &str = "changes";
 /// Some of it may have been applied.
 pub const BEGUN: &str = "begun";
+/// What to read back once it has been applied, if it was to be verified.
+pub const CHECKS: &str = "checks";
 
-pub fn path(name: &str) -> VolumePath {
-    directory().join(name.as_bytes())
+/// Counted from zero.
+#[derive(Clone, Copy)]
+pub struct Layer(pub u32);
+
+impl Layer {
+    pub fn path(self, name: &str) -> VolumePath {
+        let suffix = if self.0 == 0 { String::new() } else { format!("-{}", self.0) };
+        directory().join(format!("{name}{suffix}").as_bytes())
+    }
+
+    fn of(name: &[u8]) -> Self {
+        let number = str::from_utf8(name).ok().and_then(|name| name.rsplit_once('-')?.1.parse().ok());
+        Self(number.unwrap_or(0))
+    }
 }
 
 fn directory() -> VolumePath {
     VolumePath::ROOT.join(STAGE)
 }
 
+pub fn exists(volume: &Volume) -> bool {
+    volume.shape() == Shape::Tree && volume.cursor().reserved().contains(&directory())
+}
+
 /// Gives the journals for clearings and for changes.
-pub fn open(volume: &Volume) -> Result<(Journal, Journal)> {
+pub fn open(volume: &Volume, layer: Layer) -> Result<(Journal, Journal)> {
     if volume.shape() != Shape::Tree {
-        return Err(cannot_stage("a block device has nowhere to keep it"));
+        return Err(cannot_stage("a block device has nowhere to keep them"));
     }
-    let create = || volume.cursor().create(&directory(), Kind::Directory, &[]).map_err(cannot_stage);
-    keeping_the_roots_time(volume, create)?;
-    Ok((Journal::create(volume, CLEARINGS)?, Journal::create(volume, UNSEALED)?))
+    if layer.0 == 0 {
+        let create = || volume.cursor().create(&directory(), Kind::Directory, &[]).map_err(cannot_stage);
+        keeping_the_root(volume, create)?;
+    }
+    Ok((Journal::create(volume, &layer.path(CLEARINGS))?, Journal::create(volume, &layer.path(UNSEALED))?))
 }
 
 /// Writes down every change of a pass, and gives the most room that applying them can take.
@@ -58,46 +81,66 @@ pub fn record(changes: &mut impl Changes, mut journal: Journal) -> Result<u64> {
         journal.write(&change)?;
         match change {
             Change::Data { len, .. } => {
-                journal.0.write_all(&changes.attachment(len)?).map_err(cannot_stage)?;
-                room += len as u64;
+                journal.0.write_all(&changes.attachment(len)?).map_err(cannot_stage)?
             }
-            Change::Create(_) | Change::Patch(_) | Change::Node { .. } => room += ENTRY_ROOM,
             Change::End => return journal.finish().map(|()| room),
             _ => {}
         }
+        room += room_for(&change);
     }
 }
 
-pub fn seal(volume: &Volume, room: u64) -> Result<()> {
+/// The most room that applying a change can take.
+pub fn room_for(change: &Change) -> u64 {
+    match change {
+        Change::Data { len, .. } => (*len as u64).next_multiple_of(ENTRY_ROOM),
+        Change::Create(_) | Change::Node { .. } => ENTRY_ROOM,
+        _ => 0,
+    }
+}
+
+pub fn seal(volume: &Volume, layer: Layer, room: u64) -> Result<()> {
     volume.flush()?;
-    let free = volume.free_bytes()?;
+    let (free, room) = (volume.free_bytes()?, room + SPARE_ROOM);
     if free < room {
-        return Err(cannot_stage(format_args!("applying it may take {room} bytes, and {free} are free")));
+        return Err(cannot_stage(format_args!("applying them may take {room} bytes, and {free} are free")));
     }
-    let mut cursor = volume.cursor();
-    cursor.rename(&path(UNSEALED), &path(SEALED)).map_err(cannot_stage)?;
-    cursor.open_directory(&directory()).and_then(|stage| stage.sync_all()).map_err(cannot_stage)
+    volume.cursor().rename(&layer.path(UNSEALED), &layer.path(SEALED)).map_err(cannot_stage)?;
+    flush(volume)
 }
 
-/// Removes the stage, if there is one.
-pub fn discard(volume: &Volume) -> Result<()> {
-    let mut cursor = volume.cursor();
-    if volume.shape() != Shape::Tree || !cursor.reserved().contains(&directory()) {
+/// For good, so that no crash has the layer applied again.
+pub fn unseal(volume: &Volume, layer: Layer) -> Result<()> {
+    let sealed = layer.path(SEALED);
+    volume.cursor().unlink(&sealed).if_present().doing("delete", &sealed)?.map_or(Ok(()), |()| flush(volume))
+}
+
+/// Removes this layer and all above it. With the first goes the stage.
+pub fn discard_from(volume: &Volume, lowest: Layer) -> Result<()> {
+    if !exists(volume) {
         return Ok(());
     }
-    // First, and for good, so that no crash leaves a sealed stage with a part missing.
-    if cursor.unlink(&path(SEALED)).if_present().doing("delete", path(SEALED))?.is_some() {
-        cursor.open_directory(&directory()).and_then(|stage| stage.sync_all()).doing("flush", directory())?;
+    let mut cursor = volume.cursor();
+    let listing = cursor.list(&directory()).doing("list", directory())?;
+    let doomed = || listing.iter().filter(|name| Layer::of(name).0 >= lowest.0);
+    // First, so that no crash leaves a sealed layer with a part missing.
+    doomed().try_for_each(|name| unseal(volume, Layer::of(name)))?;
+    if lowest.0 == 0 {
+        return keeping_the_root(volume, || remove(volume, &directory(), |_| Ok(())));
     }
-    keeping_the_roots_time(volume, || remove(volume, &directory(), || Ok(())))
+    doomed().try_for_each(|name| remove(volume, &directory().join(name), |_| Ok(())))
 }
 
-fn keeping_the_roots_time(volume: &Volume, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let before = Stat::of(volume.root()).doing("examine", "the volume")?;
-    work()?;
-    // Only the root's owner may.
-    let _ = Inode::Open(volume.root()).set_mtime(before.mtime);
-    Ok(())
+fn flush(volume: &Volume) -> Result<()> {
+    volume
+        .cursor()
+        .open_directory(&directory())
+        .and_then(|stage| stage.sync_all())
+        .doing("flush", directory())
+}
+
+pub fn lost() -> MoverError {
+    cannot_stage("those that an earlier pass staged have gone")
 }
 
 fn cannot_stage(cause: impl ToString) -> MoverError {
@@ -107,8 +150,8 @@ fn cannot_stage(cause: impl ToString) -> MoverError {
 pub struct Journal(BufWriter<File>);
 
 impl Journal {
-    fn create(volume: &Volume, name: &str) -> Result<Self> {
-        let mut file = BufWriter::new(volume.cursor().create_file(&path(name)).map_err(cannot_stage)?);
+    pub fn create(volume: &Volume, path: &VolumePath) -> Result<Self> {
+        let mut file = BufWriter::new(volume.cursor().create_file(path).map_err(cannot_stage)?);
         file.write_all(HEADER).map_err(cannot_stage)?;
         Ok(Self(file))
     }
@@ -124,17 +167,24 @@ impl Journal {
     }
 }
 
-pub struct Replay(BufReader<File>);
+pub struct Replay(BufReader<Arc<File>>);
 
 impl Replay {
     /// `None` if the stage has no such file.
-    pub fn open(volume: &Volume, name: &str) -> Result<Option<Self>> {
-        let file = volume.cursor().open_to_read(&path(name)).if_present().doing("read", path(name))?;
-        let Some(mut replay) = file.map(BufReader::new).map(Self) else { return Ok(None) };
+    pub fn open(volume: &Volume, path: &VolumePath) -> Result<Option<Self>> {
+        let file = volume.cursor().open_to_read(path).if_present().doing("read", path)?;
+        let Some(mut replay) = file.map(Arc::new).map(BufReader::new).map(Self) else { return Ok(None) };
         if replay.attachment(HEADER.len())? != HEADER {
             return Err(MoverError::protocol("the staged changes are another version's"));
         }
         Ok(Some(replay))
+    }
+
+    /// Passes over an attachment, and gives where it lies.
+    pub fn skip(&mut self, len: usize) -> Result<(Arc<File>, u64)> {
+        let position = self.0.stream_position().doing("read", directory())?;
+        self.0.seek_relative(len as i64).doing("read", directory())?;
+        Ok((Arc::clone(self.0.get_ref()), position))
     }
 
     /// `None` at its end.

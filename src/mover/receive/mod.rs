@@ -1,31 +1,41 @@
 //! The receiver's half of a pass.
 //!
-//! Unless the pass is [staged](journal), files are written in place, so a volume never needs room for two copies of one. A half-written
-//! file cannot pass for a whole one: its ctime is later than any checkpoint, so the next pass
-//! compares its blocks.
+//! Unless the pass is [staged](journal), files are written in place, so a volume never needs room
+//! for two copies of one. A half-written file cannot pass for a whole one: its ctime is later than
+//! any checkpoint, so the next pass compares its blocks.
 
 mod clearing;
 mod commit;
 mod inspect;
 mod journal;
+mod marker;
+mod overlay;
 mod planner;
+mod root;
 mod verify;
 mod writer;
 
-use std::{convert::Infallible, path::PathBuf, time::Duration};
+use std::{convert::Infallible, path::PathBuf};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
-use self::writer::{Writer, Written};
 pub use self::{
-    commit::{commit, discard},
-    inspect::inspect,
+    commit::{check_unwritten, commit, discard},
+    inspect::{Notice, accept, inspect},
+    marker::tidy,
+};
+use self::{
+    journal::{CHECKS, Journal, Layer},
+    marker::{Hand, Marker},
+    overlay::Overlay,
+    planner::Output,
+    writer::Writer,
 };
 use super::{
-    Result,
-    volume::{Timestamp, Volume},
-    wire::{Inbox, Link, Offer, Outbox, Receipt, Request, Side},
+    MoverError, Result,
+    volume::{Volume, VolumePath},
+    wire::{Check, Inbox, Link, Offer, Outbox, Receipt, Request, Side},
 };
 
 /// Serves one pass over a greeted stream, until the sender hangs up or something fails.
@@ -49,18 +59,23 @@ struct Pass<'a> {
 impl<'a> Pass<'a> {
     fn run(self) -> Result<Infallible> {
         let (mut offers, mut requests) = (Inbox::new(self.link), Outbox::new(self.link));
-        let opening = offers.receive()?;
-        journal::discard(self.volume)?;
-        let receipt = match opening {
-            Offer::Stage => self.stage(&mut offers, &mut requests).inspect_err(|_| {
-                // The next pass, or activation, would remove it too.
-                let _ = journal::discard(self.volume);
-            }),
-            opening => self.write_in_place(opening, &mut offers, &mut requests),
+        let (receipt, layer) = match offers.receive()? {
+            Offer::Stage { layer } => {
+                let layer = Layer(layer);
+                let staged = self.stage(layer, &mut offers, &mut requests).inspect_err(|_| {
+                    // The next pass, or activation, would remove it too.
+                    let _ = journal::discard_from(self.volume, layer);
+                });
+                (staged?, Some(layer))
+            }
+            opening => (self.write_in_place(opening, &mut offers, &mut requests)?, None),
         };
-        requests.send_now(&Request::Receipt(receipt?))?;
+        requests.send_now(&Request::Receipt(Box::new(receipt)))?;
         loop {
-            let differing = verify::answer_checks(self, &mut offers)?;
+            let differing = match layer {
+                Some(layer) => self.keep_checks(layer, &mut offers).map(|()| 0)?,
+                None => verify::compare(self.volume, || next_check(&mut offers), || self.link.check())?,
+            };
             requests.send_now(&Request::Checked { differing })?;
         }
     }
@@ -71,34 +86,56 @@ impl<'a> Pass<'a> {
         offers: &mut Inbox<'a, Offer>,
         requests: &mut Outbox<'a, Request>,
     ) -> Result<Receipt> {
-        let check = || self.link.check();
-        let ((), written) = self.link.both(
-            || planner::plan(self, opening, offers, requests, None),
-            || Writer::new(self.volume, Inbox::new(self.link), &check).run(),
+        journal::discard_from(self.volume, Layer(0))?;
+        let (marker, check) = (Marker::new(self.volume), || self.link.check());
+        let announce = |hand, path: &VolumePath| check().and_then(|()| marker.announce(hand, path));
+        let ((), skipped) = self.link.both(
+            || {
+                let output = Output::InPlace(&|path| announce(Hand::Planner, path));
+                planner::plan(self, opening, offers, requests, output)
+            },
+            || Writer::new(self.volume, Inbox::new(self.link), &|path| announce(Hand::Writer, path)).run(),
         )?;
-        Ok(self.link.both(|| self.volume.flush(), || receipt(self.volume, written, check))?.1)
+        drop(marker);
+        let ((), record) = self.link.both(|| self.volume.flush(), || inspect::record(self.volume, check))?;
+        Ok(Receipt { record: Some(record), skipped })
     }
 
     /// The receipt says nothing: only the commit can.
-    fn stage(self, offers: &mut Inbox<'a, Offer>, requests: &mut Outbox<'a, Request>) -> Result<Receipt> {
-        let (mut clearings, changes) = journal::open(self.volume)?;
-        let ((), room) = self.link.both(
-            || planner::plan(self, offers.receive()?, offers, requests, Some(&mut clearings)),
+    fn stage(
+        self,
+        layer: Layer,
+        offers: &mut Inbox<'a, Offer>,
+        requests: &mut Outbox<'a, Request>,
+    ) -> Result<Receipt> {
+        journal::discard_from(self.volume, layer)?;
+        let overlay = Overlay::below(self.volume, layer, || self.link.check())?;
+        let (mut clearings, changes) = journal::open(self.volume, layer)?;
+        let output = Output::Staged { journal: &mut clearings, below: (layer.0 > 0).then_some(&overlay) };
+        let (room, ()) = self.link.both(
             || journal::record(&mut Inbox::new(self.link), changes),
+            || planner::plan(self, offers.receive()?, offers, requests, output),
         )?;
         clearings.finish()?;
-        journal::seal(self.volume, room).map(|()| Receipt::default())
+        journal::seal(self.volume, layer, overlay.room + room).map(|()| Receipt::default())
+    }
+
+    /// There is nothing to read back until the commit.
+    fn keep_checks(self, layer: Layer, offers: &mut Inbox<'a, Offer>) -> Result<()> {
+        let Some(first) = next_check(offers)? else { return Ok(()) };
+        let mut journal = Journal::create(self.volume, &layer.path(CHECKS))?;
+        journal.write(&first)?;
+        while let Some(check) = next_check(offers)? {
+            journal.write(&check)?;
+        }
+        journal.finish()
     }
 }
 
-fn receipt(volume: &Volume, written: Written, check: impl Fn() -> Result<()>) -> Result<Receipt> {
-    let (mut baseline, contents) = inspect::record(volume, check)?;
-    // One ctime from a clock that has since been set back must not hide later writes.
-    baseline.settled = baseline.settled.min(Timestamp::ago(Duration::ZERO));
-    baseline.settled.outwait();
-    // What could not be stored stays suspect, so that every pass tries it and reports it.
-    if let Some(incomplete) = written.oldest_incomplete {
-        baseline.settled.seconds = incomplete.seconds.saturating_sub(1);
+fn next_check(offers: &mut Inbox<'_, Offer>) -> Result<Option<Check>> {
+    match offers.receive()? {
+        Offer::Check(check) => Ok(Some(check)),
+        Offer::End => Ok(None),
+        _ => Err(MoverError::out_of_turn()),
     }
-    Ok(Receipt { baseline, contents, skipped: written.skipped })
 }

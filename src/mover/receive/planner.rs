@@ -5,47 +5,68 @@
 
 use std::{collections::HashSet, fs::File};
 
-use super::{Pass, clearing::Clearing, journal::Journal};
+use super::{
+    Pass,
+    clearing::Clearing,
+    journal::Journal,
+    overlay::{Overlay, Staged, StagedFile},
+    writer::BeforeChange,
+};
 use crate::mover::{
     MoverError, Result,
     error::Context,
-    volume::{Chunk, Chunks, Cursor, FileId, Kind, Listing, Shape, Stat, Sums, Suspicion, VolumePath},
+    volume::{CHUNK, Chunk, Chunks, Cursor, FileId, Kind, Listing, Shape, Stat, Sums, Suspicion, VolumePath},
     wire::{Entry, Inbox, Offer, Outbox, Request},
 };
 
-/// With a `journal`, it changes nothing, and writes down what it would have done.
-pub fn plan<'l>(
+pub enum Output<'a> {
+    InPlace(BeforeChange<'a>),
+    /// Change nothing, and write down what would have been done, after the layers `below`.
+    Staged {
+        journal: &'a mut Journal,
+        below: Option<&'a Overlay>,
+    },
+}
+
+/// What the destination has at some path.
+enum Ours<'a> {
+    OnDisk(Stat),
+    Staged(&'a Staged),
+}
+
+pub fn plan<'a, 'l>(
     pass: Pass<'l>,
     opening: Offer,
-    offers: &mut Inbox<'l, Offer>,
-    requests: &mut Outbox<'l, Request>,
-    journal: Option<&mut Journal>,
+    offers: &'a mut Inbox<'l, Offer>,
+    requests: &'a mut Outbox<'l, Request>,
+    output: Output<'a>,
 ) -> Result<()> {
     match (opening, pass.volume.shape()) {
-        (Offer::Tree { baseline, may_erase }, Shape::Tree) => Planner {
+        (Offer::Tree { baseline, may_erase, waives_ownership }, Shape::Tree) => Planner {
             pass,
             cursor: pass.volume.cursor(),
             offers,
             requests,
-            journal,
+            output,
             may_erase,
+            waives_ownership,
             suspicion: Suspicion::new(baseline),
             listings: Vec::new(),
             claimed: HashSet::new(),
             buffer: Vec::new(),
         }
-        .run()?,
+        .run(),
         (Offer::Device { size: needed }, Shape::Device { size: available }) => {
             if needed > available {
                 return Err(MoverError::DeviceTooSmall { needed, available });
             }
             requests.send(&Request::PatchDevice)?;
             send_sums(pass.volume.root(), needed, &VolumePath::ROOT, &mut Vec::new(), requests)?;
+            requests.send_now(&Request::End)
         }
-        (Offer::Tree { .. } | Offer::Device { .. }, _) => return Err(MoverError::ModeMismatch),
-        _ => return Err(MoverError::out_of_turn()),
+        (Offer::Tree { .. } | Offer::Device { .. }, _) => Err(MoverError::ModeMismatch),
+        _ => Err(MoverError::out_of_turn()),
     }
-    requests.send_now(&Request::End)
 }
 
 struct Planner<'a, 'l> {
@@ -53,8 +74,9 @@ struct Planner<'a, 'l> {
     cursor: Cursor<'l>,
     offers: &'a mut Inbox<'l, Offer>,
     requests: &'a mut Outbox<'l, Request>,
-    journal: Option<&'a mut Journal>,
+    output: Output<'a>,
     may_erase: bool,
+    waives_ownership: bool,
     suspicion: Suspicion,
     /// What each open directory held when it was entered.
     listings: Vec<Listing>,
@@ -63,16 +85,17 @@ struct Planner<'a, 'l> {
     buffer: Vec<u8>,
 }
 
-impl Planner<'_, '_> {
+impl<'a> Planner<'a, '_> {
     fn run(mut self) -> Result<()> {
         loop {
             match self.offers.receive_flushing(self.requests)? {
                 Offer::Enter(path) => self.enter(&path)?,
                 Offer::Leaf(entry) => self.consider(entry)?,
                 Offer::Link { path, first } => {
-                    let clearing = match self.existing(&path)? {
-                        Some(_) => Clearing::RemoveUnlessLinked { path: path.clone(), first: first.clone() },
-                        None => Clearing::Expect(path.clone()),
+                    let clearing = if self.is_listed(&path)? {
+                        Clearing::RemoveUnlessLinked { path: path.clone(), first: first.clone() }
+                    } else {
+                        Clearing::Expect(path.clone())
                     };
                     self.clear(clearing)?;
                     self.requests.send(&Request::Link { path, first })?;
@@ -83,37 +106,59 @@ impl Planner<'_, '_> {
                     self.suspicion.leave();
                     self.requests.send(&Request::Fetch(entry))?;
                 }
-                Offer::End if self.listings.is_empty() => return Ok(()),
+                Offer::End if self.listings.is_empty() => return self.requests.send_now(&Request::End),
                 _ => return Err(MoverError::out_of_turn()),
             }
         }
     }
 
     fn clear(&mut self, clearing: Clearing) -> Result<()> {
-        match &mut self.journal {
-            Some(journal) => journal.write(&clearing),
-            None => clearing.apply(self.pass.volume, &mut self.cursor, || self.pass.link.check()),
+        match &mut self.output {
+            Output::Staged { journal, .. } => journal.write(&clearing),
+            Output::InPlace(before_change) => {
+                clearing.apply(self.pass.volume, &mut self.cursor, *before_change)
+            }
+        }
+    }
+
+    fn overlay(&self) -> Option<&'a Overlay> {
+        match self.output {
+            Output::Staged { below, .. } => below,
+            Output::InPlace(_) => None,
         }
     }
 
     /// Goes by the listing, since a lookup on storage that folds case could find another name's file.
-    fn existing(&mut self, path: &VolumePath) -> Result<Option<Stat>> {
+    fn is_listed(&self, path: &VolumePath) -> Result<bool> {
         if path.names().count() != self.listings.len() {
             return Err(MoverError::out_of_turn());
         }
-        let listed = self.listings.last().is_none_or(|listing| listing.position(path.name()).is_some());
-        listed.then(|| self.cursor.stat(path).doing("examine", path)).transpose()
+        Ok(self.listings.last().is_none_or(|listing| listing.position(path.name()).is_some()))
+    }
+
+    fn existing(&mut self, path: &VolumePath) -> Result<Option<Ours<'a>>> {
+        if !self.is_listed(path)? {
+            return Ok(None);
+        }
+        Ok(Some(match self.overlay().and_then(|overlay| overlay.get(path)) {
+            Some(staged) => Ours::Staged(staged),
+            None => Ours::OnDisk(self.cursor.stat(path).doing("examine", path)?),
+        }))
     }
 
     fn enter(&mut self, path: &VolumePath) -> Result<()> {
-        let ours = self.existing(path)?;
-        let listing = match ours.filter(|stat| stat.kind == Kind::Directory) {
-            Some(stat) => {
+        let on_disk = match self.existing(path)? {
+            Some(Ours::OnDisk(stat)) if stat.kind == Kind::Directory => {
                 self.suspicion.enter(path, &stat);
                 self.clear(Clearing::Unlock(path.clone()))?;
                 self.cursor.list(path).doing("list", path)?
             }
-            None => {
+            Some(Ours::Staged(Staged::Directory)) => {
+                self.suspicion.enter_new();
+                self.clear(Clearing::Unlock(path.clone()))?;
+                Listing::default()
+            }
+            ours => {
                 self.suspicion.enter_new();
                 if ours.is_some() {
                     self.clear(Clearing::Remove(path.clone()))?;
@@ -121,6 +166,10 @@ impl Planner<'_, '_> {
                 self.clear(Clearing::MakeDirectory(path.clone()))?;
                 Listing::default()
             }
+        };
+        let listing = match self.overlay() {
+            Some(overlay) => overlay.list(path, on_disk).doing("list", path)?,
+            None => on_disk,
         };
         self.prune(path, &listing)?;
         self.listings.push(listing);
@@ -149,20 +198,38 @@ impl Planner<'_, '_> {
     }
 
     fn consider(&mut self, entry: Entry) -> Result<()> {
-        let Some(ours) = self.existing(&entry.path)? else {
-            self.clear(Clearing::Expect(entry.path.clone()))?;
-            return self.requests.send(&Request::Fetch(entry));
-        };
-        if ours.kind == entry.stat.kind && self.claim(&ours, &entry.stat) {
-            if !entry.suspect && !self.suspicion.suspects(&ours) && ours.looks_like(&entry.stat) {
-                return self.requests.send(&Request::Held { size: ours.size });
+        let held = Request::Held { size: entry.stat.size };
+        // The layer below has dealt with it, and nothing has been applied since.
+        if self.overlay().is_some() && !entry.suspect && self.is_listed(&entry.path)? {
+            return self.requests.send(&held);
+        }
+        match self.existing(&entry.path)? {
+            None => {
+                self.clear(Clearing::Expect(entry.path.clone()))?;
+                return self.requests.send(&Request::Fetch(entry));
             }
-            if ours.kind == Kind::File {
-                return self.request_patch(entry, &ours);
+            Some(Ours::OnDisk(ours)) if ours.kind == entry.stat.kind && self.claim(&ours, &entry.stat) => {
+                if self.is_unchanged(&entry, &ours) {
+                    return self.requests.send(&held);
+                }
+                if ours.kind == Kind::File {
+                    return self.request_patch(entry, &ours);
+                }
             }
+            Some(Ours::Staged(Staged::File(ours))) if entry.stat.kind == Kind::File => {
+                return self.request_patch_of_staged(entry, ours);
+            }
+            Some(_) => {}
         }
         self.clear(Clearing::Remove(entry.path.clone()))?;
         self.requests.send(&Request::Fetch(entry))
+    }
+
+    fn is_unchanged(&self, entry: &Entry, ours: &Stat) -> bool {
+        !entry.suspect
+            && !self.suspicion.suspects(ours)
+            && ours.has_the_size_and_time_of(&entry.stat)
+            && (self.waives_ownership || ours.has_the_ownership_of(&entry.stat))
     }
 
     /// Whether our inode may stand for theirs. Not if writing to it could change an unrelated name:
@@ -177,6 +244,20 @@ impl Planner<'_, '_> {
         let file = self.cursor.open_to_read(&path).doing("read", &path)?;
         self.requests.send(&Request::Patch(entry))?;
         send_sums(&file, ours.size, &path, &mut self.buffer, self.requests)
+    }
+
+    fn request_patch_of_staged(&mut self, entry: Entry, ours: &StagedFile) -> Result<()> {
+        let path = entry.path.clone();
+        self.clear(Clearing::Unlock(path.clone()))?;
+        let base =
+            ours.has_base().then(|| self.cursor.open_to_read(&path)).transpose().doing("read", &path)?;
+        self.requests.send(&Request::Patch(entry))?;
+        let mut offset = 0;
+        while let Some(sums) = ours.sums_from(offset, base.as_ref(), &mut self.buffer).doing("read", &path)? {
+            offset = sums.range.start + CHUNK;
+            self.requests.send(&Request::Sums(sums))?;
+        }
+        self.requests.send(&Request::EndOfSums)
     }
 }
 

@@ -13,22 +13,13 @@ use crate::mover::{
     error::Context,
     pass::Skipped,
     volume::{
-        Attributes, Cursor, IfPresent, Inode, Kind, Shape, Stat, Timestamp, Volume, VolumePath, punch_hole,
-        start_flush,
+        Attributes, Cursor, IfPresent, Inode, Kind, Shape, Stat, Volume, VolumePath, punch_hole, start_flush,
     },
     wire::{Change, Inbox},
 };
 
 /// So much in a row goes to disk while the rest is still arriving, and not after it.
 const LONG_RUN: u64 = 16 << 20;
-
-#[derive(Default)]
-pub struct Written {
-    pub skipped: Skipped,
-    is_ownership_waived: bool,
-    /// The earliest ctime among entries that lack one of their extended attributes.
-    pub oldest_incomplete: Option<Timestamp>,
-}
 
 /// The sender's lane, or a stage's record of it.
 pub trait Changes {
@@ -48,27 +39,36 @@ impl Changes for Inbox<'_, Change> {
     }
 }
 
+/// Is told of each entry before it is changed, and fails once the work is to stop.
+pub type BeforeChange<'a> = &'a dyn Fn(&VolumePath) -> Result<()>;
+
 pub struct Writer<'v, C> {
     volume: &'v Volume,
     cursor: Cursor<'v>,
     changes: C,
-    /// Fails once the work is to stop.
-    check: &'v dyn Fn() -> Result<()>,
-    written: Written,
+    before_change: BeforeChange<'v>,
+    finisher: Finisher,
 }
 
 impl<'v, C: Changes> Writer<'v, C> {
-    pub fn new(volume: &'v Volume, changes: C, check: &'v dyn Fn() -> Result<()>) -> Self {
-        Self { volume, cursor: volume.cursor(), changes, check, written: Written::default() }
+    pub fn new(volume: &'v Volume, changes: C, before_change: BeforeChange<'v>) -> Self {
+        Self { volume, cursor: volume.cursor(), changes, before_change, finisher: Finisher::default() }
     }
 
-    pub fn run(mut self) -> Result<Written> {
+    pub fn run(mut self) -> Result<Skipped> {
         let mut change = self.changes.receive()?;
         if let (Change::PatchDevice, Shape::Device { .. }) = (&change, self.volume.shape()) {
             change = self.write_contents(self.volume.root(), &VolumePath::ROOT)?;
         }
         loop {
-            (self.check)()?;
+            if let Change::Create(path)
+            | Change::Patch(path)
+            | Change::Directory { path, .. }
+            | Change::Node { path, .. }
+            | Change::Link { path, .. } = &change
+            {
+                (self.before_change)(path)?;
+            }
             match change {
                 Change::Create(path) => {
                     let file = self.cursor.create_file(&path).doing("create", &path)?;
@@ -86,9 +86,9 @@ impl<'v, C: Changes> Writer<'v, C> {
                     self.write_node(&path, kind, &target, &attributes)?;
                 }
                 Change::Link { path, first } => self.link(&path, &first)?,
-                Change::Gone(path) => remove(self.volume, &path, self.check)?,
-                Change::WaiveOwnership => self.written.is_ownership_waived = true,
-                Change::End => return Ok(self.written),
+                Change::Gone(path) => remove(self.volume, &path, self.before_change)?,
+                Change::WaiveOwnership => self.finisher.is_ownership_waived = true,
+                Change::End => return Ok(self.finisher.skipped),
                 _ => return Err(MoverError::out_of_turn()),
             }
             change = self.changes.receive()?;
@@ -109,7 +109,9 @@ impl<'v, C: Changes> Writer<'v, C> {
     fn write_contents(&mut self, file: &File, path: &VolumePath) -> Result<Change> {
         let mut run = 0..0;
         loop {
-            match self.changes.receive()? {
+            let change = self.changes.receive()?;
+            (self.before_change)(path)?;
+            match change {
                 Change::Data { offset, len } => {
                     let start = if offset == run.end { run.start } else { offset };
                     run = start..offset.saturating_add(len as u64);
@@ -139,14 +141,14 @@ impl<'v, C: Changes> Writer<'v, C> {
             && !user.is_root()
             && Stat::of(directory).doing("examine", path)?.uid != user.as_raw()
         {
-            self.written.skipped.add(path, "the volume's root keeps its own owner, mode and time");
+            self.finisher.skipped.add(path, "the volume's root keeps its own owner, mode and time");
             return Ok(());
         }
         self.finish(directory, path, attributes)
     }
 
     fn finish(&mut self, file: &File, path: &VolumePath, attributes: &Attributes) -> Result<()> {
-        let stat = self.written.apply(attributes, Inode::Open(file), path)?;
+        let stat = self.finisher.apply(attributes, Inode::Open(file), path)?;
         if !self.volume.flush_covers(&stat) {
             file.sync_all().doing("flush", path)?;
         }
@@ -166,13 +168,13 @@ impl<'v, C: Changes> Writer<'v, C> {
                 if kind != Kind::Symlink
                     && matches!(Errno::from_io_error(&error), Some(Errno::PERM | Errno::NOTSUP)) =>
             {
-                self.written.skipped.add(path, format_args!("cannot create this special file: {error}"));
+                self.finisher.skipped.add(path, format_args!("cannot create this special file: {error}"));
                 Ok(())
             }
             created => {
                 created.doing("create", path)?;
                 let inode = self.cursor.inode(path).doing("open", path)?;
-                self.written.apply(attributes, inode, path).map(drop)
+                self.finisher.apply(attributes, inode, path).map(drop)
             }
         }
     }
@@ -184,26 +186,28 @@ impl<'v, C: Changes> Writer<'v, C> {
             (Some(_), _) => self.cursor.hard_link(first, path).doing("link", path)?,
             (None, Some(_)) => {}
             (None, None) => {
-                self.written.skipped.add(path, format_args!("a link to {first}, which was not copied"))
+                self.finisher.skipped.add(path, format_args!("a link to {first}, which was not copied"))
             }
         }
         Ok(())
     }
 }
 
-impl Written {
+/// Sets attributes, and keeps count of what could not be copied.
+#[derive(Default)]
+struct Finisher {
+    skipped: Skipped,
+    is_ownership_waived: bool,
+}
+
+impl Finisher {
     fn apply(&mut self, attributes: &Attributes, inode: Inode<'_>, path: &VolumePath) -> Result<Stat> {
-        let skipped_before = self.skipped.count;
-        let stat = match attributes.apply(inode, path, &mut self.skipped) {
+        match attributes.apply(inode, path, &mut self.skipped) {
             Err(MoverError::NotKept { wanted, found, .. }) if self.is_ownership_waived => {
                 self.skipped.add(path, format_args!("stored as {found} instead of {wanted}"));
-                return inode.stat().doing("examine", path);
+                inode.stat().doing("examine", path)
             }
-            applied => applied?,
-        };
-        if self.skipped.count > skipped_before {
-            self.oldest_incomplete = Some(self.oldest_incomplete.unwrap_or(stat.ctime).min(stat.ctime));
+            applied => applied,
         }
-        Ok(stat)
     }
 }

@@ -5,7 +5,12 @@ mod scanner;
 mod tally;
 mod verify;
 
-use std::{num::NonZeroU64, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    num::NonZeroU64,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
@@ -15,19 +20,13 @@ pub use self::tally::Tally;
 use super::{
     MoverError, PassReport, PassRequest, Result, SourceState,
     checkpoint::Checkpoint,
-    volume::{Shape, Timestamp, Volume},
+    volume::{Baseline, Evidence, Record, Shape, Stat, Timestamp, Volume, VolumePath},
     wire::{Inbox, Link, Outbox, Request, Side},
 };
 
-/// How far a ctime may lag this machine's clock: filesystems round times down, some to whole
-/// seconds, and a file server keeps a clock of its own.
+/// How far a ctime may lag its write: filesystems round times down, some to whole seconds, and
+/// set them before the data has landed.
 const CTIME_LAG: Duration = Duration::from_secs(2);
-
-/// How long before a snapshot a write may have moved a ctime, and yet have missed the disk.
-const WRITEBACK_LAG: Duration = Duration::from_secs(60);
-
-/// How far a ctime may lag by the kernel's tick alone.
-const CLOCK_TICK: Duration = Duration::from_millis(20);
 
 /// Runs one pass over a greeted stream.
 pub async fn pass(
@@ -39,14 +38,33 @@ pub async fn pass(
 ) -> Result<PassReport> {
     let side = Side::Sender { bytes_per_second: request.bandwidth_limit.and_then(NonZeroU64::new) };
     Link::run(stream, side, cancel, move |link| {
-        let lag = match request.source {
-            SourceState::Snapshot { age } => age.saturating_add(WRITEBACK_LAG),
-            SourceState::Live | SourceState::Stopped => CTIME_LAG,
+        let age = match request.source {
+            SourceState::FrozenSnapshot { age } => age,
+            _ => Duration::ZERO,
         };
-        let (volume, surely_before) = (Volume::for_reading(&path)?, Timestamp::ago(lag));
-        Pass { volume: &volume, request: &request, tally: &tally, link, surely_before }.run()
+        let (volume, began) = (Volume::for_reading(&path)?, Timestamp::ago(Duration::ZERO));
+        let surely_before = Timestamp::ago(age.saturating_add(CTIME_LAG));
+        let evidence = gather_evidence(&volume, request.source);
+        Pass { volume: &volume, request: &request, tally: &tally, link, evidence, began, surely_before }.run()
     })
     .await
+}
+
+/// Names what has changed at the source since the pass that gave `checkpoint` read it, if anything has.
+pub fn confirm(path: &Path, checkpoint: &str, check: impl Fn() -> Result<()>) -> Result<Option<String>> {
+    let record = Checkpoint::decode(checkpoint).unwrap_or_default().source;
+    Ok(record.change_since(&Volume::for_reading(path)?, check)?.map(|path| path.to_string()))
+}
+
+fn gather_evidence(volume: &Volume, source: SourceState) -> Evidence {
+    match (Evidence::of_clean(volume), source) {
+        (Evidence::None, _) | (_, SourceState::Snapshot) => Evidence::None,
+        (_, SourceState::FrozenSnapshot { .. }) => Evidence::FrozenSnapshot,
+        (mounted, SourceState::Live | SourceState::Stopped) => {
+            let flushed = volume.flush().inspect_err(|error| tracing::warn!(%error, "comparing every file"));
+            flushed.map_or(Evidence::None, |()| mounted)
+        }
+    }
 }
 
 /// What the sender's stages share.
@@ -56,56 +74,81 @@ struct Pass<'a> {
     request: &'a PassRequest,
     tally: &'a Tally,
     link: &'a Link,
+    evidence: Evidence,
+    began: Timestamp,
     /// Whatever changes during the pass gets a later ctime than this.
     surely_before: Timestamp,
 }
 
 impl Pass<'_> {
     fn run(self) -> Result<PassReport> {
-        let just_before = Timestamp::ago(CLOCK_TICK);
-        let is_tree = self.volume.shape() == Shape::Tree;
-        if is_tree && self.is_live() {
-            // Writing to a mapped page moves the ctime only if the page was clean, so clean them
-            // all. A source that cannot flush is all the more worth copying.
-            if let Err(error) = self.volume.flush() {
-                tracing::warn!(%error, "writes through mmap may go unnoticed");
-            }
-        }
-
-        let previous = self.request.checkpoint.as_deref().filter(|_| !self.request.verify);
-        let previous = previous.and_then(Checkpoint::decode);
+        let previous = self.request.checkpoint.as_deref().and_then(Checkpoint::decode);
+        let previous = previous.filter(|last| self.request.stage || last.layers == 0).unwrap_or_default();
+        let start = self.starting_point(&previous)?;
         let (mut offers, mut requests) = (Outbox::new(self.link), Inbox::new(self.link));
-        let (mut scan, ()) = self
+        let (mut scan, read) = self
             .link
-            .both(|| scanner::scan(self, previous, &mut offers), || Reader::new(self, &mut requests).run())?;
-        if is_tree && self.request.source == SourceState::Stopped {
-            scanner::confirm_unchanged(self, scan.survey)?;
-        }
+            .both(|| scanner::scan(self, start, &mut offers), || Reader::new(self, &mut requests).run())?;
+        let mut source = read.complete(scan.record);
+        let mut changed = self.find_change(&source, scan.recently_changed)?;
         let Request::Receipt(receipt) = requests.receive()? else { return Err(MoverError::out_of_turn()) };
 
         let mut changed_during_pass = self.tally.changed();
         if self.request.verify {
-            let mut at_start = scan.baseline.clone();
-            at_start.settled = at_start.settled.min(just_before);
-            let differing = verify::read_back(self, at_start, &mut offers, &mut requests)?;
+            let differing = verify::read_back(self, source.baseline.clone(), &mut offers, &mut requests)?;
             changed_during_pass = changed_during_pass.max(differing);
         }
+        if changed_during_pass > 0 {
+            changed.get_or_insert(VolumePath::ROOT);
+        }
 
-        scan.baseline.settled = scan.baseline.settled.min(self.surely_before);
+        source.baseline.settled = source.baseline.settled.min(self.surely_before);
         scan.skipped.merge(receipt.skipped);
-        let checkpoint =
-            Checkpoint { source: scan.baseline, destination: receipt.baseline, contents: receipt.contents };
+        let checkpoint = match receipt.record {
+            Some(destination) => Checkpoint { source, destination, layers: 0 },
+            None => Checkpoint { source, layers: previous.layers.saturating_add(1), ..previous },
+        };
         Ok(PassReport {
             progress: self.tally.progress(),
             checkpoint: checkpoint.encode()?,
-            changed_during_pass,
-            skipped: scan.skipped.named,
-            skipped_count: scan.skipped.count,
+            changed: changed.map(|path| path.to_string()),
+            skipped: scan.skipped,
         })
+    }
+
+    fn starting_point(self, previous: &Checkpoint) -> Result<scanner::Start> {
+        let may_skip = !self.request.verify
+            && previous.source.still_holds(self.volume, self.evidence, || self.link.check())?;
+        let baseline = |record: &Record| if may_skip { record.baseline.clone() } else { Baseline::default() };
+        Ok(scanner::Start {
+            source: baseline(&previous.source),
+            destination: baseline(&previous.destination),
+            layer: self.request.stage.then_some(previous.layers),
+        })
+    }
+
+    /// Looks at the source again, for a writer that touched an entry after the pass had dealt with it.
+    fn find_change(self, read: &Record, recently_changed: Option<VolumePath>) -> Result<Option<VolumePath>> {
+        let check = || self.link.check();
+        match self.request.source {
+            SourceState::Live if recently_changed.is_some() || !self.request.confirm => Ok(recently_changed),
+            SourceState::Live => read.change_since(self.volume, check),
+            // An application is waiting, and its contents have been read since it stopped.
+            SourceState::Stopped if self.volume.shape() == Shape::Tree => {
+                let change = Record { contents: None, ..read.clone() }.change_since(self.volume, check)?;
+                change.map_or(Ok(()), |path| self.saw_change(path)).map(|()| None)
+            }
+            _ => Ok(None),
+        }
     }
 
     fn is_live(self) -> bool {
         self.request.source == SourceState::Live
+    }
+
+    /// Whether this entry's times say anything.
+    fn has_evidence_of(self, stat: &Stat) -> bool {
+        self.evidence.covers(self.volume, stat)
     }
 
     /// Notes that an entry changed under the pass, which only a live source may do.

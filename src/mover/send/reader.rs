@@ -6,7 +6,10 @@ use super::Pass;
 use crate::mover::{
     MoverError, Result,
     error::Context,
-    volume::{Attributes, Chunk, Chunks, Cursor, IfPresent, Inode, Kind, Shape, Stat, Sums, VolumePath},
+    volume::{
+        Attributes, Chunk, Chunks, ContentHasher, Cursor, Digest, FileDigests, IfPresent, Inode, Kind,
+        Record, Shape, Stat, Sums, VolumePath,
+    },
     wire::{Change, Entry, Inbox, Outbox, Request},
 };
 
@@ -18,6 +21,21 @@ enum Base {
     Summed,
 }
 
+/// The contents that were read where times prove nothing, for a second reading to be compared with.
+pub enum Read {
+    Files(FileDigests),
+    Device(Digest),
+}
+
+impl Read {
+    pub fn complete(self, scanned: Record) -> Record {
+        match self {
+            Self::Files(contents) => Record { contents: Some(contents), ..scanned },
+            Self::Device(contents) => Record::of_device(contents),
+        }
+    }
+}
+
 pub struct Reader<'a, 'l> {
     pass: Pass<'l>,
     cursor: Cursor<'l>,
@@ -26,15 +44,28 @@ pub struct Reader<'a, 'l> {
     buffer: Vec<u8>,
     /// How much of the current file's offered size has yet to be counted as done.
     uncounted: u64,
+    /// Of the current file, if its times prove nothing.
+    hasher: Option<ContentHasher>,
+    files: FileDigests,
 }
 
 impl<'a, 'l> Reader<'a, 'l> {
     pub fn new(pass: Pass<'l>, requests: &'a mut Inbox<'l, Request>) -> Self {
         let (cursor, changes) = (pass.volume.cursor(), Outbox::new(pass.link));
-        Self { pass, cursor, requests, changes, buffer: Vec::new(), uncounted: 0 }
+        Self {
+            pass,
+            cursor,
+            requests,
+            changes,
+            buffer: Vec::new(),
+            uncounted: 0,
+            hasher: None,
+            files: FileDigests::default(),
+        }
     }
 
-    pub fn run(mut self) -> Result<()> {
+    pub fn run(mut self) -> Result<Read> {
+        let mut device = None;
         if self.pass.request.waive_ownership && self.pass.volume.shape() == Shape::Tree {
             self.changes.send(&Change::WaiveOwnership)?;
         }
@@ -51,12 +82,16 @@ impl<'a, 'l> Reader<'a, 'l> {
                     self.pass.tally.add_file();
                 }
                 (Request::PatchDevice, Shape::Device { size }) => {
-                    self.uncounted = size;
+                    (self.uncounted, self.hasher) = (size, Some(ContentHasher::new(size)));
                     self.changes.send(&Change::PatchDevice)?;
                     self.send_contents(self.pass.volume.root(), size, &VolumePath::ROOT, Base::Summed)?;
+                    device = self.hasher.take().map(ContentHasher::finish);
                     self.pass.tally.add_file();
                 }
-                (Request::End, _) => return self.changes.send_now(&Change::End),
+                (Request::End, _) => {
+                    self.changes.send_now(&Change::End)?;
+                    return Ok(device.map_or(Read::Files(self.files), Read::Device));
+                }
                 _ => return Err(MoverError::out_of_turn()),
             }
         }
@@ -97,7 +132,12 @@ impl<'a, 'l> Reader<'a, 'l> {
             Base::Nothing => Change::Create(path.clone()),
             Base::Summed => Change::Patch(path.clone()),
         })?;
+        self.hasher = (!self.pass.has_evidence_of(&stat)).then(|| ContentHasher::new(stat.size));
+        self.pass.volume.bypass_cache(&file);
         self.send_contents(&file, stat.size, path, base)?;
+        if let Some(hasher) = self.hasher.take() {
+            self.files.add(path, hasher.finish());
+        }
         self.changes.send(&Change::Close { size: stat.size, attributes })?;
         Stat::of(&file).map(Some).doing("examine", path)
     }
@@ -153,7 +193,11 @@ impl<'a, 'l> Reader<'a, 'l> {
     ) -> Result<()> {
         loop {
             let start = chunks.position();
-            match (chunks.read_before(end).doing("read", path)?, theirs) {
+            let chunk = chunks.read_before(end).doing("read", path)?;
+            if let (Some(Chunk::Data { offset, bytes }), Some(hasher)) = (&chunk, &mut self.hasher) {
+                hasher.update(*offset, bytes);
+            }
+            match (chunk, theirs) {
                 (None, _) => return Ok(()),
                 (Some(Chunk::Hole(_)), None) => {}
                 (Some(Chunk::Hole(range)), Some(_)) => self.changes.send(&Change::Hole(range))?,

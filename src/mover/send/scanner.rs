@@ -1,49 +1,64 @@
 //! The first stage: walks the source and offers each entry, opening no file.
 
-use std::collections::{HashMap, hash_map};
+use std::time::Duration;
 
 use serde_bytes::ByteBuf;
 
 use super::Pass;
 use crate::mover::{
     Result,
-    checkpoint::Checkpoint,
     pass::Skipped,
     volume::{
-        Baseline, BaselineBuilder, Digest, FileId, Listing, Shape, Stat, Step, Survey, Suspicion, Timestamp,
-        VolumePath, Walk,
+        Baseline, HardLinks, Listing, Record, Recorder, Shape, Stat, Step, Suspicion, Timestamp, VolumePath,
+        Walk,
     },
     wire::{Entry, Offer, Outbox},
 };
 
 const NAMES_PER_OFFER: usize = 512;
 
+/// What a pass may take as known.
+pub struct Start {
+    pub source: Baseline,
+    pub destination: Baseline,
+    /// The layer of the stage that it is to make, if any.
+    pub layer: Option<u32>,
+}
+
 #[derive(Default)]
 pub struct Scan {
-    pub baseline: Baseline,
-    pub survey: Digest,
+    pub record: Record,
+    /// An entry that changed after the pass began, or so shortly before that a write could follow unseen.
+    pub recently_changed: Option<VolumePath>,
     pub skipped: Skipped,
 }
 
-pub fn scan(pass: Pass<'_>, previous: Option<Checkpoint>, offers: &mut Outbox<'_, Offer>) -> Result<Scan> {
-    if pass.request.stage {
-        offers.send(&Offer::Stage)?;
+pub fn scan(pass: Pass<'_>, start: Start, offers: &mut Outbox<'_, Offer>) -> Result<Scan> {
+    if let Some(layer) = start.layer {
+        offers.send(&Offer::Stage { layer })?;
     }
     if let Shape::Device { size } = pass.volume.shape() {
         pass.tally.add_found(size);
         offers.send_now(&Offer::Device { size })?;
         return Ok(Scan::default());
     }
-    let (source, destination) = previous.map(|last| (last.source, last.destination)).unwrap_or_default();
-    offers.send(&Offer::Tree { baseline: destination, may_erase: pass.request.allow_empty_source })?;
+    offers.send(&Offer::Tree {
+        baseline: start.destination,
+        may_erase: pass.request.allow_empty_source,
+        waives_ownership: pass.request.waive_ownership,
+    })?;
 
-    let mut suspicion = Suspicion::new(source);
-    let mut hard_links = HardLinks::default();
-    let (mut baseline, mut survey) = (BaselineBuilder::default(), Survey::of_all_changes());
+    let (mut suspicion, mut hard_links) = (Suspicion::new(start.source), HardLinks::default());
+    let (mut recorder, mut recently_changed) = (Recorder::default(), None);
     for step in Walk::new(pass.volume, VolumePath::ROOT) {
         let step = step?;
-        baseline.observe(&step);
-        survey.observe(&step);
+        recorder.observe(&step);
+        if let Step::Leaf(path, stat) | Step::Leave(path, stat) = &step
+            && recently_changed.is_none()
+            && is_recent(pass, stat)
+        {
+            recently_changed = Some(path.clone());
+        }
         match step {
             Step::Enter(path, stat, listing) => {
                 suspicion.enter(&path, &stat);
@@ -53,7 +68,8 @@ pub fn scan(pass: Pass<'_>, previous: Option<Checkpoint>, offers: &mut Outbox<'_
                 Some(first) => offers.send(&Offer::Link { path, first })?,
                 None => {
                     pass.tally.add_found(stat.size);
-                    offers.send(&Offer::Leaf(Entry { path, stat, suspect: suspicion.suspects(&stat) }))?;
+                    let suspect = !pass.has_evidence_of(&stat) || suspicion.suspects(&stat);
+                    offers.send(&Offer::Leaf(Entry { path, stat, suspect }))?;
                 }
             },
             Step::Leave(path, stat) => {
@@ -67,7 +83,15 @@ pub fn scan(pass: Pass<'_>, previous: Option<Checkpoint>, offers: &mut Outbox<'_
         }
     }
     offers.send_now(&Offer::End)?;
-    Ok(Scan { baseline: baseline.finish(), survey: survey.finish(), skipped: reserved_with_contents(pass) })
+    let (record, _) = recorder.finish(pass.evidence);
+    Ok(Scan { record, recently_changed, skipped: reserved_with_contents(pass) })
+}
+
+/// A ctime in the future is another clock's, and any write would replace it.
+fn is_recent(pass: Pass<'_>, stat: &Stat) -> bool {
+    pass.has_evidence_of(stat)
+        && stat.ctime.end_of_tick() >= pass.began
+        && stat.ctime <= Timestamp::ago(Duration::ZERO)
 }
 
 fn offer_directory(path: VolumePath, listing: &Listing, offers: &mut Outbox<'_, Offer>) -> Result<()> {
@@ -88,46 +112,4 @@ fn reserved_with_contents(pass: Pass<'_>) -> Skipped {
         }
     }
     skipped
-}
-
-/// Walks the source again, to catch a writer that touched an entry after the pass had dealt with it.
-pub fn confirm_unchanged(pass: Pass<'_>, scanned: Digest) -> Result<()> {
-    let mut survey = Survey::of_all_changes();
-    let mut newest = (Timestamp::default(), VolumePath::ROOT);
-    for step in Walk::new(pass.volume, VolumePath::ROOT) {
-        pass.link.check()?;
-        let step = step?;
-        survey.observe(&step);
-        if let Step::Leaf(path, stat) | Step::Leave(path, stat) = step
-            && stat.ctime > newest.0
-        {
-            newest = (stat.ctime, path);
-        }
-    }
-    if survey.finish() == scanned { Ok(()) } else { pass.saw_change(newest.1) }
-}
-
-/// The first name of each inode whose other names are still to come, and how many those are.
-#[derive(Default)]
-struct HardLinks(HashMap<FileId, (VolumePath, u32)>);
-
-impl HardLinks {
-    /// The name under which this inode was already offered, if it was.
-    fn first_name(&mut self, path: &VolumePath, stat: &Stat) -> Option<VolumePath> {
-        if stat.links < 2 {
-            return None;
-        }
-        match self.0.entry(stat.id) {
-            hash_map::Entry::Vacant(group) => {
-                group.insert((path.clone(), stat.links - 1));
-                None
-            }
-            hash_map::Entry::Occupied(group) if group.get().1 == 1 => Some(group.remove().0),
-            hash_map::Entry::Occupied(mut group) => {
-                let (first, to_come) = group.get_mut();
-                *to_come -= 1;
-                Some(first.clone())
-            }
-        }
-    }
 }

@@ -11,7 +11,7 @@ use crate::mover::{
     volume::{
         Baseline, Chunks, IfPresent, Kind, Shape, Stat, Step, Suspicion, VolumePath, Walk, content_digest,
     },
-    wire::{Inbox, Offer, Outbox, Request},
+    wire::{Check, Inbox, Offer, Outbox, Request},
 };
 
 /// Returns how many files differ because a live source has changed them since `at_start`.
@@ -27,7 +27,12 @@ pub fn read_back(
     };
     if let Shape::Device { size } = pass.volume.shape() {
         let digest = digest(pass.volume.root(), size, &VolumePath::ROOT)?;
-        offers.send(&Offer::Check { path: VolumePath::ROOT, size, digest, may_differ: pass.is_live() })?;
+        offers.send(&Offer::Check(Check {
+            path: VolumePath::ROOT,
+            size,
+            digest,
+            may_differ: pass.is_live(),
+        }))?;
     } else {
         let (mut cursor, mut suspicion) = (pass.volume.cursor(), Suspicion::new(at_start));
         for step in Walk::new(pass.volume, VolumePath::ROOT) {
@@ -41,8 +46,11 @@ pub fn read_back(
                     };
                     let digest = digest(&file, size, &path)?;
                     let afterwards = Stat::of(&file).doing("examine", &path)?;
-                    let may_differ = pass.is_live() && suspicion.suspects(&afterwards);
-                    offers.send(&Offer::Check { path, size, digest, may_differ })?;
+                    let may_differ = pass.is_live()
+                        && (!pass.has_evidence_of(&afterwards)
+                            || suspicion.suspects(&afterwards)
+                            || afterwards.ctime.end_of_tick() >= pass.began);
+                    offers.send(&Offer::Check(Check { path, size, digest, may_differ }))?;
                 }
                 Step::Leaf(..) | Step::Vanished(_) => {}
             }

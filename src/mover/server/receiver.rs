@@ -1,6 +1,10 @@
 //! A receiver between passes: it needs no command, and serves its sender's newest connection.
 
-use std::{convert::Infallible, path::PathBuf, sync::Arc};
+use std::{
+    convert::Infallible,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use tokio::{
     sync::mpsc,
@@ -10,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{activity::Activity, turn::Turns, until_cancelled};
 use crate::mover::{
-    Contents, MoverError, PassReport, Result,
+    Contents, MoverError, Notice, Result,
     keys::{Tls, TlsStream},
     net, receive,
     wire::{Protocol, answer},
@@ -55,15 +59,25 @@ impl Receiver {
     }
 
     /// Carries on whether or not its caller is still there, since only its end leaves the volume whole.
-    pub async fn commit(&self, checkpoint: String) -> Result<PassReport> {
+    pub async fn alter<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Path) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (_turn, path) = (self.turns.take(&CancellationToken::new()).await?, self.path.clone());
-        spawn_blocking(move || receive::commit(&path, &checkpoint, || Ok(())))
-            .await
-            .map_err(MoverError::lost)?
+        spawn_blocking(move || work(&path)).await.map_err(MoverError::lost)?
     }
 
+    /// Ends any pass first, whose writes it would otherwise take for somebody else's.
     pub async fn inspect(&self, checkpoint: Option<String>, cancel: CancellationToken) -> Result<Contents> {
+        let (_turn, path) = (self.turns.take(&cancel).await?, self.path.clone());
+        until_cancelled(cancel, move |check| {
+            receive::inspect(&path, checkpoint.as_deref(), Notice::Writes, check)
+        })
+        .await
+    }
+
+    pub async fn accept(&self, cancel: CancellationToken) -> Result<String> {
         let path = self.path.clone();
-        until_cancelled(cancel, move |check| receive::inspect(&path, checkpoint.as_deref(), check)).await
+        until_cancelled(cancel, move |check| receive::accept(&path, check)).await
     }
 }

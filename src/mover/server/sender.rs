@@ -46,6 +46,11 @@ impl Sender {
         until_cancelled(cancel, move |check| Volume::for_reading(&path)?.usage(enough, check)).await
     }
 
+    pub async fn confirm(&self, checkpoint: String, cancel: CancellationToken) -> Result<Option<String>> {
+        let path = self.path.clone();
+        until_cancelled(cancel, move |check| send::confirm(&path, &checkpoint, check)).await
+    }
+
     async fn connect(&self, route: &Route, arrivals: &mut Arrivals) -> Result<TlsStream> {
         match route {
             Route::Dial(addresses) => {

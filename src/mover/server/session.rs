@@ -14,6 +14,7 @@ use super::{receiver::Receiver, sender::Sender};
 use crate::mover::{
     MoverError, Result,
     control::{Command, Reply},
+    receive,
     send::Tally,
     wire::{self, Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT},
 };
@@ -34,11 +35,24 @@ impl Mover {
             (Self::Receiver(receiver), Command::Inspect { checkpoint }) => {
                 receiver.inspect(checkpoint, cancel).await.map(Reply::Inspected)
             }
-            (Self::Receiver(receiver), Command::Commit { checkpoint }) => {
-                receiver.commit(checkpoint).await.map(Reply::Passed)
+            (Self::Receiver(receiver), Command::Commit { checkpoint }) => receiver
+                .alter(move |path| receive::commit(path, &checkpoint, || Ok(())))
+                .await
+                .map(Reply::Passed),
+            (Self::Receiver(receiver), Command::Discard) => {
+                receiver.alter(receive::discard).await.map(|()| Reply::Done)
+            }
+            (Self::Receiver(receiver), Command::Tidy) => {
+                receiver.alter(receive::tidy).await.map(|()| Reply::Done)
+            }
+            (Self::Receiver(receiver), Command::Accept) => {
+                receiver.accept(cancel).await.map(|checkpoint| Reply::Accepted { checkpoint })
+            }
+            (Self::Sender(sender), Command::Confirm { checkpoint }) => {
+                sender.confirm(checkpoint, cancel).await.map(|changed| Reply::Confirmed { changed })
             }
             (Self::Receiver(receiver), Command::Dial(addresses)) => {
-                receiver.dial(&addresses).await.map(|()| Reply::Connected)
+                receiver.dial(&addresses).await.map(|()| Reply::Done)
             }
             (Self::Sender(sender), Command::Measure { enough }) => {
                 sender.measure(enough, cancel).await.map(Reply::Measured)

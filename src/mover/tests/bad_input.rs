@@ -15,7 +15,7 @@ fn path(text: &str) -> VolumePath {
 }
 
 fn tree() -> Offer {
-    Offer::Tree { baseline: Default::default(), may_erase: true }
+    Offer::Tree { baseline: Default::default(), may_erase: true, waives_ownership: false }
 }
 
 /// Sends a receiver these messages, and returns the error that it answers with.
@@ -58,7 +58,7 @@ async fn messages_out_of_turn_or_out_of_bounds_are_refused() {
     let volumes = Volumes::with(&[]);
     for (offers, changes) in [
         (vec![Offer::End], vec![]),
-        (vec![Offer::Stage, Offer::Stage], vec![]),
+        (vec![Offer::Stage { layer: 0 }, Offer::Stage { layer: 0 }], vec![]),
         (vec![tree(), Offer::Enter(path("not/in/order"))], vec![]),
         (vec![tree(), Offer::Gone(VolumePath::ROOT)], vec![]),
         (vec![tree()], vec![Change::Hole(0..1)]),

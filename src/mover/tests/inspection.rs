@@ -65,7 +65,8 @@ async fn a_write_in_the_same_clock_tick_as_a_pass_is_noticed() {
         let file = fs::File::options().write(true).open(volumes.destination("file")).unwrap();
         let before = volume::Stat::of(&file).unwrap();
         file.write_all_at(b"gone", 0).unwrap();
-        let settled = checkpoint::Checkpoint::decode(&report.checkpoint).unwrap().destination.settled;
+        let settled =
+            checkpoint::Checkpoint::decode(&report.checkpoint).unwrap().destination.baseline.settled;
         assert!(before.ctime <= settled && settled < volume::Stat::of(&file).unwrap().ctime);
     }
 }

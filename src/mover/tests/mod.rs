@@ -6,6 +6,8 @@ mod inspection;
 mod passes;
 mod routes;
 mod staging;
+mod unfinished;
+mod version_1;
 
 use std::{
     fs,
@@ -134,6 +136,12 @@ fn dialling(addresses: &[SocketAddr]) -> PassRequest {
         route: Route::Dial(addresses.iter().map(ToString::to_string).collect()),
         ..Default::default()
     }
+}
+
+/// A check that lets so many steps pass.
+fn stop_after(steps: usize) -> impl Fn() -> Result<()> {
+    let steps = std::cell::Cell::new(steps);
+    move || steps.get().checked_sub(1).map(|left| steps.set(left)).ok_or(MoverError::Replaced)
 }
 
 fn noise(len: usize) -> Vec<u8> {

@@ -111,13 +111,39 @@ async fn pass_under_a_writer(source: SourceState, changed: &str) -> (Volumes, Re
 async fn a_live_source_may_change_and_the_next_pass_catches_up() {
     let (volumes, outcome) = pass_under_a_writer(SourceState::Live, "large").await;
     let report = outcome.unwrap();
-    assert_eq!(report.changed_during_pass, 3, "one written, one deleted, and their directory");
+    assert!(report.changed.is_some());
     assert_eq!(report.progress.bytes_done, report.progress.bytes_total);
     assert!(!volumes.destination("late").exists());
 
     let movers = volumes.movers();
-    assert_eq!(movers.pass(movers.since(&report)).await.unwrap().changed_during_pass, 0);
+    assert_eq!(
+        movers.pass(PassRequest { confirm: true, ..movers.since(&report) }).await.unwrap().changed,
+        None
+    );
     volumes.assert_copied("large");
+}
+
+#[tokio::test]
+async fn a_change_behind_a_pass_is_found_by_looking_again() {
+    let volumes = Volumes::with(&[("early", b"early"), ("large", &noise(24 * MIB))]);
+    let movers = volumes.movers();
+    // Or the files would be too new to prove anything.
+    sleep(Duration::from_millis(50)).await;
+    let valve = Valve::before(movers.receiver.data, MIB).await;
+    let (torn, ()) =
+        tokio::join!(movers.pass(PassRequest { confirm: true, ..dialling(&[valve.address]) }), async {
+            volumes.arriving("large").await;
+            overwrite(volumes.source("early"), 0, b"E");
+            valve.open();
+        });
+    let torn = torn.unwrap();
+    assert_eq!(torn.changed.as_deref(), Some("early"));
+
+    let (whole, mut sender) =
+        (movers.pass(movers.since(&torn)).await.unwrap(), movers.sender.control().await);
+    assert_eq!(sender.confirm(&whole.checkpoint).await, Ok(None));
+    overwrite(volumes.source("large"), 0, b"later");
+    assert_eq!(sender.confirm(&whole.checkpoint).await, Ok(Some("large".to_owned())));
 }
 
 #[tokio::test]
@@ -164,7 +190,7 @@ async fn a_checkpoint_stays_small_and_a_damaged_one_is_ignored() {
     assert!(checkpoint.len() < 1024, "{}", checkpoint.len());
     assert!(Checkpoint::decode(&checkpoint).is_some());
 
-    let damaged = format!("v1.AAAA{}", &checkpoint[7..]);
+    let damaged = format!("v2.AAAA{}", &checkpoint[7..]);
     assert_eq!(Checkpoint::decode(&damaged), None);
     let report = movers.pass(PassRequest { checkpoint: Some(damaged), ..movers.direct() }).await.unwrap();
     assert_eq!(report.progress.bytes_sent, 0);

@@ -1,9 +1,8 @@
 //! Passes that change nothing until they are committed.
 
 use std::{
-    cell::Cell,
     collections::BTreeMap,
-    os::unix::fs::{MetadataExt, symlink},
+    os::unix::fs::{FileExt, MetadataExt, symlink},
 };
 
 use super::*;
@@ -13,15 +12,18 @@ fn describe(root: &Path) -> BTreeMap<PathBuf, (Vec<u8>, std::time::SystemTime, u
     let (mut found, mut pending) = (BTreeMap::new(), vec![root.to_owned()]);
     while let Some(path) = pending.pop() {
         let metadata = fs::symlink_metadata(&path).unwrap();
-        let (contents, links) = if metadata.is_dir() {
-            let entries = fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path());
-            pending.extend(entries.filter(|entry| !entry.ends_with(".drover-stage")));
-            (b"directory".to_vec(), 0)
-        } else if metadata.is_symlink() {
-            (fs::read_link(&path).unwrap().into_os_string().into_encoded_bytes(), 0)
-        } else {
-            (fs::read(&path).unwrap(), metadata.nlink())
-        };
+        let (contents, links) =
+            if metadata.is_dir() {
+                let entries = fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path());
+                pending.extend(entries.filter(|entry| {
+                    ![".drover-stage", ".drover-pass"].iter().any(|own| entry.ends_with(own))
+                }));
+                (b"directory".to_vec(), 0)
+            } else if metadata.is_symlink() {
+                (fs::read_link(&path).unwrap().into_os_string().into_encoded_bytes(), 0)
+            } else {
+                (fs::read(&path).unwrap(), metadata.nlink())
+            };
         found.insert(
             path.strip_prefix(root).unwrap().to_owned(),
             (contents, metadata.modified().unwrap(), links),
@@ -35,17 +37,63 @@ fn mutate(root: &Path, random: &mut fastrand::Rng) {
     let name = |random: &mut fastrand::Rng| {
         (0..random.usize(1..4)).fold(root.to_owned(), |path, _| path.join(random.char('a'..='c').to_string()))
     };
+    let open = |path: &Path| fs::File::options().write(true).open(path);
     for _ in 0..25 {
         let (path, other) = (name(random), name(random));
-        let _ = match random.u8(..8) {
+        let _ = match random.u8(..12) {
             0 | 1 => fs::create_dir_all(&path),
             2 | 3 => fs::write(&path, noise(random.usize(..40_000))),
             4 => fs::hard_link(&other, &path),
             5 => symlink("/nowhere/at/all", &path),
             6 => fs::rename(&other, &path),
+            7..10 => open(&path)
+                .and_then(|file| file.write_all_at(&noise(random.usize(..9000)), random.u64(..600_000))),
+            10 => open(&path).and_then(|file| file.set_len(random.u64(..600_000))),
             _ => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)),
         };
     }
+}
+
+/// As if the pass had come long after the last write, so that the next one skips all that it may.
+fn settled(checkpoint: &str) -> String {
+    let mut checkpoint = checkpoint::Checkpoint::decode(checkpoint).unwrap();
+    let now = volume::Timestamp::ago(Duration::ZERO);
+    checkpoint.source.baseline.settled = now;
+    now.outwait();
+    checkpoint.encode().unwrap()
+}
+
+#[tokio::test]
+async fn a_further_layer_holds_only_what_is_new() {
+    let volumes = Volumes::with(&[("patched", &noise(2 * MIB))]);
+    let movers = volumes.movers();
+    let mut last = movers.pass(movers.direct()).await.unwrap();
+    let write = |name: &str, offset: usize, len: usize| {
+        let file = fs::File::options().write(true).create(true).truncate(false).open(volumes.source(name));
+        file.unwrap().write_all_at(&noise(len), offset as u64).unwrap();
+    };
+    for (offset, len, sent) in
+        [(0, MIB + 8192, 2 * (MIB + 8192)), (16_384, 8192, 2 * 8192), (16_384, 8192, 0)]
+    {
+        ["patched", "new"].into_iter().for_each(|name| write(name, offset, len));
+        last = movers.pass(PassRequest { stage: true, ..movers.since(&last) }).await.unwrap();
+        assert_eq!(last.progress.bytes_sent, sent as u64);
+    }
+    movers.receiver.control().await.commit(&last.checkpoint).await.unwrap();
+    ["patched", "new"].into_iter().for_each(|name| volumes.assert_copied(name));
+}
+
+#[tokio::test]
+async fn a_staged_pass_is_verified_by_its_commit() {
+    let volumes = Volumes::with(&[("file", b"data")]);
+    let movers = volumes.movers();
+    let last = movers.pass(movers.direct()).await.unwrap();
+    let request =
+        PassRequest { stage: true, verify: true, source: SourceState::Stopped, ..movers.since(&last) };
+    let staged = movers.pass(request).await.unwrap();
+    fs::write(volumes.destination("file"), "DATA").unwrap();
+    let outcome = movers.receiver.control().await.commit(&staged.checkpoint).await;
+    assert_eq!(outcome, Err(MoverError::VerifyFailed { path: "file".to_owned() }));
 }
 
 #[tokio::test]
@@ -56,15 +104,21 @@ async fn a_commit_cut_short_anywhere_can_be_finished_without_the_sender() {
     let mut last = movers.pass(movers.direct()).await.unwrap();
     for round in 0..40 {
         let before = describe(&destination);
-        mutate(&source, &mut random);
-        let staged = movers.pass(PassRequest { stage: true, ..movers.since(&last) }).await.unwrap();
+        let mut staged = last.clone();
+        for _layer in 0..random.usize(1..5) {
+            mutate(&source, &mut random);
+            let is_exact = random.bool();
+            let source = if is_exact { SourceState::Stopped } else { SourceState::Snapshot };
+            let request =
+                PassRequest { stage: true, verify: random.u8(..5) == 0, source, ..movers.since(&staged) };
+            staged = movers.pass(request).await.unwrap();
+            staged.checkpoint = if is_exact { settled(&staged.checkpoint) } else { staged.checkpoint };
+        }
         assert!(describe(&destination) == before, "round {round}: staging changed the volume");
         assert_eq!(movers.inspect(Some(&last.checkpoint)).await, Contents::Untouched);
 
         for _ in 0..random.usize(..4) {
-            let steps = Cell::new(random.usize(..60));
-            let check = || steps.get().checked_sub(1).map(|left| steps.set(left)).ok_or(MoverError::Replaced);
-            let outcome = commit(&destination, &staged.checkpoint, check);
+            let outcome = commit(&destination, &staged.checkpoint, stop_after(random.usize(..120)));
             assert!(matches!(outcome, Ok(_) | Err(MoverError::Replaced)), "round {round}: {outcome:?}");
         }
         last = movers.receiver.control().await.commit(&staged.checkpoint).await.unwrap();
@@ -100,7 +154,7 @@ async fn a_reversed_checkpoint_tells_whether_the_original_has_taken_writes() {
     let movers = volumes.movers();
     let back = reversed(&movers.pass(movers.direct()).await.unwrap().checkpoint).unwrap();
     fs::write(volumes.destination("new"), "written on the copy").unwrap();
-    let original = || inspect(&volumes.source(""), Some(&back), || Ok(())).unwrap();
+    let original = || inspect(&volumes.source(""), Some(&back), Notice::Writes, || Ok(())).unwrap();
     assert_eq!(original(), Contents::Untouched);
     fs::write(volumes.source("dir/file"), "later").unwrap();
     assert_eq!(original(), Contents::Written { path: "dir/file".into() });

@@ -20,6 +20,9 @@ use crate::mover::{MoverError, Result, error::Context, pass::Skipped};
 /// Keeps one inode's attributes within a frame.
 const MAX_XATTR_BYTES: usize = 512 * 1024;
 
+/// The kernel's limit for a value and for a list of names.
+const LARGEST_XATTR: usize = 64 * 1024;
+
 /// These would lend out the rights of the wrong owner.
 const SET_ID: u16 = 0o6000;
 
@@ -94,11 +97,15 @@ impl Attributes {
         let set = self.xattrs.iter().rev().filter(|(name, value)| old.get(*name) != Some(value));
         for (name, value) in removed.chain(set.map(|(name, value)| (name, Some(value.as_slice())))) {
             match inode.set_xattr(name, value) {
-                Err(errno @ (Errno::NOTSUP | Errno::PERM | Errno::TOOBIG | Errno::RANGE))
-                    if value.is_some() =>
-                {
+                Err(errno) if value.is_some() && inode.cannot_hold_xattr(errno) => {
+                    let cause = match errno {
+                        Errno::NOSPC | Errno::TOOBIG | Errno::RANGE => "it is too large there".to_owned(),
+                        errno => errno.to_string(),
+                    };
                     skipped
-                        .add(path, format_args!("cannot store attribute {}: {errno}", name.escape_ascii()));
+                        .add(path, format_args!("cannot store attribute {}: {cause}", name.escape_ascii()));
+                    // An outdated value would be worse than none. It may be the storage's own.
+                    let _ = inode.set_xattr(name, None);
                 }
                 // The storage's own, such as an NFS server's view of the mode.
                 Err(Errno::NOTSUP | Errno::INVAL) if value.is_none() => {}
@@ -133,7 +140,7 @@ impl Inode<'_> {
     }
 
     /// Not for symbolic links, which this would follow.
-    fn set_mode(self, mode: u16) -> Result<(), Errno> {
+    pub fn set_mode(self, mode: u16) -> Result<(), Errno> {
         let mode = Mode::from_raw_mode(mode.into());
         match self {
             Self::Open(file) => fs::fchmod(file, mode),
@@ -186,6 +193,20 @@ impl Inode<'_> {
         }
     }
 
+    fn cannot_hold_xattr(self, refusal: Errno) -> bool {
+        // ext4 keeps all of an inode's attributes in one block, and calls more than that a full disk.
+        let has_room = || {
+            let filesystem = match self {
+                Self::Open(file) => fs::fstatvfs(file),
+                Self::Named(parent, _) => fs::fstatvfs(parent),
+            };
+            filesystem
+                .is_ok_and(|space| space.f_bavail.saturating_mul(space.f_frsize) > 2 * LARGEST_XATTR as u64)
+        };
+        matches!(refusal, Errno::NOTSUP | Errno::PERM | Errno::TOOBIG | Errno::RANGE | Errno::INVAL)
+            || (refusal == Errno::NOSPC && has_room())
+    }
+
     /// `None` removes it.
     fn set_xattr(self, key: &[u8], value: Option<&[u8]>) -> Result<(), Errno> {
         match (self, value) {
@@ -217,12 +238,9 @@ fn through_proc(parent: BorrowedFd<'_>, name: &[u8]) -> Vec<u8> {
 
 /// Runs a call that fills a buffer, with a small one first, since nearly every result is small.
 fn read_sized(read: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
-    /// The kernel's limit for a value and for a list of names.
-    const LARGEST: usize = 64 * 1024;
-
     let fill = |buffer: &mut [u8]| read(buffer).map(|len| buffer[..len].to_vec());
     match fill(&mut [0; 256]) {
-        Err(Errno::RANGE) => fill(&mut vec![0; LARGEST]),
+        Err(Errno::RANGE) => fill(&mut vec![0; LARGEST_XATTR]),
         small => small,
     }
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{Stat, Step, Timestamp, VolumePath, truncate};
 
 /// As many as let two baselines fit in a checkpoint.
-const MAX_LANDMARKS: usize = 40;
+const MAX_LANDMARKS: usize = 32;
 
 /// Opening an entry costs about as much as reading this many bytes.
 const ENTRY_WEIGHT: u64 = 16 * 1024;

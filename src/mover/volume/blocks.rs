@@ -18,7 +18,7 @@ use crate::mover::{Result, error::Context};
 const BLOCK: u64 = 8 * 1024;
 
 /// The unit of reading.
-const CHUNK: u64 = 32 * BLOCK;
+pub const CHUNK: u64 = 32 * BLOCK;
 
 pub enum Chunk<'a> {
     Hole(Range<u64>),
@@ -57,7 +57,7 @@ impl<'a> Chunks<'a> {
             return Ok(None);
         }
         if offset >= self.extent.end {
-            self.extent = self.next_extent()?;
+            self.extent = next_data(self.file, self.position, self.size)?;
         }
         if offset >= self.extent.start {
             let end = limit.min(self.extent.end).min(offset - offset % CHUNK + CHUNK);
@@ -71,17 +71,18 @@ impl<'a> Chunks<'a> {
         self.position = limit.min(self.extent.start);
         Ok(Some(Chunk::Hole(offset..self.position)))
     }
+}
 
-    fn next_extent(&self) -> io::Result<Range<u64>> {
-        let extent = fs::seek(self.file, SeekFrom::Data(self.position))
-            .and_then(|start| Ok(start..fs::seek(self.file, SeekFrom::Hole(start))?));
-        match extent {
-            Ok(extent) if extent.start >= self.position && !extent.is_empty() => Ok(extent),
-            Err(Errno::NXIO) => Ok(self.size..self.size),
-            // Devices and some filesystems cannot say. Reading everything is always right.
-            Ok(_) | Err(Errno::INVAL | Errno::NOTSUP) => Ok(self.position..self.size),
-            Err(errno) => Err(errno.into()),
-        }
+/// The extent of data that holds `position`, or else the next one. It is empty if there is none.
+pub fn next_data(file: &File, position: u64, size: u64) -> io::Result<Range<u64>> {
+    let extent = fs::seek(file, SeekFrom::Data(position))
+        .and_then(|start| Ok(start..fs::seek(file, SeekFrom::Hole(start))?));
+    match extent {
+        Ok(extent) if extent.start >= position && !extent.is_empty() => Ok(extent),
+        Err(Errno::NXIO) => Ok(size..size),
+        // Devices and some filesystems cannot say. Reading everything is always right.
+        Ok(_) | Err(Errno::INVAL | Errno::NOTSUP) => Ok(position..size),
+        Err(errno) => Err(errno.into()),
     }
 }
 
@@ -123,33 +124,77 @@ impl Sums {
     }
 }
 
-/// Hashes what a reader would see, wherever the holes are and without reading them.
-///
+/// Hashes what a reader would see, wherever the holes are and however the data is cut up.
+pub struct ContentHasher {
+    hasher: blake3::Hasher,
+    /// Sectors that are not all zeros, each after its offset. Hashing in bulk is faster.
+    pending: Vec<u8>,
+    /// The start of a sector that the next data may continue.
+    partial: (u64, Vec<u8>),
+}
+
+impl ContentHasher {
+    /// Every hole starts and ends on a multiple of this.
+    const SECTOR: usize = 512;
+
+    pub fn new(size: u64) -> Self {
+        Self { hasher: blake3::Hasher::new(), pending: size.to_le_bytes().into(), partial: (0, Vec::new()) }
+    }
+
+    /// Takes the file's data, front to back.
+    pub fn update(&mut self, mut offset: u64, mut bytes: &[u8]) {
+        let (start, partial) = &mut self.partial;
+        if !partial.is_empty() && offset == *start + partial.len() as u64 {
+            let (head, rest) = bytes.split_at(bytes.len().min(Self::SECTOR - partial.len()));
+            partial.extend_from_slice(head);
+            (offset, bytes) = (offset + head.len() as u64, rest);
+            if partial.len() < Self::SECTOR {
+                return;
+            }
+        }
+        self.end_partial();
+        let (sectors, rest) = bytes.as_chunks::<{ Self::SECTOR }>();
+        for sector in sectors {
+            self.add_sector(offset, sector);
+            offset += Self::SECTOR as u64;
+        }
+        self.partial = (offset, rest.to_vec());
+        self.hasher.update(&self.pending);
+        self.pending.clear();
+    }
+
+    pub fn finish(mut self) -> Digest {
+        self.end_partial();
+        truncate(self.hasher.update(&self.pending).finalize())
+    }
+
+    fn end_partial(&mut self) {
+        let (offset, sector) = std::mem::take(&mut self.partial);
+        self.add_sector(offset, &sector);
+    }
+
+    fn add_sector(&mut self, offset: u64, sector: &[u8]) {
+        if sector != &[0; Self::SECTOR][..sector.len()] {
+            self.pending.extend_from_slice(&offset.to_le_bytes());
+            self.pending.extend_from_slice(sector);
+        }
+    }
+}
+
 /// `check` is called between chunks, and stops the work by failing.
 pub fn content_digest(
     mut chunks: Chunks<'_>,
     subject: impl std::fmt::Display,
     check: impl Fn() -> Result<()>,
 ) -> Result<Digest> {
-    /// Every hole starts and ends on a multiple of this.
-    const SECTOR: usize = 512;
-
-    let mut hasher = blake3::Hasher::new();
-    hasher.update(&chunks.size.to_le_bytes());
-    let mut nonzero = Vec::new();
+    let mut hasher = ContentHasher::new(chunks.size);
     while let Some(chunk) = chunks.read().doing("read", &subject)? {
         check()?;
-        let Chunk::Data { offset, bytes } = chunk else { continue };
-        nonzero.clear();
-        for (sector, offset) in bytes.chunks(SECTOR).zip((offset..).step_by(SECTOR)) {
-            if sector != &[0; SECTOR][..sector.len()] {
-                nonzero.extend_from_slice(&offset.to_le_bytes());
-                nonzero.extend_from_slice(sector);
-            }
+        if let Chunk::Data { offset, bytes } = chunk {
+            hasher.update(offset, bytes);
         }
-        hasher.update(&nonzero);
     }
-    Ok(truncate(hasher.finalize()))
+    Ok(hasher.finish())
 }
 
 /// Makes a range of at most one chunk read as zeros, freeing its space where the filesystem can.
@@ -192,6 +237,22 @@ mod tests {
         let half = [7; 4096];
         let differences = Sums::of(0, &[7; 8192]).differences(4096, &half);
         assert_eq!(differences.first(), Some(&(0..4096)));
+    }
+
+    #[test]
+    fn the_digest_is_the_same_however_the_data_is_cut() {
+        let mut random = fastrand::Rng::with_seed(5);
+        let bytes: Vec<u8> =
+            (0..5001).map(|index| if index / 700 == 2 { 0 } else { random.u8(..) }).collect();
+        let digest = |step: usize| {
+            let mut hasher = ContentHasher::new(5001);
+            bytes
+                .chunks(step)
+                .zip((0..).step_by(step))
+                .for_each(|(piece, offset)| hasher.update(offset, piece));
+            hasher.finish()
+        };
+        assert_eq!([1, 100, 511, 512, 513, 2000].map(digest), [digest(5001); 6]);
     }
 
     #[test]

@@ -18,8 +18,17 @@ use super::{Inode, Kind, Listing, Stat, VolumePath};
 /// Where a receiver keeps changes until they are committed.
 pub const STAGE: &[u8] = b".drover-stage";
 
-/// Directories at the root that are not the application's. No pass copies or prunes them.
-const RESERVED: [&[u8]; 4] = [b"lost+found", b".snapshot", b".zfs", STAGE];
+/// Where a receiver notes how far it has come, until its checkpoint has been stored.
+pub const MARKER: &[u8] = b".drover-pass";
+
+/// Entries at the root that are not the application's. No pass copies or prunes them.
+const RESERVED: [(&[u8], Kind); 5] = [
+    (b"lost+found", Kind::Directory),
+    (b".snapshot", Kind::Directory),
+    (b".zfs", Kind::Directory),
+    (STAGE, Kind::Directory),
+    (MARKER, Kind::File),
+];
 
 /// New entries stay private until they are whole and get their own mode.
 const PRIVATE_FILE: Mode = Mode::RUSR.union(Mode::WUSR);
@@ -110,10 +119,13 @@ impl<'v> Cursor<'v> {
         Ok(listing)
     }
 
-    /// The storage's own directories, which listings leave out.
+    /// The storage's own entries and Drover's, which listings leave out.
     pub fn reserved(&mut self) -> Vec<VolumePath> {
-        let paths = RESERVED.into_iter().map(|name| VolumePath::ROOT.join(name));
-        paths.filter(|path| self.stat(path).is_ok_and(|stat| stat.kind == Kind::Directory)).collect()
+        let present = |(name, kind)| {
+            Some(VolumePath::ROOT.join(name))
+                .filter(|path| self.stat(path).is_ok_and(|stat| stat.kind == kind))
+        };
+        RESERVED.into_iter().filter_map(present).collect()
     }
 
     pub fn read_link(&mut self, path: &VolumePath) -> io::Result<Vec<u8>> {

@@ -12,21 +12,35 @@ pub struct Listing {
 
 impl Listing {
     pub(super) fn read(directory: File) -> io::Result<Self> {
-        let (mut bytes, mut names) = (Vec::new(), Vec::new());
-        let offset = |bytes: &Vec<u8>| u32::try_from(bytes.len()).map_err(|_| io::ErrorKind::OutOfMemory);
+        let mut listing = Self::default();
         for entry in Dir::new(directory)? {
             let entry = entry?;
             let name = entry.file_name().to_bytes();
             if !matches!(name, b"." | b"..") {
-                let start = offset(&bytes)?;
-                bytes.extend_from_slice(name);
-                names.push(start..offset(&bytes)?);
+                listing.push(name)?;
             }
         }
-        names.sort_unstable_by_key(|name| slice(&bytes, name));
+        Ok(listing.sorted())
+    }
+
+    pub fn of<'a>(mut names: impl Iterator<Item = &'a [u8]>) -> io::Result<Self> {
+        let mut listing = Self::default();
+        names.try_for_each(|name| listing.push(name)).map(|()| listing.sorted())
+    }
+
+    fn push(&mut self, name: &[u8]) -> io::Result<()> {
+        let offset = |bytes: &Vec<u8>| u32::try_from(bytes.len()).map_err(|_| io::ErrorKind::OutOfMemory);
+        let start = offset(&self.bytes)?;
+        self.bytes.extend_from_slice(name);
+        self.names.push(start..offset(&self.bytes)?);
+        Ok(())
+    }
+
+    fn sorted(mut self) -> Self {
+        self.names.sort_unstable_by_key(|name| slice(&self.bytes, name));
         // A directory that changes while it is read may give a name twice.
-        names.dedup_by_key(|name| slice(&bytes, name));
-        Ok(Self { bytes, names })
+        self.names.dedup_by_key(|name| slice(&self.bytes, name));
+        self
     }
 
     pub fn len(&self) -> usize {

@@ -7,8 +7,11 @@ mod attributes;
 mod baseline;
 mod blocks;
 mod cursor;
+mod evidence;
+mod hard_links;
 mod listing;
 mod path;
+mod record;
 mod stat;
 mod survey;
 mod walk;
@@ -24,13 +27,18 @@ use rustix::fs::{Mode, OFlags};
 
 pub use self::{
     attributes::{Attributes, Inode},
-    baseline::{Baseline, BaselineBuilder, Suspicion},
-    blocks::{Chunk, Chunks, Sums, content_digest, forget_cached, punch_hole, start_flush},
-    cursor::{Cursor, IfPresent, STAGE},
+    baseline::{Baseline, Suspicion},
+    blocks::{
+        CHUNK, Chunk, Chunks, ContentHasher, Sums, content_digest, forget_cached, next_data, punch_hole,
+        start_flush,
+    },
+    cursor::{Cursor, IfPresent, MARKER, STAGE},
+    evidence::{Evidence, Filesystem},
+    hard_links::HardLinks,
     listing::Listing,
     path::VolumePath,
+    record::{Depth, FileDigests, Record, Recorder},
     stat::{FileId, Kind, Stat, Timestamp},
-    survey::Survey,
     walk::{Step, Walk},
 };
 use super::{Result, error::Context};
@@ -58,8 +66,9 @@ pub enum Shape {
 pub struct Volume {
     root: File,
     shape: Shape,
-    /// The filesystem that [`Self::flush`] is known to cover.
-    flushed_filesystem: Option<u64>,
+    /// Of its root, as is the device number.
+    filesystem: Filesystem,
+    device: u64,
 }
 
 impl Volume {
@@ -73,25 +82,41 @@ impl Volume {
     }
 
     fn open(path: &Path, device_flags: OFlags) -> std::io::Result<Self> {
-        const FUSE_SUPER_MAGIC: rustix::fs::FsWord = 0x6573_5546;
-
         let open = |flags| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty()).map(File::from);
         if fs::metadata(path)?.file_type().is_block_device() {
             let mut root = open(device_flags)?;
             let size = root.seek(SeekFrom::End(0))?;
             // Its other users may bypass the page cache, leaving stale pages there.
             forget_cached(&root);
-            return Ok(Self { root, shape: Shape::Device { size }, flushed_filesystem: None });
+            return Ok(Self {
+                root,
+                shape: Shape::Device { size },
+                filesystem: Filesystem::Other,
+                device: 0,
+            });
         }
         let root = open(OFlags::RDONLY | OFlags::DIRECTORY)?;
-        // FUSE accepts `syncfs` without passing it on.
-        let obeys_syncfs = rustix::fs::fstatfs(&root)?.f_type != FUSE_SUPER_MAGIC;
-        let flushed_filesystem = obeys_syncfs.then_some(Stat::of(&root)?.id.filesystem);
-        Ok(Self { root, shape: Shape::Tree, flushed_filesystem })
+        let filesystem = Filesystem::of(rustix::fs::fstatfs(&root)?.f_type);
+        Ok(Self { device: Stat::of(&root)?.id.filesystem, root, shape: Shape::Tree, filesystem })
     }
 
     pub fn shape(&self) -> Shape {
         self.shape
+    }
+
+    pub fn filesystem(&self) -> Filesystem {
+        self.filesystem
+    }
+
+    fn device(&self) -> u64 {
+        self.device
+    }
+
+    /// For a file that is about to be read. A client of a file server may hold stale pages of it.
+    pub fn bypass_cache(&self, file: &File) {
+        if matches!(self.filesystem, Filesystem::Fuse | Filesystem::Other) {
+            forget_cached(file);
+        }
     }
 
     /// The root directory, or the device.
@@ -138,7 +163,8 @@ impl Volume {
 
     /// Whether [`Self::flush`] covers this entry. If not, it needs an `fsync` of its own.
     pub fn flush_covers(&self, stat: &Stat) -> bool {
-        self.flushed_filesystem == Some(stat.id.filesystem)
+        // FUSE accepts `syncfs` without passing it on.
+        self.filesystem != Filesystem::Fuse && self.device == stat.id.filesystem
     }
 }
 

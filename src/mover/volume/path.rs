@@ -35,6 +35,11 @@ impl VolumePath {
         (!self.is_root()).then(|| self.0.split(|&byte| byte == b'/')).into_iter().flatten()
     }
 
+    /// The bytes of its directory's path.
+    pub fn directory(&self) -> &[u8] {
+        &self.0[..self.0.iter().rposition(|&byte| byte == b'/').unwrap_or(0)]
+    }
+
     /// The last name; `.` for the root.
     pub fn name(&self) -> &[u8] {
         self.names().next_back().unwrap_or(b".")

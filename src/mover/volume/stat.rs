@@ -22,14 +22,38 @@ impl Timestamp {
         Self { seconds: since_epoch.as_secs().cast_signed(), nanoseconds: since_epoch.subsec_nanos() }
     }
 
+    /// How much later a write may be, and still get this time. A filesystem's clock moves with the
+    /// kernel's tick, or by whole seconds.
+    fn tick(self) -> Duration {
+        Duration::from_millis(if self.nanoseconds == 0 { 2000 } else { 20 })
+    }
+
+    /// The latest moment at which a write may get this time.
+    pub fn end_of_tick(self) -> Self {
+        let rest = self.tick() + Duration::from_nanos(self.nanoseconds.into());
+        Self {
+            seconds: self.seconds.saturating_add_unsigned(rest.as_secs()),
+            nanoseconds: rest.subsec_nanos(),
+        }
+    }
+
     /// Returns once a write would get a later ctime than this one, which must not be in the future.
     pub fn outwait(self) {
-        // A filesystem's clock moves with the kernel's tick, or by whole seconds.
-        let step = Duration::from_millis(if self.nanoseconds == 0 { 2000 } else { 20 });
-        let deadline = Instant::now() + step;
-        while Self::ago(step) < self && Instant::now() < deadline {
+        let deadline = Instant::now() + self.tick();
+        while Self::ago(self.tick()) < self && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }
+    }
+
+    /// Whether some filesystem would store this when it was given `exact`. They round down: NTFS and
+    /// SMB to 100 ns, exFAT to 10 ms, and FAT to 2 s.
+    pub fn could_stand_for(self, exact: Self) -> bool {
+        const STEPS: [i128; 6] = [100, 1_000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000];
+
+        let nanoseconds =
+            |time: Self| i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanoseconds);
+        let (stored, exact) = (nanoseconds(self), nanoseconds(exact));
+        stored == exact || STEPS.iter().any(|step| stored == exact - exact.rem_euclid(*step))
     }
 }
 
@@ -79,7 +103,8 @@ impl Stat {
     }
 
     pub(super) fn at(directory: impl AsFd, name: &[u8]) -> io::Result<Self> {
-        let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
+        // A client of NFS, SMB or FUSE would otherwise answer from its cache.
+        let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
         let raw = statx(directory, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
         let device = makedev(raw.stx_rdev_major, raw.stx_rdev_minor);
         let kind = match FileType::from_raw_mode(raw.stx_mode.into()) {
@@ -106,9 +131,28 @@ impl Stat {
         })
     }
 
-    /// Whether the two agree in everything that a copy keeps.
-    pub fn looks_like(&self, other: &Self) -> bool {
-        let kept = |stat: &Self| (stat.kind, stat.size, stat.mtime, stat.mode, stat.uid, stat.gid);
-        kept(self) == kept(other)
+    pub fn has_the_size_and_time_of(&self, original: &Self) -> bool {
+        (self.kind, self.size) == (original.kind, original.size) && self.mtime.could_stand_for(original.mtime)
+    }
+
+    pub fn has_the_ownership_of(&self, original: &Self) -> bool {
+        (self.mode, self.uid, self.gid) == (original.mode, original.uid, original.gid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_stands_only_for_those_that_round_down_to_it() {
+        let time = |seconds, nanoseconds| Timestamp { seconds, nanoseconds };
+        let exact = time(-9, 123_456_789);
+        for stored in [exact, time(-9, 123_456_700), time(-9, 120_000_000), time(-9, 0), time(-10, 0)] {
+            assert!(stored.could_stand_for(exact), "{stored:?}");
+        }
+        for stored in [time(-9, 123_456_788), time(-9, 123_456_800), time(-8, 0), time(-11, 0)] {
+            assert!(!stored.could_stand_for(exact), "{stored:?}");
+        }
     }
 }

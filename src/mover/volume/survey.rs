@@ -1,4 +1,4 @@
-//! Sums up a tree from its metadata, to tell later whether anything has happened to it.
+//! A digest of a tree's metadata.
 
 use super::{Digest, Stat, Step, Timestamp, VolumePath, truncate};
 

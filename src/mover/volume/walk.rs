@@ -16,6 +16,14 @@ pub enum Step {
     Vanished(VolumePath),
 }
 
+impl Step {
+    pub fn path(&self) -> &VolumePath {
+        let (Self::Enter(path, ..) | Self::Leaf(path, _) | Self::Leave(path, _) | Self::Vanished(path)) =
+            self;
+        path
+    }
+}
+
 pub struct Walk<'v> {
     cursor: Cursor<'v>,
     start: Option<VolumePath>,

@@ -4,7 +4,7 @@ use bytes::{Buf, BytesMut};
 
 use super::compression::Decompressor;
 use super::frame::MAX_PAYLOAD;
-use super::{Change, Frame, Offer, Request, decode};
+use super::{Change, Check, Frame, Offer, Request, decode};
 use crate::mover::MoverError;
 use crate::mover::checkpoint::Checkpoint;
 use crate::mover::control::{Command, Reply};
@@ -37,7 +37,7 @@ fn decode_message(bytes: &[u8]) -> usize {
     let _ = (Checkpoint::decode(&String::from_utf8_lossy(bytes)), decode::<MoverError>(bytes));
     let mut paths: Vec<VolumePath> = Vec::new();
     match decode(bytes) {
-        Ok(Offer::Enter(path) | Offer::Gone(path) | Offer::Check { path, .. }) => paths.push(path),
+        Ok(Offer::Enter(path) | Offer::Gone(path) | Offer::Check(Check { path, .. })) => paths.push(path),
         Ok(Offer::Leaf(entry) | Offer::Leave(entry)) => paths.push(entry.path),
         _ => {}
     }

@@ -8,7 +8,7 @@ use serde_bytes::ByteBuf;
 use super::frame::Lane;
 use crate::mover::{
     pass::Skipped,
-    volume::{Attributes, Baseline, Digest, Kind, Stat, Sums, VolumePath},
+    volume::{Attributes, Baseline, Digest, Kind, Record, Stat, Sums, VolumePath},
 };
 
 pub trait Message: Serialize + DeserializeOwned {
@@ -31,6 +31,7 @@ pub enum Offer {
     Tree {
         baseline: Baseline,
         may_erase: bool,
+        waives_ownership: bool,
     },
     /// Opens a pass over a block device, and is its only offer.
     Device {
@@ -49,17 +50,23 @@ pub enum Offer {
     /// It was among the names, but has gone since.
     Gone(VolumePath),
     Leave(Entry),
-    /// After the receipt: read this back and compare. The root stands for a device.
-    Check {
-        path: VolumePath,
-        size: u64,
-        digest: Digest,
-        may_differ: bool,
-    },
+    /// After the receipt.
+    Check(Check),
     /// Ends the offers, and later the checks.
     End,
-    /// Comes first, if at all: change nothing yet, and keep the changes for a commit.
-    Stage,
+    /// Comes first, if at all: change nothing yet, and keep the changes for a commit, as this layer.
+    Stage {
+        layer: u32,
+    },
+}
+
+/// A file to read back and compare. The root stands for a device. A stage stores these.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Check {
+    pub path: VolumePath,
+    pub size: u64,
+    pub digest: Digest,
+    pub may_differ: bool,
 }
 
 /// From planner to reader: what the destination needs. The reader remembers no offers.
@@ -84,7 +91,7 @@ pub enum Request {
     },
     End,
     /// Everything is on disk.
-    Receipt(Receipt),
+    Receipt(Box<Receipt>),
     /// Answers the checks, with the number that were allowed to differ and did.
     Checked {
         differing: u64,
@@ -93,8 +100,8 @@ pub enum Request {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
-    pub baseline: Baseline,
-    pub contents: Digest,
+    /// `None` if the pass was staged.
+    pub record: Option<Record>,
     pub skipped: Skipped,
 }
 

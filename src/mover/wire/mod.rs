@@ -18,7 +18,7 @@ pub use self::{
     frame::{Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT, answer, greet},
     lane::{Inbox, Outbox},
     link::{Link, Side},
-    message::{Change, Entry, Offer, Receipt, Request},
+    message::{Change, Check, Entry, Offer, Receipt, Request},
 };
 use super::{MoverError, Result};
 

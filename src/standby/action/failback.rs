@@ -52,8 +52,7 @@ impl Errand {
             .iter()
             .for_each(|namespace| self.summarise(namespace, ActionState::InProgress, String::new()));
         let mut spec = as_a_cutover(back.confined_to(&namespaces)?.fields);
-        // Warm passes keep the downtime short, and this side stays whole whatever becomes of them.
-        spec.remove("/stageChanges");
+        spec.set("/stageChanges", !request.in_place);
         spec.set("/discardStaleWrites", request.discard_stale_writes.then_some(true));
         let fences: Vec<_> = forwards.iter().flat_map(|forward| self.fences(&source, forward)).collect();
         let reach_the_switch = async {
@@ -65,7 +64,7 @@ impl Errand {
                 .map(Ok)
                 .try_for_each_concurrent(self.shared.config().limits.migrations, raise)
                 .await?;
-            self.run(&end, "lastmile", &spec).await
+            self.run(&end, &spec).await
         };
         let cutover = self.resume_unless_switched(&end, reach_the_switch.await).await?;
         let cutover = self.see_out(&end, cutover).await?;

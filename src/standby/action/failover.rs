@@ -88,9 +88,7 @@ impl Errand {
 
         let reach_the_switch = async {
             self.suspend(&end).await?;
-            // It only shortens the downtime: whatever is wrong, the cutover will find too.
-            self.run(&end, "catchup", &pass).await?;
-            self.run(&end, "lastmile", &as_a_cutover(pass)).await
+            self.run(&end, &as_a_cutover(pass)).await
         };
         let cutover = self.resume_unless_switched(&end, reach_the_switch.await).await?;
         if cutover.as_ref().is_some_and(has_switched) {

@@ -1,4 +1,4 @@
-//! The runs that a planned failover or failback is made of. They are ordinary Migrations.
+//! The cutover that a planned failover or failback is made of. It is an ordinary Migration.
 
 use std::collections::BTreeSet;
 use std::pin::pin;
@@ -86,15 +86,10 @@ impl Errand {
     }
 
     /// Gives the Migration once it has ended or switched. `None` if this Action was deleted before it began.
-    pub(super) async fn run(
-        &self,
-        end: &ActiveEnd<'_>,
-        purpose: &str,
-        spec: &Object,
-    ) -> Result<Option<Object>, Failure> {
+    pub(super) async fn run(&self, end: &ActiveEnd<'_>, spec: &Object) -> Result<Option<Object>, Failure> {
         let (schedule, action) = (end.schedule, &self.action);
         let name = format!(
-            "{}-{purpose}-{}-{:.7}",
+            "{}-lastmile-{}-{:.7}",
             names::shortened(schedule.name(), 220),
             action.text("/spec/actionType"),
             action.uid()
@@ -226,5 +221,6 @@ fn reference_of(action: &Object) -> &str {
 pub fn as_a_cutover(mut spec: Object) -> Object {
     spec.set("/cutover", true);
     spec.remove("/startApplications");
+    spec.remove("/briefStop");
     spec
 }

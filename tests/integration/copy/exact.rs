@@ -166,7 +166,7 @@ fn changes_behind_the_same_size_and_mtime_are_found_on_either_side() {
     write_unseen(&scene.destination.join("damaged"), 0, b"x");
     swap(&scene.source, "blue", "green");
     swap(&scene.destination, "left", "right");
-    assert_mentions(&scene.mirror(&[]), &["sent 6 B"]);
+    assert_mentions(&scene.mirror(&["--delete"]), &["sent 6 B"]);
 }
 
 #[test]

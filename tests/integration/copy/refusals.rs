@@ -115,14 +115,14 @@ fn a_mode_that_is_silently_dropped_is_an_error() {
 }
 
 #[test]
-fn what_cannot_be_stored_is_reported_by_every_copy() {
+fn a_missing_file_is_reported_by_every_copy_and_a_missing_attribute_once() {
     let scene = Scene::with(&[("tagged", "data")]);
     setxattr(scene.source.join("tagged"), "user.tag", b"value", XattrFlags::empty()).unwrap();
     mknodat(CWD, scene.source.join("null"), FileType::CharacterDevice, Mode::RUSR, makedev(1, 3)).unwrap();
     let_changes_age();
     let script = r#"for _ in 1 2; do setpriv --bounding-set=-mknod "$0" copy "$@" || exit; done"#;
     let output = on_filesystem(&scene, "-t ramfs", script).unwrap();
-    for warning in ["skipped tagged: cannot store attribute user.tag", "skipped null"] {
-        assert_eq!(output.matches(warning).count(), 2, "{output}");
+    for (warning, times) in [("skipped tagged: cannot store attribute user.tag", 1), ("skipped null", 2)] {
+        assert_eq!(output.matches(warning).count(), times, "{output}");
     }
 }

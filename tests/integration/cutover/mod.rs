@@ -1,5 +1,6 @@
 //! Cutovers that go through.
 
+mod claims;
 mod late_changes;
 mod postgres;
 mod rollback;

@@ -92,6 +92,14 @@ impl Side {
             .unwrap()
     }
 
+    /// The files of its first node, with all that is mounted there.
+    pub fn node_root(&self) -> std::path::PathBuf {
+        let state = std::env::var("LAB_STATE").unwrap();
+        let keeper = std::fs::read_to_string(format!("{state}/{}/keeper", self.context)).unwrap();
+        let init = output(Command::new("pgrep").arg("--parent").args(keeper.split_whitespace().take(1)));
+        format!("/proc/{}/root", init.unwrap().trim()).into()
+    }
+
     /// Adds a rule to its first node's firewall, until the result is dropped.
     pub fn reject(&'static self, rule: &str) -> Undo {
         let iptables =

@@ -9,6 +9,20 @@ pub fn claim() -> Value {
     json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}})
 }
 
+pub fn claim_of(class: &str, size: &str) -> Value {
+    merged(
+        claim(),
+        json!({"spec": {"storageClassName": class, "resources": {"requests": {"storage": size}}}}),
+    )
+}
+
+/// Runs a script in a claim's volume, from its node, where even a disk is mounted.
+#[track_caller]
+pub fn in_volume(place: &Place, claim: &str, script: &str) -> String {
+    let volume = place.volume(claim);
+    place.side.on_node(&format!("cd /var/lib/volumes/{} && {script}", volume.file_name().unwrap().display()))
+}
+
 pub fn data(value: &str) -> Value {
     json!({"data": {"key": value}})
 }
@@ -25,6 +39,18 @@ pub fn pod_on(app: &str, claim: &str) -> Value {
     let mut pod = pod(app);
     pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
     pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
+    pod
+}
+
+/// With each claim at `/CLAIM`.
+pub fn pod_on_all(app: &str, claims: &[&str]) -> Value {
+    let mut pod = pod(app);
+    pod["spec"]["containers"][0]["volumeMounts"] =
+        claims.iter().map(|claim| json!({"name": claim, "mountPath": format!("/{claim}")})).collect();
+    pod["spec"]["volumes"] = claims
+        .iter()
+        .map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}}))
+        .collect();
     pod
 }
 

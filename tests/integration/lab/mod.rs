@@ -24,7 +24,7 @@ pub use run::{Ended, Run};
 pub use rustix::process::Signal;
 pub use scene::Scene;
 pub use serde_json::{Value, json};
-pub use shop::Shop;
+pub use shop::{Shop, load_postgres};
 pub use writer::*;
 
 pub const DROVER: &str = env!("CARGO_BIN_EXE_drover");

@@ -69,6 +69,17 @@ impl Ended {
         self.is("Failed", "Failed", words)
     }
 
+    #[track_caller]
+    pub fn torn(self, words: &[&str]) -> Self {
+        assert_eq!(
+            [&self.volume()["status"], &self.volume()["consistency"]],
+            ["PartialSuccess", "Live"],
+            "{:#}",
+            self.0
+        );
+        self.is("PartialSuccess", "Failed", words)
+    }
+
     /// Exactly these objects, each as `Kind/name`, failed.
     #[track_caller]
     pub fn failed_only(self, objects: &[&str]) -> Self {

@@ -29,6 +29,11 @@ struct Traffic {
     ran_together: AtomicBool,
 }
 
+pub fn load_postgres() {
+    static IMAGE: Once = Once::new();
+    IMAGE.call_once(|| drop(output(Command::new(std::env::var("LAB").unwrap()).arg("postgres")).unwrap()));
+}
+
 fn psql(place: &Place, node: &str) -> Option<Command> {
     let port = place.find("Service", "postgres")?["spec"]["ports"][0]["nodePort"].to_string();
     let mut psql = Command::new("psql");
@@ -66,9 +71,7 @@ impl Traffic {
 
 impl Shop {
     pub fn open(scene: Scene, class: &str) -> Self {
-        static IMAGE: Once = Once::new();
-        IMAGE
-            .call_once(|| drop(output(Command::new(std::env::var("LAB").unwrap()).arg("postgres")).unwrap()));
+        load_postgres();
         let traffic = Arc::new(Traffic::default());
         let claim = merged(
             claim(),

@@ -1,6 +1,9 @@
 //! An application that logs its starts and stops on its claim.
 
 use std::fs;
+use std::path::Path;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
 use super::*;
 
@@ -32,6 +35,23 @@ pub fn await_log(place: &Place, claim: &str, words: &str) {
         || fs::read_to_string(&path).unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
     let log = eventually("the log", || Some(read()).filter(|log| log.len() >= words.len()));
     assert_eq!(log, words);
+}
+
+/// Keeps rewriting `file` in each of these directories, for as long as `work` takes.
+pub fn while_writing<T>(directories: &[&Path], work: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        let (_until_dropped, end) = channel::<()>();
+        scope.spawn(move || {
+            while end.recv_timeout(Duration::from_millis(2)) == Err(RecvTimeoutError::Timeout) {
+                for directory in directories {
+                    let file = fs::File::options().write(true).open(directory.join("file")).unwrap();
+                    std::os::unix::fs::FileExt::write_all_at(&file, &fastrand::u64(..).to_le_bytes(), 0)
+                        .unwrap();
+                }
+            }
+        });
+        work()
+    })
 }
 
 pub fn replicas(place: &Place, name: &str) -> u64 {

@@ -88,10 +88,7 @@ fn a_failover_that_cannot_be_planned_changes_nothing_and_stale_writes_are_not_lo
     scene.src.create("Deployment", "newer", workload(1, idle_pod("newer")));
     let mend = break_pair(&scene.dst);
     assert_mentions(&schedule.act("failover", "").unwrap_err(), &["nothing was done", "--skip-source"]);
-    assert_mentions(
-        &schedule.act("failover", "--skip-source").unwrap(),
-        &["the data is", "old", "copied while its application was running"],
-    );
+    assert_mentions(&schedule.act("failover", "--skip-source").unwrap(), &["the data is", "old"]);
     await_log(&scene.src, "data", "start stop");
     await_log(&scene.dst, "data", "start start");
     mend();

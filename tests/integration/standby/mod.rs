@@ -94,20 +94,6 @@ fn daemon_on_destination(scene: &Scene) -> Daemon {
     Daemon::on_destination(scene, &[("DROVER_LEADER_ELECTION__ENABLED", "false")])
 }
 
-fn claim_of(class: &str, size: &str) -> Value {
-    merged(
-        claim(),
-        json!({"spec": {"storageClassName": class, "resources": {"requests": {"storage": size}}}}),
-    )
-}
-
-/// Runs a script in a claim's volume, from its node, where even a disk is mounted.
-#[track_caller]
-fn in_volume(place: &Place, claim: &str, script: &str) -> String {
-    let volume = place.volume(claim);
-    place.side.on_node(&format!("cd /var/lib/volumes/{} && {script}", volume.file_name().unwrap().display()))
-}
-
 fn copy_state(scene: &Scene, claim: &str) -> String {
     annotation(&scene.dst.get(CLAIM, claim), "drover.io/copy-state").to_owned()
 }

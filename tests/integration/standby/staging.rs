@@ -109,16 +109,47 @@ fn an_interrupted_commit_is_finished_by_the_next_run_or_with_no_source() {
 }
 
 #[test]
-fn with_no_room_to_stage_the_volume_is_torn_until_its_pass_ends() {
+fn with_no_room_to_stage_the_last_state_is_given_up_only_when_asked() {
     let scene = Scene::new("torn");
     scene.src.create(CLAIM, "data", claim_of("snapshots", "16Mi"));
     let fill = || in_volume(&scene.src, "data", "head -c 7000000 /dev/urandom > file; sha1sum file");
-    fill();
+    let first = fill();
     scene.migrate(json!({})).succeeded();
-    let sum = fill();
-    let run = scene.start(staged(json!({"bandwidthLimit": "2Mi"})));
-    run.wait(|status| text(&status["volumes"][0]["reason"]).contains("torn"));
-    assert_mentions(&scene.activate().unwrap_err(), &["claim data", "torn", "--force"]);
-    assert_mentions(text(&run.end().succeeded().volume()["reason"]), &["copied in place"]);
-    assert_eq!(in_volume(&scene.dst, "data", "sha1sum file"), sum);
+    let second = fill();
+    scene.migrate(staged(json!({}))).failed(&[
+        "cannot be staged",
+        "keeps its last whole state",
+        "stageChanges",
+    ]);
+    assert_eq!(in_volume(&scene.dst, "data", "sha1sum file; ls -A"), first + "file\nlost+found\n");
+    assert_eq!(copy_state(&scene, "data"), "Complete");
+    scene.migrate(json!({"stageChanges": false})).succeeded();
+    assert_eq!(in_volume(&scene.dst, "data", "sha1sum file"), second);
+}
+
+#[test]
+fn a_schedule_never_commits_a_torn_copy_and_a_brief_stop_gives_it_a_whole_one() {
+    let scene = database("busy", ":");
+    let source = scene.src.volume("data");
+    fs::write(source.join("file"), "first").unwrap();
+    scene.src.create("ConfigMap", "settings", data("first"));
+    let _daemon = Daemon::start(&scene, &[("DROVER_MIGRATION__MAX_PASSES", "3")]);
+    let schedule = Schedule::new(&scene, ADMIN, json!({"verify": true})).established();
+    let whole = schedule.get()["status"]["lastWholeState"].clone();
+
+    scene.src.patch("ConfigMap", "settings", data("second"));
+    while_writing(&[&source], || schedule.run_now().end().torn(&["keeps its last whole state"]));
+    assert_eq!(schedule.says("kept changing")["status"]["lastWholeState"], whole);
+    assert_eq!(in_volume(&scene.dst, "data", "ls -A; cat file"), "file\nlog\nfirst");
+    assert_eq!(scene.dst.get("ConfigMap", "settings")["data"]["key"], "first");
+
+    schedule.patch(json!({"spec": {"template": {"spec": {"briefStop": true}}}}));
+    schedule.run_now().end().succeeded();
+    assert_eq!(
+        schedule.wait(|it| it["status"]["lastWholeState"] != whole)["status"]["consistency"],
+        "Stopped"
+    );
+    await_log(&scene.src, "data", "start stop start");
+    await_log(&scene.dst, "data", "start stop");
+    assert_eq!(scene.dst.get("ConfigMap", "settings")["data"]["key"], "second");
 }

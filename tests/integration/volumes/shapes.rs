@@ -128,3 +128,33 @@ fn a_block_volume_is_copied_over_old_data_and_a_filesystem_in_its_place_is_refus
     crate::copy::write_unseen(source.0.as_ref(), 100_000, b"changed");
     assert_eq!(scene.migrate(json!({})).succeeded().count("totalBytesMigrated"), 8192);
 }
+
+#[test]
+fn a_new_device_may_hold_noise_and_a_half_written_one_that_was_started_is_spared() {
+    let scene = Scene::new("noise");
+    let (source, destination) = (Device::holding(&noise(4 << 20)), Device::holding(&noise(5 << 20)));
+    scene.static_claim(&scene.src, source.source("src-node"), json!({"volumeMode": "Block"}));
+    let user = merged(idle_pod("db"), json!({"spec": {"volumes": pod_on("db", "data")["spec"]["volumes"]}}));
+    scene.src.create("Deployment", "db", workload(0, user));
+    scene.create_outside(&DST.cluster(), "StorageClass", &scene.name, json!({"provisioner": "test/by-hand"}));
+
+    let run = scene.start(json!({}));
+    let claim = scene.dst.wait(CLAIM, "data", |_| true);
+    let volume = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": scene.name});
+    let spec = merged(volume, destination.source("dst-node"));
+    scene.create_outside(
+        &DST.cluster(),
+        "PersistentVolume",
+        &format!("pvc-{}", uid(&claim)),
+        json!({"spec": spec}),
+    );
+    run.end().succeeded();
+    assert!(fs::read(&destination.0).unwrap().starts_with(&noise(4 << 20)));
+
+    scene.dst.patch(CLAIM, "data", annotated(json!({}), "drover.io/copy-state", "Incomplete"));
+    for replicas in [1, 0] {
+        scene.dst.patch("Deployment", "db", json!({"spec": {"replicas": replicas}}));
+    }
+    until("its pod to go", || scene.dst.names("Pod").iter().all(|pod| !pod.starts_with("db-")));
+    scene.migrate(json!({})).failed(&["db has been started on it by hand", "overwriteStarted"]);
+}

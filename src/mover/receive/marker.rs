@@ -1,0 +1,119 @@
+//! Tells the writes of an unfinished pass from anybody else's, however that pass was cut short.
+//!
+//! The marker is a file at the volume's root. A receiver writes to it before each change, so its
+//! mtime is when the receiver last worked, by the volume's own clock, and it says on what. It stays
+//! until the pass's checkpoint has been stored.
+
+use std::{fs::File, io::Read, os::unix::fs::FileExt, path::Path, sync::OnceLock};
+
+use super::root::keeping_the_root;
+use crate::mover::{
+    Result,
+    error::Context,
+    volume::{IfPresent, MARKER, Shape, Stat, Timestamp, Volume, VolumePath, short_hash},
+};
+
+/// How long after it was announced a change may get its ctime.
+const UNDER_WAY_SECONDS: i64 = 2;
+
+type Tag = [u8; 8];
+
+/// For each [`Hand`], the entry that it is changing, and that one's directory.
+type Tags = [Tag; 4];
+
+/// The two stages that write, each on a thread of its own.
+#[derive(Clone, Copy)]
+pub enum Hand {
+    Planner,
+    Writer,
+}
+
+pub struct Marker<'v> {
+    volume: &'v Volume,
+    /// Made for the first change, so that a refused pass leaves nothing.
+    file: OnceLock<Result<File>>,
+}
+
+impl<'v> Marker<'v> {
+    pub fn new(volume: &'v Volume) -> Self {
+        Self { volume, file: OnceLock::new() }
+    }
+
+    /// A device has nowhere to keep it.
+    pub fn announce(&self, hand: Hand, entry: &VolumePath) -> Result<()> {
+        if self.volume.shape() != Shape::Tree {
+            return Ok(());
+        }
+        let file = self.file.get_or_init(|| self.open()).as_ref().map_err(Clone::clone)?;
+        let tags = [tag(entry.as_bytes()), tag(entry.directory())];
+        file.write_all_at(tags.as_flattened(), hand as u64 * size_of_val(&tags) as u64)
+            .doing("write to", entry)
+    }
+
+    fn open(&self) -> Result<File> {
+        let mut cursor = self.volume.cursor();
+        match cursor.open_to_patch(&path()).if_present().doing("write to", path())? {
+            Some(file) => Ok(file),
+            None => keeping_the_root(self.volume, || cursor.create_file(&path()).doing("create", path())),
+        }
+    }
+}
+
+impl Drop for Marker<'_> {
+    fn drop(&mut self) {
+        if let Some(Ok(file)) = self.file.get() {
+            // Without this, the last entries only seem to be under way still.
+            let _ = file.write_all_at(Tags::default().as_flattened(), 0);
+        }
+    }
+}
+
+/// What a marker says.
+pub struct LastWork {
+    pub time: Timestamp,
+    under_way: Vec<u8>,
+}
+
+impl LastWork {
+    pub fn read(volume: &Volume) -> Result<Option<Self>> {
+        if !is_marked(volume) {
+            return Ok(None);
+        }
+        let read = || {
+            let (file, mut under_way) = (volume.cursor().open_to_read(&path())?, Vec::new());
+            (&file).take(size_of::<Tags>() as u64).read_to_end(&mut under_way)?;
+            Stat::of(&file).map(|stat| Self { time: stat.mtime, under_way })
+        };
+        read().map(Some).doing("read", path())
+    }
+
+    /// Whether the receiver may have been the last to change this entry.
+    pub fn explains(&self, entry: &VolumePath, stat: &Stat) -> bool {
+        let soon_after =
+            Timestamp { seconds: self.time.seconds.saturating_add(UNDER_WAY_SECONDS), ..self.time };
+        stat.ctime <= self.time
+            || (stat.ctime <= soon_after && self.under_way.as_chunks().0.contains(&tag(entry.as_bytes())))
+    }
+}
+
+/// Removes the marker. The caller has stored the last pass's checkpoint, which now tells the same.
+pub fn tidy(volume: &Path) -> Result<()> {
+    let volume = Volume::for_reading(volume)?;
+    if !is_marked(&volume) {
+        return Ok(());
+    }
+    keeping_the_root(&volume, || volume.cursor().unlink(&path()).doing("delete", path()))?;
+    volume.root().sync_all().doing("flush", "the volume")
+}
+
+fn is_marked(volume: &Volume) -> bool {
+    volume.shape() == Shape::Tree && volume.cursor().reserved().contains(&path())
+}
+
+fn path() -> VolumePath {
+    VolumePath::ROOT.join(MARKER)
+}
+
+fn tag(path: &[u8]) -> Tag {
+    short_hash(path)
+}

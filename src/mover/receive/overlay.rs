@@ -1,0 +1,222 @@
+//! How a volume would look once its stage was committed, so that the next layer holds only what is new.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io,
+    ops::{Bound, Range},
+    os::unix::fs::FileExt,
+    sync::Arc,
+};
+
+use super::{
+    clearing::Clearing,
+    journal::{self, Layer, Replay},
+    writer::Changes,
+};
+use crate::mover::{
+    MoverError, Result,
+    volume::{CHUNK, Cursor, Listing, Sums, Volume, VolumePath, next_data},
+    wire::Change,
+};
+
+#[derive(Default)]
+pub struct Overlay {
+    /// Whatever is not here is as the volume has it.
+    entries: BTreeMap<Vec<u8>, Staged>,
+    /// The most room that committing these layers can take.
+    pub room: u64,
+}
+
+pub enum Staged {
+    Absent,
+    /// A new one, through which nothing of the volume's shows.
+    Directory,
+    File(StagedFile),
+    /// A special file or a link, or a file with several names. It is never patched.
+    Other,
+}
+
+pub struct StagedFile {
+    size: u64,
+    /// How much of the volume's file lies under the patches.
+    kept: u64,
+    /// By the start of the chunk that they fall in, oldest first.
+    patches: BTreeMap<u64, Vec<Patch>>,
+}
+
+struct Patch {
+    range: Range<u64>,
+    /// A journal, and where in it the data is. `None` for a hole.
+    data: Option<(Arc<File>, u64)>,
+}
+
+impl Overlay {
+    /// Of the layers below this one.
+    pub fn below(volume: &Volume, top: Layer, check: impl Fn() -> Result<()>) -> Result<Self> {
+        let mut overlay = Self::default();
+        for layer in (0..top.0).map(Layer) {
+            let open = |name| Replay::open(volume, &layer.path(name))?.ok_or_else(journal::lost);
+            let mut clearings = open(journal::CLEARINGS)?;
+            while let Some(clearing) = clearings.read()? {
+                match clearing {
+                    Clearing::Remove(path) | Clearing::Expect(path) => overlay.replace(&path, Staged::Absent),
+                    Clearing::MakeDirectory(path) => overlay.replace(&path, Staged::Directory),
+                    Clearing::Unlock(_) | Clearing::RemoveUnlessLinked { .. } => {}
+                }
+            }
+            overlay.add(open(journal::SEALED)?, &mut volume.cursor(), &check)?;
+        }
+        Ok(overlay)
+    }
+
+    pub fn get(&self, path: &VolumePath) -> Option<&Staged> {
+        self.entries.get(path.as_bytes())
+    }
+
+    /// What a directory would hold, given what of it the volume has.
+    pub fn list(&self, directory: &VolumePath, on_disk: Listing) -> io::Result<Listing> {
+        let skip = directory.as_bytes().len() + usize::from(!directory.is_root());
+        let below = self.entries.range(descendants(directory)).map(|(path, staged)| (&path[skip..], staged));
+        let children: BTreeMap<_, _> = below.filter(|(name, _)| !name.contains(&b'/')).collect();
+        if children.is_empty() {
+            return Ok(on_disk);
+        }
+        let present = children.iter().filter(|(_, staged)| !matches!(staged, Staged::Absent));
+        Listing::of(
+            on_disk.iter().filter(|name| !children.contains_key(name)).chain(present.map(|(name, _)| *name)),
+        )
+    }
+
+    fn add(
+        &mut self,
+        mut changes: Replay,
+        cursor: &mut Cursor<'_>,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            check()?;
+            let change = changes.receive()?;
+            self.room += journal::room_for(&change);
+            match change {
+                Change::Create(path) => self.add_file(&path, StagedFile::over(0), &mut changes)?,
+                Change::Patch(path) => {
+                    let file = match self.entries.remove(path.as_bytes()) {
+                        Some(Staged::File(file)) => file,
+                        _ => StagedFile::over(u64::MAX),
+                    };
+                    self.add_file(&path, file, &mut changes)?;
+                }
+                Change::Node { path, .. } => self.replace(&path, Staged::Other),
+                Change::Gone(path) => self.replace(&path, Staged::Absent),
+                Change::Link { path, first } => {
+                    let mut id = |name| {
+                        cursor.stat(name).ok().filter(|_| self.get(name).is_none()).map(|stat| stat.id)
+                    };
+                    if id(&path).is_none_or(|ours| Some(ours) != id(&first)) {
+                        self.replace(&path, Staged::Other);
+                        self.replace(&first, Staged::Other);
+                    }
+                }
+                Change::Directory { .. } | Change::WaiveOwnership => {}
+                Change::End => return Ok(()),
+                _ => return Err(MoverError::out_of_turn()),
+            }
+        }
+    }
+
+    fn add_file(&mut self, path: &VolumePath, mut file: StagedFile, changes: &mut Replay) -> Result<()> {
+        loop {
+            let change = changes.receive()?;
+            self.room += journal::room_for(&change);
+            match change {
+                Change::Data { offset, len } => {
+                    file.patch(offset..offset.saturating_add(len as u64), Some(changes.skip(len)?))?;
+                }
+                Change::Hole(range) => file.patch(range, None)?,
+                Change::Close { size, .. } => {
+                    file.truncate(size)?;
+                    self.replace(path, Staged::File(file));
+                    return Ok(());
+                }
+                _ => return Err(MoverError::out_of_turn()),
+            }
+        }
+    }
+
+    fn replace(&mut self, path: &VolumePath, staged: Staged) {
+        self.entries.extract_if(descendants(path), |_, _| true).for_each(drop);
+        self.entries.insert(path.as_bytes().to_vec(), staged);
+    }
+}
+
+fn descendants(directory: &VolumePath) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
+    let followed_by = |byte| [directory.as_bytes(), &[byte]].concat();
+    if directory.is_root() {
+        (Bound::Excluded(Vec::new()), Bound::Unbounded)
+    } else {
+        (Bound::Included(followed_by(b'/')), Bound::Excluded(followed_by(b'/' + 1)))
+    }
+}
+
+impl StagedFile {
+    fn over(kept: u64) -> Self {
+        Self { size: 0, kept, patches: BTreeMap::new() }
+    }
+
+    /// Whether any of the volume's own file shows through.
+    pub fn has_base(&self) -> bool {
+        self.kept > 0
+    }
+
+    /// A sender's data and holes never cross from one chunk into the next.
+    fn patch(&mut self, range: Range<u64>, data: Option<(Arc<File>, u64)>) -> Result<()> {
+        let chunk = range.start - range.start % CHUNK;
+        if range.end < range.start || range.end - chunk > CHUNK {
+            return Err(MoverError::protocol("a staged change is out of bounds"));
+        }
+        self.patches.entry(chunk).or_default().push(Patch { range, data });
+        Ok(())
+    }
+
+    fn truncate(&mut self, size: u64) -> Result<()> {
+        (self.size, self.kept) = (size, self.kept.min(size));
+        self.patches.split_off(&size);
+        let last = size - size % CHUNK;
+        if self.patches.contains_key(&last) {
+            self.patch(size..last.saturating_add(CHUNK), None)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The sums of the first chunk, from `offset` on, that may hold anything but zeros.
+    pub fn sums_from(
+        &self,
+        offset: u64,
+        base: Option<&File>,
+        buffer: &mut Vec<u8>,
+    ) -> io::Result<Option<Sums>> {
+        let base = base.filter(|_| offset < self.kept);
+        let in_base =
+            base.map(|file| next_data(file, offset, self.kept)).transpose()?.map(|extent| extent.start);
+        let in_base = in_base.filter(|start| *start < self.kept).map(|start| start - start % CHUNK);
+        let patched = self.patches.range(offset..).next().map(|(start, _)| *start);
+        let Some(start) = in_base.into_iter().chain(patched).min() else { return Ok(None) };
+
+        buffer.clear();
+        buffer.resize(CHUNK as usize, 0);
+        if let Some(base) = base {
+            let on_disk = self.kept.min(base.metadata()?.len()).saturating_sub(start).min(CHUNK);
+            base.read_exact_at(&mut buffer[..on_disk as usize], start)?;
+        }
+        for Patch { range, data } in self.patches.get(&start).into_iter().flatten() {
+            let bytes = &mut buffer[(range.start - start) as usize..(range.end - start) as usize];
+            match data {
+                Some((journal, position)) => journal.read_exact_at(bytes, *position)?,
+                None => bytes.fill(0),
+            }
+        }
+        Ok(Some(Sums::of(start, &buffer[..(self.size - start).min(CHUNK) as usize])))
+    }
+}

@@ -1,0 +1,171 @@
+//! Sums up a volume, to tell later whether anything has happened to it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Baseline, Chunks, Digest, Evidence, HardLinks, IfPresent, Kind, Shape, Step, Timestamp, Volume,
+    VolumePath, Walk, baseline::BaselineBuilder, content_digest, short_hash, survey::Survey,
+};
+use crate::mover::{Result, error::Context};
+
+/// A volume as one pass saw it. Checkpoints store this. The default matches no volume.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub evidence: Evidence,
+    pub baseline: Baseline,
+    /// Below the root, whose own moves whenever Drover's entries come or go.
+    pub newest_ctime: Timestamp,
+    /// Of names, sizes and mtimes. A device has none, so for that it is of the contents.
+    pub writes: Digest,
+    /// Of the same and the ctimes.
+    pub changes: Digest,
+    /// Of the files that the evidence does not cover, if they were read.
+    pub contents: Option<FileDigests>,
+}
+
+/// How to treat the files that the evidence does not cover.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Times,
+    Contents,
+}
+
+/// Of some files' paths and contents, in any order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileDigests(Digest);
+
+impl FileDigests {
+    pub fn add(&mut self, path: &VolumePath, contents: Digest) {
+        let one: Digest = short_hash(&[&contents[..], path.as_bytes()].concat());
+        self.0.iter_mut().zip(one).for_each(|(sum, byte)| *sum ^= byte);
+    }
+}
+
+impl Record {
+    pub fn of_device(contents: Digest) -> Self {
+        Self { writes: contents, ..Self::default() }
+    }
+
+    /// Also gives the entry that changed last. `check` is called as the work goes, and stops it by failing.
+    pub fn take(
+        volume: &Volume,
+        evidence: Evidence,
+        depth: Depth,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<(Self, VolumePath)> {
+        let mut buffer = Vec::new();
+        if let Shape::Device { size } = volume.shape() {
+            let digest = content_digest(Chunks::new(volume.root(), size, &mut buffer), "the device", check)?;
+            return Ok((Self::of_device(digest), VolumePath::ROOT));
+        }
+        let (mut recorder, mut contents) = (Recorder::default(), FileDigests::default());
+        let (mut cursor, mut hard_links) = (volume.cursor(), HardLinks::default());
+        for step in Walk::new(volume, VolumePath::ROOT) {
+            check()?;
+            let step = step?;
+            recorder.observe(&step);
+            if let (Depth::Contents, Step::Leaf(path, stat)) = (depth, &step)
+                && stat.kind == Kind::File
+                && !evidence.covers(volume, stat)
+                && hard_links.first_name(path, stat).is_none()
+                && let Some(file) = cursor.open_to_read(path).if_present().doing("read", path)?
+            {
+                volume.bypass_cache(&file);
+                contents.add(path, content_digest(Chunks::new(&file, stat.size, &mut buffer), path, &check)?);
+            }
+        }
+        let (record, newest) = recorder.finish(evidence);
+        Ok((Self { contents: (depth == Depth::Contents).then_some(contents), ..record }, newest))
+    }
+
+    /// The same again, for comparing with this one.
+    pub fn retake(&self, volume: &Volume, check: impl Fn() -> Result<()>) -> Result<(Self, VolumePath)> {
+        let depth = if self.contents.is_some() { Depth::Contents } else { Depth::Times };
+        Self::take(volume, self.evidence, depth, check)
+    }
+
+    /// A new owner, mode or label is no write.
+    pub fn has_the_writes_of(&self, other: &Self) -> bool {
+        (self.writes, self.contents) == (other.writes, other.contents)
+    }
+
+    /// The entry that changed last, if the volume is in any way not as recorded.
+    pub fn change_since(
+        &self,
+        volume: &Volume,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<Option<VolumePath>> {
+        let (now, newest) = self.retake(volume, check)?;
+        Ok(if now.changes != self.changes {
+            Some(newest)
+        } else {
+            (!now.has_the_writes_of(self)).then_some(VolumePath::ROOT)
+        })
+    }
+
+    /// Whether ctimes tell what has changed since this was recorded. See [`Evidence`].
+    pub fn still_holds(
+        &self,
+        volume: &Volume,
+        now: Evidence,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<bool> {
+        let walk = || Self::take(volume, now, Depth::Times, &check).map(|(record, _)| record);
+        Ok(match (self.evidence, now) {
+            (Evidence::None, _) | (_, Evidence::None) => false,
+            (Evidence::Mounted(then), Evidence::Mounted(now)) => {
+                now.continues(then) || walk()?.changes == self.changes
+            }
+            _ => walk()?.baseline.settled >= self.newest_ctime,
+        })
+    }
+}
+
+/// Makes a record of a walk that is under way for another purpose.
+pub struct Recorder {
+    baseline: BaselineBuilder,
+    writes: Survey,
+    changes: Survey,
+    newest: (Timestamp, VolumePath),
+    newest_below_root: Timestamp,
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        Self {
+            baseline: BaselineBuilder::default(),
+            writes: Survey::of_writes(),
+            changes: Survey::of_all_changes(),
+            newest: (Timestamp::default(), VolumePath::ROOT),
+            newest_below_root: Timestamp::default(),
+        }
+    }
+}
+
+impl Recorder {
+    pub fn observe(&mut self, step: &Step) {
+        self.baseline.observe(step);
+        self.writes.observe(step);
+        self.changes.observe(step);
+        let (Step::Leaf(path, stat) | Step::Leave(path, stat)) = step else { return };
+        if stat.ctime > self.newest.0 {
+            self.newest = (stat.ctime, path.clone());
+        }
+        if !path.is_root() {
+            self.newest_below_root = self.newest.0;
+        }
+    }
+
+    /// Also gives the entry that changed last.
+    pub fn finish(self, evidence: Evidence) -> (Record, VolumePath) {
+        let record = Record {
+            evidence,
+            baseline: self.baseline.finish(),
+            newest_ctime: self.newest_below_root,
+            writes: self.writes.finish(),
+            changes: self.changes.finish(),
+            contents: None,
+        };
+        (record, self.newest.1)
+    }
+}

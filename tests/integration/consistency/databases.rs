@@ -1,0 +1,81 @@
+//! Databases under load, through each way of copying them.
+
+use super::bank::{self, Bank};
+use super::*;
+
+#[test]
+fn on_plain_storage_a_busy_database_needs_a_hold_or_a_stop() {
+    let scene = Scene::new("bank");
+    let bank = Bank::open(&scene, "standard", &["data"]);
+    let torn = scene.migrate(json!({"startApplications": true})).torn(&[
+        "/data kept changing",
+        "head start",
+        "--brief-stop",
+    ]);
+    torn.says("Deployment/bank", &["parked instead", "is torn"]);
+    assert_mentions(&scene.activate().unwrap_err(), &["claim data is torn", "--force"]);
+    assert_eq!(replicas(&scene.dst, "bank"), 0);
+
+    let held = scene.migrate(bank.held()).succeeded();
+    assert!(held.count("totalBytesMigrated") < held.volume()["bytesTotal"].as_u64().unwrap() / 2);
+    assert_eq!(consistencies(&held), ["Held"]);
+    bank.assert_copy_is_sound();
+
+    let stopped = scene.migrate(json!({"briefStop": true, "stageChanges": true, "verify": true})).succeeded();
+    assert_eq!(consistencies(&stopped), ["Stopped"]);
+    bank.assert_copy_is_sound();
+    bank.await_business(&scene.src);
+
+    let scratch = tempfile::tempdir().unwrap();
+    let copy = || {
+        let mut command = std::process::Command::new(DROVER);
+        command.arg("copy").arg(scene.src.volume("data")).arg(scratch.path().join("copy"));
+        output(command.env("XDG_STATE_HOME", scratch.path().join("state")))
+    };
+    assert_mentions(&copy().unwrap_err(), &["torn"]);
+    scene.migrate(json!({"cutover": true})).succeeded();
+    copy().unwrap();
+    bank::assert_sound(&scene.src, &scratch.path().join("copy"), &scratch.path().join("copy"));
+    scene.deactivate().unwrap();
+    bank.assert_copy_is_sound();
+}
+
+#[test]
+fn two_busy_claims_need_one_group_snapshot_or_a_hold_across_their_own() {
+    let scene = Scene::new("ledgers");
+    let bank = Bank::open(&scene, "unfrozen", &["data", "log"]);
+    for spec in [json!({}), json!({"stageChanges": true})] {
+        assert_eq!(consistencies(&scene.migrate(spec).succeeded()), ["Snapshot"; 2]);
+        bank.assert_copy_is_sound();
+    }
+    until("the snapshots to go", || {
+        ["VolumeSnapshot", "groupsnapshot.storage.k8s.io/v1beta2/VolumeGroupSnapshot"]
+            .iter()
+            .all(|kind| scene.src.list(kind).is_empty())
+    });
+    assert!(scene.src.get(CLAIM, "data")["metadata"]["labels"].is_null());
+    scene.src.delete("Deployment", "bank");
+
+    let scene = scene.sibling("apart");
+    let bank = Bank::open(&scene, "snapshots", &["data", "log"]);
+    assert_eq!(consistencies(&scene.migrate(bank.held()).succeeded()), ["Snapshot"; 2]);
+    bank.assert_copy_is_sound();
+    // With nothing to undo it, a command that has returned holds nothing.
+    let _daemon = Daemon::start(&scene, &[("DROVER_MIGRATION__MAX_PASSES", "2")]);
+    scene
+        .migrate(json!({"preExecRule": "resume", "stageChanges": true}))
+        .torn(&["keeps its last whole state"]);
+    bank.assert_copy_is_sound();
+}
+
+#[test]
+fn one_busy_claim_is_read_from_its_snapshot_while_the_others_keep_still() {
+    let scene = Scene::new("anchor");
+    scene.src.create(CLAIM, "backups", claim_of("unfrozen", "20Mi"));
+    scene.src.create("Pod", "archivist", pod_on("archivist", "backups"));
+    let bank = Bank::open(&scene, "snapshots", &["data"]);
+    scene.src.running("archivist", 1);
+    assert_eq!(consistencies(&scene.migrate(json!({})).succeeded()), ["Quiet", "Snapshot"]);
+    bank.assert_copy_is_sound();
+    scene.activate().unwrap();
+}
