@@ -6,6 +6,9 @@
 # kubernetes-csi/csi-driver-nfs, pkg/nfs/tar.go. A restore also loses owners, hard links and attributes.
 nfs.csi.k8s.io: {copiesFiles: true}
 
+# kubernetes-csi/csi-driver-host-path, pkg/hostpath/hostpath.go.
+hostpath.csi.k8s.io: {copiesFiles: true}
+
 # openebs/zfs-localpv#152 and openebs/lvm-localpv#281.
 zfs.csi.openebs.io: {mountsOnce: {unless: {shared: "yes"}}}
 local.csi.openebs.io: {mountsOnce: {unless: {shared: "yes"}}}

@@ -25,5 +25,7 @@ mod roster;
 mod standby;
 mod supervision;
 mod telemetry;
+#[cfg(test)]
+mod version_1;
 
 pub use cli::main;

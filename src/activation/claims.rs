@@ -25,19 +25,29 @@ impl Switchboard<'_> {
         claims.retain(|claim| {
             CopyState::of(claim).is_some() && (self.cutover.is_none() || self.chooses(claim))
         });
-        for claim in claims.iter().filter(|_| !options.force) {
-            check_whole(claim)?;
-            self.check_source_has_stopped(claim, options).await?;
+        if options.force {
+            return Ok(claims);
         }
-        let instants = Instants::of(&claims);
-        if !options.force && !instants.all_agree() {
+        if claims.iter().any(|claim| fitness::flaw(claim).is_some()) || !Instants::of(&claims).all_agree() {
             let holders = Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(keys::HELD_POD);
             let workloads = self.workloads().await?.into_iter().flat_map(|(_, all)| all);
-            let mut chosen =
-                workloads.chain(self.cluster.list(&holders).await?).filter(|one| self.chooses(one));
-            if let Some(mixture) = chosen.find_map(|workload| instants.mixture(&workload)) {
+            let chosen: Vec<_> =
+                workloads.chain(self.cluster.list(&holders).await?).filter(|one| self.chooses(one)).collect();
+            let all = claims.clone();
+            for claim in claims.extract_if(.., |claim| fitness::is_a_newcomer(claim, &all, &chosen)) {
+                (self.report)(Report::Warning(format!(
+                    "claim {} has never arrived whole, and nothing here uses it",
+                    claim.name()
+                )));
+            }
+            claims.iter().try_for_each(check_whole)?;
+            let instants = Instants::of(&claims);
+            if let Some(mixture) = chosen.iter().find_map(|workload| instants.mixture(workload)) {
                 return Err(unless_forced(mixture));
             }
+        }
+        for claim in &claims {
+            self.check_source_has_stopped(claim, options).await?;
         }
         Ok(claims)
     }

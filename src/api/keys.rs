@@ -102,6 +102,8 @@ pub const COPY_TIME: &str = "drover.io/copy-time";
 pub const COPY_INSTANT: &str = "drover.io/copy-instant";
 /// Drover created this claim for a block device, and no pass has begun.
 pub const COPY_BLANK: &str = "drover.io/copy-blank";
+/// Somebody counts on this copy being whole, so every run stages its changes unless told not to.
+pub const COPY_STANDBY: &str = "drover.io/copy-standby";
 /// Changes that may be waiting in its volume, as JSON.
 pub const COPY_STAGE: &str = "drover.io/copy-stage";
 /// The mover's record of the last pass that ended.

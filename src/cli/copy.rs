@@ -231,3 +231,20 @@ impl Record {
         write().with_context(|| format!("cannot write {}", file.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_format_version_1_opens() {
+        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1/copy-state");
+        let stored = fs::read_to_string(&file).unwrap();
+        let pairing = stored.split_inclusive('\n').next().unwrap().to_owned();
+        let checkpoint = Record { file: Some(file), pairing }.checkpoint().unwrap();
+        let other = tempfile::tempdir().unwrap();
+        fs::write(other.path().join("file"), "other").unwrap();
+        let refusal = check_nothing_is_lost("source".as_ref(), other.path(), Some(&checkpoint)).unwrap_err();
+        assert!(checkpoint.starts_with("v1.") && refusal.to_string().contains("has been changed since"));
+    }
+}

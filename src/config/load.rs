@@ -236,6 +236,12 @@ mod tests {
     }
 
     #[test]
+    fn a_file_of_format_version_1_opens() {
+        let file = include_str!("../../tests/fixtures/v1/drover.toml").replace("applies = 32", "applies = 5");
+        assert_eq!(load(&file, &[]).unwrap().limits.applies, 5);
+    }
+
+    #[test]
     fn the_default_image_is_this_version() {
         assert_eq!(Config::default().mover.image, concat!("drover:", env!("CARGO_PKG_VERSION")));
     }

@@ -112,6 +112,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_page_of_format_version_1_opens() {
+        let entries = parse(include_bytes!("../../tests/fixtures/v1/report-page")).unwrap();
+        let [Entry::Resource(_), Entry::Resource(workload), Entry::Volume(volume)] = &entries[..] else {
+            panic!("{entries:?}")
+        };
+        assert_eq!((workload.name.as_str(), volume.bytes_total), ("db", 6));
+    }
+
+    #[test]
     fn entries_that_will_not_compress_come_back_from_pages_that_fit() {
         let (mut random, mut report) = (fastrand::Rng::with_seed(1), Report::default());
         let entry = |_| {

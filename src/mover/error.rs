@@ -66,6 +66,11 @@ pub enum MoverError {
 
     #[error("{path} has been written to since the changes were staged, and they would overwrite that")]
     WrittenSinceStaged { path: String },
+
+    #[error(
+        "something else wrote to {path} on the destination during the copy; stop that, and save what it wrote"
+    )]
+    WrittenDuringPass { path: String },
 }
 
 impl MoverError {

@@ -44,8 +44,15 @@ pub enum SourceState {
     Stopped,
     /// A snapshot or clone, which may hold new data under old times.
     Snapshot,
-    /// One of a filesystem that was frozen for it, no longer ago than this.
-    FrozenSnapshot { age: Duration },
+    /// One of a filesystem that was frozen for it, no longer ago than `age`.
+    FrozenSnapshot { age: Duration, mount: [u8; 8] },
+}
+
+impl SourceState {
+    /// `mount` must change whenever the original may have been mounted anew.
+    pub fn frozen(age: Duration, mount: &str) -> Self {
+        Self::FrozenSnapshot { age, mount: super::volume::short_hash(mount.as_bytes()) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::pods;
+use super::{hold, pods};
 use crate::api::{Consistency, CopyState, Object, Staged, keys};
 
 /// What is wrong with one copy by itself.
@@ -28,12 +28,30 @@ pub fn flaw(claim: &Object) -> Option<String> {
     Some(format!("the copy of claim {} {problem}", claim.name()))
 }
 
-/// The instant of each copy that must agree with those beside it, by its claim's name.
-pub struct Instants(BTreeMap<String, String>);
+/// An operator's resource names no claims, but its own are owned by it or labelled with its name.
+pub fn may_use(workload: &Object, claim: &Object) -> bool {
+    let (resource, mut labels) = (hold::peek(workload), claim.entries("/metadata/labels"));
+    let resource = resource.as_ref().unwrap_or(workload);
+    let is_an_operators = hold::kind_of(resource).0.contains('.') && pods::pod_spec(resource).is_null();
+    let is_its_own = claim.owners().iter().any(|owner| owner.name == resource.name())
+        || labels.any(|(_, value)| value == resource.name());
+    pods::uses_claim(workload, claim.name()) || (is_an_operators && is_its_own)
+}
 
-impl Instants {
+/// A claim that is newer than the last whole state, which has no use for it.
+pub fn is_a_newcomer(claim: &Object, claims: &[Object], workloads: &[Object]) -> bool {
+    claim.annotation(keys::COPY_TIME).is_none()
+        && flaw(claim).is_some()
+        && claims.iter().any(|other| other.annotation(keys::COPY_STANDBY).is_some())
+        && !workloads.iter().any(|workload| may_use(workload, claim))
+}
+
+/// Each copy that must agree with those beside it, with its instant.
+pub struct Instants<'a>(Vec<(&'a Object, String)>);
+
+impl<'a> Instants<'a> {
     /// Takes all the claims of a namespace.
-    pub fn of(claims: &[Object]) -> Self {
+    pub fn of(claims: &'a [Object]) -> Self {
         let is_committing = |claim: &&Object| CopyState::of(claim) == Some(CopyState::Committing);
         let begun: Vec<_> =
             claims.iter().filter(is_committing).filter_map(Staged::of).map(|one| one.round).collect();
@@ -42,22 +60,27 @@ impl Instants {
                 && claim.annotation(keys::STARTED).is_none()
                 && !keys::is_true(claim.annotation(keys::INDEPENDENT_FILES))
         };
-        let instant = |claim: &Object| {
+        let instant = |claim: &'a Object| {
             let due =
                 Staged::of(claim).filter(|staged| begun.contains(&staged.round)).and_then(|one| one.outcome);
             let present = || claim.annotation(keys::COPY_INSTANT).unwrap_or_default().to_owned();
-            (claim.name().to_owned(), due.map_or_else(present, |outcome| outcome.instant))
+            (claim, due.map_or_else(present, |outcome| outcome.instant))
         };
         Self(claims.iter().filter(must_agree).map(instant).collect())
     }
 
     pub fn all_agree(&self) -> bool {
-        self.0.values().min() == self.0.values().max()
+        self.0.array_windows().all(|[one, other]| one.1 == other.1)
     }
 
     /// Names two claims that one pod of this workload would find at different instants.
     pub fn mixture(&self, workload: &Object) -> Option<String> {
-        let used: Vec<_> = self.0.iter().filter(|(claim, _)| pods::uses_claim(workload, claim)).collect();
+        let used: Vec<_> = self
+            .0
+            .iter()
+            .filter(|(claim, _)| may_use(workload, claim))
+            .map(|(claim, instant)| (claim.name(), instant))
+            .collect();
         let mut by_ordinal: BTreeMap<Option<u64>, Vec<_>> = BTreeMap::new();
         for entry in used {
             by_ordinal.entry(pods::ordinal_of(workload, entry.0)).or_default().push(entry);
@@ -68,7 +91,7 @@ impl Instants {
         let first = workload.at("/spec/ordinals/start").as_u64().unwrap_or(0);
         let own = by_ordinal.range(Some(first)..Some(first.saturating_add(replicas.unwrap_or(1))));
         let pods = own.map(|(_, own)| [&shared[..], own].concat()).chain([shared.clone()]);
-        let differing = |claims: Vec<(&String, &String)>| {
+        let differing = |claims: Vec<(&str, &String)>| {
             let [(one, _), (other, _)] = claims.array_windows().find(|[one, other]| one.1 != other.1)?;
             Some(format!(
                 "the copies of claims {one} and {other} are from different runs, and {} uses both; migrate them together",
@@ -95,6 +118,21 @@ mod tests {
         let is_fit = |consistency| flaw(&copy("data", consistency, "1")).is_none();
         assert!(["Stopped", "Held", "Snapshot", "Quiet", "Independent"].into_iter().all(is_fit));
         assert!(!["Live", "", "Novel"].into_iter().any(is_fit));
+    }
+
+    #[test]
+    fn an_operators_claims_must_agree() {
+        let resource =
+            json!({"apiVersion": "example.com/v1", "kind": "Database", "metadata": {"name": "db"}});
+        let mut claims =
+            [("log", "old"), ("tables", "new"), ("other", "older")].map(|(name, at)| copy(name, "Quiet", at));
+        claims[0].set_label("example.com/database", "db");
+        assert_eq!(Instants::of(&claims).mixture(&resource.clone().into()), None);
+        claims[1].set(
+            "/metadata/ownerReferences",
+            json!([{"apiVersion": "example.com/v1", "kind": "Database", "name": "db", "uid": "1"}]),
+        );
+        assert!(Instants::of(&claims).mixture(&resource.into()).unwrap().contains("log and tables"));
     }
 
     #[test]

@@ -47,6 +47,15 @@ pub fn uses_claim(object: &Object, claim: &str) -> bool {
         || hold::peek(object).is_some_and(|held| mounts(&held))
 }
 
+/// The containers that have kept a claim mounted since they began. No crash or restore spares them.
+pub fn mount_of(claim: &str, pods: &[Object]) -> String {
+    let holders = pods.iter().filter(|pod| holds_claim(pod, claim));
+    let running = holders
+        .flat_map(|pod| pod.items("/status/containerStatuses"))
+        .filter(|one| one["state"]["running"].is_object());
+    running.filter_map(|status| status["containerID"].as_str()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
 /// The replica of a StatefulSet for which one of its templates makes this claim.
 pub fn ordinal_of(set: &Object, claim: &str) -> Option<u64> {
     set.items("/spec/volumeClaimTemplates").iter().find_map(|template| {

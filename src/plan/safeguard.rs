@@ -33,9 +33,12 @@ pub fn is_at_stake(claim: &Object, stopping: &[&(Kind, Object)]) -> bool {
         && stopping.iter().any(concerns)
 }
 
-/// An anchored claim is a pod's only because a StatefulSet has tried to delete it.
+/// Made from a pod's template, and so named after that pod. Any other that a pod owns is meant to last.
 pub fn is_ephemeral(claim: &Object) -> bool {
-    is_owned_by_a_pod(claim) && !is_anchored(claim)
+    let has_made_it = |owner: &Owner| {
+        is_pod(owner) && claim.name().strip_prefix(&owner.name).is_some_and(|volume| volume.starts_with('-'))
+    };
+    claim.owners().iter().any(has_made_it) && !is_anchored(claim)
 }
 
 pub fn is_anchored(claim: &Object) -> bool {
@@ -111,6 +114,13 @@ fn is_pod(owner: &Owner) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_claim_from_a_pods_template_goes_with_that_pod() {
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "name": "db", "uid": "p"});
+        let owned = |name| Object::from(json!({"metadata": {"name": name, "ownerReferences": [pod]}}));
+        assert_eq!(["db-scratch", "data"].map(|name| is_ephemeral(&owned(name))), [true, false]);
+    }
 
     #[test]
     fn safeguarding_twice_still_gives_back_the_first_policy_and_owners() {

@@ -42,7 +42,7 @@ fn a_module_imports_only_from_rows_below_its_own() {
     for file in sources(&root) {
         let path = file.strip_prefix(&root).unwrap().with_extension("");
         let module = path.iter().next().unwrap().to_str().unwrap();
-        if ["lib", "main"].contains(&module) {
+        if ["lib", "main", "version_1"].contains(&module) {
             continue;
         }
         assert!(rows.contains_key(module), "{module} is not in the table");

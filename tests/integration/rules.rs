@@ -186,7 +186,8 @@ fn a_pass_that_outlasts_its_hold_fails() {
     );
     let _daemon = Daemon::start(&db.scene, &[("DROVER_RULES__MAX_HOLD", "1s")]);
     let ended = db.start(json!({})).end().failed(&["the hold ended by itself", "rules.max_hold"]);
-    assert_eq!([&ended.volume()["status"], &ended.volume()["consistency"]], ["Failed", "Live"]);
+    assert_eq!(ended.volume()["status"], "Failed");
+    assert_mentions(&db.scene.activate().unwrap_err(), &["is not complete"]);
     assert_eq!(db.log(), "hold release post");
     db.scene.assert_no_movers();
 }
@@ -200,7 +201,7 @@ fn a_claim_is_held_only_if_the_rule_ran_in_its_own_pods() {
     let ended = db.start(json!({})).end().succeeded();
     assert_eq!(
         items(&ended.0["volumes"]).iter().map(|entry| &entry["consistency"]).collect::<Vec<_>>(),
-        ["Held", "Live"]
+        ["Held", "Quiet"]
     );
 }
 

@@ -147,7 +147,7 @@ impl Preflight<'_> {
                 application.claim_held_by(pod).filter(|_| !application.has(pod) && !pod.is_terminating())
             {
                 let problem = format!(
-                    "it uses claim {claim}, but does not move, so it would not be stopped; stop it, or include it"
+                    "it uses claim {claim}, but does not move, so the run would not stop it; stop it, or include it"
                 );
                 self.report(Finding::blocker(Check::Writers, pod.reference(kind), problem));
             } else if pods::vanishes_before_it_stops(pod) {

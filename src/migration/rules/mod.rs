@@ -71,6 +71,10 @@ impl Rules {
         !self.pre.is_empty()
     }
 
+    pub fn have_a_background_action(&self) -> bool {
+        self.pre.values().flat_map(Definition::actions).any(|(_, action)| action.background)
+    }
+
     /// Pre rule, `work`, release, post rule. The last two happen whatever becomes of the first two.
     pub async fn around<T>(&self, work: impl Future<Output = T>) -> Result<Quiesced<T>, Failure> {
         self.around_hold(async |_| work.await).await
@@ -103,7 +107,8 @@ impl Rules {
         broken_hold.map_or(Ok(Quiesced { output, held, post_rule }), Err)
     }
 
-    /// Gives the UID of each pod in which it ran, and whether that has a lasting effect.
+    /// Gives the UID of each pod in which it ran, and whether it waits there. A command that has
+    /// returned may have taken a lock, or only flushed.
     async fn run_pre_rule(&self) -> Result<Vec<(String, bool)>, Failure> {
         if self.pre.is_empty() {
             return Ok(Vec::new());
@@ -113,9 +118,7 @@ impl Rules {
             let mut pods = Vec::new();
             for (item, action) in rule.actions() {
                 let tasks = tasks(&self.subject, namespace, item, action).await?;
-                // A command that has returned, and that nothing is to undo, holds nobody.
-                let is_lasting = action.background || !self.post.is_empty();
-                pods.extend(tasks.iter().map(|task| (task.pod_uid.clone(), is_lasting)));
+                pods.extend(tasks.iter().map(|task| (task.pod_uid.clone(), action.background)));
                 self.run_pre_action(&tasks, action).await.map_err(|failure| rule.blame(failure))?;
             }
             Ok::<_, Failure>(pods)

@@ -15,6 +15,7 @@ use crate::api::{Consistency, CopyState, NetworkPath, Object, Staged, State, Vol
 use crate::apply::claim_users;
 use crate::config::Config;
 use crate::mover::{MoverError, PassReport, PassRequest, Progress, SourceState};
+use crate::plan::pods;
 use crate::supervision::Failure;
 use crate::telemetry::TOTALS;
 
@@ -122,8 +123,8 @@ async fn copy(
             None => claim.annotation(keys::COPY_CHECKPOINT).map(str::to_owned),
         },
         source: match &snapshot {
-            Some(snapshot) if volume.storage.is_frozen => {
-                SourceState::FrozenSnapshot { age: snapshot.asked.elapsed() }
+            Some(snapshot) if volume.storage.is_frozen && has_stayed_mounted(volume).await? => {
+                SourceState::frozen(snapshot.asked.elapsed(), &volume.mount)
             }
             Some(_) => SourceState::Snapshot,
             None if is_idle => SourceState::Stopped,
@@ -165,6 +166,12 @@ async fn copy(
         staged,
         users,
     })
+}
+
+/// From before its snapshot was taken until now.
+async fn has_stayed_mounted(volume: &Volume) -> Result<bool, Failure> {
+    let users = claim_users(&volume.here(), &volume.claim.source).await?;
+    Ok(!volume.mount.is_empty() && pods::mount_of(&volume.claim.source.name, &users) == volume.mount)
 }
 
 fn bandwidth(volume: &Volume, pass: &Pass, config: &Config) -> Option<u64> {

@@ -133,6 +133,16 @@ impl Classes {
 
 async fn check_access(volume: &Volume) -> Result<Option<Finding>, Failure> {
     let claim = &volume.claim.source;
+    // Nothing writes to it, so its copy would pass for whole.
+    if let Some(flaw) =
+        volume.flaw.as_ref().filter(|_| volume.node.is_none() && !volume.run.spec().force_start)
+    {
+        return Ok(Some(Finding::blocker(
+            Check::Volume,
+            claim,
+            format!("at the source, {flaw}, or pass --force"),
+        )));
+    }
     if volume.storage.mounts_once {
         let Some(pod) = claim_users(&volume.run.here(), claim).await?.into_iter().next() else {
             return Ok(None);
@@ -149,7 +159,7 @@ async fn check_access(volume: &Volume) -> Result<Option<Finding>, Failure> {
             Finding::warning(Check::Volume, claim, problem)
         };
         return Ok(match (volume.storage.method.is_some(), volume.run.spec().stops_the_source()) {
-            (true, true) => (!volume.storage.is_frozen).then(|| warning("a comparison of all its files")),
+            (true, true) => Some(warning("a comparison of all its files")),
             (true, false) => None,
             (false, true) => Some(warning("the whole copy")),
             (false, false) => Some(Finding::blocker(

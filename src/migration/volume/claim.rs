@@ -24,6 +24,8 @@ pub struct Volume {
     pub consumer: Consumer,
     /// The source node on which a pod was using it when the run began.
     pub node: Option<String>,
+    /// What kept it mounted there. See [`mount_of`](crate::plan::pods::mount_of).
+    pub mount: String,
     /// Something writes to it that is not among its pods.
     pub has_outside_writer: Cell<bool>,
     /// Its files may be from different moments.
@@ -34,6 +36,8 @@ pub struct Volume {
     pub landing: RefCell<Option<String>>,
     /// It has no point in time unless it was in use when the run began.
     pub storage: Storage,
+    /// If it is itself a copy, and not fit to start.
+    pub flaw: Option<String>,
     /// What to read in its place.
     pub snapshot: RefCell<Option<Snapshot>>,
     pub reading: RefCell<Option<Reading>>,
@@ -71,6 +75,7 @@ impl Volume {
         claim: Item,
         usage: &Usage,
         storage: Storage,
+        flaw: Option<String>,
         idle_movers: &Rc<IdleMovers>,
         bytes_sent: u64,
     ) -> Rc<Self> {
@@ -84,6 +89,7 @@ impl Volume {
         Rc::new(Self {
             consumer: usage.consumer_of(&claim.source.name),
             node: usage.node_of(&claim.source.name).map(str::to_owned),
+            mount: usage.mount_of(&claim.source.name),
             is_independent: keys::is_true(claim.desired.unpack().annotation(keys::INDEPENDENT_FILES)),
             run: run.clone(),
             claim: Rc::new(claim),
@@ -91,6 +97,7 @@ impl Volume {
             shortfall: RefCell::default(),
             landing: RefCell::default(),
             storage,
+            flaw,
             snapshot: RefCell::default(),
             reading: RefCell::default(),
             skipped: RefCell::default(),
@@ -112,7 +119,11 @@ impl Volume {
 
     /// Whether to stage its changes, if this claim of the destination holds a whole copy.
     pub fn stages_over(&self, claim: &Object) -> bool {
-        self.run.spec().stage_changes.unwrap_or(self.claim.copied_from.as_deref() == Some(claim.uid()))
+        let is_the_original = self.claim.copied_from.as_deref() == Some(claim.uid());
+        self.run
+            .spec()
+            .stage_changes
+            .unwrap_or(is_the_original || claim.annotation(keys::COPY_STANDBY).is_some())
     }
 
     pub fn is_staged(&self) -> bool {

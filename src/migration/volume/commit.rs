@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::claim::{Reading, Volume};
 use super::movers::Movers;
-use super::{record, transfer};
+use super::{guard, record, transfer};
 use crate::activation::staged;
 use crate::api::{Consistency, CopyState, Kind, Staged, State, WholeCopy, keys};
 use crate::cluster::Query;
@@ -77,6 +77,10 @@ fn remedy() -> String {
 
 async fn commit_all(due: &[(&Volume, Reading)]) -> Result<(), Failure> {
     let Some((first, _)) = due.first() else { return Ok(()) };
+    let check = async |(volume, _): &(&Volume, Reading)| {
+        guard::check_still_unused(volume).await.inspect_err(|failure| volume.fail(failure))
+    };
+    stream::iter(due).map(Ok).try_for_each_concurrent(first.run.config().limits.volumes, check).await?;
     for state in [CopyState::Complete, CopyState::Committing] {
         let mark = async |(volume, reading): &(&Volume, Reading)| {
             let Some(staged) = reading.staged.clone() else { return Ok(()) };

@@ -9,15 +9,16 @@ use super::actor::Turn;
 use super::claim::Volume;
 use super::instant::{Hold, Instant};
 use super::survey::Usage;
+use super::unfit::withhold_unfit;
 use super::{Driver, Passes, checks, class, commit, group, snapshot};
 use crate::api::{CopyState, Finding, Gravity, Kind, Object, keys};
 use crate::cluster::Query;
 use crate::migration::inventory::Inventory;
 use crate::migration::ledger::Ledger;
 use crate::migration::run::Run;
-use crate::plan::fitness::{self, Instants};
+use crate::plan::fitness;
 use crate::plan::storage::{Classes, Storage};
-use crate::plan::{Item, Links, Step, Wave, pods};
+use crate::plan::{Item, Links, Step};
 use crate::supervision::Failure;
 
 pub struct Copier<'a> {
@@ -57,17 +58,21 @@ impl<'a> Copier<'a> {
                 let is_wanted =
                     run.spec().point_in_time != Some(false) && usage.node_of(claim.name()).is_some();
                 let plain = Storage { mounts_once: storage.mounts_once, ..Storage::default() };
-                Some((claim.uid().to_owned(), if is_wanted { storage } else { plain }))
+                Some((
+                    claim.uid().to_owned(),
+                    (if is_wanted { storage } else { plain }, fitness::flaw(&claim)),
+                ))
             };
             let found = run.here().list_as(&Query::within(&Kind::CLAIM, namespace), storage).await?;
             let mut found: HashMap<_, _> = found.into_iter().collect();
             let volume = |claim: &Item| {
-                let storage = found.remove(&claim.source_uid).unwrap_or_default();
+                let (storage, flaw) = found.remove(&claim.source_uid).unwrap_or_default();
                 Volume::new(
                     run,
                     claim.clone(),
                     &usage,
                     storage,
+                    flaw,
                     &idle_movers,
                     ledger.bytes_sent(&claim.source),
                 )
@@ -111,7 +116,14 @@ impl<'a> Copier<'a> {
     /// The outer error leaves nothing fit to commit. The inner one is the post rule's.
     async fn capture_under_hold(&self, instants: &[Instant<'_>]) -> Result<Result<(), Failure>, Failure> {
         let is_read_live = |volume: &&Rc<Volume>| {
-            !volume.is_independent && volume.storage.method.is_none() && volume.storage.group.is_none()
+            let is_a_neighbour = |other: &Rc<Volume>| {
+                !Rc::ptr_eq(volume, other)
+                    && !other.is_independent
+                    && other.claim.source.namespace == volume.claim.source.namespace
+            };
+            let has_a_snapshot = volume.storage.method.is_some()
+                && (self.run.rules.have_a_background_action() || !self.volumes.iter().any(is_a_neighbour));
+            !volume.is_independent && !has_a_snapshot && volume.storage.group.is_none()
         };
         let live: Vec<_> = self.volumes.iter().filter(is_read_live).cloned().collect();
         let passes = Passes::new(self.run, &live);
@@ -126,41 +138,6 @@ impl<'a> Copier<'a> {
         let quiesced = self.run.rules.around_hold(capture).await?;
         instants.iter().for_each(|instant| instant.credit_hold(&quiesced.held));
         Ok(quiesced.post_rule)
-    }
-
-    /// Takes out the namespaces that keep their last whole state, and holds back those that may not
-    /// be started, which it gives.
-    async fn withhold_unfit(&self, inventory: &mut Inventory) -> Result<HashSet<String>, Failure> {
-        let (run, spec) = (self.run, self.run.spec());
-        let (torn, mut unfit) = (run.reporter.consult(Ledger::torn_claims).await?, HashSet::new());
-        for namespace in &run.planner.namespaces {
-            let is_within = |item: &Item| item.source.namespace.as_ref() == Some(namespace);
-            if !spec.start_applications
-                && !torn.iter().any(|claim| claim.namespace.as_ref() == Some(namespace))
-            {
-                continue;
-            }
-            let there = spec.destination_namespace(namespace);
-            let claims = run.there(Some(there)).list(&Query::within(&Kind::CLAIM, there)).await?;
-            let is_torn_here = |claim: &&Object| torn.contains(&Kind::CLAIM.at(namespace, claim.name()));
-            if claims.iter().filter(is_torn_here).any(CopyState::is_whole) {
-                inventory.skip_namespace(namespace, "left to go with the last whole state of the data");
-                continue;
-            }
-            let items = inventory.items.iter().filter(|item| is_within(item) && item.wave == Wave::Workloads);
-            let workloads: Vec<_> = items.map(|item| item.desired.unpack()).collect();
-            let is_needed = |claim: &&Object| {
-                is_torn_here(claim) || workloads.iter().any(|one| pods::uses_claim(one, claim.name()))
-            };
-            let instants = Instants::of(&claims);
-            let flaw = claims.iter().filter(is_needed).find_map(fitness::flaw);
-            let flaw = flaw.or_else(|| workloads.iter().find_map(|workload| instants.mixture(workload)));
-            if let Some(flaw) = flaw.filter(|_| !spec.force_start) {
-                run.hold_back(inventory, is_within, &format!("{flaw}, or pass --force (spec.forceStart)"));
-                unfit.insert(namespace.clone());
-            }
-        }
-        Ok(unfit)
     }
 
     /// After a restart the status says that the volumes are done. It could be forged, so the
@@ -222,7 +199,7 @@ impl Driver for Copier<'_> {
             "was bound after the volumes had been copied, so its data has not moved; run again";
         let known: HashMap<_, _> =
             self.volumes.iter().map(|volume| (&volume.claim.source_uid, volume)).collect();
-        let unfit = self.withhold_unfit(inventory).await?;
+        let unfit = withhold_unfit(self.run, inventory).await?;
         let (mut late, mut starting) = (HashSet::new(), HashSet::new());
         for claim in inventory.bound_claims().cloned().collect::<Vec<_>>() {
             let volume = known.get(&claim.source_uid);

@@ -7,8 +7,10 @@ use futures::future::try_join_all;
 
 use super::claim::{Volume, vanished};
 use super::end::End;
+use super::movers::Movers;
 use super::{comeback, transfer};
 use crate::api::{CopyState, Kind, Object, ObjectRef, keys};
+use crate::apply::claim_users;
 use crate::cluster::{Cluster, Query};
 use crate::migration::run::Run;
 use crate::mover::Contents;
@@ -47,6 +49,23 @@ pub async fn check_unused(volume: &Volume) -> Result<(), Failure> {
         ))),
         None => Ok(()),
     }
+}
+
+/// Just before a commit, for an application that somebody has started by hand during the pass.
+pub async fn check_still_unused(volume: &Volume) -> Result<(), Failure> {
+    let target = &volume.claim.target;
+    if let Some(pod) = claim_users(&volume.there(), target).await?.first() {
+        let finding = format!(
+            "pod {} was started on the destination's claim during the copy, and may have written data",
+            pod.name()
+        );
+        return Err(refusal(&finding, &overwrite_entry(target)));
+    }
+    // A cutover has looked just before its stop, and must not add a walk to its downtime.
+    if volume.is_staged() && !volume.run.spec().cutover {
+        check_contents(volume, &Movers::receiver_of(volume)).await?;
+    }
+    Ok(())
 }
 
 /// The destination's workloads that use the claim, and are running or, with `ever`, have run.

@@ -45,8 +45,8 @@ pub struct Instant<'a> {
 
 impl<'a> Instant<'a> {
     pub fn new(run: &'a Run, volumes: Vec<Rc<Volume>>) -> Self {
-        // More would sit on pods and attachments that `limits.volumes` is there to bound.
-        let are_few = volumes.len() <= run.config().limits.volumes;
+        // Waiting movers sit on pods and attachments that `limits.volumes` is there to bound.
+        let are_few = volumes.len() == 1 || run.rules.hold_the_application();
         volumes.iter().for_each(|volume| volume.keeps_movers.set(are_few && !volume.is_independent));
         Self {
             run,

@@ -29,6 +29,7 @@ mod survey;
 mod sweep;
 mod transfer;
 mod tunnel;
+mod unfit;
 
 use std::rc::Rc;
 

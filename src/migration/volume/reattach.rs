@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::Driver;
-use super::survey::Usage;
+use super::unfit::{withhold_unfit, withhold_unparkable_owners};
 use crate::api::{Check, CopyState, Finding, Kind, Object, ObjectRef, RECLAIM_POLICY, keys};
 use crate::apply::{Applied, Change, Order, claim_users};
 use crate::cluster::{Cluster, Dependents};
@@ -63,11 +63,13 @@ impl Driver for Reattach<'_> {
                     "is still mounted at the source by pod {pod}; stop that and run `drover activate`, or set spec.forceStart"
                 );
                 run.hold_back_users(inventory, &claim.source, &reason);
-                self.withhold_unparkable_owners(inventory, claim, &reason).await?;
+                let reason = format!("claim {} {reason}", claim.source.name);
+                withhold_unparkable_owners(run, inventory, claim, &reason).await?;
             }
         }
         inventory.fail_where(|item| failures.get(&item.source_uid).cloned());
-        Ok(())
+        // Its workloads may use the copies that another run made.
+        withhold_unfit(run, inventory).await.map(drop)
     }
 }
 
@@ -101,27 +103,6 @@ impl Reattach<'_> {
                 Ok(())
             }
         }
-    }
-
-    /// An operator would mount the disk as soon as its resource arrived.
-    async fn withhold_unparkable_owners(
-        &self,
-        inventory: &mut Inventory,
-        claim: &Item,
-        reason: &str,
-    ) -> Result<(), Failure> {
-        let name = claim.source.name.as_str();
-        let usage = Usage::of(self.0, claim.source.namespace.as_deref().unwrap_or_default(), &[name]).await?;
-        let owners: Vec<_> =
-            claim.owners.iter().map(|owner| owner.uid.clone()).chain(usage.owners_of_users(name)).collect();
-        inventory.fail_where(|item| {
-            let is_custom_owner = item.source.kind.group.contains('.') && owners.contains(&item.source_uid);
-            let would_run = is_custom_owner
-                && !item.is_held()
-                && item.desired.unpack().annotation(keys::PARKED).is_none();
-            would_run.then(|| format!("no ApplicationRegistration parks it, and claim {name} {reason}"))
-        });
-        Ok(())
     }
 
     async fn shared_volume(&self, claim: &Item, reference: &ObjectRef) -> Result<Object, Failure> {

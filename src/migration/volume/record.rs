@@ -57,7 +57,13 @@ pub async fn restore(volume: &Volume, before: &Object) -> Result<(), Failure> {
 }
 
 pub async fn mark_complete(volume: &Volume, copy: &WholeCopy) -> Result<Object, Failure> {
-    let claim = annotate(volume, |claim| copy.record(claim)).await?;
+    let record = |claim: &mut Object| {
+        copy.record(claim);
+        if let Some(is_a_standby) = volume.run.spec().stage_changes {
+            claim.set(&Object::annotation_pointer(keys::COPY_STANDBY), is_a_standby.then_some("true"));
+        }
+    };
+    let claim = annotate(volume, record).await?;
     volume.report(|entry| entry.consistency = Some(copy.consistency));
     Ok(claim)
 }

@@ -48,6 +48,10 @@ impl Usage {
             .map(|owner| owner.uid)
     }
 
+    pub fn mount_of(&self, claim: &str) -> String {
+        pods::mount_of(claim, &self.0)
+    }
+
     pub fn node_of(&self, claim: &str) -> Option<&str> {
         let holders = self.0.iter().filter(|pod| pods::holds_claim(pod, claim));
         holders.map(|pod| pod.text("/spec/nodeName")).find(|node| !node.is_empty())

@@ -33,7 +33,8 @@ pub fn commit(path: &Path, checkpoint: &str, check: impl Fn() -> Result<()>) -> 
     }
     journal::discard_from(&volume, Layer(0))?;
     drop(marker);
-    let checkpoint = Checkpoint { source, destination: inspect::record(&volume, check)?, layers: 0 };
+    let checkpoint =
+        Checkpoint { source, destination: inspect::record(&volume, check, |_| Ok(()))?, layers: 0 };
     Ok(PassReport { checkpoint: checkpoint.encode()?, skipped, ..Default::default() })
 }
 
@@ -66,7 +67,7 @@ fn apply(
         return if is_unsealed { Err(incomplete()) } else { Ok(Skipped::default()) };
     };
     clear(volume, layer, &before_change)?;
-    let skipped = Writer::new(volume, changes, &before_change).run()?;
+    let skipped = Writer::new(volume, changes, &before_change).run()?.skipped;
     volume.flush()?;
     journal::unseal(volume, layer).map(|()| skipped)
 }

@@ -1,6 +1,6 @@
 //! Tells whether a destination has taken writes since a pass last worked on it.
 
-use std::{os::unix::fs::FileExt, path::Path, time::Duration};
+use std::{collections::HashMap, os::unix::fs::FileExt, path::Path, time::Duration};
 
 use super::marker::LastWork;
 use crate::mover::{
@@ -8,7 +8,7 @@ use crate::mover::{
     checkpoint::Checkpoint,
     error::Context,
     volume::{
-        Baseline, Depth, Evidence, Filesystem, Kind, Record, Shape, Stat, Step, Timestamp, Volume,
+        Baseline, Depth, Evidence, FileId, Filesystem, Kind, Record, Shape, Stat, Step, Timestamp, Volume,
         VolumePath, Walk,
     },
 };
@@ -26,10 +26,19 @@ pub enum Notice {
 }
 
 impl Notice {
-    /// For an entry whose ctime is later than `since`.
-    fn minds(self, path: &VolumePath, stat: &Stat, since: Timestamp) -> bool {
+    /// For an entry whose ctime is later than `since`. `names` counts those of each file in one walk.
+    fn minds(
+        self,
+        path: &VolumePath,
+        stat: &Stat,
+        since: Timestamp,
+        names: &mut HashMap<FileId, u32>,
+    ) -> bool {
+        let may_be_linked_from_outside = stat.kind != Kind::Directory
+            && stat.links > 1
+            && *names.entry(stat.id).and_modify(|count| *count += 1).or_insert(1) < stat.links;
         // Drover's own entries move the root's ctime, and a link from outside moves a file's.
-        let has_other_causes = path.is_root() || (stat.kind != Kind::Directory && stat.links > 1);
+        let has_other_causes = path.is_root() || may_be_linked_from_outside;
         stat.mtime > since || (self == Self::AnyChange && !has_other_causes)
     }
 }
@@ -44,15 +53,18 @@ pub fn inspect(
     let volume = Volume::for_reading(path)?;
     let written = |path: VolumePath| Contents::Written { path: path.to_string() };
     let recorded = checkpoint.and_then(Checkpoint::decode).map(|checkpoint| checkpoint.destination);
-    let mut suspect = None;
+    let (mut suspect, mut names) = (None, HashMap::new());
     if let Some(then) = &recorded {
         let ((now, newest), since) = (then.retake(&volume, &check)?, then.newest_ctime);
         if !now.has_the_writes_of(then) {
             let is_written = |_: &VolumePath, stat: &Stat| stat.ctime > since && stat.mtime > since;
             suspect = Some(find(&volume, is_written, &check)?.unwrap_or(newest));
+        } else if notice == Notice::AnyChange && then.root.is_some() && now.root != then.root {
+            suspect = Some(VolumePath::ROOT);
         } else if notice == Notice::AnyChange && now.newest_ctime > since {
-            suspect =
-                find(&volume, |path, stat| stat.ctime > since && notice.minds(path, stat, since), &check)?;
+            let is_changed =
+                |path: &_, stat: &Stat| stat.ctime > since && notice.minds(path, stat, since, &mut names);
+            suspect = find(&volume, is_changed, &check)?;
         }
         if suspect.is_none() {
             return Ok(Contents::Untouched);
@@ -62,8 +74,9 @@ pub fn inspect(
         return Ok(Contents::Empty);
     }
     if let Some(last) = LastWork::read(&volume)? {
+        names.clear();
         let is_foreign = |path: &VolumePath, stat: &Stat| {
-            !last.explains(path, stat) && notice.minds(path, stat, last.time)
+            !last.explains(path, stat) && notice.minds(path, stat, last.time, &mut names)
         };
         return Ok(find(&volume, is_foreign, &check)?.map_or(Contents::Unfinished, written));
     }
@@ -72,16 +85,24 @@ pub fn inspect(
 
 /// A checkpoint by which the volume, as it now stands, is untouched, and a copy of nothing.
 pub fn accept(path: &Path, check: impl Fn() -> Result<()>) -> Result<String> {
-    Checkpoint { destination: record(&Volume::for_reading(path)?, check)?, ..Checkpoint::default() }.encode()
+    Checkpoint {
+        destination: record(&Volume::for_reading(path)?, check, |_| Ok(()))?,
+        ..Checkpoint::default()
+    }
+    .encode()
 }
 
 /// Sums up a destination, to which nothing is writing.
 ///
 /// Its times need only show that somebody has used it since, which those of any filesystem do
 /// but tmpfs: there a mapped file can change without a trace.
-pub fn record(volume: &Volume, check: impl Fn() -> Result<()>) -> Result<Record> {
+pub fn record(
+    volume: &Volume,
+    check: impl Fn() -> Result<()>,
+    vet: impl Fn(&Step) -> Result<()>,
+) -> Result<Record> {
     let depth = if volume.filesystem() == Filesystem::Tmpfs { Depth::Contents } else { Depth::Times };
-    let (mut record, _) = Record::take(volume, Evidence::of_clean(volume), depth, check)?;
+    let (mut record, _) = Record::take_vetted(volume, Evidence::of_clean(volume), depth, check, vet)?;
     // One ctime from a clock that has since been set back must not hide later writes.
     record.baseline.settled = record.baseline.settled.min(Timestamp::ago(Duration::ZERO));
     record.baseline.settled.outwait();
@@ -104,7 +125,7 @@ fn anything(volume: &Volume) -> Result<Option<VolumePath>> {
 /// The first such entry, children before parents.
 fn find(
     volume: &Volume,
-    is_it: impl Fn(&VolumePath, &Stat) -> bool,
+    mut is_it: impl FnMut(&VolumePath, &Stat) -> bool,
     check: impl Fn() -> Result<()>,
 ) -> Result<Option<VolumePath>> {
     if volume.shape() != Shape::Tree {

@@ -4,7 +4,16 @@
 //! mtime is when the receiver last worked, by the volume's own clock, and it says on what. It stays
 //! until the pass's checkpoint has been stored.
 
-use std::{fs::File, io::Read, os::unix::fs::FileExt, path::Path, sync::OnceLock};
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Read},
+    os::unix::fs::FileExt,
+    path::Path,
+    sync::OnceLock,
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
 
 use super::root::keeping_the_root;
 use crate::mover::{
@@ -30,13 +39,14 @@ pub enum Hand {
 
 pub struct Marker<'v> {
     volume: &'v Volume,
-    /// Made for the first change, so that a refused pass leaves nothing.
-    file: OnceLock<Result<File>>,
+    /// Made for the first change, so that a refused pass leaves nothing. With the time of that.
+    file: OnceLock<(File, Timestamp)>,
+    opening: Mutex<()>,
 }
 
 impl<'v> Marker<'v> {
     pub fn new(volume: &'v Volume) -> Self {
-        Self { volume, file: OnceLock::new() }
+        Self { volume, file: OnceLock::new(), opening: Mutex::new(()) }
     }
 
     /// A device has nowhere to keep it.
@@ -44,24 +54,40 @@ impl<'v> Marker<'v> {
         if self.volume.shape() != Shape::Tree {
             return Ok(());
         }
-        let file = self.file.get_or_init(|| self.open()).as_ref().map_err(Clone::clone)?;
         let tags = [tag(entry.as_bytes()), tag(entry.directory())];
-        file.write_all_at(tags.as_flattened(), hand as u64 * size_of_val(&tags) as u64)
-            .doing("write to", entry)
+        let write =
+            || self.file()?.write_all_at(tags.as_flattened(), hand as u64 * size_of_val(&tags) as u64);
+        match write() {
+            // The change may be the one that makes room. Unannounced, it is only taken for somebody else's.
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => Ok(()),
+            written => written.doing("write to", path()),
+        }
     }
 
-    fn open(&self) -> Result<File> {
-        let mut cursor = self.volume.cursor();
-        match cursor.open_to_patch(&path()).if_present().doing("write to", path())? {
-            Some(file) => Ok(file),
-            None => keeping_the_root(self.volume, || cursor.create_file(&path()).doing("create", path())),
+    /// When the pass began to write, by the volume's clock.
+    pub fn began(&self) -> Option<Timestamp> {
+        self.file.get().map(|(_, began)| *began)
+    }
+
+    fn file(&self) -> io::Result<&File> {
+        if let Some((file, _)) = self.file.get() {
+            return Ok(file);
         }
+        let (_one_at_a_time, mut cursor) = (self.opening.lock(), self.volume.cursor());
+        let file = match cursor.open_to_patch(&path()).if_present()? {
+            Some(file) => file,
+            None => keeping_the_root(self.volume, || Ok(cursor.create_file(&path())))
+                .map_err(io::Error::other)??,
+        };
+        file.write_all_at(&[0], size_of::<Tags>() as u64)?;
+        let began = Stat::of(&file)?.mtime;
+        Ok(&self.file.get_or_init(|| (file, began)).0)
     }
 }
 
 impl Drop for Marker<'_> {
     fn drop(&mut self) {
-        if let Some(Ok(file)) = self.file.get() {
+        if let Some((file, _)) = self.file.get() {
             // Without this, the last entries only seem to be under way still.
             let _ = file.write_all_at(Tags::default().as_flattened(), 0);
         }
@@ -94,6 +120,12 @@ impl LastWork {
         stat.ctime <= self.time
             || (stat.ctime <= soon_after && self.under_way.as_chunks().0.contains(&tag(entry.as_bytes())))
     }
+}
+
+/// Has the marker explain nothing since `began`, once somebody else is known to have written meanwhile.
+pub fn rewind(volume: &Volume, began: Timestamp) -> Result<()> {
+    let time = SystemTime::UNIX_EPOCH + Duration::new(began.seconds.unsigned_abs(), began.nanoseconds);
+    volume.cursor().open_to_patch(&path()).and_then(|file| file.set_modified(time)).doing("write to", path())
 }
 
 /// Removes the marker. The caller has stored the last pass's checkpoint, which now tells the same.

@@ -34,7 +34,7 @@ use self::{
 };
 use super::{
     MoverError, Result,
-    volume::{Volume, VolumePath},
+    volume::{Step, Volume, VolumePath},
     wire::{Check, Inbox, Link, Offer, Outbox, Receipt, Request, Side},
 };
 
@@ -89,16 +89,27 @@ impl<'a> Pass<'a> {
         journal::discard_from(self.volume, Layer(0))?;
         let (marker, check) = (Marker::new(self.volume), || self.link.check());
         let announce = |hand, path: &VolumePath| check().and_then(|()| marker.announce(hand, path));
-        let ((), skipped) = self.link.both(
+        let ((), written) = self.link.both(
             || {
                 let output = Output::InPlace(&|path| announce(Hand::Planner, path));
                 planner::plan(self, opening, offers, requests, output)
             },
             || Writer::new(self.volume, Inbox::new(self.link), &|path| announce(Hand::Writer, path)).run(),
         )?;
+        let began = marker.began();
         drop(marker);
-        let ((), record) = self.link.both(|| self.volume.flush(), || inspect::record(self.volume, check))?;
-        Ok(Receipt { record: Some(record), skipped })
+        let vet = |step: &Step| match (step, began) {
+            (Step::Leaf(path, stat) | Step::Leave(path, stat), Some(began))
+                if !path.is_root() && written.is_somebody_elses(stat, began) =>
+            {
+                marker::rewind(self.volume, began)?;
+                Err(MoverError::WrittenDuringPass { path: path.to_string() })
+            }
+            _ => Ok(()),
+        };
+        let ((), record) =
+            self.link.both(|| self.volume.flush(), || inspect::record(self.volume, check, vet))?;
+        Ok(Receipt { record: Some(record), skipped: written.skipped })
     }
 
     /// The receipt says nothing: only the commit can.

@@ -2,7 +2,7 @@
 //!
 //! New entries are created exclusively, so names that the destination cannot tell apart are an error.
 
-use std::{fs::File, os::unix::fs::FileExt};
+use std::{collections::HashMap, fs::File, os::unix::fs::FileExt};
 
 use bytes::Bytes;
 use rustix::io::Errno;
@@ -13,7 +13,8 @@ use crate::mover::{
     error::Context,
     pass::Skipped,
     volume::{
-        Attributes, Cursor, IfPresent, Inode, Kind, Shape, Stat, Volume, VolumePath, punch_hole, start_flush,
+        Attributes, Cursor, FileId, IfPresent, Inode, Kind, Shape, Stat, Timestamp, Volume, VolumePath,
+        punch_hole, start_flush,
     },
     wire::{Change, Inbox},
 };
@@ -42,6 +43,25 @@ impl Changes for Inbox<'_, Change> {
 /// Is told of each entry before it is changed, and fails once the work is to stop.
 pub type BeforeChange<'a> = &'a dyn Fn(&VolumePath) -> Result<()>;
 
+/// What a writer has left undone, and the traces that it has left.
+#[derive(Default)]
+pub struct Written {
+    pub skipped: Skipped,
+    /// The few mtimes that it set and that are not in the past.
+    fresh: HashMap<FileId, Timestamp>,
+}
+
+impl Written {
+    /// An ordinary write gives an entry two equal times. A copy has its original's mtime instead.
+    pub fn is_somebody_elses(&self, stat: &Stat, began: Timestamp) -> bool {
+        stat.mtime == stat.ctime && stat.mtime > began && self.fresh.get(&stat.id) != Some(&stat.mtime)
+    }
+
+    fn note(&mut self, stat: &Stat) {
+        self.fresh.extend((stat.mtime >= stat.ctime).then_some((stat.id, stat.mtime)));
+    }
+}
+
 pub struct Writer<'v, C> {
     volume: &'v Volume,
     cursor: Cursor<'v>,
@@ -55,7 +75,7 @@ impl<'v, C: Changes> Writer<'v, C> {
         Self { volume, cursor: volume.cursor(), changes, before_change, finisher: Finisher::default() }
     }
 
-    pub fn run(mut self) -> Result<Skipped> {
+    pub fn run(mut self) -> Result<Written> {
         let mut change = self.changes.receive()?;
         if let (Change::PatchDevice, Shape::Device { .. }) = (&change, self.volume.shape()) {
             change = self.write_contents(self.volume.root(), &VolumePath::ROOT)?;
@@ -88,7 +108,7 @@ impl<'v, C: Changes> Writer<'v, C> {
                 Change::Link { path, first } => self.link(&path, &first)?,
                 Change::Gone(path) => remove(self.volume, &path, self.before_change)?,
                 Change::WaiveOwnership => self.finisher.is_ownership_waived = true,
-                Change::End => return Ok(self.finisher.skipped),
+                Change::End => return Ok(self.finisher.written),
                 _ => return Err(MoverError::out_of_turn()),
             }
             change = self.changes.receive()?;
@@ -141,7 +161,7 @@ impl<'v, C: Changes> Writer<'v, C> {
             && !user.is_root()
             && Stat::of(directory).doing("examine", path)?.uid != user.as_raw()
         {
-            self.finisher.skipped.add(path, "the volume's root keeps its own owner, mode and time");
+            self.finisher.written.skipped.add(path, "the volume's root keeps its own owner, mode and time");
             return Ok(());
         }
         self.finish(directory, path, attributes)
@@ -151,6 +171,8 @@ impl<'v, C: Changes> Writer<'v, C> {
         let stat = self.finisher.apply(attributes, Inode::Open(file), path)?;
         if !self.volume.flush_covers(&stat) {
             file.sync_all().doing("flush", path)?;
+            // Some filesystems set the times only now.
+            self.finisher.written.note(&Stat::of(file).doing("examine", path)?);
         }
         Ok(())
     }
@@ -168,7 +190,10 @@ impl<'v, C: Changes> Writer<'v, C> {
                 if kind != Kind::Symlink
                     && matches!(Errno::from_io_error(&error), Some(Errno::PERM | Errno::NOTSUP)) =>
             {
-                self.finisher.skipped.add(path, format_args!("cannot create this special file: {error}"));
+                self.finisher
+                    .written
+                    .skipped
+                    .add(path, format_args!("cannot create this special file: {error}"));
                 Ok(())
             }
             created => {
@@ -185,9 +210,11 @@ impl<'v, C: Changes> Writer<'v, C> {
             (Some(first), Some(ours)) if first == ours => {}
             (Some(_), _) => self.cursor.hard_link(first, path).doing("link", path)?,
             (None, Some(_)) => {}
-            (None, None) => {
-                self.finisher.skipped.add(path, format_args!("a link to {first}, which was not copied"))
-            }
+            (None, None) => self
+                .finisher
+                .written
+                .skipped
+                .add(path, format_args!("a link to {first}, which was not copied")),
         }
         Ok(())
     }
@@ -196,18 +223,19 @@ impl<'v, C: Changes> Writer<'v, C> {
 /// Sets attributes, and keeps count of what could not be copied.
 #[derive(Default)]
 struct Finisher {
-    skipped: Skipped,
+    written: Written,
     is_ownership_waived: bool,
 }
 
 impl Finisher {
     fn apply(&mut self, attributes: &Attributes, inode: Inode<'_>, path: &VolumePath) -> Result<Stat> {
-        match attributes.apply(inode, path, &mut self.skipped) {
+        let applied = match attributes.apply(inode, path, &mut self.written.skipped) {
             Err(MoverError::NotKept { wanted, found, .. }) if self.is_ownership_waived => {
-                self.skipped.add(path, format_args!("stored as {found} instead of {wanted}"));
+                self.written.skipped.add(path, format_args!("stored as {found} instead of {wanted}"));
                 inode.stat().doing("examine", path)
             }
             applied => applied,
-        }
+        };
+        applied.inspect(|stat| self.written.note(stat))
     }
 }

@@ -27,6 +27,8 @@ use super::{
 /// How far a ctime may lag its write: filesystems round times down, some to whole seconds, and
 /// set them before the data has landed.
 const CTIME_LAG: Duration = Duration::from_secs(2);
+/// The same for a direct write, which sets the times and then waits for a disk that may be throttled.
+const DIRECT_WRITE_LAG: Duration = Duration::from_secs(60);
 
 /// Runs one pass over a greeted stream.
 pub async fn pass(
@@ -39,7 +41,7 @@ pub async fn pass(
     let side = Side::Sender { bytes_per_second: request.bandwidth_limit.and_then(NonZeroU64::new) };
     Link::run(stream, side, cancel, move |link| {
         let age = match request.source {
-            SourceState::FrozenSnapshot { age } => age,
+            SourceState::FrozenSnapshot { age, .. } => age,
             _ => Duration::ZERO,
         };
         let (volume, began) = (Volume::for_reading(&path)?, Timestamp::ago(Duration::ZERO));
@@ -59,7 +61,7 @@ pub fn confirm(path: &Path, checkpoint: &str, check: impl Fn() -> Result<()>) ->
 fn gather_evidence(volume: &Volume, source: SourceState) -> Evidence {
     match (Evidence::of_clean(volume), source) {
         (Evidence::None, _) | (_, SourceState::Snapshot) => Evidence::None,
-        (_, SourceState::FrozenSnapshot { .. }) => Evidence::FrozenSnapshot,
+        (_, SourceState::FrozenSnapshot { mount, .. }) => Evidence::FrozenSnapshot(mount),
         (mounted, SourceState::Live | SourceState::Stopped) => {
             let flushed = volume.flush().inspect_err(|error| tracing::warn!(%error, "comparing every file"));
             flushed.map_or(Evidence::None, |()| mounted)
@@ -103,6 +105,11 @@ impl Pass<'_> {
         }
 
         source.baseline.settled = source.baseline.settled.min(self.surely_before);
+        // An earlier pass's doubt stands, since its reading has filled the cache.
+        source.direct_write = source.direct_write.max(previous.source.direct_write);
+        if self.may_still_land(source.direct_write) {
+            source.baseline.settled = source.baseline.settled.min(self.began.less(DIRECT_WRITE_LAG));
+        }
         scan.skipped.merge(receipt.skipped);
         let checkpoint = match receipt.record {
             Some(destination) => Checkpoint { source, destination, layers: 0 },
@@ -140,6 +147,11 @@ impl Pass<'_> {
             }
             _ => Ok(None),
         }
+    }
+
+    /// Whether a direct write that set this ctime could be under way.
+    fn may_still_land(self, ctime: Timestamp) -> bool {
+        self.is_live() && ctime > self.began.less(DIRECT_WRITE_LAG)
     }
 
     fn is_live(self) -> bool {

@@ -1,6 +1,6 @@
 //! The third stage: reads what the destination asked for, and sends the blocks that it lacks.
 
-use std::{fs::File, io};
+use std::{fs::File, io, time::Duration};
 
 use super::Pass;
 use crate::mover::{
@@ -8,7 +8,7 @@ use crate::mover::{
     error::Context,
     volume::{
         Attributes, Chunk, Chunks, ContentHasher, Cursor, Digest, FileDigests, IfPresent, Inode, Kind,
-        Record, Shape, Stat, Sums, VolumePath,
+        Record, Shape, Stat, Sums, Timestamp, VolumePath,
     },
     wire::{Change, Entry, Inbox, Outbox, Request},
 };
@@ -23,14 +23,16 @@ enum Base {
 
 /// The contents that were read where times prove nothing, for a second reading to be compared with.
 pub enum Read {
-    Files(FileDigests),
+    Files { contents: FileDigests, direct_write: Timestamp },
     Device(Digest),
 }
 
 impl Read {
     pub fn complete(self, scanned: Record) -> Record {
         match self {
-            Self::Files(contents) => Record { contents: Some(contents), ..scanned },
+            Self::Files { contents, direct_write } => {
+                Record { contents: Some(contents), direct_write, ..scanned }
+            }
             Self::Device(contents) => Record::of_device(contents),
         }
     }
@@ -47,6 +49,7 @@ pub struct Reader<'a, 'l> {
     /// Of the current file, if its times prove nothing.
     hasher: Option<ContentHasher>,
     files: FileDigests,
+    direct_write: Timestamp,
 }
 
 impl<'a, 'l> Reader<'a, 'l> {
@@ -61,6 +64,7 @@ impl<'a, 'l> Reader<'a, 'l> {
             uncounted: 0,
             hasher: None,
             files: FileDigests::default(),
+            direct_write: Timestamp::default(),
         }
     }
 
@@ -90,7 +94,8 @@ impl<'a, 'l> Reader<'a, 'l> {
                 }
                 (Request::End, _) => {
                     self.changes.send_now(&Change::End)?;
-                    return Ok(device.map_or(Read::Files(self.files), Read::Device));
+                    let files = Read::Files { contents: self.files, direct_write: self.direct_write };
+                    return Ok(device.map_or(files, Read::Device));
                 }
                 _ => return Err(MoverError::out_of_turn()),
             }
@@ -134,7 +139,11 @@ impl<'a, 'l> Reader<'a, 'l> {
         })?;
         self.hasher = (!self.pass.has_evidence_of(&stat)).then(|| ContentHasher::new(stat.size));
         self.pass.volume.bypass_cache(&file);
-        self.send_contents(&file, stat.size, path, base)?;
+        // A direct write empties its part of the cache before it begins.
+        let was_cached = self.send_contents(&file, stat.size, path, base)?;
+        if !was_cached && self.hasher.is_none() && stat.ctime <= Timestamp::ago(Duration::ZERO) {
+            self.direct_write = self.direct_write.max(stat.ctime);
+        }
         if let Some(hasher) = self.hasher.take() {
             self.files.add(path, hasher.finish());
         }
@@ -169,7 +178,8 @@ impl<'a, 'l> Reader<'a, 'l> {
         Ok(Some(stat))
     }
 
-    fn send_contents(&mut self, file: &File, size: u64, path: &VolumePath, base: Base) -> Result<()> {
+    /// Says whether all of it came from the page cache.
+    fn send_contents(&mut self, file: &File, size: u64, path: &VolumePath, base: Base) -> Result<bool> {
         let mut buffer = std::mem::take(&mut self.buffer);
         let mut chunks = Chunks::new(file, size, &mut buffer);
         while base == Base::Summed
@@ -179,8 +189,9 @@ impl<'a, 'l> Reader<'a, 'l> {
             self.send_until(sums.range.end, Some(&sums), &mut chunks, path)?;
         }
         self.send_until(size, None, &mut chunks, path)?;
+        let was_cached = chunks.was_all_cached();
         self.buffer = buffer;
-        Ok(())
+        Ok(was_cached)
     }
 
     /// Sends the stretch up to `end`, where the destination has either `theirs` or a hole.

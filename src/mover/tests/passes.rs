@@ -162,7 +162,12 @@ async fn verification_catches_damage_done_after_the_write() {
     let request = PassRequest { source: SourceState::Stopped, verify: true, ..dialling(&[valve.address]) };
     let (outcome, ()) = tokio::join!(movers.pass(request), async {
         volumes.arriving("large").await;
+        // As storage would, it leaves the mtime alone.
+        let early = fs::File::open(volumes.destination("early")).unwrap();
+        let mtime = early.metadata().unwrap().modified().unwrap();
+        std::thread::sleep(Duration::from_millis(20));
         overwrite(volumes.destination("early"), 0, b"E");
+        early.set_modified(mtime).unwrap();
         valve.open();
     });
     assert_eq!(outcome, Err(MoverError::VerifyFailed { path: "early".to_owned() }));

@@ -3,11 +3,16 @@
 //! Blocks lie on a fixed grid, which suits databases that rewrite pages in place, and transfers that
 //! resume part-way.
 
-use std::{fs::File, io, ops::Range, os::unix::fs::FileExt};
+use std::{
+    fs::File,
+    io::{self, IoSliceMut},
+    ops::Range,
+    os::unix::fs::FileExt,
+};
 
 use rustix::{
-    fs::{self, Advice, FallocateFlags, SeekFrom},
-    io::Errno,
+    fs::{self, Advice, FallocateFlags, OFlags, SeekFrom},
+    io::{Errno, ReadWriteFlags, preadv2},
 };
 use serde::{Deserialize, Serialize};
 
@@ -33,13 +38,14 @@ pub struct Chunks<'a> {
     /// The extent of data that holds `position`, or else the next one.
     extent: Range<u64>,
     buffer: &'a mut Vec<u8>,
+    was_all_cached: bool,
 }
 
 impl<'a> Chunks<'a> {
     /// `buffer` is scratch space, worth keeping from one file to the next.
     pub fn new(file: &'a File, size: u64, buffer: &'a mut Vec<u8>) -> Self {
         buffer.resize(CHUNK as usize, 0);
-        Self { file, size, position: 0, extent: 0..0, buffer }
+        Self { file, size, position: 0, extent: 0..0, buffer, was_all_cached: true }
     }
 
     pub fn position(&self) -> u64 {
@@ -61,15 +67,38 @@ impl<'a> Chunks<'a> {
         }
         if offset >= self.extent.start {
             let end = limit.min(self.extent.end).min(offset - offset % CHUNK + CHUNK);
-            let read = self.file.read_at(&mut self.buffer[..(end - offset) as usize], offset)?;
+            let read = self.read_at(offset, (end - offset) as usize)?;
             if read > 0 {
                 self.position += read as u64;
                 return Ok(Some(Chunk::Data { offset, bytes: &self.buffer[..read] }));
             }
             self.extent = self.size..self.size;
         }
-        self.position = limit.min(self.extent.start);
+        (self.position, self.was_all_cached) = (limit.min(self.extent.start), false);
         Ok(Some(Chunk::Hole(offset..self.position)))
+    }
+
+    /// Of what has been read so far.
+    pub fn was_all_cached(&self) -> bool {
+        self.was_all_cached
+    }
+
+    fn read_at(&mut self, offset: u64, length: usize) -> io::Result<usize> {
+        let (file, buffer) = (self.file, &mut self.buffer[..length]);
+        if self.was_all_cached {
+            match preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) {
+                Ok(read @ 1..) => return Ok(read),
+                _ => self.was_all_cached = false,
+            }
+        }
+        match file.read_at(buffer, offset) {
+            // File servers take direct reads at any alignment, and local filesystems do not.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                fs::fcntl_setfl(file, fs::fcntl_getfl(file)? - OFlags::DIRECT)?;
+                file.read_at(buffer, offset)
+            }
+            read => read,
+        }
     }
 }
 

@@ -8,8 +8,7 @@
 //! | It is no snapshot, or a frozen one | Data reaches a disk before its times do. |
 //! | It has stayed mounted since the last pass, under a clock that was not set back | A rollback, a restore and a crash all bring back old times, and all need a new mount. |
 //!
-//! Without the last, times still count if not one of them has moved, and between frozen snapshots
-//! if the newest has not gone back.
+//! A snapshot is always a new mount, so there the last condition is about its original.
 
 use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
 
@@ -58,7 +57,8 @@ pub enum Evidence {
     #[default]
     None,
     Mounted(Mount),
-    FrozenSnapshot,
+    /// Of a filesystem that has been mounted for as long as it has had this name.
+    FrozenSnapshot([u8; 8]),
 }
 
 /// One unbroken stretch for which a filesystem was mounted.

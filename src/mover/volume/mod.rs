@@ -116,6 +116,9 @@ impl Volume {
     pub fn bypass_cache(&self, file: &File) {
         if matches!(self.filesystem, Filesystem::Fuse | Filesystem::Other) {
             forget_cached(file);
+            // Pages that some program has mapped stay cached, and only a direct read gets past them.
+            let _ = rustix::fs::fcntl_getfl(file)
+                .and_then(|flags| rustix::fs::fcntl_setfl(file, flags | OFlags::DIRECT));
         }
     }
 

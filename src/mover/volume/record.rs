@@ -21,6 +21,10 @@ pub struct Record {
     pub changes: Digest,
     /// Of the files that the evidence does not cover, if they were read.
     pub contents: Option<FileDigests>,
+    /// The root's mode, user and group, of which its ctime says nothing.
+    pub root: Option<(u16, u32, u32)>,
+    /// The ctime of the last file that may have had a direct write under way while it was read.
+    pub direct_write: Timestamp,
 }
 
 /// How to treat the files that the evidence does not cover.
@@ -53,6 +57,17 @@ impl Record {
         depth: Depth,
         check: impl Fn() -> Result<()>,
     ) -> Result<(Self, VolumePath)> {
+        Self::take_vetted(volume, evidence, depth, check, |_| Ok(()))
+    }
+
+    /// The same, unless `vet` refuses some step of the walk.
+    pub fn take_vetted(
+        volume: &Volume,
+        evidence: Evidence,
+        depth: Depth,
+        check: impl Fn() -> Result<()>,
+        vet: impl Fn(&Step) -> Result<()>,
+    ) -> Result<(Self, VolumePath)> {
         let mut buffer = Vec::new();
         if let Shape::Device { size } = volume.shape() {
             let digest = content_digest(Chunks::new(volume.root(), size, &mut buffer), "the device", check)?;
@@ -63,6 +78,7 @@ impl Record {
         for step in Walk::new(volume, VolumePath::ROOT) {
             check()?;
             let step = step?;
+            vet(&step)?;
             recorder.observe(&step);
             if let (Depth::Contents, Step::Leaf(path, stat)) = (depth, &step)
                 && stat.kind == Kind::File
@@ -110,13 +126,12 @@ impl Record {
         now: Evidence,
         check: impl Fn() -> Result<()>,
     ) -> Result<bool> {
-        let walk = || Self::take(volume, now, Depth::Times, &check).map(|(record, _)| record);
         Ok(match (self.evidence, now) {
-            (Evidence::None, _) | (_, Evidence::None) => false,
-            (Evidence::Mounted(then), Evidence::Mounted(now)) => {
-                now.continues(then) || walk()?.changes == self.changes
+            (Evidence::Mounted(then), Evidence::Mounted(now)) => now.continues(then),
+            (Evidence::FrozenSnapshot(then), Evidence::FrozenSnapshot(mount)) if then == mount => {
+                Self::take(volume, now, Depth::Times, check)?.0.newest_ctime >= self.newest_ctime
             }
-            _ => walk()?.baseline.settled >= self.newest_ctime,
+            _ => false,
         })
     }
 }
@@ -128,6 +143,7 @@ pub struct Recorder {
     changes: Survey,
     newest: (Timestamp, VolumePath),
     newest_below_root: Timestamp,
+    root: Option<(u16, u32, u32)>,
 }
 
 impl Default for Recorder {
@@ -138,6 +154,7 @@ impl Default for Recorder {
             changes: Survey::of_all_changes(),
             newest: (Timestamp::default(), VolumePath::ROOT),
             newest_below_root: Timestamp::default(),
+            root: None,
         }
     }
 }
@@ -151,7 +168,9 @@ impl Recorder {
         if stat.ctime > self.newest.0 {
             self.newest = (stat.ctime, path.clone());
         }
-        if !path.is_root() {
+        if path.is_root() {
+            self.root = Some((stat.mode, stat.uid, stat.gid));
+        } else {
             self.newest_below_root = self.newest.0;
         }
     }
@@ -164,7 +183,8 @@ impl Recorder {
             newest_ctime: self.newest_below_root,
             writes: self.writes.finish(),
             changes: self.changes.finish(),
-            contents: None,
+            root: self.root,
+            ..Record::default()
         };
         (record, self.newest.1)
     }

@@ -22,6 +22,11 @@ impl Timestamp {
         Self { seconds: since_epoch.as_secs().cast_signed(), nanoseconds: since_epoch.subsec_nanos() }
     }
 
+    /// To the second.
+    pub fn less(self, span: Duration) -> Self {
+        Self { seconds: self.seconds.saturating_sub_unsigned(span.as_secs()), ..self }
+    }
+
     /// How much later a write may be, and still get this time. A filesystem's clock moves with the
     /// kernel's tick, or by whole seconds.
     fn tick(self) -> Duration {

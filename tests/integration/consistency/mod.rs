@@ -106,6 +106,28 @@ fn claims_from_different_runs_are_not_started_together() {
 }
 
 #[test]
+fn a_rule_that_only_flushes_gives_no_instant_and_a_torn_copy_goes_no_further() {
+    let scene = Scene::new("flushed");
+    let claims = ["log", "tables"];
+    claims.iter().for_each(|claim| drop(scene.src.create(CLAIM, claim, claim_of("snapshots", "20Mi"))));
+    let mut pod = pod_on_all("db", &claims);
+    pod["spec"]["containers"][0]["command"] =
+        json!(["sh", "-c", "while :; do echo >> /log/file; echo >> /tables/file; sleep 0.01; done"]);
+    scene.src.create("Deployment", "db", workload(1, pod));
+    scene.src.running("db", 1);
+    let flush = json!({"podSelector": {"app": "db"}, "actions": [{"type": "command", "value": "true"}]});
+    scene.src.create("Rule", "flush", json!({"rules": [flush]}));
+    scene.migrate(json!({"preExecRule": "flush", "postExecRule": "flush"})).torn(&["kept changing"]);
+
+    let onward = format!("migrate {0} --local --context dst --to src --map-namespace {0}={0}-2", scene.name);
+    assert_mentions(&drover(&onward).unwrap_err(), &["at the source", "is torn", "--force"]);
+
+    scene.src.patch("Deployment", "db", labelled(json!({}), "part", "one"));
+    let objects = json!({"includeVolumes": false, "selectors": {"part": "one"}, "startApplications": true});
+    scene.migrate(objects).failed_only(&["Deployment/db"]).says("Deployment/db", &["is torn"]);
+}
+
+#[test]
 fn a_brief_stop_brings_the_source_back_however_it_ends() {
     let scene = database("brief", ":");
     let mut daemon = Daemon::start(&scene, &[("FAULT_KILLS", "stopped")]);

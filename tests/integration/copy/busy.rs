@@ -57,14 +57,17 @@ fn a_source_that_never_keeps_still_is_copied_with_exit_status_3() {
 #[test]
 fn later_work_in_a_copy_is_undone_only_with_delete() {
     type Change = fn(&Path);
-    let changes: [(Change, &str); 5] = [
+    let changes: [(Change, &str); 7] = [
         (|root| write(&root.join("uploads/photo"), "precious"), "uploads/photo"),
         (|root| write(&root.join("dir/db"), "v2"), "dir/db"),
         (|root| write_unseen(&root.join("dir/db"), 0, b"v3"), "dir/db"),
         (|root| fs::set_permissions(root.join("dir/db"), Permissions::from_mode(0o600)).unwrap(), "dir/db"),
         (|root| fs::remove_file(root.join("dir/db")).unwrap(), "at dir"),
+        (|root| write_unseen(&root.join("linked"), 0, b"v3"), "at twin"),
+        (|root| fs::set_permissions(root, Permissions::from_mode(0o711)).unwrap(), "at ."),
     ];
-    let scene = Scene::with(&[("dir/db", "v1")]);
+    let scene = Scene::with(&[("dir/db", "v1"), ("linked", "v1")]);
+    fs::hard_link(scene.source.join("linked"), scene.source.join("twin")).unwrap();
     for (change, path) in changes {
         scene.mirror(&["--delete"]);
         change(&scene.destination);

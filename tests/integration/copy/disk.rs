@@ -29,7 +29,7 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// `kind` may go on with options for mkfs.
+    /// `kind` may go on with options for mkfs or bindfs.
     pub fn new(kind: &str) -> Self {
         let scratch = TempDir::new().unwrap();
         Self::at(kind, scratch.path().join("mount"), scratch, false)
@@ -44,7 +44,7 @@ impl Disk {
     fn at(kind: &str, mount: PathBuf, scratch: TempDir, is_in_node: bool) -> Self {
         let image = scratch.path().join("image");
         let files = match (kind, is_in_node) {
-            ("fuse", _) => image.clone(),
+            _ if kind.starts_with("fuse") => image.clone(),
             (_, true) => SRC.node_root().join(mount.strip_prefix("/").unwrap()),
             (_, false) => mount.clone(),
         };
@@ -52,7 +52,7 @@ impl Disk {
         let caching = "attr_timeout=600,kernel_cache";
         disk.run(&match kind {
             "tmpfs" => "mkdir -p $MOUNT && mount -t tmpfs tmpfs $MOUNT".to_owned(),
-            "fuse" => format!("mkdir -p $IMAGE $MOUNT && bindfs -o {caching} $IMAGE $MOUNT >/dev/null 2>&1"),
+            _ if kind.starts_with("fuse") => format!("mkdir -p $IMAGE $MOUNT && bindfs {} -o {caching} $IMAGE $MOUNT >/dev/null 2>&1", &kind[4..]),
             _ => format!("mkdir -p $MOUNT && truncate -s 320M $IMAGE && mkfs.{kind} -q $IMAGE && mount -o loop $IMAGE $MOUNT"),
         });
         let _ = fs::remove_dir(disk.files.join("lost+found"));

@@ -1,12 +1,12 @@
 //! No write is missed on any filesystem, and nothing is read again without cause.
 
-use std::{fs, thread};
+use std::{fs, io::Write, os::unix::fs::OpenOptionsExt, thread};
 
-use rustix::fs::{XattrFlags, getxattr, setxattr};
+use rustix::fs::{OFlags, XattrFlags, getxattr, setxattr};
 
 use super::disk::{Disk, FILESYSTEMS, Writers};
 use super::{DROVER, Scene, assert_mentions, let_changes_age, tree, write, write_unseen};
-use crate::lab::noise;
+use crate::lab::{noise, until};
 
 fn between(source: Option<&Disk>, destination: Option<&Disk>) -> Scene {
     let mut scene = Scene::with(&[]);
@@ -63,6 +63,84 @@ fn a_rollback_is_noticed_though_writes_have_followed_it() {
 }
 
 #[test]
+fn a_write_whose_times_were_lost_in_a_crash_is_copied() {
+    on_each(&FILESYSTEMS[..2], |kind| {
+        let disk = Disk::new(kind);
+        let scene = between(Some(&disk), None);
+        write(&disk.files.join("ledger"), "before");
+        disk.run("umount $MOUNT && mount -o loop,lazytime $IMAGE $MOUNT");
+        let_changes_age();
+        scene.mirror(&[]);
+        disk.run("printf later! | dd of=$MOUNT/ledger conv=notrunc,fdatasync && cp --sparse=always $IMAGE $IMAGE.crash");
+        disk.run("umount $MOUNT && mount -o loop $IMAGE.crash $MOUNT");
+        scene.copy(&[]).unwrap();
+        assert_eq!(fs::read(scene.destination.join("ledger")).unwrap(), b"later!");
+    });
+}
+
+#[test]
+fn a_direct_write_that_lands_long_after_its_times_is_copied() {
+    let (disk, slow) = (Disk::new("ext4"), Disk::new("fuse --read-rate=1M"));
+    let (scene, contents) = (between(Some(&disk), None), noise(7 << 20));
+    fs::write(disk.files.join("db"), vec![1; contents.len()]).unwrap();
+    fs::write(slow.files.join("buffer"), &contents).unwrap();
+    // SAFETY: nothing changes the file while it is mapped.
+    let buffer = unsafe { memmap2::Mmap::map(&fs::File::open(slow.mount.join("buffer")).unwrap()) }.unwrap();
+    let mut direct = fs::File::options();
+    let mut db =
+        direct.write(true).custom_flags(OFlags::DIRECT.bits() as i32).open(disk.files.join("db")).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| db.write_all(&buffer).unwrap());
+        let_changes_age();
+        (0..2).for_each(|_| drop(scene.copy(&[])));
+    });
+    scene.copy(&[]).unwrap();
+    assert!(fs::read(scene.destination.join("db")).unwrap() == contents);
+}
+
+#[test]
+fn a_page_that_a_client_keeps_mapped_hides_no_write_on_its_server() {
+    let disk = Disk::new("fuse");
+    let scene = between(Some(&disk), None);
+    write(&disk.files.join("db"), "before");
+    // SAFETY: only its first byte is read, which does not change.
+    let mapped = unsafe { memmap2::Mmap::map(&fs::File::open(disk.mount.join("db")).unwrap()) }.unwrap();
+    assert_eq!(mapped[0], b'b');
+    write_unseen(&disk.files.join("db"), 0, b"behind");
+    scene.copy(&[]).unwrap();
+    assert_eq!(fs::read(scene.destination.join("db")).unwrap(), b"behind");
+}
+
+#[test]
+fn a_write_to_the_copy_during_a_pass_fails_it_and_is_kept() {
+    let slow = Disk::new("fuse --write-rate=1M");
+    let scene = between(None, Some(&slow));
+    write(&scene.source.join("early"), "old");
+    fs::write(scene.source.join("large"), noise(3 << 20)).unwrap();
+    thread::scope(|scope| {
+        let copy = scope.spawn(|| scene.copy(&[]));
+        until("the pass", || {
+            fs::metadata(scene.destination.join("large")).is_ok_and(|large| large.len() > 0)
+        });
+        write(&scene.destination.join("early"), "precious");
+        assert_mentions(&copy.join().unwrap().unwrap_err(), &["something else wrote to early"]);
+    });
+    assert_mentions(&scene.copy(&[]).unwrap_err(), &["has been changed", "early"]);
+}
+
+#[test]
+fn a_full_destination_is_given_room_by_the_pass_that_deletes() {
+    let disk = Disk::new("tmpfs");
+    let scene = between(None, Some(&disk));
+    write(&scene.source.join("kept"), "kept");
+    fs::write(scene.source.join("old"), noise(1 << 20)).unwrap();
+    scene.mirror(&[]);
+    disk.run("mount -o remount,size=1028k $MOUNT");
+    fs::remove_file(scene.source.join("old")).unwrap();
+    scene.mirror(&[]);
+}
+
+#[test]
 fn only_what_changed_is_read_again_where_times_are_evidence() {
     on_each(&FILESYSTEMS[..3], |kind| {
         let disk = Disk::new(kind);
@@ -72,8 +150,6 @@ fn only_what_changed_is_read_again_where_times_are_evidence() {
         scene.mirror(&[]);
         write(&disk.files.join("small"), "changed");
         assert!(measured(&scene, "").1 < 1 << 20);
-        disk.run("umount $MOUNT && mount -o loop $IMAGE $MOUNT");
-        assert!(measured(&scene, "").1 < 1 << 20, "no time has moved, so a new mount hides nothing");
     });
 }
 

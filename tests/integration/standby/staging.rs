@@ -153,3 +153,29 @@ fn a_schedule_never_commits_a_torn_copy_and_a_brief_stop_gives_it_a_whole_one() 
     await_log(&scene.dst, "data", "start stop");
     assert_eq!(scene.dst.get("ConfigMap", "settings")["data"]["key"], "second");
 }
+
+#[test]
+fn neither_a_plain_run_nor_a_new_busy_claim_costs_a_standby_its_last_whole_state() {
+    let scene = database("kept", ":");
+    let data = scene.src.volume("data");
+    fs::write(data.join("file"), "first").unwrap();
+    let _daemon = Daemon::start(&scene, &[("DROVER_MIGRATION__MAX_PASSES", "2")]);
+    scene.migrate(staged(json!({}))).succeeded();
+    let new = scene.claim_with("new", &[("file", b"first")]);
+    scene.src.create("Pod", "new", pod_on("new", "new"));
+    scene.src.running("new", 1);
+    while_writing(&[&data, &new], || scene.migrate(json!({})).torn(&["keeps its last whole state"]));
+    assert_mentions(&scene.activate().unwrap(), &["claim new has never arrived whole"]);
+    assert_eq!((replicas(&scene.dst, "db"), &*in_volume(&scene.dst, "data", "cat file")), (1, "first"));
+}
+
+#[test]
+fn nothing_is_committed_over_what_somebody_wrote_while_it_was_staged() {
+    let scene = two_claims("by-hand");
+    write_both(&scene, &noise(1 << 20));
+    let run = scene.start(staged(json!({"bandwidthLimit": "512Ki"})));
+    run.wait_for_bytes(0);
+    fs::write(scene.dst.volume("one").join("file"), "precious").unwrap();
+    run.end().failed(&["no migration put there", "overwriteStarted"]);
+    assert_eq!(["one", "two"].map(|claim| in_volume(&scene.dst, claim, "cat file")), ["precious", "first"]);
+}

@@ -58,7 +58,7 @@ fn a_change_behind_the_same_size_and_time_is_found_by_new_movers() {
 }
 
 #[test]
-fn a_file_that_changes_under_a_pass_is_counted_if_a_pod_runs_and_fails_it_if_none_does() {
+fn a_file_that_changes_under_a_pass_is_read_again_if_a_pod_runs_and_fails_it_if_none_does() {
     let scene = Scene::new("live");
     let file = scene.claim_with("data", &[]).join("table");
     let disturbed = |size| {
@@ -71,8 +71,8 @@ fn a_file_that_changes_under_a_pass_is_counted_if_a_pod_runs_and_fails_it_if_non
     disturbed(8 << 20).failed(&["table changed during the pass"]);
     scene.src.create("Pod", "db", pod_on("db", "data"));
     let ended = disturbed(9 << 20).succeeded();
-    assert_eq!(ended.volume()["consistency"], "Live");
-    assert_mentions(text(&ended.volume()["reason"]), &["1 files changed while they were read"]);
+    assert_eq!(ended.volume()["consistency"], "Quiet");
+    assert!(fs::read(scene.dst.volume("data").join("table")).unwrap() == fs::read(&file).unwrap());
 }
 
 #[test]
