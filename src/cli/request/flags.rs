@@ -47,8 +47,8 @@ pub struct SpecFlags {
     #[arg(long)]
     start: bool,
 
-    /// With --start: start even on a torn copy, or on a disk that the source is using
-    #[arg(long, requires = "start")]
+    /// Accept a torn copy; with --start, also a disk that the source is using
+    #[arg(long)]
     force: bool,
 
     /// Stop the source for the last changes, and then start it again, so that a busy application's copy is whole

@@ -85,12 +85,12 @@ impl Blueprint for PassBlueprint {
             Turn::Reserved(reserve) => {
                 permits.push(select_all([reserve, &urgent].map(|share| Box::pin(share.acquire()))).await.0);
             }
-            Turn::Urgent => permits.push(urgent.acquire().await),
-            Turn::Ordinary => {
+            turn => {
+                let share = if matches!(turn, Turn::Urgent) { urgent } else { run.volume_permits() };
                 if let Some(node) = node {
-                    permits.push(run.volume_permits().of(&nodes.of(node)).acquire().await);
+                    permits.push(share.of(&nodes.of(node)).acquire().await);
                 }
-                permits.push(run.volume_permits().acquire().await);
+                permits.push(share.acquire().await);
             }
         }
         VolumeActor { volume: self.volume.clone(), pass: self.pass.clone(), _permits: permits }

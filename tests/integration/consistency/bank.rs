@@ -45,7 +45,7 @@ pub struct Bank<'a> {
 }
 
 impl<'a> Bank<'a> {
-    /// The first claim is `data`. The Rules `pause` and `resume` hold it.
+    /// The first claim is `data`. The Rules `pause` and `resume` hold it, and so does `hold` alone.
     pub fn open(scene: &'a Scene, class: &str, claims: &'a [&'a str]) -> Self {
         load_postgres();
         claims.iter().for_each(|claim| drop(scene.src.create(CLAIM, claim, claim_of(class, "200Mi"))));
@@ -66,6 +66,13 @@ impl<'a> Bank<'a> {
                 json!({"podSelector": {"app": "bank"}, "actions": [{"type": "command", "value": value}]});
             scene.src.create("Rule", rule, json!({"rules": [item]}));
         }
+        let value = "for _ in 1 2; do killall -STOP postgres sqlite3; done; ${WAIT_CMD}; killall -CONT postgres sqlite3";
+        let action = json!({"type": "command", "value": value, "background": true});
+        scene.src.create(
+            "Rule",
+            "hold",
+            json!({"rules": [{"podSelector": {"app": "bank"}, "actions": [action]}]}),
+        );
         let bank = Self { scene, claims };
         bank.await_business(&scene.src);
         bank

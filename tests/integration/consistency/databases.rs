@@ -58,9 +58,12 @@ fn two_busy_claims_need_one_group_snapshot_or_a_hold_across_their_own() {
 
     let scene = scene.sibling("apart");
     let bank = Bank::open(&scene, "snapshots", &["data", "log"]);
-    assert_eq!(consistencies(&scene.migrate(bank.held()).succeeded()), ["Snapshot"; 2]);
-    bank.assert_copy_is_sound();
-    // With nothing to undo it, a command that has returned holds nothing.
+    for (spec, expected) in
+        [(json!({"preExecRule": "hold"}), ["Snapshot"; 2]), (bank.held(), ["Snapshot", "Held"])]
+    {
+        assert_eq!(consistencies(&scene.migrate(spec).succeeded()), expected);
+        bank.assert_copy_is_sound();
+    }
     let _daemon = Daemon::start(&scene, &[("DROVER_MIGRATION__MAX_PASSES", "2")]);
     scene
         .migrate(json!({"preExecRule": "resume", "stageChanges": true}))
