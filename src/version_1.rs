@@ -50,7 +50,11 @@ fn every_resource_opens_whole() {
         let read = match object.text("/kind") {
             "Action" => reread::<api::ActionResource>,
             "AppWrapper" => reread::<api::AppWrapper>,
-            "ClusterDomainsStatus" => reread::<api::ClusterDomainsStatus>,
+            "ClusterDomainsStatus" => |stored: &Value| {
+                let mut read = stored.clone();
+                read["status"] = reread::<api::Domains>(&stored["status"]);
+                read
+            },
             "ClusterPair" => reread::<api::ClusterPair>,
             "Migration" => reread::<api::Migration>,
             "MigrationSchedule" => reread::<api::MigrationSchedule>,

@@ -42,7 +42,7 @@ impl Switchboard<'_> {
             }
             claims.iter().try_for_each(check_whole)?;
             let instants = Instants::of(&claims);
-            if let Some(mixture) = chosen.iter().find_map(|workload| instants.mixture(workload)) {
+            if let Some(mixture) = instants.mixture(&chosen) {
                 return Err(unless_forced(mixture));
             }
         }

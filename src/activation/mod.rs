@@ -98,6 +98,10 @@ impl<'a> Switchboard<'a> {
         Self { spares_webhooks, ..self }
     }
 
+    pub fn reporting_to(self, report: &'a dyn Fn(Report)) -> Self {
+        Self { report, ..self }
+    }
+
     pub fn within(&self, namespace: &'a str) -> Self {
         Self { namespace, ..self.clone() }
     }

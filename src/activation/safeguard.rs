@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{AT_ONCE, Report, Switchboard};
-use crate::api::{Kind, Object, RECLAIM_POLICY, keys};
+use crate::api::{Kind, Object, ObjectRef, RECLAIM_POLICY, keys};
 use crate::apply::movers;
 use crate::cluster::{ClusterError, Persist, Query};
 use crate::plan::{pods, safeguard};
@@ -149,6 +150,12 @@ impl Switchboard<'_> {
             |claim: &Object| claim.text("/status/phase") == "Bound" && !safeguard::is_owned_by_a_pod(claim);
         let are_safe = |all: &[Object]| all.iter().filter(|claim| is_safeguarded(claim)).all(is_safe);
         let release = async |claim: Object| {
+            if claim.is_terminating() {
+                (self.report)(Report::Warning(format!(
+                    "claim {} has been deleted, and its volume is kept; `drover deactivate --all` and then `drover activate` make it again",
+                    claim.name()
+                )));
+            }
             let unanchor = |live: &mut Object| {
                 if is_safe(live) {
                     safeguard::unanchor(live);
@@ -189,6 +196,13 @@ impl Switchboard<'_> {
             return Ok(false);
         }
         let awaits_operator = afterwards == Afterwards::Started && operated().next().is_some();
+        let resources = workloads
+            .iter()
+            .filter(|(kind, _)| awaits_operator && safeguard::is_operated(kind, &Object::default()));
+        let resources = resources.flat_map(|(kind, all)| all.iter().map(|one| one.reference(kind)));
+        if try_join_all(resources.map(|resource| self.await_operator(resource))).await?.contains(&false) {
+            return Ok(false);
+        }
         let is_calm = |pods: &[Object]| {
             let mut users =
                 pods.iter().filter(|pod| claims.iter().any(|claim| pods::holds_claim(pod, claim.name())));
@@ -203,6 +217,22 @@ impl Switchboard<'_> {
                 .wait_until_all(&Query::within(&Kind::POD, self.namespace), PATIENCE, is_calm)
                 .await?,
         ))
+    }
+
+    /// Says whether the operator has seen the start. It may still be acting on the stop until then, and
+    /// one that reports nothing is given all the time allowed.
+    async fn await_operator(&self, resource: ObjectRef) -> Result<bool, ClusterError> {
+        let has_seen = |one: &Object| {
+            let conditions =
+                one.items("/status/conditions").iter().map(|condition| &condition["observedGeneration"]);
+            let seen =
+                conditions.chain([one.at("/status/observedGeneration")]).filter_map(Value::as_u64).max();
+            seen.map(|seen| Some(seen) >= one.at("/metadata/generation").as_u64())
+        };
+        let found = self
+            .cluster
+            .wait_until(&resource, PATIENCE, |one| one.is_none_or(|one| has_seen(one) == Some(true)));
+        Ok(found.await?.as_ref().and_then(has_seen) != Some(false))
     }
 
     /// Returns once a claim that is being deleted has gone.

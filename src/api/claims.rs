@@ -100,6 +100,9 @@ pub struct WholeCopy {
     /// The same for claims that were read at one instant.
     #[serde(default)]
     pub instant: String,
+    /// No selector left out any of the namespace's others.
+    #[serde(default)]
+    pub is_of_every_claim: bool,
 }
 
 impl WholeCopy {
@@ -110,6 +113,9 @@ impl WholeCopy {
         claim.annotate(keys::COPY_CONSISTENCY, &self.consistency.to_string());
         claim.annotate(keys::COPY_TIME, &self.time);
         claim.annotate(keys::COPY_INSTANT, &self.instant);
+        if self.is_of_every_claim {
+            claim.annotate(keys::COPY_SET, &self.instant);
+        }
     }
 }
 

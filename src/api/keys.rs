@@ -100,6 +100,8 @@ pub const COPY_CONSISTENCY: &str = "drover.io/copy-consistency";
 pub const COPY_TIME: &str = "drover.io/copy-time";
 /// The same on copies that were made together, and so agree with each other.
 pub const COPY_INSTANT: &str = "drover.io/copy-instant";
+/// The instant of the last run that had no selector. Claims with the same one belong together.
+pub const COPY_SET: &str = "drover.io/copy-set";
 /// Drover created this claim for a block device, and no pass has begun.
 pub const COPY_BLANK: &str = "drover.io/copy-blank";
 /// Somebody counts on this copy being whole, so every run stages its changes unless told not to.

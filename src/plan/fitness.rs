@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::park::WORKLOADS;
 use super::{hold, pods};
 use crate::api::{Consistency, CopyState, Object, Staged, keys};
 
@@ -28,14 +29,31 @@ pub fn flaw(claim: &Object) -> Option<String> {
     Some(format!("the copy of claim {} {problem}", claim.name()))
 }
 
+/// The same, for a caller that does not finish commits.
+pub fn flaw_as_it_stands(claim: &Object) -> Option<String> {
+    let unfinished = || {
+        format!(
+            "the commit to claim {} is unfinished; run `drover activate`, which finishes it",
+            claim.name()
+        )
+    };
+    flaw(claim).or_else(|| (CopyState::of(claim) == Some(CopyState::Committing)).then(unfinished))
+}
+
 /// An operator's resource names no claims, but its own are owned by it or labelled with its name.
 pub fn may_use(workload: &Object, claim: &Object) -> bool {
     let (resource, mut labels) = (hold::peek(workload), claim.entries("/metadata/labels"));
     let resource = resource.as_ref().unwrap_or(workload);
-    let is_an_operators = hold::kind_of(resource).0.contains('.') && pods::pod_spec(resource).is_null();
     let is_its_own = claim.owners().iter().any(|owner| owner.name == resource.name())
         || labels.any(|(_, value)| value == resource.name());
-    pods::uses_claim(workload, claim.name()) || (is_an_operators && is_its_own)
+    pods::uses_claim(workload, claim.name()) || (is_an_operators(workload) && is_its_own)
+}
+
+fn is_an_operators(workload: &Object) -> bool {
+    let held = hold::peek(workload);
+    let resource = held.as_ref().unwrap_or(workload);
+    let kind = hold::kind_of(resource);
+    kind.0.contains('.') && !WORKLOADS.iter().any(|known| known.id() == kind)
 }
 
 /// A claim that is newer than the last whole state, which has no use for it.
@@ -73,8 +91,34 @@ impl<'a> Instants<'a> {
         self.0.array_windows().all(|[one, other]| one.1 == other.1)
     }
 
-    /// Names two claims that one pod of this workload would find at different instants.
-    pub fn mixture(&self, workload: &Object) -> Option<String> {
+    /// Names two claims that these workloads must not be started on together.
+    pub fn mixture(&self, workloads: &[Object]) -> Option<String> {
+        workloads
+            .iter()
+            .find_map(|workload| self.within_a_pod(workload))
+            .or_else(|| self.within_a_set(workloads))
+    }
+
+    /// Two claims that were copied together, of which a selector has since taken only one.
+    fn within_a_set(&self, workloads: &[Object]) -> Option<String> {
+        let has_an_operator = workloads.iter().any(is_an_operators);
+        let is_needed = |claim: &Object| {
+            has_an_operator || workloads.iter().any(|one| pods::uses_claim(one, claim.name()))
+        };
+        let mut first_of = BTreeMap::new();
+        self.0.iter().filter(|(claim, _)| is_needed(claim)).find_map(|(claim, instant)| {
+            let (first, its_instant) =
+                *first_of.entry(claim.annotation(keys::COPY_SET)?).or_insert((claim.name(), instant));
+            (its_instant != instant).then(|| {
+                format!(
+                    "the copies of claims {first} and {} are from different runs; migrate them together",
+                    claim.name()
+                )
+            })
+        })
+    }
+
+    fn within_a_pod(&self, workload: &Object) -> Option<String> {
         let used: Vec<_> = self
             .0
             .iter()
@@ -127,12 +171,28 @@ mod tests {
         let mut claims =
             [("log", "old"), ("tables", "new"), ("other", "older")].map(|(name, at)| copy(name, "Quiet", at));
         claims[0].set_label("example.com/database", "db");
-        assert_eq!(Instants::of(&claims).mixture(&resource.clone().into()), None);
+        assert_eq!(Instants::of(&claims).mixture(&[resource.clone().into()]), None);
         claims[1].set(
             "/metadata/ownerReferences",
             json!([{"apiVersion": "example.com/v1", "kind": "Database", "name": "db", "uid": "1"}]),
         );
-        assert!(Instants::of(&claims).mixture(&resource.into()).unwrap().contains("log and tables"));
+        assert!(Instants::of(&claims).mixture(&[resource.into()]).unwrap().contains("log and tables"));
+    }
+
+    #[test]
+    fn claims_that_were_copied_together_are_started_together() {
+        let user = |claim: &str| {
+            Object::from(
+                json!({"spec": {"containers": [], "volumes": [{"persistentVolumeClaim": {"claimName": claim}}]}}),
+            )
+        };
+        let mut claims = [copy("log", "Quiet", "old"), copy("tables", "Quiet", "new")];
+        let (both, operators) =
+            ([user("log"), user("tables")], [json!({"apiVersion": "example.com/v1"}).into()]);
+        assert_eq!(Instants::of(&claims).mixture(&both), None);
+        claims.iter_mut().for_each(|claim| claim.annotate(keys::COPY_SET, "old"));
+        let is_refused = |workloads: &[Object]| Instants::of(&claims).mixture(workloads).is_some();
+        assert_eq!([&both[..], &operators, &both[..1]].map(is_refused), [true, true, false]);
     }
 
     #[test]
@@ -148,7 +208,7 @@ mod tests {
         let mixture = |stale: &str| {
             let claims = ["log", "data-db-0", "data-db-1", "data-db-2", "other"]
                 .map(|name| copy(name, "Quiet", if name == stale { "old" } else { "new" }));
-            Instants::of(&claims).mixture(&set)
+            Instants::of(&claims).within_a_pod(&set)
         };
         assert!(mixture("data-db-1").unwrap().contains("log and data-db-1") && mixture("log").is_some());
         assert_eq!([mixture("data-db-2"), mixture("other")], [None, None]);

@@ -90,6 +90,7 @@ impl Planner {
             keys::COPY_TIME,
             keys::COPY_STAGE,
             keys::COPY_INSTANT,
+            keys::COPY_SET,
             keys::COPY_STANDBY,
             keys::COPY_BLANK,
         ];

@@ -3,11 +3,13 @@
 //! The decision is an annotation on the Migration, changed only by compare-and-swap. A status
 //! would not do: a write of one that was still on its way could land after the opposite decision.
 
+use std::cell::RefCell;
+
 use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::record;
-use crate::activation::{Afterwards, Switchboard, read_side};
+use crate::activation::{Afterwards, Report, Switchboard, read_side};
 use crate::api::{Active, CutoverPhase, MigrationSpec, Object, keys};
 use crate::migration::actor::Reporter;
 use crate::migration::ledger::{Fact, Ledger};
@@ -143,11 +145,20 @@ pub(super) async fn release_claims(
     namespaces: impl IntoIterator<Item = &String>,
     afterwards: Afterwards,
 ) -> Result<(), Failure> {
-    let source = subject.shared.source.briefly();
-    let board = Switchboard::new(&source, "", &|_| ()).await?;
+    let (source, warnings) = (subject.shared.source.briefly(), RefCell::new(Vec::new()));
+    let note = |report| {
+        if let Report::Warning(warning) = report {
+            warnings.borrow_mut().push(warning);
+        }
+    };
+    let board = Switchboard::new(&source, "", &|_| ()).await?.reporting_to(&note);
     let namespaces = namespaces.into_iter().filter(|namespace| subject.may_touch(namespace));
     let releases = namespaces.map(async |namespace| board.within(namespace).release_claims(afterwards).await);
-    join_all(releases).await.into_iter().collect()
+    let released = join_all(releases).await;
+    for warning in warnings.take() {
+        subject.warn("ClaimRetained", &warning).await;
+    }
+    released.into_iter().collect()
 }
 
 /// Settles a run that has ended, and says where that leaves the application, should it have failed.

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use super::Preflight;
 use crate::api::{Check, Finding, Gravity, Kind, Object, names};
 use crate::cluster::Query;
-use crate::migration::volume::Volume;
-use crate::plan::{pods, select};
+use crate::migration::volume::{Usage, Volume};
+use crate::plan::{fitness, pods, select};
 use crate::supervision::Failure;
 
 impl Preflight<'_> {
@@ -19,15 +19,29 @@ impl Preflight<'_> {
             };
             let claims = Query::within(&Kind::CLAIM, namespace);
             let left = self.run.here().list_as(&claims, |claim| Some(claim).filter(is_left)).await?;
+            let names: Vec<_> = left.iter().map(Object::name).collect();
+            let usage = if left.is_empty() {
+                Usage::default()
+            } else {
+                Usage::of(self.run, namespace, &names).await?
+            };
             for (item, workload) in
                 self.workloads().filter(|(item, _)| item.source.namespace.as_ref() == Some(namespace))
             {
-                for claim in left.iter().filter(|claim| pods::uses_claim(&workload, claim.name())) {
+                let is_needed = |claim: &&Object| {
+                    fitness::may_use(&workload, claim)
+                        || usage.owners_of_users(claim.name()).any(|owner| owner == item.source_uid)
+                };
+                for claim in left.iter().filter(is_needed) {
+                    let copy = Kind::CLAIM.at(self.run.spec().destination_namespace(namespace), claim.name());
+                    let copy = self.there(&copy).get_if_allowed(&copy).await?;
+                    let is_meant = select::opts_out(claim)
+                        && copy.as_ref().and_then(fitness::flaw_as_it_stands).is_none();
                     let problem = format!(
                         "it uses claim {}, which does not move, so it would start without that data; include the claim",
                         claim.name()
                     );
-                    let severity = if select::opts_out(claim) { Gravity::Warning } else { self.if_started() };
+                    let severity = if is_meant { Gravity::Warning } else { self.if_started() };
                     self.report(Finding::new(severity, Check::Unmoved, &item.source, problem));
                 }
                 for (kind, name) in pods::required_objects(&workload) {

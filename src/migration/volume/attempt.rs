@@ -159,8 +159,9 @@ async fn copy(
         None => Consistency::Live,
     };
     let (time, instant) = (time.strftime("%FT%TZ").to_string(), volume.run.round.clone());
+    let is_of_every_claim = spec.selectors.is_empty() && spec.exclude_selectors.is_empty();
     Ok(Reading {
-        outcome: WholeCopy { checkpoint: report.checkpoint, consistency, time, instant },
+        outcome: WholeCopy { checkpoint: report.checkpoint, consistency, time, instant, is_of_every_claim },
         layers: below.map_or(0, |below| below.layers) + 1,
         changed: report.changed,
         staged,

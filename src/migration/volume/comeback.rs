@@ -57,7 +57,9 @@ pub async fn inspect(volume: Rc<Volume>) -> Result<(), Failure> {
     let checkpoint = source.annotation(keys::COPY_CHECKPOINT).and_then(mover::reversed);
     let receiver = Movers::start_lone_receiver(&volume).await?;
     let contents = transfer::inspect(&volume, &receiver, checkpoint.as_deref()).await?;
-    let checkpoint = match checkpoint.filter(|_| contents == Contents::Untouched) {
+    // One that was still running may have crashed since, with new data under old times.
+    let was_stopped = source.annotation(keys::COPY_CONSISTENCY) == Some(&Consistency::Stopped.to_string());
+    let checkpoint = match checkpoint.filter(|_| was_stopped && contents == Contents::Untouched) {
         Some(checkpoint) => checkpoint,
         None => transfer::accept(&volume, &receiver).await?,
     };
@@ -65,6 +67,7 @@ pub async fn inspect(volume: Rc<Volume>) -> Result<(), Failure> {
     let last_copy = WholeCopy {
         checkpoint,
         instant: "original".to_owned(),
+        is_of_every_claim: false,
         consistency: Consistency::Stopped,
         time: source.annotation(keys::COPY_TIME).unwrap_or_default().to_owned(),
     };

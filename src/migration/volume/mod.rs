@@ -41,6 +41,7 @@ pub use self::passes::Passes;
 pub use self::probe::probe;
 pub use self::pull::Puller;
 pub use self::reattach::Reattach;
+pub use self::survey::Usage;
 pub use self::sweep::{sweep_destination, sweep_source};
 use super::inventory::Inventory;
 use crate::api::Finding;

@@ -17,6 +17,7 @@ use crate::plan::{pods, select};
 use crate::supervision::Failure;
 
 /// The workloads of one namespace that use claims, and then its pods that do.
+#[derive(Default)]
 pub struct Usage(Vec<Object>);
 
 impl Usage {

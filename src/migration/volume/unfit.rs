@@ -34,8 +34,8 @@ pub async fn withhold_unfit(run: &Run, inventory: &mut Inventory) -> Result<Hash
         let is_needed =
             |claim: &&Object| is_torn_here(claim) || workloads.iter().any(|one| fitness::may_use(one, claim));
         let instants = Instants::of(&claims);
-        let flaw = claims.iter().filter(is_needed).find_map(fitness::flaw);
-        let flaw = flaw.or_else(|| workloads.iter().find_map(|workload| instants.mixture(workload)));
+        let flaw = claims.iter().filter(is_needed).find_map(fitness::flaw_as_it_stands);
+        let flaw = flaw.or_else(|| instants.mixture(&workloads));
         if let Some(flaw) = flaw.filter(|_| !spec.force_start) {
             let reason = format!("{flaw}, or pass --force (spec.forceStart)");
             run.hold_back(inventory, is_within, &reason);

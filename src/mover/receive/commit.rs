@@ -52,6 +52,12 @@ pub fn check_unwritten(path: &Path, checkpoint: &str) -> Result<()> {
     }
 }
 
+/// Fails if there is neither a stage nor a sign that its commit has begun.
+pub fn check_staged(path: &Path) -> Result<()> {
+    let volume = Volume::for_reading(path)?;
+    if journal::exists(&volume) || LastWork::read(&volume)?.is_some() { Ok(()) } else { Err(journal::lost()) }
+}
+
 /// Leaves the volume as the last commit did.
 pub fn discard(path: &Path) -> Result<()> {
     journal::discard_from(&Volume::for_writing(path)?, Layer(0))

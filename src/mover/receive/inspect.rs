@@ -39,7 +39,7 @@ impl Notice {
             && *names.entry(stat.id).and_modify(|count| *count += 1).or_insert(1) < stat.links;
         // Drover's own entries move the root's ctime, and a link from outside moves a file's.
         let has_other_causes = path.is_root() || may_be_linked_from_outside;
-        stat.mtime > since || (self == Self::AnyChange && !has_other_causes)
+        stat.mtime > since || stat.born > Some(since) || (self == Self::AnyChange && !has_other_causes)
     }
 }
 

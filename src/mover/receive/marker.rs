@@ -5,7 +5,7 @@
 //! until the pass's checkpoint has been stored.
 
 use std::{
-    fs::File,
+    fs::{File, FileTimes},
     io::{self, ErrorKind, Read},
     os::unix::fs::FileExt,
     path::Path,
@@ -125,7 +125,9 @@ impl LastWork {
 /// Has the marker explain nothing since `began`, once somebody else is known to have written meanwhile.
 pub fn rewind(volume: &Volume, began: Timestamp) -> Result<()> {
     let time = SystemTime::UNIX_EPOCH + Duration::new(began.seconds.unsigned_abs(), began.nanoseconds);
-    volume.cursor().open_to_patch(&path()).and_then(|file| file.set_modified(time)).doing("write to", path())
+    // Some FUSE filesystems set both times or neither.
+    let times = FileTimes::new().set_accessed(time).set_modified(time);
+    volume.cursor().open_to_patch(&path()).and_then(|file| file.set_times(times)).doing("write to", path())
 }
 
 /// Removes the marker. The caller has stored the last pass's checkpoint, which now tells the same.

@@ -21,7 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    commit::{check_unwritten, commit, discard},
+    commit::{check_staged, check_unwritten, commit, discard},
     inspect::{Notice, accept, inspect},
     marker::tidy,
 };

@@ -68,11 +68,19 @@ pub struct Writer<'v, C> {
     changes: C,
     before_change: BeforeChange<'v>,
     finisher: Finisher,
+    has_lost_an_entry: bool,
 }
 
 impl<'v, C: Changes> Writer<'v, C> {
     pub fn new(volume: &'v Volume, changes: C, before_change: BeforeChange<'v>) -> Self {
-        Self { volume, cursor: volume.cursor(), changes, before_change, finisher: Finisher::default() }
+        Self {
+            volume,
+            cursor: volume.cursor(),
+            changes,
+            before_change,
+            finisher: Finisher::default(),
+            has_lost_an_entry: false,
+        }
     }
 
     pub fn run(mut self) -> Result<Written> {
@@ -106,7 +114,10 @@ impl<'v, C: Changes> Writer<'v, C> {
                     self.write_node(&path, kind, &target, &attributes)?;
                 }
                 Change::Link { path, first } => self.link(&path, &first)?,
-                Change::Gone(path) => remove(self.volume, &path, self.before_change)?,
+                Change::Gone(path) => {
+                    self.has_lost_an_entry = true;
+                    remove(self.volume, &path, self.before_change)?;
+                }
                 Change::WaiveOwnership => self.finisher.is_ownership_waived = true,
                 Change::End => return Ok(self.finisher.written),
                 _ => return Err(MoverError::out_of_turn()),
@@ -210,6 +221,8 @@ impl<'v, C: Changes> Writer<'v, C> {
             (Some(first), Some(ours)) if first == ours => {}
             (Some(_), _) => self.cursor.hard_link(first, path).doing("link", path)?,
             (None, Some(_)) => {}
+            // It changed under the pass, so another follows.
+            (None, None) if self.has_lost_an_entry => {}
             (None, None) => self
                 .finisher
                 .written

@@ -23,14 +23,17 @@ enum Base {
 
 /// The contents that were read where times prove nothing, for a second reading to be compared with.
 pub enum Read {
-    Files { contents: FileDigests, direct_write: Timestamp },
+    Files { contents: FileDigests, direct_write: Timestamp, found_another_inode: bool },
     Device(Digest),
 }
 
 impl Read {
-    pub fn complete(self, scanned: Record) -> Record {
+    pub fn complete(self, mut scanned: Record) -> Record {
         match self {
-            Self::Files { contents, direct_write } => {
+            Self::Files { contents, direct_write, found_another_inode } => {
+                if found_another_inode {
+                    scanned.baseline.distrust_landmarks();
+                }
                 Record { contents: Some(contents), direct_write, ..scanned }
             }
             Self::Device(contents) => Record::of_device(contents),
@@ -50,6 +53,8 @@ pub struct Reader<'a, 'l> {
     hasher: Option<ContentHasher>,
     files: FileDigests,
     direct_write: Timestamp,
+    /// Than the one that was offered, at some path.
+    found_another_inode: bool,
 }
 
 impl<'a, 'l> Reader<'a, 'l> {
@@ -65,6 +70,7 @@ impl<'a, 'l> Reader<'a, 'l> {
             hasher: None,
             files: FileDigests::default(),
             direct_write: Timestamp::default(),
+            found_another_inode: false,
         }
     }
 
@@ -94,7 +100,8 @@ impl<'a, 'l> Reader<'a, 'l> {
                 }
                 (Request::End, _) => {
                     self.changes.send_now(&Change::End)?;
-                    let files = Read::Files { contents: self.files, direct_write: self.direct_write };
+                    let Self { files: contents, direct_write, found_another_inode, .. } = self;
+                    let files = Read::Files { contents, direct_write, found_another_inode };
                     return Ok(device.map_or(files, Read::Device));
                 }
                 _ => return Err(MoverError::out_of_turn()),
@@ -110,6 +117,7 @@ impl<'a, 'l> Reader<'a, 'l> {
             _ => self.send_node(entry)?,
         };
         if afterwards != Some(entry.stat) {
+            self.found_another_inode |= afterwards.is_some_and(|stat| stat.id != entry.stat.id);
             self.pass.saw_change(&entry.path)?;
         }
         if afterwards.is_none() {

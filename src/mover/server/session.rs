@@ -36,7 +36,9 @@ impl Mover {
                 receiver.inspect(checkpoint, cancel).await.map(Reply::Inspected)
             }
             (Self::Receiver(receiver), Command::Commit { checkpoint }) => receiver
-                .alter(move |path| receive::commit(path, &checkpoint, || Ok(())))
+                .alter(move |path| {
+                    receive::check_staged(path).and_then(|()| receive::commit(path, &checkpoint, || Ok(())))
+                })
                 .await
                 .map(Reply::Passed),
             (Self::Receiver(receiver), Command::Discard) => {

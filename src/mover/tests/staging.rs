@@ -54,6 +54,30 @@ fn mutate(root: &Path, random: &mut fastrand::Rng) {
     }
 }
 
+#[tokio::test]
+async fn a_directory_that_was_swapped_during_a_pass_is_read_again_once_it_is_back() {
+    let volumes = Volumes::with(&[("a", &noise(32 * MIB)), ("d/f", b"right")]);
+    let movers = volumes.movers();
+    tokio::time::sleep(Duration::from_millis(2100)).await;
+    let valve = Valve::before(movers.receiver.data, MIB).await;
+    let (first, ()) =
+        tokio::join!(movers.pass(PassRequest { stage: true, ..dialling(&[valve.address]) }), async {
+            while fs::read_dir(volumes.destination(".drover-stage")).is_err() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            fs::rename(volumes.source("d"), volumes.source("old")).unwrap();
+            fs::create_dir(volumes.source("d")).unwrap();
+            fs::write(volumes.source("d/f"), "wrong").unwrap();
+            valve.open();
+        });
+    fs::remove_dir_all(volumes.source("d")).unwrap();
+    fs::rename(volumes.source("old"), volumes.source("d")).unwrap();
+    let second = movers.pass(PassRequest { stage: true, ..movers.since(&first.unwrap()) }).await.unwrap();
+    commit(&volumes.destination(""), &second.checkpoint, || Ok(())).unwrap();
+    volumes.assert_copied("d/f");
+}
+
 /// As if the pass had come long after the last write, so that the next one skips all that it may.
 fn settled(checkpoint: &str) -> String {
     let mut checkpoint = checkpoint::Checkpoint::decode(checkpoint).unwrap();

@@ -39,6 +39,13 @@ pub struct Baseline {
     landmarks: Vec<Landmark>,
 }
 
+impl Baseline {
+    /// For a pass that may have read through a directory which was swapped for a while. The first is the root.
+    pub fn distrust_landmarks(&mut self) {
+        self.landmarks.truncate(1);
+    }
+}
+
 #[derive(Default)]
 pub struct BaselineBuilder {
     newest_ctime: Timestamp,
@@ -72,7 +79,8 @@ impl BaselineBuilder {
 
     /// Settles at the newest ctime seen, which is right for a volume that nothing was writing to.
     pub fn finish(self) -> Baseline {
-        let landmarks = self.heaviest.into_iter().map(|Reverse((_, landmark))| landmark).collect();
+        let landmarks =
+            self.heaviest.into_sorted_vec().into_iter().map(|Reverse((_, landmark))| landmark).collect();
         Baseline { settled: self.newest_ctime, landmarks }
     }
 }

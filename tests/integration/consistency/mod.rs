@@ -102,6 +102,9 @@ fn claims_from_different_runs_are_not_started_together() {
 
     fs::remove_file(log.join("file")).unwrap();
     scene.migrate(json!({})).failed(&["the source is empty"]);
+    scene.src.patch(CLAIM, "tables", annotated(json!({}), "stork.libopenstorage.org/skip-resource", "true"));
+    let cutover = json!({"cutover": true, "waiveChecks": ["Scheduler"]});
+    scene.migrate(cutover).failed(&["the source was not touched", "claim tables, which does not move"]);
     assert_mentions(&scene.activate().unwrap_err(), &["claim tables is not complete"]);
 }
 

@@ -14,7 +14,11 @@ fn an_incomplete_copy_that_somebody_has_run_is_overwritten_only_by_name() {
     run.cancel();
 
     scene.dst.patch("Deployment", "db", json!({"spec": {"replicas": 1}}));
-    scene.dst.exec(&scene.dst.running("db", 1)[0], "main", "printf precious > /data/orders");
+    scene.dst.exec(
+        &scene.dst.running("db", 1)[0],
+        "main",
+        "printf precious > /data/orders; touch -d 2020-01-01 /data/orders",
+    );
     scene.dst.patch("Deployment", "db", json!({"spec": {"replicas": 0}}));
     scene.dst.running("db", 0);
     scene.migrate(json!({})).failed(&["no migration put there", "orders", "overwriteStarted"]);

@@ -97,6 +97,19 @@ fn assert_released(scene: &Scene, claim: &str) {
 }
 
 #[test]
+fn an_operator_that_acts_on_a_stop_only_after_the_start_costs_no_volume() {
+    Operated::new("late").play(false, |scene| {
+        let run = scene.start(json!({"briefStop": true}));
+        await_log(&scene.src, DATA, "start stop start");
+        thread::sleep(Duration::from_secs(3));
+        scene.src.discard(CLAIM, DATA);
+        run.end();
+        assert_eq!(volume_of(scene, DATA)["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+        until("its event", || run.place.events(&run.name).contains("its volume is kept"));
+    });
+}
+
+#[test]
 fn a_policy_that_an_operator_puts_back_deletes_nothing() {
     Operated::new("scaled").play(false, |scene| {
         let original = scene.src.get(CLAIM, DATA);
