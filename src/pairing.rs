@@ -15,7 +15,7 @@ use crate::api::{ClusterPairSpec, Kind, Object};
 use crate::cluster::{Cluster, Kubeconfig, Trust};
 use crate::config::Settings;
 use crate::plan::scope;
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
 /// A pair that still exists is probed far more often.
 const KEPT_UNUSED: Duration = Duration::from_secs(15 * 60);
@@ -40,7 +40,7 @@ impl Pairing {
     }
 
     /// Contacts nobody but the source. `patience` is how long to wait for the pair's Secret to exist.
-    pub async fn connect(&self, pair: &Object, patience: Duration) -> Result<Connection, Failure> {
+    pub async fn connect(&self, pair: &Object, patience: Duration) -> Result<Connection> {
         let namespace = pair.namespace().unwrap_or_default();
         let connecting = async {
             let spec: ClusterPairSpec = pair.parse("spec")?;
@@ -59,7 +59,7 @@ impl Pairing {
         connecting.await.map_err(name)
     }
 
-    async fn share(&self, kubeconfig: Kubeconfig, trust: Trust) -> Result<Cluster, Failure> {
+    async fn share(&self, kubeconfig: Kubeconfig, trust: Trust) -> Result<Cluster> {
         let vetted = kubeconfig.vet(trust, &self.settings.now().pairs).map_err(Failure::permanent)?;
         let fingerprint = vetted.fingerprint();
         self.open
@@ -85,7 +85,7 @@ async fn kubeconfig(
     namespace: &str,
     spec: &ClusterPairSpec,
     patience: Duration,
-) -> Result<Kubeconfig, Failure> {
+) -> Result<Kubeconfig> {
     let has_inline = spec.config.get("clusters").is_some_and(|clusters| !clusters.is_null());
     let reference =
         match (spec.kubeconfig_secret_ref.as_ref().filter(|secret| !secret.name.is_empty()), has_inline) {
@@ -101,7 +101,7 @@ async fn kubeconfig(
             }
         };
     let secret = Kind::SECRET.at(namespace, &reference.name);
-    let Some(found) = source.once().wait_until(&secret, patience, |found| found.is_some()).await? else {
+    let Some(found) = source.once().wait_for(&secret, patience).await? else {
         return Err(Failure::permanent(format!(
             "{secret} does not exist; create it, or correct spec.kubeconfigSecretRef"
         )));

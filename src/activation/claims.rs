@@ -2,25 +2,24 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use super::{AT_ONCE, Report, StartOptions, Switchboard, is_migrated, staged};
+use super::{AT_ONCE, Report, StartOptions, Workloads, is_migrated, staged};
 use crate::api::{CopyState, Kind, Object, keys};
 use crate::apply::claim_users;
 use crate::cluster::Query;
 use crate::plan::fitness::{self, Instants};
 use crate::plan::pods;
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result, try_each};
 
 /// How long a controller may take to start stopping its next pod.
 const REACTION: Duration = Duration::from_secs(20);
 /// A pod this far past its grace period is on a node that no longer answers.
 const OVERDUE_SECONDS: i64 = 60;
 
-impl Switchboard<'_> {
+impl Workloads<'_> {
     /// The claims that it would start on, if they are all fit for that.
-    pub async fn fit_claims(&self, options: &StartOptions<'_>) -> Result<Vec<Object>, Failure> {
+    pub async fn fit_claims(&self, options: &StartOptions<'_>) -> Result<Vec<Object>> {
         let mut claims = self.list(&Kind::CLAIM).await?;
         claims.retain(|claim| {
             CopyState::of(claim).is_some() && (self.cutover.is_none() || self.chooses(claim))
@@ -29,20 +28,19 @@ impl Switchboard<'_> {
             return Ok(claims);
         }
         if claims.iter().any(|claim| fitness::flaw(claim).is_some()) || !Instants::of(&claims).all_agree() {
-            let holders = Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(keys::HELD_POD);
+            let holders = self.holders(keys::HELD_POD);
             let workloads = self.workloads().await?.into_iter().flat_map(|(_, all)| all);
             let chosen: Vec<_> =
                 workloads.chain(self.cluster.list(&holders).await?).filter(|one| self.chooses(one)).collect();
             let all = claims.clone();
             for claim in claims.extract_if(.., |claim| fitness::is_a_newcomer(claim, &all, &chosen)) {
-                (self.report)(Report::Warning(format!(
+                self.warn(format!(
                     "claim {} has never arrived whole, and nothing here uses it",
                     claim.name()
-                )));
+                ));
             }
             claims.iter().try_for_each(check_whole)?;
-            let instants = Instants::of(&claims);
-            if let Some(mixture) = instants.mixture(&chosen) {
+            if let Some(mixture) = Instants::of(&claims).mixture(&chosen) {
                 return Err(unless_forced(mixture));
             }
         }
@@ -53,7 +51,7 @@ impl Switchboard<'_> {
     }
 
     /// Marks none unless all are fit. Once marked, no run overwrites them unless told to by name.
-    pub(super) async fn take_claims(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
+    pub(super) async fn take_claims(&self, options: &StartOptions<'_>) -> Result<()> {
         let mut marked = Vec::new();
         for claim in &self.fit_claims(options).await? {
             let mark = |claim: &mut Object| {
@@ -66,7 +64,7 @@ impl Switchboard<'_> {
             };
             marked.extend(self.cluster.modify(&claim.reference(&Kind::CLAIM), mark).await?);
             if let Some(flaw) = fitness::flaw(claim) {
-                (self.report)(Report::Warning(format!("starting by force, though {flaw}")));
+                self.warn(format!("starting by force, though {flaw}"));
             }
         }
         // A cutover has committed everything, and removes its own movers.
@@ -74,13 +72,13 @@ impl Switchboard<'_> {
     }
 
     /// Deals with what a run left behind when it lost its source.
-    async fn clear_away_runs(&self, claims: &[Object], force: bool) -> Result<(), Failure> {
+    async fn clear_away_runs(&self, claims: &[Object], force: bool) -> Result<()> {
         let commits = staged::resume(self.cluster, claims).await?;
         let clear = async |claim: &Object| {
             let is_committing = commits.iter().any(|one| one.uid() == claim.uid());
             match staged::settle(self.cluster, claim, is_committing).await {
                 Err(failure) if force => {
-                    (self.report)(Report::Warning(failure.to_string()));
+                    self.warn(failure.to_string());
                     staged::abandon(self.cluster, claim).await
                 }
                 outcome => outcome.map_err(|failure| {
@@ -88,11 +86,11 @@ impl Switchboard<'_> {
                 }),
             }
         };
-        stream::iter(claims).map(Ok).try_for_each_concurrent(AT_ONCE, clear).await
+        try_each(claims, AT_ONCE, clear).await
     }
 
     /// Returns once no pod can write to a claim, or reports those that nothing is stopping.
-    pub(super) async fn await_idle_claims(&self, all: bool) -> Result<(), Failure> {
+    pub(super) async fn await_idle_claims(&self, all: bool) -> Result<()> {
         let mut claims = self.list(&Kind::CLAIM).await?;
         claims.retain(|claim| all || is_migrated(claim));
         let is_a_writer = |pod: &Object| claims.iter().any(|claim| pods::holds_claim(pod, claim.name()));
@@ -114,15 +112,11 @@ impl Switchboard<'_> {
                 });
                 return Ok(());
             };
-            (self.report)(Report::Warning(format!("still waiting for pod {} to stop", pod.name())));
+            self.warn(format!("still waiting for pod {} to stop", pod.name()));
         }
     }
 
-    async fn check_source_has_stopped(
-        &self,
-        claim: &Object,
-        options: &StartOptions<'_>,
-    ) -> Result<(), Failure> {
+    async fn check_source_has_stopped(&self, claim: &Object, options: &StartOptions<'_>) -> Result<()> {
         if CopyState::of(claim) != Some(CopyState::Reattached) {
             return Ok(());
         }
@@ -148,7 +142,7 @@ impl Switchboard<'_> {
     }
 }
 
-fn check_whole(claim: &Object) -> Result<(), Failure> {
+fn check_whole(claim: &Object) -> Result<()> {
     fitness::flaw(claim).map_or(Ok(()), |flaw| Err(unless_forced(flaw)))
 }
 

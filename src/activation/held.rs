@@ -3,20 +3,16 @@
 use futures::future::try_join_all;
 use serde_json::json;
 
-use super::{Report, Switchboard, is_migrated};
+use super::{Report, Workloads, is_migrated};
 use crate::api::{Kind, Object, Owner, keys};
 use crate::cluster::{Dependents, Persist, Query};
 use crate::plan::{hold, select};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
-impl Switchboard<'_> {
-    pub(super) async fn create_held(&self) -> Result<(), Failure> {
+impl Workloads<'_> {
+    pub(super) async fn create_held(&self) -> Result<()> {
         for selector in hold::SELECTORS {
-            for holder in self
-                .cluster
-                .list(&Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(selector))
-                .await?
-            {
+            for holder in self.cluster.list(&self.holders(selector)).await? {
                 let is_chosen = self.cutover.is_none() || self.chooses(&holder);
                 if is_chosen && let Err(failure) = self.create_from(&holder).await {
                     (self.report)(Report::Failed(holder.reference(&Kind::CONFIG_MAP), failure));
@@ -26,18 +22,18 @@ impl Switchboard<'_> {
         Ok(())
     }
 
-    pub(super) async fn held_kinds(&self) -> Result<Vec<Kind>, Failure> {
+    pub(super) fn holders(&self, selector: &str) -> Query {
+        Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(selector)
+    }
+
+    pub(super) async fn held_kinds(&self) -> Result<Vec<Kind>> {
         let kind = |holder: Object| self.catalog.preferred(hold::kind_of(&hold::peek(&holder)?)).cloned();
-        let list = async |selector| {
-            self.cluster
-                .list_as(&Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(selector), kind)
-                .await
-        };
+        let list = async |selector| self.cluster.list_as(&self.holders(selector), kind).await;
         Ok(try_join_all(hold::SELECTORS.map(list)).await?.concat())
     }
 
     /// The holder stays, so that the next run finds it unchanged and deactivation can be undone.
-    pub(super) async fn create_from(&self, holder: &Object) -> Result<(), Failure> {
+    pub(super) async fn create_from(&self, holder: &Object) -> Result<()> {
         let mut object = hold::open(holder, &self.registry).map_err(Failure::permanent)?;
         let served = self.catalog.find(hold::kind_of(&object)).filter(|served| served.namespaced);
         let versions = served.into_iter().flat_map(|served| &served.versions);
@@ -69,7 +65,7 @@ impl Switchboard<'_> {
         Ok(())
     }
 
-    async fn link(&self, claim: &str, owner: &Owner) -> Result<(), Failure> {
+    async fn link(&self, claim: &str, owner: &Owner) -> Result<()> {
         let link = |claim: &mut Object| {
             let mut owners = claim.owners();
             owners.retain(|other| (&other.kind, &other.name) != (&owner.kind, &owner.name));
@@ -80,7 +76,7 @@ impl Switchboard<'_> {
         self.cluster.modify(&Kind::CLAIM.at(self.namespace, claim), link).await.map(drop)
     }
 
-    pub(super) async fn hold_bare_pods(&self, all: bool) -> Result<(), Failure> {
+    pub(super) async fn hold_bare_pods(&self, all: bool) -> Result<()> {
         for pod in self.list(&Kind::POD).await? {
             let is_running = select::verdict(&Kind::POD, &pod, &Default::default()) == select::Verdict::Move;
             if is_running && (all || is_migrated(&pod)) {
@@ -95,7 +91,7 @@ impl Switchboard<'_> {
     }
 
     /// Deletes the pod only once its holder is stored.
-    pub(super) async fn hold_pod(&self, pod: &Object) -> Result<(), Failure> {
+    pub(super) async fn hold_pod(&self, pod: &Object) -> Result<()> {
         let holder = hold::wrap_running_pod(pod);
         let stored = self.cluster.create_if_absent(&Kind::CONFIG_MAP, &holder).await?;
         if hold::peek(&stored).is_none_or(|held| held.name() != pod.name()) {
@@ -105,8 +101,7 @@ impl Switchboard<'_> {
             )));
         }
         if let Some(run) = self.cutover {
-            let mark = json!({"metadata": {"annotations": {keys::CUTOVER: run}}});
-            self.cluster.patch(&stored.reference(&Kind::CONFIG_MAP), &mark).await?;
+            self.cluster.annotate(&stored.reference(&Kind::CONFIG_MAP), keys::CUTOVER, Some(run)).await?;
         }
         Ok(self.cluster.delete(&Kind::POD, pod, Dependents::Keep).await?)
     }

@@ -15,13 +15,12 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 
-pub use self::safeguard::Afterwards;
 pub use self::side::{mark_refreshed, mark_side, read_side, read_side_if_allowed};
 use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::cluster::{Catalog, Cluster, Dependents, Persist, Query};
 use crate::plan::park::{Switches, WORKLOADS, dotted};
 use crate::plan::{Registry, application, needs, select};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
 /// How long a webhook's backend may take to start.
 const BACKEND_PATIENCE: Duration = Duration::from_secs(120);
@@ -36,16 +35,23 @@ pub enum Report {
 }
 
 #[derive(Clone)]
-pub struct Switchboard<'a> {
+pub struct Workloads<'a> {
     cluster: &'a Cluster,
     namespace: &'a str,
     registry: Rc<Registry>,
     catalog: Rc<Catalog>,
     /// Confines it to what one cutover has marked.
     cutover: Option<&'a str>,
-    /// They are cluster-scoped, and so not for a daemon to touch on a tenant's word.
+    /// Webhooks are cluster-scoped, so a daemon must not touch them for a tenant.
     spares_webhooks: bool,
     report: &'a dyn Fn(Report),
+}
+
+/// What has become of the application whose claims are to be released.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Afterwards {
+    StillParked,
+    Started,
 }
 
 pub struct StartOptions<'a> {
@@ -54,12 +60,8 @@ pub struct StartOptions<'a> {
     pub force: bool,
 }
 
-impl<'a> Switchboard<'a> {
-    pub async fn new(
-        cluster: &'a Cluster,
-        namespace: &'a str,
-        report: &'a dyn Fn(Report),
-    ) -> Result<Self, Failure> {
+impl<'a> Workloads<'a> {
+    pub async fn new(cluster: &'a Cluster, namespace: &'a str, report: &'a dyn Fn(Report)) -> Result<Self> {
         let registry = Registry::new(cluster.list_if_allowed(&Query::all(&Kind::REGISTRATION)).await?);
         let is_wanted = |group: &str| {
             WORKLOADS.iter().any(|kind| kind.group == group) || registry.groups().any(|known| known == group)
@@ -70,28 +72,18 @@ impl<'a> Switchboard<'a> {
                 "API group {group} did not answer, so its objects were left: {cause}"
             )));
         }
-        Ok(Self {
-            cluster,
-            namespace,
-            registry: registry.into(),
-            catalog: catalog.into(),
-            cutover: None,
-            spares_webhooks: false,
-            report,
-        })
+        Ok(Self { namespace, report, ..Self::knowing(cluster, registry.into(), catalog.into()) })
+    }
+
+    /// With no namespace yet, and reporting to nobody.
+    pub async fn discover(cluster: &'a Cluster) -> Result<Self> {
+        Self::new(cluster, "", &|_| ()).await
     }
 
     /// For a caller that knows the cluster already. It has no namespace, and reports to nobody.
     pub fn knowing(cluster: &'a Cluster, registry: Rc<Registry>, catalog: Rc<Catalog>) -> Self {
-        Self {
-            cluster,
-            namespace: "",
-            registry,
-            catalog,
-            cutover: None,
-            spares_webhooks: false,
-            report: &|_| (),
-        }
+        let report = &|_| ();
+        Self { cluster, namespace: "", registry, catalog, cutover: None, spares_webhooks: false, report }
     }
 
     pub fn sparing_webhooks(self, spares_webhooks: bool) -> Self {
@@ -106,13 +98,13 @@ impl<'a> Switchboard<'a> {
         Self { namespace, ..self.clone() }
     }
 
-    /// One for another namespace, that starts only what this run has marked.
+    /// Confined to the objects of a namespace that this run has marked.
     pub fn for_cutover(&self, namespace: &'a str, run: &'a str) -> Self {
         Self { namespace, cutover: Some(run), ..self.clone() }
     }
 
     /// An error means that nothing was started. One object's failure is only reported.
-    pub async fn activate(&self, options: &StartOptions<'_>) -> Result<(), Failure> {
+    pub async fn activate(&self, options: &StartOptions<'_>) -> Result<()> {
         let overrules = self.check_side(options).await?;
         let (workloads, lost, ()) =
             tokio::try_join!(self.workloads(), self.reserve_orphaned_volumes(), self.take_claims(options))?;
@@ -135,16 +127,14 @@ impl<'a> Switchboard<'a> {
     }
 
     /// The workloads that it would start.
-    pub async fn chosen(&self) -> Result<Vec<ObjectRef>, Failure> {
+    pub async fn chosen(&self) -> Result<Vec<ObjectRef>> {
         let all = self.workloads().await?;
-        Ok(all
-            .iter()
-            .flat_map(|(kind, all)| all.iter().filter(|one| self.chooses(one)).map(|one| one.reference(kind)))
-            .collect())
+        let all = all.iter().flat_map(|(kind, all)| all.iter().map(move |one| (kind, one)));
+        Ok(all.filter(|(_, one)| self.chooses(one)).map(|(kind, one)| one.reference(kind)).collect())
     }
 
     /// Fails unless it may start everything, and says whether there is anything.
-    pub async fn check_rights(&self) -> Result<bool, Failure> {
+    pub async fn check_rights(&self) -> Result<bool> {
         let updates = self.chosen().await?.into_iter().map(|workload| ("update", workload.kind));
         let needs: BTreeSet<_> =
             updates.chain(self.held_kinds().await?.into_iter().map(|kind| ("create", kind))).collect();
@@ -160,23 +150,21 @@ impl<'a> Switchboard<'a> {
     }
 
     /// For a caller with no person to report to. Fails if any object does, and gives the warnings.
-    pub async fn activate_all(&self, options: &StartOptions<'_>) -> Result<Vec<String>, Failure> {
+    pub async fn activate_all(&self, options: &StartOptions<'_>) -> Result<Vec<String>> {
         let (warnings, first_failure) = (RefCell::new(Vec::new()), RefCell::new(None));
         let note = |report| match report {
             Report::Changed(_) => {}
             Report::Warning(warning) => warnings.borrow_mut().push(warning),
             Report::Failed(object, failure) => {
-                first_failure
-                    .borrow_mut()
-                    .get_or_insert(failure.reword(|cause| format!("{object} was not started: {cause}")));
+                first_failure.borrow_mut().get_or_insert(failure.about(format!("{object} was not started")));
             }
         };
-        Switchboard { report: &note, ..self.clone() }.activate(options).await?;
+        Workloads { report: &note, ..self.clone() }.activate(options).await?;
         first_failure.take().map_or(Ok(warnings.take()), Err)
     }
 
     /// Returns once the claims are at rest. With `all`, also parks what no migration put there.
-    pub async fn deactivate(&self, all: bool) -> Result<(), Failure> {
+    pub async fn deactivate(&self, all: bool) -> Result<()> {
         let (mut stopping, mut uids) = (Vec::new(), HashSet::new());
         for (kind, workloads) in self.workloads().await? {
             for workload in workloads {
@@ -203,7 +191,7 @@ impl<'a> Switchboard<'a> {
     }
 
     /// Returns once all that it would start is ready, or gives the first that is not.
-    pub async fn await_ready(&self, patience: Duration) -> Result<Option<ObjectRef>, Failure> {
+    pub async fn await_ready(&self, patience: Duration) -> Result<Option<ObjectRef>> {
         let pod = Kind::POD;
         let unready = async |kind: &Kind| {
             let is_late = |object: &Object| self.chooses(object) && !application::is_ready(kind, object);
@@ -219,6 +207,10 @@ impl<'a> Switchboard<'a> {
         Ok(found.into_iter().flatten().next())
     }
 
+    fn warn(&self, warning: String) {
+        (self.report)(Report::Warning(warning));
+    }
+
     fn is_on(&self, kind: &Kind, workload: &Object) -> bool {
         Switches::of(kind, workload, &self.registry).is_ok_and(|switches| switches.are_on(workload))
     }
@@ -227,12 +219,12 @@ impl<'a> Switchboard<'a> {
         self.cutover.map_or_else(|| is_migrated(object), |run| object.annotation(keys::CUTOVER) == Some(run))
     }
 
-    async fn workloads(&self) -> Result<Vec<(&Kind, Vec<Object>)>, Failure> {
+    async fn workloads(&self) -> Result<Vec<(&Kind, Vec<Object>)>> {
         try_join_all(self.switchable_kinds().into_iter().map(async |kind| Ok((kind, self.list(kind).await?))))
             .await
     }
 
-    /// Those that would wake others come first: operators' resources, then autoscalers.
+    /// Kinds that would restart others come first: operators' resources, then autoscalers.
     fn switchable_kinds(&self) -> Vec<&Kind> {
         let registered =
             self.catalog.kinds().filter(|served| served.namespaced).map(|served| served.preferred());
@@ -244,45 +236,39 @@ impl<'a> Switchboard<'a> {
         registered.chain(built_in).collect()
     }
 
-    async fn list(&self, kind: &Kind) -> Result<Vec<Object>, Failure> {
+    async fn list(&self, kind: &Kind) -> Result<Vec<Object>> {
         // Suspending a CronJob does not stop the Jobs that it has begun.
         let is_its_own = |object: &Object| {
             if kind.id() == JOB { !select::is_wrapped(object) } else { !select::is_replica(kind, object) }
         };
-        match self
-            .cluster
-            .list_as_if_served(&Query::within(kind, self.namespace), |object| Some(object).filter(is_its_own))
-            .await
-        {
+        let query = Query::within(kind, self.namespace);
+        match self.cluster.list_as_if_served(&query, |object| Some(object).filter(is_its_own)).await {
             // No default role covers custom kinds, so most users have none of most of them.
             Err(error) if error.is_forbidden() && kind.group.contains('.') => {
-                (self.report)(Report::Warning(format!(
-                    "you may not list {}, so any there are were left",
-                    kind.resource()
-                )));
+                self.warn(format!("you may not list {}, so any there are were left", kind.resource()));
                 Ok(Vec::new())
             }
             found => Ok(found?),
         }
     }
 
-    async fn webhooks(&self) -> Result<Vec<(Kind, Object)>, Failure> {
+    async fn webhooks(&self) -> Result<Vec<(Kind, Object)>> {
         Ok(self.served_webhooks().await?.into_iter().filter(|(_, webhook)| self.chooses(webhook)).collect())
     }
 
-    async fn served_webhooks(&self) -> Result<Vec<(Kind, Object)>, Failure> {
-        let is_served_here = |webhook: &Object| {
-            needs::webhook_backends(webhook).iter().any(|(there, _)| *there == self.namespace)
+    async fn served_webhooks(&self) -> Result<Vec<(Kind, Object)>> {
+        let is_served_by_it = |webhook: &Object| {
+            needs::webhook_backends(webhook).iter().any(|(namespace, _)| *namespace == self.namespace)
         };
         let mut found = Vec::new();
         for kind in Kind::WEBHOOKS.into_iter().filter(|_| !self.spares_webhooks) {
             let all = self.cluster.list_if_allowed(&Query::all(&kind)).await?;
-            found.extend(all.into_iter().filter(is_served_here).map(|webhook| (kind.clone(), webhook)));
+            found.extend(all.into_iter().filter(is_served_by_it).map(|webhook| (kind.clone(), webhook)));
         }
         Ok(found)
     }
 
-    async fn await_backends(&self, webhook: &Object) -> Result<(), Failure> {
+    async fn await_backends(&self, webhook: &Object) -> Result<()> {
         for (namespace, service) in needs::webhook_backends(webhook) {
             self.cluster.await_backend(namespace, service, BACKEND_PATIENCE).await?;
         }
@@ -298,9 +284,7 @@ impl<'a> Switchboard<'a> {
         });
         if started.await && kind.id() == ("batch", "CronJob") {
             let name = workload.name();
-            (self.report)(Report::Warning(format!(
-                "CronJob {name} may at once fire a run that it missed while parked"
-            )));
+            self.warn(format!("CronJob {name} may at once fire a run that it missed while parked"));
         }
     }
 
@@ -336,7 +320,7 @@ impl<'a> Switchboard<'a> {
     }
 
     /// Some operators only stop managing their pods when they are paused.
-    async fn delete_named_pods(&self, kind: &Kind, resource: &Object) -> Result<(), Failure> {
+    async fn delete_named_pods(&self, kind: &Kind, resource: &Object) -> Result<()> {
         let Ok(Some(registered)) = self.registry.find(kind) else { return Ok(()) };
         let names = resource.items(&dotted(&registered.pods_path)).iter().filter_map(|name| name.as_str());
         for name in names.filter(|name| !name.is_empty()) {

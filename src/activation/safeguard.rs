@@ -2,34 +2,23 @@
 
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use futures::future::try_join_all;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{AT_ONCE, Report, Switchboard};
+use super::{AT_ONCE, Afterwards, Workloads};
 use crate::api::{Kind, Object, ObjectRef, RECLAIM_POLICY, keys};
 use crate::apply::movers;
 use crate::cluster::{ClusterError, Persist, Query};
 use crate::plan::{pods, safeguard};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result, try_each};
 
 /// For controllers to finish what a stop or a start has set off.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// What has become of the application whose claims are to be released.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Afterwards {
-    StillParked,
-    Started,
-}
-
-impl Switchboard<'_> {
-    /// Comes before any of `stopping` is parked. Gives the claims that were at stake.
-    pub async fn safeguard(
-        &self,
-        stopping: &[&(Kind, Object)],
-        persist: Persist,
-    ) -> Result<Vec<Object>, Failure> {
+impl Workloads<'_> {
+    /// Protects the claims of `stopping` from deletion, before any is parked. Returns those claims.
+    pub async fn safeguard(&self, stopping: &[&(Kind, Object)], persist: Persist) -> Result<Vec<Object>> {
         let is_at_stake = |claim| Some(claim).filter(|claim| safeguard::is_at_stake(claim, stopping));
         let claims = self.cluster.list_as(&Query::within(&Kind::CLAIM, self.namespace), is_at_stake).await?;
         if claims.is_empty() {
@@ -41,8 +30,8 @@ impl Switchboard<'_> {
         let protect = async |claim: &Object| {
             let cause = match self.protect(claim, namespace.as_ref(), persist).await {
                 Ok(None) => return Ok(()),
-                Ok(Some(cause)) => cause.to_owned(),
-                Err(error) if error.is_verdict() => error.to_string(),
+                Ok(Some(cause)) => Failure::permanent(cause),
+                Err(error) if error.is_verdict() => Failure::from(error),
                 Err(error) => return Err(error.into()),
             };
             let refusal = format!(
@@ -50,9 +39,9 @@ impl Switchboard<'_> {
                  allow updates of the claim, and of its volume's reclaim policy",
                 claim.name()
             );
-            if is_vital { Err(Failure::permanent(refusal)) } else { Ok(()) }
+            if is_vital { Err(Failure::permanent(refusal).caused_by(cause.cause())) } else { Ok(()) }
         };
-        stream::iter(&claims).map(Ok).try_for_each_concurrent(AT_ONCE, protect).await?;
+        try_each(&claims, AT_ONCE, protect).await?;
         Ok(claims)
     }
 
@@ -87,7 +76,7 @@ impl Switchboard<'_> {
                 .await
                 .map(Some)
         };
-        // Each is worth having without the other.
+        // Either protection helps alone, so one's failure does not stop the other.
         let (claim, volume) = tokio::join!(anchor, retain);
         let holds = claim?.is_none_or(|claim| safeguard::is_anchored(&claim))
             && volume?.is_none_or(|volume| volume.text(RECLAIM_POLICY) == "Retain");
@@ -96,7 +85,7 @@ impl Switchboard<'_> {
 
     /// Comes before a start. Reserves each volume whose claim has been deleted for the next claim of
     /// that name, and gives those claims. They are to be created once their operator wants them again.
-    pub(super) async fn reserve_orphaned_volumes(&self) -> Result<Vec<Object>, Failure> {
+    pub(super) async fn reserve_orphaned_volumes(&self) -> Result<Vec<Object>> {
         let mut lost = Vec::new();
         for volume in self.safeguarded_volumes().await? {
             let Some(saved) = safeguard::saved_claim(&volume, self.namespace) else { continue };
@@ -109,9 +98,9 @@ impl Switchboard<'_> {
                 Some(claim) if is_its_own(&claim) => {}
                 Some(claim) if !["", volume.name()].contains(&claim.text("/spec/volumeName")) => {
                     let (claim, volume) = (claim.name(), volume.name());
-                    (self.report)(Report::Warning(format!(
+                    self.warn(format!(
                         "claim {claim} was replaced while it was parked; what it held is kept in volume {volume}"
-                    )));
+                    ));
                 }
                 _ => {
                     let unbound = json!({"spec": {"claimRef": {"uid": null, "resourceVersion": null}}});
@@ -123,19 +112,19 @@ impl Switchboard<'_> {
         Ok(lost)
     }
 
-    pub(super) async fn create_again(&self, lost: &[Object]) -> Result<(), Failure> {
+    pub(super) async fn create_again(&self, lost: &[Object]) -> Result<()> {
         for claim in lost {
             self.cluster.create_if_absent(&Kind::CLAIM, claim).await?;
-            (self.report)(Report::Warning(format!(
+            self.warn(format!(
                 "claim {} was deleted while it was parked, and has been made again on its own volume",
                 claim.name()
-            )));
+            ));
         }
         Ok(())
     }
 
     /// Undoes [`Self::safeguard`], for each claim that is out of danger. The next start sees to the rest.
-    pub async fn release_claims(&self, afterwards: Afterwards) -> Result<(), Failure> {
+    pub async fn release_claims(&self, afterwards: Afterwards) -> Result<()> {
         let claims = Query::within(&Kind::CLAIM, self.namespace);
         let (volumes, mut all) =
             tokio::try_join!(self.safeguarded_volumes(), self.cluster.list(&claims).err_into())?;
@@ -151,10 +140,10 @@ impl Switchboard<'_> {
         let are_safe = |all: &[Object]| all.iter().filter(|claim| is_safeguarded(claim)).all(is_safe);
         let release = async |claim: Object| {
             if claim.is_terminating() {
-                (self.report)(Report::Warning(format!(
+                self.warn(format!(
                     "claim {} has been deleted, and its volume is kept; `drover deactivate --all` and then `drover activate` make it again",
                     claim.name()
-                )));
+                ));
             }
             let unanchor = |live: &mut Object| {
                 if is_safe(live) {
@@ -174,9 +163,9 @@ impl Switchboard<'_> {
         };
         let mut all = self.cluster.wait_until_all(&claims, PATIENCE, are_safe).await?;
         all.retain(is_safeguarded);
-        match stream::iter(all).map(Ok).try_for_each_concurrent(AT_ONCE, release).await {
+        match try_each(all, AT_ONCE, release).await {
             Err(error) if error.is_verdict() => {
-                (self.report)(Report::Warning(format!("a claim's volume is left as Retain: {error}")));
+                self.warn(format!("a claim's volume is left as Retain: {error}"));
                 Ok(())
             }
             outcome => Ok(outcome?),
@@ -184,7 +173,7 @@ impl Switchboard<'_> {
     }
 
     /// Says whether every controller is done with the stop.
-    async fn await_calm(&self, claims: &[Object], afterwards: Afterwards) -> Result<bool, Failure> {
+    async fn await_calm(&self, claims: &[Object], afterwards: Afterwards) -> Result<bool> {
         let workloads = self.workloads().await?;
         let operated = || {
             workloads
@@ -211,12 +200,8 @@ impl Switchboard<'_> {
             };
             !users.clone().any(is_condemned) && (!awaits_operator || users.any(|pod| !pod.is_terminating()))
         };
-        Ok(is_calm(
-            &self
-                .cluster
-                .wait_until_all(&Query::within(&Kind::POD, self.namespace), PATIENCE, is_calm)
-                .await?,
-        ))
+        let pods = Query::within(&Kind::POD, self.namespace);
+        Ok(is_calm(&self.cluster.wait_until_all(&pods, PATIENCE, is_calm).await?))
     }
 
     /// Says whether the operator has seen the start. It may still be acting on the stop until then, and
@@ -236,7 +221,7 @@ impl Switchboard<'_> {
     }
 
     /// Returns once a claim that is being deleted has gone.
-    async fn see_off(&self, claim: &Object) -> Result<(), Failure> {
+    async fn see_off(&self, claim: &Object) -> Result<()> {
         let all = Query::within(&Kind::POD, self.namespace).labelled(keys::MOVER);
         for mover in
             self.cluster.list(&all).await?.iter().filter(|mover| pods::uses_claim(mover, claim.name()))
@@ -253,7 +238,7 @@ impl Switchboard<'_> {
         )))
     }
 
-    async fn safeguarded_volumes(&self) -> Result<Vec<Object>, Failure> {
+    async fn safeguarded_volumes(&self) -> Result<Vec<Object>> {
         let Some(namespace) = self.cluster.get_if_allowed(&Kind::NAMESPACE.named(self.namespace)).await?
         else {
             return Ok(Vec::new());

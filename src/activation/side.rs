@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{StartOptions, Switchboard};
+use super::{StartOptions, Workloads};
 use crate::api::{Active, ActiveSide, Kind, Object};
 use crate::cluster::{Cluster, ClusterError};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
-impl Switchboard<'_> {
+impl Workloads<'_> {
     /// Says whether starting here overrules the mark.
-    pub(super) async fn check_side(&self, options: &StartOptions<'_>) -> Result<bool, Failure> {
+    pub(super) async fn check_side(&self, options: &StartOptions<'_>) -> Result<bool> {
         let mark = read_side(self.cluster, self.namespace).await?;
         if mark.is_refreshed() {
             return Ok(true);
@@ -28,7 +28,7 @@ impl Switchboard<'_> {
         if options.force { Ok(true) } else { Err(Failure::permanent(doubt)) }
     }
 
-    pub(super) async fn step_up(&self) -> Result<(), Failure> {
+    pub(super) async fn step_up(&self) -> Result<()> {
         mark_side(
             self.cluster,
             self.namespace,
@@ -37,7 +37,7 @@ impl Switchboard<'_> {
         .await
     }
 
-    pub(super) async fn step_down(&self) -> Result<(), Failure> {
+    pub(super) async fn step_down(&self) -> Result<()> {
         let step_down = |mark: &mut Object| {
             if ActiveSide::of(mark).active == Active::Here {
                 mark.set("/data/active", json!(Active::Parked));
@@ -52,7 +52,7 @@ pub async fn read_side(cluster: &Cluster, namespace: &str) -> Result<ActiveSide,
     Ok(ActiveSide::of(&cluster.get(&ActiveSide::place(namespace)).await?.unwrap_or_default()))
 }
 
-/// For a pair's credentials, which can have left no mark where they may read none.
+/// Credentials that may not read the mark cannot have written one, so it counts as absent.
 pub async fn read_side_if_allowed(cluster: &Cluster, namespace: &str) -> Result<ActiveSide, ClusterError> {
     Ok(ActiveSide::of(&cluster.get_if_allowed(&ActiveSide::place(namespace)).await?.unwrap_or_default()))
 }
@@ -72,7 +72,7 @@ pub async fn mark_refreshed(cluster: &Cluster, namespace: &str) -> Result<(), Cl
 }
 
 /// Writes these fields into a namespace's [`ActiveSide`], which it makes if need be.
-pub async fn mark_side(cluster: &Cluster, namespace: &str, data: Value) -> Result<(), Failure> {
+pub async fn mark_side(cluster: &Cluster, namespace: &str, data: Value) -> Result<()> {
     let (mark, patch) = (ActiveSide::place(namespace), json!({"data": data}));
     match cluster.patch(&mark, &patch).await {
         Err(error) if error.is_not_found() => {

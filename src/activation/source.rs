@@ -3,21 +3,20 @@
 //! Each object is marked in the write that stops it, so the marks say exactly what to undo.
 
 use futures::future::try_join_all;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use serde_json::json;
+use futures::{StreamExt, TryFutureExt, stream};
 
-use super::{AT_ONCE, JOB, Switchboard};
+use super::{AT_ONCE, JOB, Workloads};
 use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::cluster::{Dependents, Persist, Query};
 use crate::plan::application::Application;
 use crate::plan::park::Switches;
 use crate::plan::{hold, select};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result, try_each};
 
-impl Switchboard<'_> {
+impl Workloads<'_> {
     /// Everything that can be parked, and everything in between that and its pods, and the pods.
     /// Those that would wake others come first.
-    pub async fn census(&self) -> Result<Vec<(Kind, Object)>, Failure> {
+    pub async fn list_all(&self) -> Result<Vec<(Kind, Object)>> {
         let pod = Kind::POD;
         let list = async |kind: &Kind| {
             let with_kind = |object| Some((kind.clone(), object));
@@ -29,10 +28,10 @@ impl Switchboard<'_> {
         Ok(all)
     }
 
-    /// Those of the census that must be parked to stop the application.
+    /// Those of the listing that must be parked to stop the application.
     pub fn running<'c>(
         &self,
-        census: &'c [(Kind, Object)],
+        listing: &'c [(Kind, Object)],
         application: &Application,
     ) -> Vec<&'c (Kind, Object)> {
         let is_running = |(kind, object): &&(Kind, Object)| {
@@ -49,35 +48,34 @@ impl Switchboard<'_> {
             };
             application.has(object) && is_its_own && is_on && !select::is_finished(kind, object)
         };
-        census.iter().filter(is_running).collect()
+        listing.iter().filter(is_running).collect()
     }
 
     /// Their claims must have been [safeguarded](Self::safeguard). Does not wait for their pods.
-    pub async fn stop(&self, running: &[&(Kind, Object)]) -> Result<(), Failure> {
+    pub async fn stop(&self, running: &[&(Kind, Object)]) -> Result<()> {
         for one_kind in running.chunk_by(|one, other| one.0 == other.0) {
             let stop = async |(kind, object): &(Kind, Object)| {
                 let stopped = self.stop_one(kind, object).await;
-                stopped
-                    .map_err(|failure| failure.reword(|cause| format!("{}: {cause}", object.reference(kind))))
+                stopped.map_err(|failure| failure.about(object.reference(kind)))
             };
-            stream::iter(one_kind).map(|one| Ok(*one)).try_for_each_concurrent(AT_ONCE, stop).await?;
+            try_each(one_kind.iter().copied(), AT_ONCE, stop).await?;
         }
         Ok(())
     }
 
     /// Finds out whether the server would take the parking, and as it was meant.
-    pub async fn rehearse_stop(&self, kind: &Kind, workload: &Object) -> Result<(), Failure> {
+    pub async fn dry_run_stop(&self, kind: &Kind, workload: &Object) -> Result<()> {
         let mut parked = workload.clone();
         let switches = self.park_for_cutover(kind, &mut parked)?;
-        // Whatever has changed since it was read makes no difference to the answer.
+        // For a built-in kind, a change since the listing cannot alter the answer.
         if !kind.group.contains('.') {
             parked.remove("/metadata/resourceVersion");
         }
-        let rehearsed = match self.cluster.replace(kind, &parked, Persist::DryRun).await {
+        let tried = match self.cluster.replace(kind, &parked, Persist::DryRun).await {
             Err(error) if error.is_conflict() => return Ok(()),
-            rehearsed => rehearsed?,
+            tried => tried?,
         };
-        if switches.are_on(&rehearsed) || !switches.are_guarded(&rehearsed) {
+        if switches.are_on(&tried) || !switches.are_guarded(&tried) {
             return Err(Failure::permanent(
                 "the source's admission undoes its parking, or the Retain that protects its claims",
             ));
@@ -86,7 +84,7 @@ impl Switchboard<'_> {
     }
 
     /// Starts what this cutover stopped. Each object gets its turn, whatever becomes of the others.
-    pub async fn bring_back(&self) -> Result<(), Failure> {
+    pub async fn roll_back(&self) -> Result<()> {
         let (lost, mut outcomes) = (self.reserve_orphaned_volumes().await?, Vec::new());
         for (kind, all) in self.workloads().await?.iter().rev() {
             let stopped = stream::iter(all.iter().filter(|workload| self.chooses(workload)));
@@ -94,12 +92,12 @@ impl Switchboard<'_> {
             outcomes.extend(restarts.buffered(AT_ONCE).collect::<Vec<_>>().await);
         }
         outcomes.push(self.create_again(&lost).await);
-        let holders = Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(keys::HELD_POD);
-        for holder in self.cluster.list(&holders).await?.iter().filter(|holder| self.chooses(holder)) {
+        let holders = self.cluster.list(&self.holders(keys::HELD_POD)).await?;
+        for holder in holders.iter().filter(|holder| self.chooses(holder)) {
             outcomes.push(self.restart_pod(holder).await);
         }
         for (kind, webhook) in self.webhooks().await? {
-            // With no backend it refuses requests, but without it they would go unchecked.
+            // Restore the webhook even if its backend is late, or requests would go unchecked.
             let _ = self.await_backends(&webhook).await;
             outcomes.push(self.restart(webhook.reference(&kind)).await);
         }
@@ -107,7 +105,7 @@ impl Switchboard<'_> {
     }
 
     /// The first that this cutover stopped, and that somebody has started again.
-    pub async fn first_revived(&self) -> Result<Option<ObjectRef>, Failure> {
+    pub async fn first_revived(&self) -> Result<Option<ObjectRef>> {
         let revived = |(kind, all): (_, Vec<Object>)| {
             Some(all.iter().find(|one| self.chooses(one) && self.is_on(kind, one))?.reference(kind))
         };
@@ -115,7 +113,7 @@ impl Switchboard<'_> {
     }
 
     /// On the destination: keeps this cutover from starting what the source has lost since it began.
-    pub async fn disown_unless(&self, is_wanted: impl Fn(&Kind, &Object) -> bool) -> Result<(), Failure> {
+    pub async fn disown_unless(&self, is_wanted: impl Fn(&Kind, &Object) -> bool) -> Result<()> {
         let (holder, holders) = (Kind::CONFIG_MAP, Query::within(&Kind::CONFIG_MAP, self.namespace));
         let is_chosen = |object| Some(object).filter(|object| self.chooses(object));
         let (mut all, held) =
@@ -123,24 +121,19 @@ impl Switchboard<'_> {
         all.push((&holder, held));
         for (kind, objects) in all {
             for lost in objects.iter().filter(|object| self.chooses(object) && !is_wanted(kind, object)) {
-                self.cluster
-                    .patch(
-                        &lost.reference(kind),
-                        &json!({"metadata": {"annotations": {keys::CUTOVER: null}}}),
-                    )
-                    .await?;
+                self.cluster.annotate(&lost.reference(kind), keys::CUTOVER, None).await?;
             }
         }
         Ok(())
     }
 
-    async fn stop_one(&self, kind: &Kind, object: &Object) -> Result<(), Failure> {
+    async fn stop_one(&self, kind: &Kind, object: &Object) -> Result<()> {
         if kind.is(&Kind::POD) {
             return self.hold_pod(object).await;
         }
         let switches = Switches::of(kind, object, &self.registry).map_err(Failure::permanent)?;
         if !switches.are_guarded(object) {
-            self.rehearse_stop(kind, object).await?;
+            self.dry_run_stop(kind, object).await?;
         }
         self.cluster
             .modify(&object.reference(kind), |live| self.park_for_cutover(kind, live).map(drop))
@@ -148,14 +141,14 @@ impl Switchboard<'_> {
         self.delete_named_pods(kind, object).await
     }
 
-    fn park_for_cutover(&self, kind: &Kind, object: &mut Object) -> Result<Switches, Failure> {
+    fn park_for_cutover(&self, kind: &Kind, object: &mut Object) -> Result<Switches> {
         let switches = Switches::of(kind, object, &self.registry).map_err(Failure::permanent)?;
         switches.park(object);
         object.annotate(keys::CUTOVER, self.cutover.unwrap_or_default());
         Ok(switches)
     }
 
-    async fn restart(&self, workload: ObjectRef) -> Result<(), Failure> {
+    async fn restart(&self, workload: ObjectRef) -> Result<()> {
         let restart = |object: &mut Object| {
             let switches =
                 Switches::of(&workload.kind, object, &self.registry).map_err(Failure::permanent)?;
@@ -169,7 +162,7 @@ impl Switchboard<'_> {
         self.cluster.modify(&workload, restart).await.map(drop)
     }
 
-    async fn restart_pod(&self, holder: &Object) -> Result<(), Failure> {
+    async fn restart_pod(&self, holder: &Object) -> Result<()> {
         if hold::peek(holder).is_some_and(|held| hold::kind_of(&held) == Kind::POD.id()) {
             Self { cutover: None, ..self.clone() }.create_from(holder).await?;
         }

@@ -11,9 +11,9 @@ use crate::api::{CopyState, Kind, Object, ObjectRef, Staged, WholeCopy, keys, na
 use crate::apply::{claim_users, movers};
 use crate::cluster::{Cluster, ClusterError, Persist};
 use crate::plan::select;
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
-/// For a pod to go, or to start.
+/// How long a receiver may take to go, or to start.
 const PATIENCE: Duration = Duration::from_secs(120);
 const CONTAINER_FIELDS: [&str; 5] = ["name", "image", "imagePullPolicy", "resources", "securityContext"];
 const POD_FIELDS: [&str; 4] = ["imagePullSecrets", "priorityClassName", "securityContext", "tolerations"];
@@ -28,8 +28,8 @@ pub fn receiver_spec(pod: &Object) -> Value {
     json!(spec)
 }
 
-/// Those of a namespace's claims that must be committed, each now marked so.
-pub async fn resume(cluster: &Cluster, claims: &[Object]) -> Result<Vec<Object>, Failure> {
+/// Returns the claims whose commit must be finished, and marks each `Committing`.
+pub async fn resume(cluster: &Cluster, claims: &[Object]) -> Result<Vec<Object>> {
     let round = |claim: &Object| {
         Staged::of(claim).filter(|staged| staged.outcome.is_some()).map(|staged| staged.round)
     };
@@ -48,7 +48,7 @@ pub async fn resume(cluster: &Cluster, claims: &[Object]) -> Result<Vec<Object>,
 }
 
 /// Removes the claim's receiver, and then commits or discards whatever that had staged.
-pub async fn settle(cluster: &Cluster, claim: &Object, commit: bool) -> Result<(), Failure> {
+pub async fn settle(cluster: &Cluster, claim: &Object, commit: bool) -> Result<()> {
     let work = async {
         let pod = Kind::POD.at(claim.namespace().unwrap_or_default(), &names::receiver(claim.name()));
         remove_mover(cluster, &pod).await?;
@@ -71,7 +71,7 @@ pub async fn settle(cluster: &Cluster, claim: &Object, commit: bool) -> Result<(
 }
 
 /// Makes sure that nobody applies the staged changes later, over newer data.
-pub async fn abandon(cluster: &Cluster, claim: &Object) -> Result<(), Failure> {
+pub async fn abandon(cluster: &Cluster, claim: &Object) -> Result<()> {
     let abandon = |claim: &mut Object| {
         claim.remove_annotation(keys::COPY_STAGE);
         if is_committing(claim) {
@@ -100,7 +100,7 @@ fn finisher(pod: &ObjectRef, claim: &Object, spec: Value, outcome: Option<&Whole
 }
 
 /// Gives the pod's last words. It may work for as long as it needs, once it has started.
-async fn run(cluster: &Cluster, name: &ObjectRef, pod: Object) -> Result<String, Failure> {
+async fn run(cluster: &Cluster, name: &ObjectRef, pod: Object) -> Result<String> {
     cluster.create(&Kind::POD, &pod, Persist::Yes).await?;
     let has_ended = |pod: &Object| select::is_finished(&Kind::POD, pod);
     let pod = loop {
@@ -119,7 +119,7 @@ async fn run(cluster: &Cluster, name: &ObjectRef, pod: Object) -> Result<String,
     outcome.map_err(Failure::permanent)
 }
 
-async fn remove_mover(cluster: &Cluster, pod: &ObjectRef) -> Result<(), Failure> {
+async fn remove_mover(cluster: &Cluster, pod: &ObjectRef) -> Result<()> {
     if cluster.get(pod).await?.is_none_or(|pod| !movers::is_a_part(&pod)) {
         return Ok(());
     }
@@ -134,11 +134,7 @@ fn is_committing(claim: &Object) -> bool {
     CopyState::of(claim) == Some(CopyState::Committing)
 }
 
-async fn edit(
-    cluster: &Cluster,
-    claim: &Object,
-    edit: impl Fn(&mut Object),
-) -> Result<Option<Object>, Failure> {
+async fn edit(cluster: &Cluster, claim: &Object, edit: impl Fn(&mut Object)) -> Result<Option<Object>> {
     let edit = |live: &mut Object| {
         if live.uid() == claim.uid() {
             edit(live);

@@ -127,3 +127,14 @@ pub enum ActionState {
     RollbackSuccessful,
     RollbackFailed,
 }
+
+impl ActionSpec {
+    /// The name of the schedule that it acts on.
+    pub fn schedule(&self) -> &str {
+        let ActionParameter { failover_parameter, failback_parameter } = &self.action_parameter;
+        match self.action_type.as_str() {
+            "failback" => &failback_parameter.migration_schedule_reference,
+            _ => &failover_parameter.migration_schedule_reference,
+        }
+    }
+}

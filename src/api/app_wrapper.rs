@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::crds::{any_object, anything};
+use super::schemas::{any_object, anything};
 
 #[derive(CustomResource, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[kube(

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::crds::any_object;
+use super::schemas::any_object;
 
 /// A destination cluster and the credentials for it.
 #[derive(CustomResource, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +82,12 @@ pub struct RancherOptions {
 pub enum Transport {
     #[default]
     Auto,
+    Direct,
+    Tunnel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NetworkPath {
     Direct,
     Tunnel,
 }

@@ -1,7 +1,6 @@
 //! The CustomResourceDefinitions that Drover serves.
 
 use kube::CustomResourceExt;
-use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::json;
 
 use super::{
@@ -50,15 +49,6 @@ pub fn crds() -> Vec<Object> {
             crd
         })
         .collect()
-}
-
-/// The API server would prune whatever lies below the keys of an ordinary map.
-pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true})
-}
-
-pub(super) fn anything(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"nullable": true, "x-kubernetes-preserve-unknown-fields": true})
 }
 
 /// Some of Stork's kinds keep their fields beside `metadata`, with no `spec`.

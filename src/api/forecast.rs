@@ -16,7 +16,7 @@ pub struct Forecast {
     pub findings: Vec<Finding>,
     /// What would become of each object. Only a dry run lists these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub changes: Vec<Foreseen>,
+    pub changes: Vec<PlannedChange>,
     /// What the probe measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Estimate>,
@@ -38,7 +38,7 @@ pub struct Counts {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
-    pub severity: Gravity,
+    pub severity: FindingSeverity,
     pub check: Check,
     pub object: String,
     pub cause: String,
@@ -47,7 +47,7 @@ pub struct Finding {
 
 // `Unchecked` is for what could not be known without changing something, or with the pair's rights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub enum Gravity {
+pub enum FindingSeverity {
     Blocker,
     Warning,
     Unchecked,
@@ -74,7 +74,7 @@ pub enum Check {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Foreseen {
+pub struct PlannedChange {
     pub action: Action,
     /// As it is called at the source.
     pub object: String,
@@ -118,10 +118,16 @@ pub struct Estimate {
     pub downtime_seconds: u64,
 }
 
+impl FindingSeverity {
+    pub fn blocker_if(is_serious: bool) -> Self {
+        if is_serious { Self::Blocker } else { Self::Warning }
+    }
+}
+
 impl Finding {
     /// `problem` is worded as Drover's errors are: a cause, a semicolon and a remedy.
     pub fn new(
-        severity: Gravity,
+        severity: FindingSeverity,
         check: Check,
         object: impl fmt::Display,
         problem: impl fmt::Display,
@@ -129,25 +135,19 @@ impl Finding {
         let problem = problem.to_string();
         let (cause, remedy) =
             problem.rsplit_once("; ").unwrap_or((&problem, "put that right, or leave it out"));
-        Self {
-            severity,
-            check,
-            object: object.to_string(),
-            cause: cause.to_owned(),
-            remedy: remedy.to_owned(),
-        }
+        Self { severity, check, object: object.to_string(), cause: cause.into(), remedy: remedy.into() }
     }
 
     pub fn blocker(check: Check, object: impl fmt::Display, problem: impl fmt::Display) -> Self {
-        Self::new(Gravity::Blocker, check, object, problem)
+        Self::new(FindingSeverity::Blocker, check, object, problem)
     }
 
     pub fn warning(check: Check, object: impl fmt::Display, problem: impl fmt::Display) -> Self {
-        Self::new(Gravity::Warning, check, object, problem)
+        Self::new(FindingSeverity::Warning, check, object, problem)
     }
 
     pub fn unchecked(check: Check, object: impl fmt::Display, problem: impl fmt::Display) -> Self {
-        Self::new(Gravity::Unchecked, check, object, problem)
+        Self::new(FindingSeverity::Unchecked, check, object, problem)
     }
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CutoverStatus, Forecast};
+use super::{CutoverStatus, Forecast, NetworkPath, Object};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -43,8 +43,8 @@ pub struct MigrationStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mover_namespaces: Vec<String>,
     /// What this run must still undo in the application, however it ends.
-    #[serde(skip_serializing_if = "RuleDebts::is_empty")]
-    pub rules: RuleDebts,
+    #[serde(skip_serializing_if = "RuleCleanup::is_empty")]
+    pub rules: RuleCleanup,
     /// When the run was admitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_timestamp: Option<Time>,
@@ -144,6 +144,9 @@ pub struct VolumeEntry {
     pub volume: String,
     pub status: State,
     pub reason: String,
+    /// The part of that which is worth knowing though the copy succeeded.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub note: String,
     /// The size of the volume's files.
     pub bytes_total: u64,
     /// How much of that the destination is known to hold.
@@ -194,15 +197,9 @@ pub enum Consistency {
     Stopped,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum NetworkPath {
-    Direct,
-    Tunnel,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct RuleDebts {
+pub struct RuleCleanup {
     /// Containers in which a command of the pre rule may be running.
     pub held: Vec<HeldContainer>,
     /// Namespaces in which the post rule is yet to run.
@@ -217,6 +214,11 @@ pub struct HeldContainer {
     pub container: String,
     /// Names the command's directory in the container.
     pub task: String,
+}
+
+/// Whether a Migration or an Action has ended. It reads nothing else, which may be long or malformed.
+pub fn is_final(resource: &Object) -> bool {
+    resource.parse("status/stage").is_ok_and(|stage: Stage| stage == Stage::Final)
 }
 
 impl ResourceEntry {
@@ -239,7 +241,7 @@ impl VolumeEntry {
     }
 }
 
-impl RuleDebts {
+impl RuleCleanup {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }

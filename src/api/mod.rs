@@ -23,6 +23,7 @@ mod packed;
 mod registration;
 mod rule;
 mod schedule;
+mod schemas;
 pub mod text;
 mod transformation;
 
@@ -40,8 +41,8 @@ pub use claims::{
     RECLAIM_POLICY, RESIZE_ERROR, RESIZE_PENDING, RESIZE_STATE, Staged, WholeCopy,
 };
 pub use cluster_pair::{
-    ClusterPair, ClusterPairSpec, ClusterPairStatus, DirectOptions, Listener, PairState, ServiceType,
-    Transport,
+    ClusterPair, ClusterPairSpec, ClusterPairStatus, DirectOptions, Listener, NetworkPath, PairState,
+    ServiceType, Transport,
 };
 pub use crds::crds;
 pub use cutover::{CutoverOptions, CutoverPhase, CutoverStatus, WAIT_FOR_GO};
@@ -49,13 +50,15 @@ pub use domain::{
     ClusterDomainUpdate, ClusterDomainsStatus, Domain, DomainState, DomainUpdateSpec, Domains, SyncStatus,
     UpdateStatus,
 };
-pub use forecast::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, Foreseen, Gravity};
+pub use forecast::{
+    Action, Check, Counts, Estimate, FieldChange, Finding, FindingSeverity, Forecast, PlannedChange,
+};
 pub(crate) use kind::kind;
 pub use kind::{Kind, KindNames};
 pub use migration::{Migration, MigrationSpec, OnConflict};
 pub use migration_status::{
-    ClassEntry, ClassState, Condition, Consistency, HeldContainer, MigrationStatus, NetworkPath,
-    ResourceEntry, RuleDebts, Stage, State, VolumeEntry,
+    ClassEntry, ClassState, Condition, Consistency, HeldContainer, MigrationStatus, ResourceEntry,
+    RuleCleanup, Stage, State, VolumeEntry, is_final,
 };
 pub use object::{Object, ObjectRef, Owner};
 pub use packed::Packed;

@@ -228,6 +228,11 @@ impl Kind {
 }
 
 impl ObjectRef {
+    /// Empty for an object that has none.
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
+    }
+
     /// `namespace/name`, or the name alone.
     pub fn path(&self) -> String {
         self.namespace

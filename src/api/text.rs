@@ -1,6 +1,6 @@
 //! Files as people save them: in any Unicode encoding that has a byte-order mark, as YAML or JSON.
 
-use std::io::Read;
+use std::borrow::Cow;
 
 use serde_json::Value;
 
@@ -13,27 +13,24 @@ pub enum TextError {
     Syntax(Option<u64>),
 }
 
-pub fn decode(bytes: &[u8]) -> Result<String, TextError> {
-    let mut text = String::new();
-    let mut reader =
-        encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    reader.read_to_string(&mut text).map_err(|_| TextError::Encoding)?;
-    // The signs of UTF-16 that has no mark, or has been cut short.
-    if text.contains('\0') || text.ends_with(char::REPLACEMENT_CHARACTER) {
-        Err(TextError::Encoding)
-    } else {
-        Ok(text)
-    }
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed { Err(TextError::Encoding) } else { Ok(text) }
 }
 
 /// The documents that are not empty, with the items of a `List` in its place.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, TextError> {
     let text = decode(bytes)?;
-    let all: Vec<Value> = match serde_json::Deserializer::from_str(&text).into_iter().collect() {
-        Ok(all) => all,
-        Err(_) => serde_saphyr::from_multiple(&text)
-            .map_err(|error| TextError::Syntax(error.location().map(|at| at.line())))?,
-    };
+    // JSON objects may follow each other with no `---`, which YAML does not allow.
+    let mut objects = serde_json::Deserializer::from_str(&text).into_iter();
+    let mut all: Vec<Value> = objects.by_ref().map_while(Result::ok).map(Value::Object).collect();
+    // With no object before it, the offset has skipped the first line's indentation.
+    let (json, yaml) = text.split_at(if all.is_empty() { 0 } else { objects.byte_offset() });
+    let line = |at: serde_saphyr::Location| at.line() + json.matches('\n').count() as u64;
+    all.extend(
+        serde_saphyr::from_multiple::<Value>(yaml)
+            .map_err(|error| TextError::Syntax(error.location().map(line)))?,
+    );
     let unlisted = |mut document: Value| match document.get_mut("items").map(Value::take) {
         Some(Value::Array(items)) => items,
         _ => vec![document],
@@ -52,6 +49,8 @@ mod tests {
         let forms = [
             "# Two\n---\nname: é\n---\n---\nname: b\n...\n",
             "{\n\t\"name\": \"é\"\n}\n{\"name\": \"b\"}\n",
+            "{\"name\": \"é\"}\n---\n{name: b}\n",
+            "  name: é\n---\n\"name\": b",
             "kind: List\nitems:\n- name: é\n- {\"name\": \"b\"}",
         ];
         for text in forms.into_iter().flat_map(|text| [text.to_owned(), text.replace('\n', "\r\n")]) {
@@ -67,9 +66,11 @@ mod tests {
 
     #[test]
     fn what_is_not_text_is_refused() {
-        for bytes in [&b"a: \xe9"[..], b"a\0:\0", b"\xff\xfea\0b"] {
+        for bytes in [&b"a: \xe9"[..], b"\xff\xfea\0b"] {
             assert_eq!(documents(bytes), Err(TextError::Encoding));
         }
+        assert_eq!(documents(b"{}\n{}\n---\nb: c: secret\n"), Err(TextError::Syntax(Some(4))));
+        assert_eq!(documents(b"a\0:\0"), Err(TextError::Syntax(Some(1))));
         assert_eq!(documents(b"a: 1\nb: c: secret\n"), Err(TextError::Syntax(Some(2))));
     }
 }

@@ -1,44 +1,51 @@
-//! One attempt at one object.
+//! One attempt at one object, for a real run and a dry run alike.
+//!
+//! It reads, decides and writes once, so it is safe to repeat after a lost reply.
 
-use std::rc::Rc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tracing::debug;
 
-use super::{Applied, Applier, Change, Judge, Order};
-use crate::api::{Kind, Object};
+use super::order::{Applied, Change, Judge, Order};
+use crate::api::{FieldChange, Kind, Object, keys};
 use crate::cluster::{Cluster, ClusterError, Dependents, Persist};
-use crate::plan::{Item, Step, node_ports};
-use crate::supervision::Failure;
+use crate::plan::{Item, Step, diff, node_ports};
+use crate::supervision::{Cause, Failure};
 
 /// How long a deleted object usually takes to go. Longer is left to a back-off, with no permit.
 const MOMENT: Duration = Duration::from_secs(2);
 
-pub(super) struct Attempt {
-    cluster: Cluster,
-    judge: Rc<dyn Judge>,
-    order: Order,
+pub struct Attempt<'a> {
+    cluster: &'a Cluster,
+    judge: &'a dyn Judge,
+    order: &'a Order,
+    persist: Persist,
+    /// Where a dry run creates an object whose own namespace does not exist yet.
+    pub stand_in: Option<&'a str>,
+    pub trace: Trace,
 }
 
-impl Attempt {
-    pub fn new(applier: &Applier, order: Order) -> Self {
-        Self { cluster: applier.cluster.in_bulk().once(), judge: applier.judge.clone(), order }
+/// What a dry run shows of an attempt, however it ended.
+#[derive(Default)]
+pub struct Trace {
+    pub fields: Vec<FieldChange>,
+    /// What the server said of each node port that had to be given up.
+    pub refused_ports: Vec<String>,
+}
+
+pub enum Rejection {
+    Server(ClusterError),
+    /// Something on the destination is in the way.
+    Conflict(Failure),
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(cluster: &'a Cluster, judge: &'a dyn Judge, order: &'a Order, persist: Persist) -> Self {
+        Self { cluster, judge, order, persist, stand_in: None, trace: Trace::default() }
     }
 
-    pub async fn run(self) -> Result<Applied, Failure> {
-        self.converge().await.map_err(|failure| failure.reword(|message| redact(&self.order.item, message)))
-    }
-
-    fn kind(&self) -> &Kind {
-        &self.order.item.target.kind
-    }
-
-    fn decide(&self, live: Option<&Object>) -> Step {
-        self.judge.decide(&self.order.item, &self.order.links, live)
-    }
-
-    async fn converge(&self) -> Result<Applied, Failure> {
+    pub async fn run(&mut self) -> Result<Applied, Rejection> {
         let target = &self.order.item.target;
         let live = if self.order.believed_absent { None } else { self.cluster.get(target).await? };
         let (stored, change) = match (self.decide(live.as_ref()), live) {
@@ -46,75 +53,96 @@ impl Attempt {
             (Step::Update(object), live) => self.update(object, live.unwrap_or_default()).await?,
             (Step::Keep, live) => (live.unwrap_or_default(), Change::Unchanged),
             (Step::Skip(reason), _) => return Ok(Applied::Skipped(reason.to_string())),
-            (Step::Refuse(reason), _) => return Err(Failure::permanent(reason)),
-            (Step::Wait(reason), _) => return Err(Failure::transient(reason)),
+            (Step::Refuse(reason), _) => return Err(Rejection::Conflict(Failure::permanent(reason))),
+            (Step::Wait(reason), _) => return Err(Rejection::Conflict(Failure::transient(reason))),
         };
         debug!(?change, "applied");
         Ok(Applied::Present { uid: stored.uid().to_owned(), change, note: node_ports::note(&stored) })
     }
 
-    async fn create(&self, mut object: Object) -> Result<Object, Failure> {
+    fn kind(&self) -> &'a Kind {
+        &self.order.item.target.kind
+    }
+
+    fn is_dry(&self) -> bool {
+        self.persist == Persist::DryRun
+    }
+
+    fn decide(&self, live: Option<&Object>) -> Step {
+        self.judge.decide(&self.order.item, &self.order.links, live)
+    }
+
+    async fn create(&mut self, mut object: Object) -> Result<Object, Rejection> {
+        self.stand_in.into_iter().for_each(|namespace| object.set("/metadata/namespace", namespace));
         loop {
-            let error = match self.cluster.create(self.kind(), &object, Persist::Yes).await {
+            let error = match self.cluster.create(self.kind(), &object, self.persist).await {
                 Ok(stored) => return self.with_status(&object, stored).await,
+                // Admission comes before a taken name is noticed.
+                Err(error) if self.is_dry() && error.is_conflict() => return Ok(object),
                 Err(error) => error,
             };
-            let Some(retry) = self.with_other_ports(&object, &error) else {
-                return Err(classify(error));
-            };
+            let Some(retry) = self.with_other_port(&object, &error) else { return Err(error.into()) };
             // Ports are allocated before the name is checked, so the clash may be with itself.
             if self.order.believed_absent && self.cluster.get(&self.order.item.target).await?.is_some() {
-                return Err(Failure::transient(error));
+                return Err(Rejection::Conflict(Failure::transient(error)));
             }
             object = retry;
         }
     }
 
-    async fn update(&self, mut object: Object, live: Object) -> Result<(Object, Change), Failure> {
+    async fn update(&mut self, mut object: Object, live: Object) -> Result<(Object, Change), Rejection> {
+        if self.is_dry() {
+            // Which run is to start it is nothing that a person needs to see.
+            object.set(&Object::annotation_pointer(keys::CUTOVER), live.annotation(keys::CUTOVER));
+            self.trace.fields = diff::between(self.kind(), &live, &object);
+        }
         loop {
-            let error = match self.rehearse_and_replace(&object, &live).await {
+            let error = match self.replace_if_changed(&object, &live).await {
                 Ok(None) => return Ok((live, Change::Unchanged)),
                 Ok(Some(stored)) => return Ok((self.with_status(&object, stored).await?, Change::Updated)),
                 Err(error) => error,
             };
-            if error.code() == Some(422)
-                && self
-                    .judge
-                    .planner()
-                    .is_some_and(|planner| planner.may_recreate(&self.order.item, &live, message(&error)))
-            {
+            let may_recreate =
+                self.judge.planner().is_some_and(|it| it.may_recreate(&self.order.item, &live));
+            if may_recreate && (error.code(), error.refusal()) == (Some(422), Some(Cause::Immutable)) {
                 return Ok((self.recreate(&live).await?, Change::Recreated));
             }
-            object = self.with_other_ports(&object, &error).ok_or_else(|| classify(error))?;
+            object = self.with_other_port(&object, &error).ok_or(error)?;
         }
     }
 
-    fn with_other_ports(&self, service: &Object, refusal: &ClusterError) -> Option<Object> {
-        self.judge.planner().and_then(|_| node_ports::without_refused(service, message(refusal)))
+    fn with_other_port(&mut self, service: &Object, refusal: &ClusterError) -> Option<Object> {
+        let retry = self.judge.planner().and(node_ports::without(service, &refusal.taken_node_port()?))?;
+        self.trace.refused_ports.push(refusal.status()?.message.clone());
+        Some(retry)
     }
 
-    async fn rehearse_and_replace(
-        &self,
+    /// The server's own defaults and webhooks may turn an update into what is there already.
+    async fn replace_if_changed(
+        &mut self,
         object: &Object,
         live: &Object,
     ) -> Result<Option<Object>, ClusterError> {
-        let rehearsed = self.cluster.replace(self.kind(), object, Persist::DryRun).await?;
-        if self.judge.planner().is_some_and(|planner| planner.would_change_nothing(object, &rehearsed, live))
-        {
+        let admitted = self.cluster.replace(self.kind(), object, Persist::DryRun).await?;
+        if self.judge.planner().is_some_and(|planner| planner.would_change_nothing(object, &admitted, live)) {
             return Ok(None);
+        }
+        if self.is_dry() {
+            self.trace.fields = diff::between(self.kind(), live, &admitted);
+            return Ok(Some(admitted));
         }
         self.cluster.replace(self.kind(), object, Persist::Yes).await.map(Some)
     }
 
     /// Deletes only once the server has shown that it would accept the replacement.
-    async fn recreate(&self, live: &Object) -> Result<Object, Failure> {
+    async fn recreate(&mut self, live: &Object) -> Result<Object, Rejection> {
         let Step::Create(object) = self.decide(None) else {
-            return Err(Failure::permanent("nothing to create"));
+            return Err(Rejection::Conflict(Failure::permanent("nothing to create")));
         };
-        match self.cluster.create(self.kind(), &object, Persist::DryRun).await {
-            Err(error) if !error.is_conflict() && !node_ports::is_refusal(message(&error)) => {
-                return Err(classify(error));
-            }
+        match self.cluster.dry_run_creation(self.kind(), &object).await {
+            // The object that is about to go still holds its ports.
+            Err(error) if error.refusal() != Some(Cause::NodePortTaken) => return Err(error.into()),
+            _ if self.is_dry() => return Ok(object),
             _ => {}
         }
         // A StatefulSet's pods and claims are adopted by its successor.
@@ -126,12 +154,28 @@ impl Attempt {
     }
 
     /// A kind with a status subresource ignores the status in an ordinary write.
-    async fn with_status(&self, sent: &Object, stored: Object) -> Result<Object, Failure> {
+    async fn with_status(&self, sent: &Object, stored: Object) -> Result<Object, Rejection> {
         let status = sent.at("/status");
-        if !status.is_null() && status != stored.at("/status") {
+        if !self.is_dry() && !status.is_null() && status != stored.at("/status") {
             self.cluster.write_status(&self.order.item.target, stored.uid(), status.clone()).await?;
         }
         Ok(stored)
+    }
+}
+
+impl Rejection {
+    pub fn into_failure(self, item: &Item) -> Failure {
+        let failure = match self {
+            Self::Server(error) => error.into_write_failure(),
+            Self::Conflict(failure) => failure,
+        };
+        failure.reword(|message| redact(item, message))
+    }
+}
+
+impl From<ClusterError> for Rejection {
+    fn from(error: ClusterError) -> Self {
+        Self::Server(error)
     }
 }
 
@@ -151,24 +195,4 @@ pub fn redact(item: &Item, mut message: String) -> String {
         }
     }
     message
-}
-
-fn message(error: &ClusterError) -> &str {
-    error.status().map_or("", |status| &status.message)
-}
-
-/// Some refusals last only until one of the destination's controllers has caught up.
-pub fn classify(error: ClusterError) -> Failure {
-    if is_passing(&error) { Failure::transient(error) } else { error.into() }
-}
-
-/// Whether it was refused only because a controller is behind.
-pub fn is_passing(error: &ClusterError) -> bool {
-    let passing = [
-        "status unknown for quota",
-        "error looking up service account",
-        "because it is being terminated",
-        "the server could not find the requested resource",
-    ];
-    passing.iter().any(|phrase| message(error).contains(phrase))
 }

@@ -8,7 +8,7 @@ pub const COMPONENT: &str = "mover";
 /// The parts of one mover all have its name.
 pub const PARTS: [Kind; 3] = [Kind::POD, Kind::SERVICE, Kind::SECRET];
 
-/// It runs once, with no token, and with no mesh's sidecar to outlive it.
+/// Makes a pod run once, with no token, and with no mesh sidecar to outlive it.
 pub fn confine(pod: &mut Object) {
     pod.set("/spec/restartPolicy", "Never");
     pod.set("/spec/automountServiceAccountToken", false);

@@ -6,14 +6,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::census::PodCounts;
+use super::cluster_usage::PodCounts;
 use super::items::Items;
-use super::line::Standing;
 use super::queue::View;
+use super::queue_order::Position;
 use super::unwrap::{Contents, Unwrapped};
 use super::wrapper::{Wrapper, is_held};
 use crate::api::{Object, WrapperState};
-use crate::supervision::Failure;
+use crate::supervision::Result;
 
 /// Pods come and go in bursts, so their counts are written this long after the first change.
 const COUNT_DELAY: Duration = Duration::from_secs(3);
@@ -39,14 +39,14 @@ struct Dispatch<'a> {
 }
 
 /// Returns once the record has a final state.
-pub async fn run(wrapper: &Wrapper, object: &Object, contents: &Contents) -> Result<(), Failure> {
+pub async fn run(wrapper: &Wrapper, object: &Object, contents: &Contents) -> Result<()> {
     let is_dispatched = || wrapper.record.borrow().0.canrun;
     // Before its kinds are looked at: on a cluster that it was migrated to, they may yet arrive.
     if is_held(object) && !is_dispatched() {
         return wrapper.stay_held().await;
     }
     let items = Items::resolve(&wrapper.shared, object, contents).await?;
-    items.kinds_that_finish().for_each(|kind| wrapper.seat.watch_items(kind));
+    items.kinds_that_finish().for_each(|kind| wrapper.queue.watch_items(kind));
     let dispatch = Dispatch { wrapper, object, contents, items };
     if is_held(object) {
         dispatch.conclude(Verdict::Held).await?;
@@ -69,31 +69,31 @@ pub async fn run(wrapper: &Wrapper, object: &Object, contents: &Contents) -> Res
 
 impl Dispatch<'_> {
     /// Returns once it is recorded as dispatched, which is what a restart finds its reservation by.
-    async fn queue(&self) -> Result<(), Failure> {
+    async fn queue(&self) -> Result<()> {
         let (wrapper, settings) = (self.wrapper, &self.wrapper.shared.config().appwrappers);
         let (mut last_kind, mut next_refresh) = ("", Instant::now());
         loop {
-            let (View { standing, .. }, changed) = wrapper.seat.look();
-            let (kind, reason, message) = match standing {
-                Standing::Admitted | Standing::Preempted { .. } => break,
-                Standing::Unjudged => {
+            let (View { position, .. }, changed) = wrapper.queue.look();
+            let (kind, reason, message) = match position {
+                Position::Admitted | Position::Preempted { .. } => break,
+                Position::Unknown => {
                     changed.await;
                     continue;
                 }
-                Standing::Queueing { behind } => {
+                Position::Queueing { behind } => {
                     ("Queueing", "AwaitingHeadOfLine", format!("waiting behind {behind}"))
                 }
-                Standing::HeadOfLine { short } => {
+                Position::HeadOfLine { short } => {
                     ("HeadOfLine", "FrontOfQueue.", format!("the cluster is short of {short}"))
                 }
-                Standing::Backoff { short } => {
+                Position::Backoff { short } => {
                     ("Backoff", "AppWrapperNotRunnable.", format!("the cluster is short of {short}"))
                 }
             };
             // The amounts change with every pod in the cluster.
             if kind != last_kind || Instant::now() >= next_refresh {
                 let priority =
-                    wrapper.ticket(self.object, self.contents).system_priority(settings, Timestamp::now());
+                    wrapper.candidate(self.object, self.contents).system_priority(settings, Timestamp::now());
                 wrapper.record.borrow_mut().0.systempriority = priority;
                 wrapper.record.borrow_mut().note(kind, reason, &message);
                 wrapper.save().await?;
@@ -116,10 +116,10 @@ impl Dispatch<'_> {
         Ok(())
     }
 
-    async fn carry_out(&self, is_new: bool) -> Result<Verdict, Failure> {
+    async fn carry_out(&self, is_new: bool) -> Result<Verdict> {
         // An earlier attempt may have recorded the dispatch here, and failed to store it.
         self.wrapper.save().await?;
-        self.note_finished_items(&self.wrapper.seat.look().0);
+        self.note_finished_items(&self.wrapper.queue.look().0);
         let record = self.wrapper.record.borrow().clone();
         if let Err(failure) = self.items.create(&record.finished(), is_new).await {
             if !failure.is_transient() && (is_new || !self.items.are_any_running(&record.finished()).await?) {
@@ -145,16 +145,16 @@ impl Dispatch<'_> {
         }
     }
 
-    async fn watch(&self) -> Result<Verdict, Failure> {
+    async fn watch(&self) -> Result<Verdict> {
         let wrapper = self.wrapper;
         let (mut save_at, mut requeue_at) = (None, None);
         // A migrated wrapper may be done before the pods of its other items have been made.
         let expects_pods = self.are_all_done() && self.has_items_with_pods_to_come();
         let mut pods_due = expects_pods.then(|| Instant::now() + LONGEST_DIP);
         loop {
-            let (view, changed) = wrapper.seat.look();
+            let (view, changed) = wrapper.queue.look();
             let has_news = self.note_finished_items(&view);
-            if let Standing::Preempted { by } = view.standing {
+            if let Position::Preempted { by } = view.position {
                 return Ok(Verdict::Preempted { by });
             }
             if let Some(pods) = view.pods {
@@ -255,7 +255,7 @@ impl Dispatch<'_> {
     }
 
     /// Cleans up first and records after, so that a restart in between still holds its share.
-    async fn conclude(&self, verdict: Verdict) -> Result<(), Failure> {
+    async fn conclude(&self, verdict: Verdict) -> Result<()> {
         let (wrapper, scheduling) = (self.wrapper, &self.contents.spec.scheduling_spec);
         let (reason, message) = match &verdict {
             Verdict::Completed => {
@@ -290,7 +290,7 @@ impl Dispatch<'_> {
             _ => None,
         };
         if ending.is_none() {
-            let _still_there = tokio::time::timeout(DEPARTURE, self.await_departure()).await;
+            let _remaining = tokio::time::timeout(DEPARTURE, self.await_departure()).await;
         }
         {
             let mut record = wrapper.record.borrow_mut();
@@ -313,7 +313,7 @@ impl Dispatch<'_> {
     /// Until its pods have gone, the queue must not take its share for free and evict another.
     async fn await_departure(&self) {
         loop {
-            let (view, changed) = self.wrapper.seat.look();
+            let (view, changed) = self.wrapper.queue.look();
             if view.pods.is_some_and(|pods| pods.are_at_rest()) {
                 return;
             }

@@ -11,7 +11,7 @@ use crate::api::{Kind, Object, keys};
 use crate::apply::{Applied, Applier, Change, Judge, Order};
 use crate::cluster::{Cluster, Dependents};
 use crate::plan::{Item, Links, Refusal, Step};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
 pub struct Items<'a> {
     /// With each item's kind, in order.
@@ -23,13 +23,13 @@ pub struct Items<'a> {
 
 /// Tells the wrapper's objects from others of the same names.
 struct Ownership {
-    /// Its metadata alone.
+    /// Only the wrapper's metadata.
     wrapper: Object,
 }
 
 impl<'a> Items<'a> {
     /// Fails unless every item is of a kind that this wrapper may have.
-    pub async fn resolve(shared: &Shared, wrapper: &Object, contents: &'a Contents) -> Result<Self, Failure> {
+    pub async fn resolve(shared: &Shared, wrapper: &Object, contents: &'a Contents) -> Result<Self> {
         let (namespace, settings) = (wrapper.namespace().unwrap_or_default(), &shared.config().appwrappers);
         let permits = shared.settings.pools.applies.share(namespace);
         let reader = shared.cluster.limited(permits.clone());
@@ -62,7 +62,7 @@ impl<'a> Items<'a> {
 
     /// Creates those that are missing. After a failure, none that this call made is left, and
     /// whatever was running before it still is.
-    pub async fn create(&self, finished: &HashSet<&str>, is_first_try: bool) -> Result<(), Failure> {
+    pub async fn create(&self, finished: &HashSet<&str>, is_first_try: bool) -> Result<()> {
         let unfinished: Vec<_> = self.unfinished(finished).collect();
         // With one item there is nothing to undo, and its own creation will tell.
         let checked = unfinished.iter().filter(|_| unfinished.len() > 1);
@@ -70,14 +70,14 @@ impl<'a> Items<'a> {
         let mut created = Vec::new();
         for entry @ (item, kind) in unfinished {
             let plain = Item::plain(item.object.reference(kind), &item.object);
-            let order = Order { believed_absent: is_first_try, ..Order::new(Rc::new(plain)) };
+            let order = Order { believed_absent: is_first_try, ..Order::new(plain) };
             match self.applier.apply(order).await {
                 Ok(Applied::Present { change: Change::Created, .. }) => created.push(entry),
                 Ok(_) => {}
                 Err(failure) => {
                     self.delete(created).await?;
                     if is_first_try {
-                        // Those whose replies were lost, too.
+                        // This also removes items that were created though the reply was lost.
                         self.remove(finished).await?;
                     }
                     return Err(blame(item, failure));
@@ -88,7 +88,7 @@ impl<'a> Items<'a> {
     }
 
     /// Whether `remove` would find anything.
-    pub async fn are_any_running(&self, finished: &HashSet<&str>) -> Result<bool, Failure> {
+    pub async fn are_any_running(&self, finished: &HashSet<&str>) -> Result<bool> {
         for (item, kind) in self.unfinished(finished).filter(|(_, kind)| !kind.is(&Kind::CLAIM)) {
             let live = self.reader.get(&item.object.reference(kind)).await.map_err(Failure::transient)?;
             if live.is_some_and(|live| self.ownership.owns(&live) && !live.is_terminating()) {
@@ -100,7 +100,7 @@ impl<'a> Items<'a> {
 
     /// Finished items and claims stay, until the wrapper itself is deleted. Returns the keys of
     /// those that turn out to have finished.
-    pub async fn remove(&self, finished: &HashSet<&str>) -> Result<Vec<&'a str>, Failure> {
+    pub async fn remove(&self, finished: &HashSet<&str>) -> Result<Vec<&'a str>> {
         self.delete(self.unfinished(finished).filter(|(_, kind)| !kind.is(&Kind::CLAIM)).collect()).await
     }
 
@@ -108,7 +108,7 @@ impl<'a> Items<'a> {
         self.all.iter().filter(|(item, _)| !finished.contains(&*item.key))
     }
 
-    async fn check_name_is_free(&self, item: &Unwrapped, kind: &Kind) -> Result<(), Failure> {
+    async fn check_name_is_free(&self, item: &Unwrapped, kind: &Kind) -> Result<()> {
         match self.reader.once().get(&item.object.reference(kind)).await? {
             Some(live)
                 if !self.ownership.owns(&live)
@@ -122,7 +122,7 @@ impl<'a> Items<'a> {
     }
 
     /// Carries on past a failure, and leaves it to be tried again.
-    async fn delete(&self, items: Vec<&(&'a Unwrapped, Kind)>) -> Result<Vec<&'a str>, Failure> {
+    async fn delete(&self, items: Vec<&(&'a Unwrapped, Kind)>) -> Result<Vec<&'a str>> {
         let delete = async |(item, kind): &(&'a Unwrapped, Kind)| {
             let live = self.reader.get(&item.object.reference(kind)).await?;
             let Some(live) = live.filter(|live| self.ownership.owns(live)) else { return Ok(None) };

@@ -10,9 +10,9 @@ use crate::api::{Kind, Object};
 use crate::cluster::{Catalog, Cluster};
 use crate::config::AppWrappers;
 use crate::plan::hold;
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
-/// Whoever may run workloads in a namespace gains nothing by these.
+/// These kinds give no new rights to somebody who may already run workloads in the namespace.
 const ORDINARY: [&str; 12] = [
     "configmaps",
     "cronjobs.batch",
@@ -40,7 +40,7 @@ impl Kinds {
     }
 
     /// Asks the server again whenever the kind is not among those known.
-    pub async fn resolve(&self, object: &Object) -> Result<Kind, Failure> {
+    pub async fn resolve(&self, object: &Object) -> Result<Kind> {
         let (id @ (group, name), api_version) = (hold::kind_of(object), object.text("/apiVersion"));
         let find = |catalog: &Catalog| {
             let served = catalog.find(id)?;
@@ -76,7 +76,7 @@ pub async fn check_allowed(
     namespace: &str,
     creator: &Cluster,
     settings: &AppWrappers,
-) -> Result<(), Failure> {
+) -> Result<()> {
     let (resource, account) = (kind.resource(), &settings.service_account);
     let refusal = if kind.is(&Kind::APP_WRAPPER) {
         "a wrapper cannot be wrapped".to_owned()

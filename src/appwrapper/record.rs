@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
-use super::census::PodCounts;
+use super::cluster_usage::PodCounts;
 use super::unwrap::Contents;
 use crate::api::{Object, Requeuing, WrapperCondition, WrapperState, WrapperStatus, keys};
 
@@ -161,8 +161,8 @@ fn wait_after(requeuing: &Requeuing, requeues: u32) -> u32 {
     given.unwrap_or(DEFAULT_WAIT).saturating_mul(factor).min(most)
 }
 
-/// Those of these wrappers that wait for room in this cluster, the next to run first.
-pub fn in_line(wrappers: &[Object]) -> Vec<&Object> {
+/// The wrappers that wait for room in this cluster, the next to run first.
+pub fn in_queue_order(wrappers: &[Object]) -> Vec<&Object> {
     let priority = |wrapper: &Object| wrapper.at("/status/systempriority").as_f64().unwrap_or_default();
     let is_waiting = |wrapper: &&Object| {
         let is_held = wrapper.items("/status/conditions").last().is_some_and(|last| last["reason"] == "Held");
@@ -170,10 +170,10 @@ pub fn in_line(wrappers: &[Object]) -> Vec<&Object> {
             && !is_held
             && wrapper.items("/spec/clusterPairs").is_empty()
     };
-    let mut line: Vec<_> = wrappers.iter().filter(is_waiting).collect();
-    line.sort_by_key(|wrapper| (wrapper.created(), wrapper.namespace(), wrapper.name()));
-    line.sort_by(|one, other| priority(other).total_cmp(&priority(one)));
-    line
+    let mut order: Vec<_> = wrappers.iter().filter(is_waiting).collect();
+    order.sort_by_key(|wrapper| (wrapper.created(), wrapper.namespace(), wrapper.name()));
+    order.sort_by(|one, other| priority(other).total_cmp(&priority(one)));
+    order
 }
 
 #[cfg(test)]

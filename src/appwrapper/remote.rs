@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::wrapper::{Wrapper, is_held};
 use crate::api::{Kind, Object, ObjectRef, WrapperStatus, keys};
 use crate::cluster::{Cluster, Dependents};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
 /// How long a cluster's queue may take to judge a new wrapper.
 const VERDICT: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ struct Remote {
 }
 
 /// Returns once the record has a final state.
-pub async fn run(wrapper: &Wrapper, object: &Object, pairs: &[String]) -> Result<(), Failure> {
+pub async fn run(wrapper: &Wrapper, object: &Object, pairs: &[String]) -> Result<()> {
     let chosen = wrapper.record.borrow().0.cluster_pair.clone();
     if !chosen.is_empty() {
         let remote = Remote::connect(wrapper, &chosen).await.map_err(Failure::transient)?;
@@ -72,7 +72,7 @@ pub async fn run(wrapper: &Wrapper, object: &Object, pairs: &[String]) -> Result
 }
 
 /// Deletes the copy, and then lets the wrapper go.
-pub async fn withdraw(wrapper: &Wrapper, object: &Object) -> Result<(), Failure> {
+pub async fn withdraw(wrapper: &Wrapper, object: &Object) -> Result<()> {
     let pair = wrapper.record.borrow().0.cluster_pair.clone();
     if !pair.is_empty() && object.has_finalizer(keys::REMOTE_FINALIZER) {
         match Remote::connect(wrapper, &pair).await {
@@ -90,41 +90,34 @@ pub async fn withdraw(wrapper: &Wrapper, object: &Object) -> Result<(), Failure>
     set_finalizer(wrapper, false).await
 }
 
-async fn set_finalizer(wrapper: &Wrapper, wanted: bool) -> Result<(), Failure> {
-    let set = wrapper.shared.cluster.set_finalizer(
-        &wrapper.reference,
-        &wrapper.uid,
-        keys::REMOTE_FINALIZER,
-        wanted,
-    );
+async fn set_finalizer(wrapper: &Wrapper, wanted: bool) -> Result<()> {
+    let Wrapper { shared, reference, uid, .. } = wrapper;
+    let set = shared.cluster.set_finalizer(reference, uid, keys::REMOTE_FINALIZER, wanted);
     set.await.map_err(Failure::transient)
 }
 
 impl Remote {
     /// Only a pair of the wrapper's own namespace, whatever its status says.
-    async fn connect(wrapper: &Wrapper, name: &str) -> Result<Self, Failure> {
-        let (shared, own) = (&wrapper.shared, wrapper.reference.namespace.as_deref().unwrap_or_default());
+    async fn connect(wrapper: &Wrapper, name: &str) -> Result<Self> {
+        let (shared, own) = (&wrapper.shared, wrapper.reference.namespace());
         let reference = Kind::CLUSTER_PAIR.at(own, name);
         let missing =
             || Failure::permanent(format!("{reference} does not exist; make it with `drover pair`"));
         let pair = shared.cluster.once().get(&reference).await?.ok_or_else(missing)?;
         let cluster = shared.pairing.connect(&pair, Duration::ZERO).await?.cluster.once();
-        let there = pair.annotation(keys::DESTINATION_NAMESPACE).unwrap_or(own);
-        Ok(Self {
-            pair: name.to_owned(),
-            cluster,
-            copy: Kind::APP_WRAPPER.at(there, &wrapper.reference.name),
-        })
+        let namespace = pair.annotation(keys::DESTINATION_NAMESPACE).unwrap_or(own);
+        let copy = Kind::APP_WRAPPER.at(namespace, &wrapper.reference.name);
+        Ok(Self { pair: name.to_owned(), cluster, copy })
     }
 
-    async fn reach(wrapper: &Wrapper, name: &str) -> Result<Self, Failure> {
+    async fn reach(wrapper: &Wrapper, name: &str) -> Result<Self> {
         let remote = Self::connect(wrapper, name).await?;
         // A copy that could be made but not read could never be taken back.
         remote.cluster.get(&remote.copy).await?;
         Ok(remote)
     }
 
-    async fn find(&self, wrapper: &Wrapper) -> Result<Option<Object>, Failure> {
+    async fn find(&self, wrapper: &Wrapper) -> Result<Option<Object>> {
         let found = self.cluster.get(&self.copy).await.map_err(Failure::transient)?;
         Ok(found.filter(|copy| is_copy_of(copy, wrapper)))
     }
@@ -136,15 +129,11 @@ impl Remote {
         wrapper: &Wrapper,
         object: &Object,
         stay: Option<Duration>,
-    ) -> Result<Option<String>, Failure> {
+    ) -> Result<Option<String>> {
         wrapper.record.borrow_mut().0.cluster_pair.clone_from(&self.pair);
         wrapper.save().await?;
-        let refusal = match self
-            .cluster
-            .create_if_absent(&Kind::APP_WRAPPER, &self.copy_of(wrapper, object))
-            .await
-            .map_err(Failure::from)
-        {
+        let created = self.cluster.create_if_absent(&Kind::APP_WRAPPER, &self.copy_of(wrapper, object)).await;
+        let refusal = match created.map_err(Failure::from) {
             Ok(copy) if is_copy_of(&copy, wrapper) => None,
             Ok(_) => Some(format!("somebody else has an AppWrapper {} there", self.copy.path())),
             Err(failure) if failure.is_transient() => return Err(failure),
@@ -163,7 +152,7 @@ impl Remote {
     }
 
     /// Takes the copy out of the queue, unless it has been admitted. Returns why it left, if it did.
-    async fn stays_or_leaves(&self, wrapper: &Wrapper) -> Result<Option<String>, Failure> {
+    async fn stays_or_leaves(&self, wrapper: &Wrapper) -> Result<Option<String>> {
         let mut reason = "nothing there has judged it; check that a daemon runs there".to_owned();
         while let Some(copy) = self.find(wrapper).await? {
             if is_taken(&copy) {
@@ -182,10 +171,10 @@ impl Remote {
         Ok(Some(reason))
     }
 
-    async fn mirror(&self, wrapper: &Wrapper, object: &Object) -> Result<(), Failure> {
+    async fn mirror(&self, wrapper: &Wrapper, object: &Object) -> Result<()> {
         if self.find(wrapper).await?.is_some_and(|copy| is_held(&copy) != is_held(object)) {
-            let hold = json!({"metadata": {"annotations": {keys::HELD: object.annotation(keys::HELD)}}});
-            self.cluster.patch(&self.copy, &hold).await.map_err(Failure::transient)?;
+            let hold = object.annotation(keys::HELD);
+            self.cluster.annotate(&self.copy, keys::HELD, hold).await.map_err(Failure::transient)?;
         }
         let mut changes = pin!(self.cluster.follow(&self.copy));
         while !wrapper.record.borrow().0.state.is_final() {
@@ -207,10 +196,8 @@ impl Remote {
         copy.remove("/spec/clusterPairs");
         copy.set_label("IsDispatched", "true");
         copy.annotate(keys::DISPATCHED_FROM, &wrapper.uid);
-        copy.annotate(
-            keys::FINISHED_ITEMS,
-            &wrapper.record.borrow().0.finished_items().collect::<Vec<_>>().join(","),
-        );
+        let finished = Vec::from_iter(wrapper.record.borrow().0.finished_items()).join(",");
+        copy.annotate(keys::FINISHED_ITEMS, &finished);
         copy
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::api::{GenericItem, Kind, Object, Owner, WrapperSpec, keys, names};
 use crate::capacity::{Demand, PodSet, QuantityError, Resources};
 use crate::plan::{hold, scope};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
 const LONGEST_NAME: usize = 63;
 const INERT_FIELDS: [&str; 6] =
@@ -30,7 +30,7 @@ pub struct Unwrapped {
 }
 
 impl Contents {
-    pub fn of(wrapper: &Object) -> Result<Self, Failure> {
+    pub fn of(wrapper: &Object) -> Result<Self> {
         let mut spec: WrapperSpec = wrapper.parse("spec")?;
         scope::check_fields::<WrapperSpec>(&spec.unknown)?;
         if wrapper.name().len() > LONGEST_NAME {
@@ -216,7 +216,7 @@ mod tests {
 
     use super::*;
 
-    fn unwrap(items: Value) -> Result<Contents, Failure> {
+    fn unwrap(items: Value) -> Result<Contents> {
         Contents::of(&Object::new(
             &Kind::APP_WRAPPER.at("team", "train"),
             json!({"spec": {"resources": {"GenericItems": items}}}),

@@ -6,10 +6,10 @@ use anyhow::{bail, ensure};
 
 use super::connection::Flags;
 use super::output::{plain, remark, say};
-use crate::activation::{Report, StartOptions, Switchboard};
+use crate::activation::{Report, StartOptions, Workloads};
 use crate::api::Kind;
 use crate::standby::note_activation;
-use crate::supervision::Failure;
+use crate::supervision::Result;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drover activate -n shop --context new")]
@@ -38,17 +38,17 @@ pub async fn start(args: StartArgs, connection: &Flags) -> anyhow::Result<()> {
         None => None,
     };
     let options = StartOptions { source: source.as_ref(), force: args.force };
-    switch(connection, true, async |board| board.activate(&options).await).await
+    switch(connection, true, async |workloads| workloads.activate(&options).await).await
 }
 
 pub async fn park(args: ParkArgs, connection: &Flags) -> anyhow::Result<()> {
-    switch(connection, false, async |board| board.deactivate(args.all).await).await
+    switch(connection, false, async |workloads| workloads.deactivate(args.all).await).await
 }
 
 async fn switch(
     connection: &Flags,
     starts: bool,
-    work: impl AsyncFnOnce(&Switchboard) -> Result<(), Failure>,
+    work: impl AsyncFnOnce(&Workloads) -> Result<()>,
 ) -> anyhow::Result<()> {
     let cluster = connection.connect().await?;
     let namespace = cluster.default_namespace();
@@ -68,7 +68,7 @@ async fn switch(
             remark!("error: {object}: {}", plain(&failure.to_string()));
         }
     };
-    work(&Switchboard::new(&cluster, namespace, &report).await?).await?;
+    work(&Workloads::new(&cluster, namespace, &report).await?).await?;
     ensure!(
         failed.get() == 0,
         "{} of the objects in {namespace} could not be {}",

@@ -9,7 +9,8 @@ use super::output::{plain, say};
 use super::request::take_over;
 use super::run::Run;
 use crate::api::State;
-use crate::migration::{has_switched, is_final};
+use crate::api::is_final;
+use crate::migration::has_switched;
 
 #[derive(clap::Args)]
 #[command(

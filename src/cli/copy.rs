@@ -1,12 +1,11 @@
 //! `drover copy`: makes one directory a copy of another, with the real sender and receiver.
 
-use std::{
-    env, fs, io,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::{Path, PathBuf},
-    process::ExitCode,
-    time::{Instant, UNIX_EPOCH},
-};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Instant, UNIX_EPOCH};
+use std::{env, fs, io};
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};

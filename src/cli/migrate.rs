@@ -6,7 +6,7 @@ use super::connection::Flags;
 use super::output::{plain, say};
 use super::request::{Purpose, Request};
 use super::run::Run;
-use crate::api::{Gravity, State};
+use crate::api::{FindingSeverity, State};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -36,7 +36,7 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
 pub async fn see_out(run: &Run) -> anyhow::Result<()> {
     let status = run.see_out().await?;
     if let Some(plan) = &status.plan {
-        let found = plan.findings.iter().filter(|finding| finding.severity != Gravity::Unchecked);
+        let found = plan.findings.iter().filter(|finding| finding.severity != FindingSeverity::Unchecked);
         super::plan::show_findings(&found.cloned().collect::<Vec<_>>());
     }
     super::progress::summarise(&status, &run.command("describe"));

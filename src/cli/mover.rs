@@ -1,6 +1,8 @@
 //! `drover mover`: one end of a volume copy, as it runs in a pod.
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 

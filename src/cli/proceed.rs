@@ -5,9 +5,9 @@ use anyhow::ensure;
 use super::connection::Flags;
 use super::output::{plain, say};
 use super::run::Run;
+use crate::api::is_final;
 use crate::api::{Object, WAIT_FOR_GO};
 use crate::cluster::ClusterError;
-use crate::migration::is_final;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drover proceed tonight -n shop")]

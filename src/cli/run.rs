@@ -10,10 +10,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::connection::Flags;
 use super::output::{plain, remark};
 use super::progress::Progress;
+use crate::api::is_final;
 use crate::api::{Kind, MigrationStatus, Object, ObjectRef, Stage, State, keys};
 use crate::cluster::{Cluster, ClusterError};
 use crate::daemon::Foreground;
-use crate::migration::{Store, has_switched, is_final};
+use crate::migration::{Store, has_switched};
 
 /// How long a daemon may take to notice a Migration before the user is told that none has.
 const NOTICE: Duration = Duration::from_secs(20);

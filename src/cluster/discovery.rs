@@ -13,12 +13,12 @@ use futures::{StreamExt, stream};
 use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, Method};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList, ObjectMeta};
-use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::error::Cause;
+use super::Cluster;
+use super::error::{Problem, Result};
+use super::index::GroupVersion;
 use super::transport::{Call, version_url};
-use super::{Cluster, ClusterError};
 use crate::api::Kind;
 
 const AT_ONCE: usize = 16;
@@ -40,17 +40,6 @@ pub struct Served {
     pub versions: Vec<Kind>,
     pub namespaced: bool,
     pub categories: Vec<String>,
-}
-
-/// The last index that a server gave, and its tag.
-pub(super) type Remembered = Mutex<Option<(HeaderValue, Arc<[GroupVersion]>)>>;
-
-/// In the server's order of preference.
-pub(super) struct GroupVersion {
-    group: String,
-    version: String,
-    /// `None` if they must be asked for.
-    resources: Option<Vec<APIResource>>,
 }
 
 /// An answer in either form.
@@ -88,7 +77,7 @@ struct IndexedResource {
 
 impl Cluster {
     /// Finds the kinds that can be listed and created, in the groups that `wanted` accepts.
-    pub async fn discover(&self, wanted: impl Fn(&str) -> bool) -> Result<Catalog, ClusterError> {
+    pub async fn discover(&self, wanted: impl Fn(&str) -> bool) -> Result<Catalog> {
         let index = self.retrying("list the API groups", async || self.index().await).await?;
         let core = GroupVersion { group: String::new(), version: "v1".to_owned(), resources: None };
         let versions = index.iter().filter(|one| wanted(&one.group)).chain([&core]);
@@ -111,20 +100,22 @@ impl Cluster {
         Ok(catalog)
     }
 
-    async fn index(&self) -> Result<Arc<[GroupVersion]>, Cause> {
+    async fn index(&self) -> Result<Arc<[GroupVersion]>, Problem> {
         let known = self.catalog.lock().clone();
         let call =
             Call::new(Method::GET, "/apis".into()).with_header(ACCEPT, HeaderValue::from_static(ALL_AT_ONCE));
         let call = known.iter().fold(call, |call, (tag, _)| call.with_header(IF_NONE_MATCH, tag.clone()));
         let answer = match (self.exchange(&call).await, known) {
-            (Err(Cause::Refused { status, .. }), Some((_, index))) if status.code == 304 => return Ok(index),
+            (Err(Problem::Refused { status, .. }), Some((_, index))) if status.code == 304 => {
+                return Ok(index);
+            }
             (answer, _) => answer?,
         };
-        let index: Index = serde_json::from_slice(answer.body()).map_err(|_| Cause::Garbled)?;
+        let index: Index = serde_json::from_slice(answer.body()).map_err(|_| Problem::Garbled)?;
         let index: Arc<[_]> = index.into_versions().collect();
         // Every cluster has some.
         if index.is_empty() {
-            return Err(Cause::Garbled);
+            return Err(Problem::Garbled);
         }
         *self.catalog.lock() = answer.headers().get(ETAG).map(|tag| (tag.clone(), index.clone()));
         Ok(index)
@@ -133,7 +124,7 @@ impl Cluster {
     async fn resources(
         &self,
         GroupVersion { group, version, resources }: &GroupVersion,
-    ) -> Result<Vec<APIResource>, ClusterError> {
+    ) -> Result<Vec<APIResource>> {
         if let Some(resources) = resources {
             return Ok(resources.clone());
         }

@@ -8,18 +8,21 @@ use http::{HeaderMap, StatusCode};
 use kube::client::UpgradeConnectionError;
 use kube::core::Status;
 
-use crate::supervision::Failure;
+use super::wording;
+use crate::supervision::{Cause, Failure};
+
+pub type Result<T, E = ClusterError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {cause}{}", .given_up.as_ref().map(|account| format!(" ({account})")).unwrap_or_default())]
 pub struct ClusterError {
     pub(super) action: String,
-    pub(super) cause: Cause,
+    pub(super) cause: Problem,
     pub(super) given_up: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Cause {
+pub(super) enum Problem {
     #[error("{}", describe(.status))]
     Refused { status: Box<Status>, retry_after: Duration },
     #[error("the server is unreachable: {0}; check its address and the route to it")]
@@ -42,7 +45,7 @@ pub(super) enum Cause {
     Deposed,
 }
 
-impl Cause {
+impl Problem {
     /// Only a Kubernetes `Status` is quoted. Any other body may be an internal service's page,
     /// which the author of a pair has no right to read.
     pub(super) fn refused(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
@@ -57,14 +60,13 @@ impl Cause {
 
     /// The API server accepts a command's connection before it has reached the node.
     pub(super) fn not_run(message: String) -> Self {
-        let is_the_way_there =
-            ["error dialing backend", "error sending request"].iter().any(|phrase| message.contains(phrase));
+        let is_on_the_way = wording::never_reached_the_node(&message);
         // It quotes a URL whose query is the command, which may hold a secret.
         let message = match message.split_once("?command=") {
             Some((before, after)) => format!("{before}{}", after.find('"').map_or("", |end| &after[end..])),
             None => message,
         };
-        if is_the_way_there { Self::Unreachable(message) } else { Self::NotRun(message) }
+        if is_on_the_way { Self::Unreachable(message) } else { Self::NotRun(message) }
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {
@@ -100,7 +102,7 @@ impl Cause {
     }
 }
 
-impl From<kube::Error> for Cause {
+impl From<kube::Error> for Problem {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(mut status) => {
@@ -122,7 +124,7 @@ impl From<kube::Error> for Cause {
             other => {
                 let root = std::iter::successors(other.source(), |cause| (*cause).source()).last();
                 let root = root.map_or_else(|| other.to_string(), ToString::to_string);
-                if root.contains("invalid peer certificate") {
+                if wording::is_an_untrusted_certificate(&root) {
                     Self::Untrusted(root)
                 } else {
                     Self::Unreachable(root)
@@ -143,7 +145,7 @@ fn describe(status: &Status) -> String {
 impl ClusterError {
     pub fn status(&self) -> Option<&Status> {
         match &self.cause {
-            Cause::Refused { status, .. } => Some(status),
+            Problem::Refused { status, .. } => Some(status),
             _ => None,
         }
     }
@@ -154,17 +156,42 @@ impl ClusterError {
 
     /// The request may never have got to whatever was to carry it out.
     pub fn is_undelivered(&self) -> bool {
-        self.cause.retry_after().is_some() && !matches!(self.cause, Cause::NotRun(_))
+        self.cause.retry_after().is_some() && !matches!(self.cause, Problem::NotRun(_))
     }
 
     /// The server has judged the request, and was not just too busy or unwell to. A dead webhook counts.
     pub fn is_verdict(&self) -> bool {
-        self.status()
-            .is_some_and(|status| self.cause.retry_after().is_none() || status.message.contains("webhook"))
+        self.status().is_some_and(|status| {
+            self.cause.retry_after().is_none() || wording::is_from_a_webhook(&status.message)
+        })
+    }
+
+    /// Why the server refused.
+    pub fn refusal(&self) -> Option<Cause> {
+        wording::cause_in(&self.status()?.message)
+    }
+
+    /// The JSON pointer of a Service's node port that is not free.
+    pub fn taken_node_port(&self) -> Option<String> {
+        let status = self.status().filter(|_| self.refusal() == Some(Cause::NodePortTaken))?;
+        wording::node_port_in(&status.message)
+    }
+
+    /// The refusal lasts only until one of the cluster's controllers has caught up.
+    pub fn is_passing(&self) -> bool {
+        matches!(
+            self.refusal(),
+            Some(Cause::ControllerLagging | Cause::AccountMissing | Cause::NamespaceTerminating)
+        )
+    }
+
+    /// For a write that is worth retrying if its refusal [is passing](Self::is_passing).
+    pub fn into_write_failure(self) -> Failure {
+        if self.is_passing() { Failure::transient(&self).caused_by(self.refusal()) } else { self.into() }
     }
 
     pub fn is_too_long(&self) -> bool {
-        matches!(self.cause, Cause::TooLong(_))
+        matches!(self.cause, Problem::TooLong(_))
     }
 
     pub fn is_forbidden(&self) -> bool {
@@ -183,12 +210,14 @@ impl ClusterError {
 
 impl From<ClusterError> for Failure {
     fn from(error: ClusterError) -> Self {
-        match error.cause.retry_after() {
+        let refusal = error.refusal();
+        let failure = match error.cause.retry_after() {
             Some(wait) if error.given_up.is_none() => Self::after(wait, error),
             // Whoever tries again reads again, and decides afresh.
             _ if error.is_conflict() => Self::transient(error),
             _ => Self::permanent(error),
-        }
+        };
+        failure.caused_by(refusal)
     }
 }
 
@@ -196,9 +225,9 @@ impl From<ClusterError> for Failure {
 mod tests {
     use super::*;
 
-    fn refused(code: u16, retry_after: Option<&str>, body: &str) -> Cause {
+    fn refused(code: u16, retry_after: Option<&str>, body: &str) -> Problem {
         let headers = retry_after.map(|value| (RETRY_AFTER, value.parse().unwrap())).into_iter().collect();
-        Cause::refused(StatusCode::from_u16(code).unwrap(), &headers, body.as_bytes())
+        Problem::refused(StatusCode::from_u16(code).unwrap(), &headers, body.as_bytes())
     }
 
     #[test]

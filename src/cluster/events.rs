@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde_json::json;
 use tracing::debug;
 
-use super::{Cluster, ClusterError, Persist, Query};
+use super::error::Result;
+use super::{Cluster, Persist, Query};
 use crate::api::{Kind, Object, ObjectRef};
 
 const LONGEST_MESSAGE: usize = 1024;
@@ -47,7 +48,7 @@ impl Cluster {
     }
 
     /// The message of the latest warning about an object.
-    pub async fn last_warning(&self, object: &Object) -> Result<Option<String>, ClusterError> {
+    pub async fn last_warning(&self, object: &Object) -> Result<Option<String>> {
         let query = Query::within(&Kind::EVENT, object.namespace().unwrap_or("default"));
         let events = self.list(&query.with_field("involvedObject.uid", object.uid())).await?;
         let warnings = events.iter().filter(|event| event.text("/type") == "Warning");

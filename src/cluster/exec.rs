@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, AttachParams};
 use tokio::io::AsyncReadExt;
 
-use super::error::Cause;
+use super::error::{Problem, Result};
 use super::{Cluster, ClusterError};
 use crate::api::ObjectRef;
 
@@ -26,10 +26,10 @@ impl Cluster {
         container: &str,
         command: &[&str],
         patience: Duration,
-    ) -> Result<Exit, ClusterError> {
+    ) -> Result<Exit> {
         let action = format!("run a command in {pod}");
         let options = AttachParams::default().container(container).stderr(false);
-        let pods = Api::<Pod>::namespaced(self.client.clone(), pod.namespace.as_deref().unwrap_or_default());
+        let pods = Api::<Pod>::namespaced(self.client.clone(), pod.namespace());
         let attach = async || Ok(pods.exec(&pod.name, command.iter().copied(), &options).await?);
         let mut process = self.retrying(&action, attach).await?;
         let (stdout, status) = (process.stdout(), process.take_status());
@@ -46,11 +46,11 @@ impl Cluster {
                 let succeeded = (status.status.as_deref() == Some("Success")).then_some(0);
                 match succeeded.or_else(|| failed?.message?.parse().ok()) {
                     Some(code) => return Ok(Exit { code, output }),
-                    None => Cause::not_run(status.message.unwrap_or_default()),
+                    None => Problem::not_run(status.message.unwrap_or_default()),
                 }
             }
-            Ok(None) => Cause::Unreachable("the connection closed before the command ended".to_owned()),
-            Err(_) => Cause::Overran(patience),
+            Ok(None) => Problem::Unreachable("the connection closed before the command ended".to_owned()),
+            Err(_) => Problem::Overran(patience),
         };
         Err(ClusterError { action, cause, given_up: None })
     }

@@ -6,7 +6,7 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::error::Cause;
+use super::error::{Problem, Result};
 use super::transport::{Call, collection_url};
 use super::{Cluster, ClusterError};
 use crate::api::{Kind, Object};
@@ -42,13 +42,8 @@ struct Cursor {
 
 impl Query {
     pub fn all(kind: &Kind) -> Self {
-        Self {
-            kind: kind.clone(),
-            namespace: None,
-            labels: String::new(),
-            fields: String::new(),
-            most: usize::MAX,
-        }
+        let (labels, fields) = Default::default();
+        Self { kind: kind.clone(), namespace: None, labels, fields, most: usize::MAX }
     }
 
     pub fn within(kind: &Kind, namespace: &str) -> Self {
@@ -89,16 +84,12 @@ impl fmt::Display for Query {
 }
 
 impl Cluster {
-    pub async fn list(&self, query: &Query) -> Result<Vec<Object>, ClusterError> {
+    pub async fn list(&self, query: &Query) -> Result<Vec<Object>> {
         self.list_as(query, Some).await
     }
 
     /// Keeps only what `digest` makes of each object. It may see an object more than once.
-    pub async fn list_as<T>(
-        &self,
-        query: &Query,
-        digest: impl Fn(Object) -> Option<T>,
-    ) -> Result<Vec<T>, ClusterError> {
+    pub async fn list_as<T>(&self, query: &Query, digest: impl Fn(Object) -> Option<T>) -> Result<Vec<T>> {
         let action = format!("list {query}");
         let (mut kept, mut cursor, mut restarts) = (Vec::new(), String::new(), 0);
         for _ in 0..MOST_PAGES {
@@ -116,7 +107,7 @@ impl Cluster {
             };
             for item in page.items.into_iter().flatten() {
                 let Ok(mut object) = serde_json::from_str::<Object>(item.get()) else {
-                    return Err(ClusterError { action, cause: Cause::Garbled, given_up: None });
+                    return Err(ClusterError { action, cause: Problem::Garbled, given_up: None });
                 };
                 object.set_kind(&query.kind);
                 kept.extend(digest(object));
@@ -131,18 +122,18 @@ impl Cluster {
         }
         Err(ClusterError {
             action,
-            cause: Cause::TooLong(query.most.min(MOST_PAGES * query.page_size())),
+            cause: Problem::TooLong(query.most.min(MOST_PAGES * query.page_size())),
             given_up: None,
         })
     }
 
     /// As [`Self::list`], but a kind that this cluster does not serve has no objects.
-    pub async fn list_if_served(&self, query: &Query) -> Result<Vec<Object>, ClusterError> {
+    pub async fn list_if_served(&self, query: &Query) -> Result<Vec<Object>> {
         self.list_as_if_served(query, Some).await
     }
 
     /// As [`Self::list_if_served`], for kinds that a tenant may not list and can do without.
-    pub async fn list_if_allowed(&self, query: &Query) -> Result<Vec<Object>, ClusterError> {
+    pub async fn list_if_allowed(&self, query: &Query) -> Result<Vec<Object>> {
         match self.list_if_served(query).await {
             Err(error) if error.is_forbidden() => Ok(Vec::new()),
             other => other,
@@ -154,7 +145,7 @@ impl Cluster {
         &self,
         query: &Query,
         keep: impl Fn(Object) -> Option<T>,
-    ) -> Result<Vec<T>, ClusterError> {
+    ) -> Result<Vec<T>> {
         match self.list_as(query, keep).await {
             Err(error) if error.is_not_found() => Ok(Vec::new()),
             other => other,

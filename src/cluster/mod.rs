@@ -7,6 +7,7 @@ mod discovery;
 mod error;
 mod events;
 mod exec;
+mod index;
 mod kubeconfig;
 mod list;
 mod objects;
@@ -17,6 +18,7 @@ mod renewal;
 mod spdy;
 mod transport;
 mod watch;
+pub mod wording;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +57,7 @@ pub struct Cluster {
     pace: Arc<pace::Pace>,
     /// Whether `limits.requests_per_second` holds for its calls.
     is_in_bulk: bool,
-    catalog: Arc<discovery::Remembered>,
+    catalog: Arc<index::Remembered>,
     largest_answer: usize,
     /// Whom to impersonate.
     user: Option<Arc<str>>,

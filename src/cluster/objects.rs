@@ -1,8 +1,10 @@
 //! Reading and writing one object.
 
 use http::Method;
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::error::Result;
 use super::transport::{Call, collection_url, object_url};
 use super::{Cluster, ClusterError};
 use crate::api::{Kind, Object, ObjectRef};
@@ -24,25 +26,25 @@ pub enum Dependents {
 }
 
 impl Cluster {
-    pub async fn get(&self, object: &ObjectRef) -> Result<Option<Object>, ClusterError> {
+    pub async fn get(&self, object: &ObjectRef) -> Result<Option<Object>> {
         found(self.call(&format!("read {object}"), Call::new(Method::GET, object_url(object))).await)
     }
 
     /// What the credentials may not read counts as absent.
-    pub async fn get_if_allowed(&self, object: &ObjectRef) -> Result<Option<Object>, ClusterError> {
+    pub async fn get_if_allowed(&self, object: &ObjectRef) -> Result<Option<Object>> {
         match self.get(object).await {
             Err(error) if error.is_forbidden() => Ok(None),
             other => other,
         }
     }
 
-    pub async fn create(&self, kind: &Kind, body: &Object, persist: Persist) -> Result<Object, ClusterError> {
+    pub async fn create(&self, kind: &Kind, body: &Object, persist: Persist) -> Result<Object> {
         let call = write(Method::POST, collection_url(kind, body.namespace()), persist).sending(body);
         self.call(&format!("create {}", body.reference(kind)), call).await
     }
 
     /// Finds out whether the object would be admitted. That comes before a taken name is noticed.
-    pub async fn rehearse_creation(&self, kind: &Kind, body: &Object) -> Result<(), ClusterError> {
+    pub async fn dry_run_creation(&self, kind: &Kind, body: &Object) -> Result<()> {
         match self.create(kind, body, Persist::DryRun).await {
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(()),
@@ -50,7 +52,7 @@ impl Cluster {
     }
 
     /// Creates the object, or returns the one that is there. Safe to repeat after a lost reply.
-    pub async fn create_if_absent(&self, kind: &Kind, body: &Object) -> Result<Object, ClusterError> {
+    pub async fn create_if_absent(&self, kind: &Kind, body: &Object) -> Result<Object> {
         match self.create(kind, body, Persist::Yes).await {
             Err(error) if error.is_conflict() => self.get(&body.reference(kind)).await?.ok_or(error),
             other => other,
@@ -58,12 +60,7 @@ impl Cluster {
     }
 
     /// Fails with a conflict unless the object is still at the body's `resourceVersion`.
-    pub async fn replace(
-        &self,
-        kind: &Kind,
-        body: &Object,
-        persist: Persist,
-    ) -> Result<Object, ClusterError> {
+    pub async fn replace(&self, kind: &Kind, body: &Object, persist: Persist) -> Result<Object> {
         let object = body.reference(kind);
         self.call(&format!("update {object}"), write(Method::PUT, object_url(&object), persist).sending(body))
             .await
@@ -94,13 +91,7 @@ impl Cluster {
     }
 
     /// Adds or removes a finalizer, on the object with this UID alone.
-    pub async fn set_finalizer(
-        &self,
-        object: &ObjectRef,
-        uid: &str,
-        name: &str,
-        wanted: bool,
-    ) -> Result<(), ClusterError> {
+    pub async fn set_finalizer(&self, object: &ObjectRef, uid: &str, name: &str, wanted: bool) -> Result<()> {
         let edit = |object: &mut Object| {
             if object.uid() == uid && object.has_finalizer(name) != wanted {
                 let mut finalizers = object.items("/metadata/finalizers").to_vec();
@@ -114,35 +105,34 @@ impl Cluster {
     }
 
     /// A JSON merge patch.
-    pub async fn patch(&self, object: &ObjectRef, patch: &Value) -> Result<Object, ClusterError> {
+    pub async fn patch(&self, object: &ObjectRef, patch: &Value) -> Result<Object> {
         self.patch_as(object, patch, Persist::Yes).await
     }
 
-    pub async fn patch_as(
-        &self,
-        object: &ObjectRef,
-        patch: &Value,
-        persist: Persist,
-    ) -> Result<Object, ClusterError> {
+    /// `None` removes it.
+    pub async fn annotate(&self, object: &ObjectRef, key: &str, value: Option<&str>) -> Result<Object> {
+        self.patch(object, &json!({"metadata": {"annotations": {key: value}}})).await
+    }
+
+    pub async fn patch_as(&self, object: &ObjectRef, patch: &Value, persist: Persist) -> Result<Object> {
         let call = write(Method::PATCH, object_url(object), persist).of_type("application/merge-patch+json");
         self.call(&format!("update {object}"), call.sending(patch)).await
     }
 
     /// A strategic merge patch, which only built-in kinds take.
-    pub async fn patch_status(&self, object: &ObjectRef, patch: &Object) -> Result<Object, ClusterError> {
+    pub async fn patch_status(&self, object: &ObjectRef, patch: &Object) -> Result<Object> {
         let call = write(Method::PATCH, format!("{}/status", object_url(object)), Persist::Yes);
         let call = call.of_type("application/strategic-merge-patch+json").sending(patch);
         self.call(&format!("write the status of {object}"), call).await
     }
 
+    pub async fn set_status(&self, kind: &Kind, object: &Object, status: impl Serialize) -> Result<bool> {
+        self.write_status(&object.reference(kind), object.uid(), json!(status)).await
+    }
+
     /// Replaces the status of the object with this UID, whether or not its CRD has a status
     /// subresource: Stork's have none. Returns false if the object has gone.
-    pub async fn write_status(
-        &self,
-        object: &ObjectRef,
-        uid: &str,
-        status: Value,
-    ) -> Result<bool, ClusterError> {
+    pub async fn write_status(&self, object: &ObjectRef, uid: &str, status: Value) -> Result<bool> {
         let patch = json!([
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "add", "path": "/status", "value": status},
@@ -159,33 +149,23 @@ impl Cluster {
     }
 
     /// Deletes this very object, and not a successor of the same name. One that has gone is fine.
-    pub async fn delete(
-        &self,
-        kind: &Kind,
-        object: &Object,
-        dependents: Dependents,
-    ) -> Result<(), ClusterError> {
+    pub async fn delete(&self, kind: &Kind, object: &Object, dependents: Dependents) -> Result<()> {
         let policy = match dependents {
             Dependents::Delete => "Background",
             Dependents::Keep => "Orphan",
         };
-        self.delete_with(
-            kind,
-            object,
-            json!({"propagationPolicy": policy, "preconditions": {"uid": object.uid()}}),
-        )
-        .await
+        self.delete_with(kind, object, policy, json!({"uid": object.uid()})).await
     }
 
     /// Does nothing if the object has changed since it was read.
-    pub async fn delete_if_unchanged(&self, kind: &Kind, object: &Object) -> Result<(), ClusterError> {
+    pub async fn delete_if_unchanged(&self, kind: &Kind, object: &Object) -> Result<()> {
         let as_read = json!({"uid": object.uid(), "resourceVersion": object.at("/metadata/resourceVersion")});
-        self.delete_with(kind, object, json!({"propagationPolicy": "Background", "preconditions": as_read}))
-            .await
+        self.delete_with(kind, object, "Background", as_read).await
     }
 
-    async fn delete_with(&self, kind: &Kind, object: &Object, options: Value) -> Result<(), ClusterError> {
+    async fn delete_with(&self, kind: &Kind, object: &Object, policy: &str, only_if: Value) -> Result<()> {
         let object = object.reference(kind);
+        let options = json!({"propagationPolicy": policy, "preconditions": only_if});
         let call = Call::new(Method::DELETE, object_url(&object)).sending(&options);
         match self.call::<serde::de::IgnoredAny>(&format!("delete {object}"), call).await {
             Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
@@ -194,12 +174,7 @@ impl Cluster {
     }
 
     /// Whether the credentials may create this resource, such as `pods/portforward`.
-    pub async fn may_create(
-        &self,
-        group: &str,
-        resource: &str,
-        namespace: Option<&str>,
-    ) -> Result<bool, ClusterError> {
+    pub async fn may_create(&self, group: &str, resource: &str, namespace: Option<&str>) -> Result<bool> {
         self.may("create", group, resource, namespace).await
     }
 
@@ -209,7 +184,7 @@ impl Cluster {
         group: &str,
         resource: &str,
         namespace: Option<&str>,
-    ) -> Result<bool, ClusterError> {
+    ) -> Result<bool> {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let question = json!({"spec": {"resourceAttributes": {
             "verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace,
@@ -220,7 +195,7 @@ impl Cluster {
 
     /// The UID of `kube-system`, which names a cluster whatever its address. Credentials that
     /// are confined to a namespace cannot read it.
-    pub async fn identity(&self) -> Result<Option<String>, ClusterError> {
+    pub async fn identity(&self) -> Result<Option<String>> {
         let found = self.get_if_allowed(&Kind::NAMESPACE.named("kube-system")).await?;
         Ok(found.map(|namespace| namespace.uid().to_owned()))
     }
@@ -229,13 +204,11 @@ impl Cluster {
 /// Strict, so that a field which this server does not know is an error and not a silent loss.
 fn write(method: Method, url: String, persist: Persist) -> Call {
     let dry_run = if persist == Persist::DryRun { "All" } else { "" };
-    Call::new(method, url)
-        .with("fieldManager", FIELD_MANAGER)
-        .with("fieldValidation", "Strict")
-        .with("dryRun", dry_run)
+    let call = Call::new(method, url).with("fieldManager", FIELD_MANAGER);
+    call.with("fieldValidation", "Strict").with("dryRun", dry_run)
 }
 
-fn found<T>(answer: Result<T, ClusterError>) -> Result<Option<T>, ClusterError> {
+fn found<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
         Err(error) if error.is_not_found() => Ok(None),
         other => other.map(Some),

@@ -15,11 +15,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream
 use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
 
+use super::error::Result;
+use super::spdy::LONGEST_MESSAGE;
 use super::transport::{collection_url, object_url};
-use super::{Cluster, ClusterError, spdy};
+use super::{Cluster, spdy};
 use crate::api::ObjectRef;
 
-pub(super) const LONGEST_MESSAGE: usize = 512 << 10;
 /// A message's first byte is its channel.
 const DATA: u8 = 0;
 const ERRORS: u8 = 1;
@@ -30,7 +31,7 @@ pub struct PortStream {
 }
 
 impl Cluster {
-    pub async fn connect_to_port(&self, pod: &ObjectRef, port: u16) -> Result<PortStream, ClusterError> {
+    pub async fn connect_to_port(&self, pod: &ObjectRef, port: u16) -> Result<PortStream> {
         let pods = kube::core::Request::new(collection_url(&pod.kind, pod.namespace.as_deref()));
         let connect = async || {
             let request = pods.portforward(&pod.name, &[port]).map_err(kube::Error::BuildRequest)?;
@@ -41,11 +42,7 @@ impl Cluster {
     }
 
     /// For a great deal of data. Many gateways pass only WebSockets.
-    pub async fn connect_to_port_in_bulk(
-        &self,
-        pod: &ObjectRef,
-        port: u16,
-    ) -> Result<PortStream, ClusterError> {
+    pub async fn connect_to_port_in_bulk(&self, pod: &ObjectRef, port: u16) -> Result<PortStream> {
         let Ok(Some(connection)) = tokio::time::timeout(self.deadline(), self.upgrade_to_spdy(pod)).await
         else {
             return self.connect_to_port(pod, port).await;

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::{Cluster, Query};
 use crate::api::{Kind, Object};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
 impl Cluster {
-    pub async fn await_established(&self, crd: &str) -> Result<(), Failure> {
+    pub async fn await_established(&self, crd: &str) -> Result<()> {
         let is = |crd: &Object, condition, status| crd.condition(condition)["status"] == status;
         let is_decided = |crd: &Object| is(crd, "Established", "True") || is(crd, "NamesAccepted", "False");
         let reference = Kind::CRD.named(crd);
@@ -22,12 +22,7 @@ impl Cluster {
     }
 
     /// Waits for a Service to have a ready endpoint.
-    pub async fn await_backend(
-        &self,
-        namespace: &str,
-        service: &str,
-        patience: Duration,
-    ) -> Result<(), Failure> {
+    pub async fn await_backend(&self, namespace: &str, service: &str, patience: Duration) -> Result<()> {
         let serves = |slice: &Object| {
             slice.label("kubernetes.io/service-name") == Some(service)
                 && slice.items("/endpoints").iter().any(|endpoint| endpoint["conditions"]["ready"] != false)

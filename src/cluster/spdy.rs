@@ -9,8 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream
 use tokio::sync::Notify;
 use tokio_util::codec::LengthDelimitedCodec;
 
-use super::port::LONGEST_MESSAGE;
-
+pub(super) const LONGEST_MESSAGE: usize = 512 << 10;
 /// A frame begins with its type or its stream, then a byte of flags, and three of length.
 const HEADER: usize = 8;
 const OPEN: u32 = 0x8003_0001;

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use tracing::debug;
 
-use super::error::Cause;
+use super::error::{Problem, Result};
 use super::{Attempts, Cluster, ClusterError};
 use crate::api::{Kind, ObjectRef};
 use crate::supervision::Tenure;
@@ -81,13 +81,9 @@ fn encode(text: &str) -> impl Display {
 
 impl Cluster {
     /// `action` completes "cannot ...", such as `read Secret shop/db`.
-    pub(super) async fn call<T: DeserializeOwned>(
-        &self,
-        action: &str,
-        call: Call,
-    ) -> Result<T, ClusterError> {
+    pub(super) async fn call<T: DeserializeOwned>(&self, action: &str, call: Call) -> Result<T> {
         self.retrying(action, async || {
-            serde_json::from_slice(self.exchange(&call).await?.body()).map_err(|_| Cause::Garbled)
+            serde_json::from_slice(self.exchange(&call).await?.body()).map_err(|_| Problem::Garbled)
         })
         .await
     }
@@ -95,8 +91,8 @@ impl Cluster {
     pub(super) async fn retrying<T>(
         &self,
         action: &str,
-        attempt: impl AsyncFn() -> Result<T, Cause>,
-    ) -> Result<T, ClusterError> {
+        attempt: impl AsyncFn() -> Result<T, Problem>,
+    ) -> Result<T> {
         let mut backoff = self.policy.backoff();
         loop {
             let permit = match &self.attempts {
@@ -128,26 +124,26 @@ impl Cluster {
         }
     }
 
-    async fn make_attempt<T>(&self, attempt: &impl AsyncFn() -> Result<T, Cause>) -> Result<T, Cause> {
+    async fn make_attempt<T>(&self, attempt: &impl AsyncFn() -> Result<T, Problem>) -> Result<T, Problem> {
         if self.is_in_bulk {
             self.pace.space_out().await;
         }
         if Tenure::has_lapsed() {
-            return Err(Cause::Deposed);
+            return Err(Problem::Deposed);
         }
         let deadline = self.deadline();
         let outcome =
-            tokio::time::timeout(deadline, attempt()).await.unwrap_or(Err(Cause::TimedOut(deadline)));
-        if let Some(cause) = outcome.as_ref().err().and_then(Cause::label) {
+            tokio::time::timeout(deadline, attempt()).await.unwrap_or(Err(Problem::TimedOut(deadline)));
+        if let Some(cause) = outcome.as_ref().err().and_then(Problem::label) {
             TOTALS.request_failures.get_or_create(&[("cluster", self.side), ("cause", cause)]).inc();
         }
-        if let Err(Cause::TimedOut(_)) = outcome {
+        if let Err(Problem::TimedOut(_)) = outcome {
             self.pace.answered(deadline);
         }
         outcome
     }
 
-    pub(super) async fn exchange(&self, call: &Call) -> Result<Response<Bytes>, Cause> {
+    pub(super) async fn exchange(&self, call: &Call) -> Result<Response<Bytes>, Problem> {
         let impersonate = |request: Builder, user: &Arc<str>| request.header("impersonate-user", &**user);
         let mut request =
             self.user.iter().fold(Builder::new(), impersonate).method(&call.method).uri(&call.url);
@@ -162,7 +158,7 @@ impl Cluster {
             .observe(latency.as_secs_f64());
         let body = match Limited::new(body, self.largest_answer).collect().await {
             Ok(body) => body.to_bytes(),
-            Err(error) if error.is::<LengthLimitError>() => return Err(Cause::Garbled),
+            Err(error) if error.is::<LengthLimitError>() => return Err(Problem::Garbled),
             Err(error) => return Err(kube::Error::Service(error).into()),
         };
         if head.status == StatusCode::TOO_MANY_REQUESTS {
@@ -173,13 +169,13 @@ impl Cluster {
         if head.status.is_success() {
             Ok(Response::from_parts(head, body))
         } else {
-            Err(Cause::refused(head.status, &head.headers, &body))
+            Err(Problem::refused(head.status, &head.headers, &body))
         }
     }
 
     /// Succeeds if the server answers and accepts the credentials. It is brief, so that the caller
     /// can wait without a permit.
-    pub async fn ping(&self) -> Result<(), ClusterError> {
+    pub async fn ping(&self) -> Result<()> {
         let call = Call::new(Method::GET, "/api".into());
         self.briefly().call::<serde::de::IgnoredAny>("reach the API", call).await.map(drop)
     }

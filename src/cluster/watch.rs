@@ -8,8 +8,8 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::json;
 use tracing::warn;
 
-use super::error::Cause;
-use super::{Cluster, ClusterError, Query};
+use super::error::{Problem, Result};
+use super::{Cluster, Query};
 use crate::api::{Object, ObjectRef};
 
 pub enum Change {
@@ -81,7 +81,7 @@ impl Cluster {
         object: &ObjectRef,
         patience: Duration,
         settled: impl Fn(Option<&Object>) -> bool,
-    ) -> Result<Option<Object>, ClusterError> {
+    ) -> Result<Option<Object>> {
         let current = self.get(object).await?;
         if settled(current.as_ref()) {
             return Ok(current);
@@ -93,13 +93,18 @@ impl Cluster {
         }
     }
 
+    /// `None` if it has not appeared in time.
+    pub async fn wait_for(&self, object: &ObjectRef, patience: Duration) -> Result<Option<Object>> {
+        self.wait_until(object, patience, |found| found.is_some()).await
+    }
+
     /// As [`Self::wait_until`], for a set of objects.
     pub async fn wait_until_all(
         &self,
         query: &Query,
         patience: Duration,
         settled: impl Fn(&[Object]) -> bool,
-    ) -> Result<Vec<Object>, ClusterError> {
+    ) -> Result<Vec<Object>> {
         let deadline = tokio::time::Instant::now() + patience;
         let mut changes = std::pin::pin!(self.watch(query).ready_chunks(1000));
         loop {
@@ -116,7 +121,7 @@ fn describe(error: watcher::Error) -> String {
     match error {
         watcher::Error::InitialListFailed(error)
         | watcher::Error::WatchStartFailed(error)
-        | watcher::Error::WatchFailed(error) => Cause::from(error).to_string(),
+        | watcher::Error::WatchFailed(error) => Problem::from(error).to_string(),
         other => other.to_string(),
     }
 }

@@ -22,10 +22,16 @@ impl Config {
             (key, possible, "must be from 1ms to 7days".to_owned())
         };
         let rule = |key, holds, rule: &str| (key, holds, rule.to_owned());
+        let namespace = |key, name: &str| rule(key, names::is_label(name), "must be a namespace's name");
+        let name_of = |key, name: &str, kind| {
+            (key, name.is_empty() || names::is_subdomain(name), format!("must be a {kind}'s name"))
+        };
+        let at_least =
+            |key, value: Duration, other, least| (key, value >= least, format!("must be at least {other}"));
         let Self { limits, retry, timeouts, mover, appwrappers, resizer, .. } = self;
         let is_image = !mover.image.is_empty() && !mover.image.contains(char::is_whitespace);
         let are_names = |all: &[String]| all.iter().all(|name| names::is_subdomain(name));
-        let is_name_or_empty = |name: &str| name.is_empty() || names::is_subdomain(name);
+
         let are_quantities =
             |all: &BTreeMap<_, String>| all.values().all(|text| quantity::parse(text).is_some());
         let is_label =
@@ -36,7 +42,7 @@ impl Config {
         };
         let is_host = |host: &String| !host.is_empty() && !host.contains(['/', ' ']);
         let rules = [
-            rule("admin_namespace", names::is_label(&self.admin_namespace), "must be a namespace's name"),
+            namespace("admin_namespace", &self.admin_namespace),
             limit("limits.migrations", limits.migrations),
             limit("limits.volumes", limits.volumes),
             limit("limits.applies", limits.applies),
@@ -57,11 +63,7 @@ impl Config {
             wait("retry.first_delay", retry.first_delay),
             wait("retry.max_delay", retry.max_delay),
             wait("retry.give_up_after", retry.give_up_after),
-            rule(
-                "retry.max_delay",
-                retry.max_delay >= retry.first_delay,
-                "must be at least retry.first_delay",
-            ),
+            at_least("retry.max_delay", retry.max_delay, "retry.first_delay", retry.first_delay),
             wait("timeouts.request", timeouts.request),
             wait("timeouts.reference", timeouts.reference),
             wait("timeouts.mover_start", timeouts.mover_start),
@@ -72,11 +74,7 @@ impl Config {
             wait("rules.command_timeout", self.rules.command_timeout),
             wait("rules.max_hold", self.rules.max_hold),
             wait("pairs.probe_interval", self.pairs.probe_interval),
-            rule(
-                "stork.lock_namespace",
-                names::is_label(&self.stork.lock_namespace),
-                "must be a namespace's name",
-            ),
+            namespace("stork.lock_namespace", &self.stork.lock_namespace),
             rule("stork.lock_name", names::is_subdomain(&self.stork.lock_name), "must be an object's name"),
             wait("appwrappers.backoff", appwrappers.backoff),
             rule(
@@ -84,11 +82,7 @@ impl Config {
                 appwrappers.head_of_line_hold <= LONGEST_WAIT,
                 "must be at most 7days",
             ),
-            rule(
-                "appwrappers.service_account",
-                is_name_or_empty(&appwrappers.service_account),
-                "must be a ServiceAccount's name",
-            ),
+            name_of("appwrappers.service_account", &appwrappers.service_account, "ServiceAccount"),
             rule(
                 "appwrappers.extra_kinds",
                 are_names(&appwrappers.extra_kinds),
@@ -109,17 +103,14 @@ impl Config {
             wait("resizer.resync_period", resizer.resync_period),
             wait("resizer.retry_interval_start", resizer.retry_interval_start),
             wait("resizer.retry_interval_max", resizer.retry_interval_max),
-            rule(
+            at_least(
                 "resizer.retry_interval_max",
-                resizer.retry_interval_max >= resizer.retry_interval_start,
-                "must be at least resizer.retry_interval_start",
+                resizer.retry_interval_max,
+                "resizer.retry_interval_start",
+                resizer.retry_interval_start,
             ),
             rule("mover.image", is_image, "must be an image reference"),
-            rule(
-                "mover.priority_class",
-                is_name_or_empty(&mover.priority_class),
-                "must be a PriorityClass's name",
-            ),
+            name_of("mover.priority_class", &mover.priority_class, "PriorityClass"),
             rule("mover.requests", are_quantities(&mover.requests), "must hold quantities, such as \"64Mi\""),
             rule("mover.limits", are_quantities(&mover.limits), "must hold quantities, such as \"1Gi\""),
             rule(

@@ -35,7 +35,7 @@ impl Foreground {
             Election::new(&self.source, Some(lease.clone()), Terms::USUAL, &CancellationToken::new());
         let work = async || {
             tokio::join!(
-                self.local.tend(&self.source, &self.settings, store, uid),
+                self.local.run(&self.source, &self.settings, store, uid),
                 self.local.sweep_orphans(&self.source)
             );
         };
@@ -51,7 +51,7 @@ impl Foreground {
         while let Ok(Some(_)) = tokio::time::timeout(Terms::USUAL.duration, changes.next()).await {}
     }
 
-    /// It goes by two clocks, so it is only for telling people.
+    /// Compares two machines' clocks, so use it only for messages.
     pub async fn has_gone(source: &Cluster, store: &Store) -> bool {
         let is_held = |lease: &Object| {
             let silence = age::between(lease.text("/spec/renewTime"), "");

@@ -6,9 +6,9 @@ use tracing::info;
 use crate::api::{Kind, Object, built_in_policies, built_in_registrations, crds, keys};
 use crate::cluster::Cluster;
 use crate::config::Config;
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
-pub async fn definitions(cluster: &Cluster, config: &Config) -> Result<(), Failure> {
+pub async fn definitions(cluster: &Cluster, config: &Config) -> Result<()> {
     let is_wanted = |crd: &&Object| {
         if crd.name() == Kind::APP_WRAPPER.resource() {
             config.appwrappers.enabled
@@ -27,7 +27,7 @@ pub async fn definitions(cluster: &Cluster, config: &Config) -> Result<(), Failu
     Ok(())
 }
 
-async fn definition(cluster: &Cluster, wanted: &Object) -> Result<(), Failure> {
+async fn definition(cluster: &Cluster, wanted: &Object) -> Result<()> {
     let upgrade = |live: &mut Object| {
         if live.label(keys::COMPONENT).is_some() {
             live.set("/spec/versions", wanted.at("/spec/versions").clone());

@@ -5,30 +5,43 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::overview::Snapshot;
-use crate::api::{MigrationStatus, Object, Packed, age, keys};
+use crate::api::{MigrationStatus, Object, Packed, ScheduleStatus, Stage, State, keys};
 use crate::config::Pools;
 use crate::supervision::{Usage, actors};
 use crate::telemetry::TOTALS;
 
-const STAGES: [&str; 6] = ["", "PreExecRule", "PostExecRule", "Volumes", "Applications", "Final"];
-const STATES: [&str; 6] = ["", "Pending", "InProgress", "Failed", "PartialSuccess", "Successful"];
+const STAGES: [Stage; 6] = [
+    Stage::Initial,
+    Stage::PreExecRule,
+    Stage::PostExecRule,
+    Stage::Volumes,
+    Stage::Applications,
+    Stage::Final,
+];
+const STATES: [State; 6] = [
+    State::Initial,
+    State::Pending,
+    State::InProgress,
+    State::Failed,
+    State::PartialSuccess,
+    State::Successful,
+];
 const PAIR_STATES: [&str; 7] = ["", "Pending", "Ready", "Error", "Degraded", "Deleting", "NotProvided"];
 const WRAPPER_STATES: [&str; 5] = ["Pending", "Running", "RunningHoldCompletion", "Completed", "Failed"];
 
 /// Each with its help, and how to read it off a Migration.
 const OF_MIGRATIONS: [(&str, &str, Figure); 6] = [
-    ("stork_migration_status", "A Migration's status, as a number", |one| {
-        number(&STATES, one.text("/status/status"))
+    ("stork_migration_status", "A Migration's status, as a number", |_, status| {
+        number(&STATES, status.status)
     }),
-    ("stork_migration_stage", "A Migration's stage, as a number", |one| {
-        number(&STAGES, one.text("/status/stage"))
-    }),
+    ("stork_migration_stage", "A Migration's stage, as a number", |_, status| number(&STAGES, status.stage)),
     ("stork_migration_duration", "Seconds from a Migration's creation to its end, or to now", duration),
     ("drover_migration_bytes_per_second", "The rate of a Migration's volumes", rate),
     (
@@ -36,12 +49,14 @@ const OF_MIGRATIONS: [(&str, &str, Figure); 6] = [
         "How long a cutover's application was down, or has been so far",
         downtime,
     ),
-    ("drover_cutover_source_down", "Whether a cutover has stopped the source, and not yet ended", |one| {
-        is_down(one).then_some(1.0)
-    }),
+    (
+        "drover_cutover_source_down",
+        "Whether a cutover has stopped the source, and not yet ended",
+        |_, status| is_down(status).then_some(1.0),
+    ),
 ];
 
-type Figure = fn(&Object) -> Option<f64>;
+type Figure = fn(&Object, &MigrationStatus) -> Option<f64>;
 type Labels = Vec<(&'static str, String)>;
 
 struct Scrape(Registry);
@@ -69,17 +84,10 @@ impl Scrape {
     fn process(&mut self) {
         let mut by_role = BTreeMap::<_, f64>::new();
         actors().iter().for_each(|actor| *by_role.entry(actor.role).or_default() += 1.0);
-        self.gauge(
-            "drover_actors",
-            "Supervised actors",
-            by_role.into_iter().map(|(role, count)| (label("actor", role), count)),
-        );
-        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-        self.gauge(
-            "drover_tasks",
-            "Tasks beside the actors, such as connections",
-            [(Labels::new(), tasks as f64)],
-        );
+        let series = by_role.into_iter().map(|(role, count)| (label("actor", role), count));
+        self.gauge("drover_actors", "Supervised actors", series);
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks() as f64;
+        self.gauge("drover_tasks", "Tasks beside the actors, such as connections", [(Labels::new(), tasks)]);
     }
 
     fn limits(&mut self, pools: &Pools) {
@@ -96,10 +104,11 @@ impl Scrape {
         let mut gauges =
             OF_MIGRATIONS.map(|(name, help, figure)| (Gauge { name, help, series: Vec::new() }, figure));
         for one in all.iter().map(|packed| packed.unpack()) {
+            let Ok(status) = one.parse("status") else { continue };
             let schedule = label("schedule", one.annotation(keys::SCHEDULE_NAME).unwrap_or_default());
             let labels = Arc::new([identity(&one), schedule].concat());
             for (gauge, figure) in &mut gauges {
-                gauge.series.extend(figure(&one).map(|value| (labels.clone(), value)));
+                gauge.series.extend(figure(&one, &status).map(|value| (labels.clone(), value)));
             }
         }
         gauges.into_iter().for_each(|(gauge, _)| self.0.register_collector(Box::new(gauge)));
@@ -111,43 +120,29 @@ impl Scrape {
                 .iter()
                 .filter_map(move |pair| Some((identity(pair), number(&PAIR_STATES, pair.text(field))?)))
         };
-        self.gauge(
-            "stork_clusterpair_scheduler_status",
-            "A pair's schedulerStatus, as a number",
-            state("/status/schedulerStatus"),
-        );
-        self.gauge(
-            "stork_clusterpair_storage_status",
-            "A pair's storageStatus, as a number",
-            state("/status/storageStatus"),
-        );
+        let (scheduler, storage) = (state("/status/schedulerStatus"), state("/status/storageStatus"));
+        self.gauge("stork_clusterpair_scheduler_status", "A pair's schedulerStatus, as a number", scheduler);
+        self.gauge("stork_clusterpair_storage_status", "A pair's storageStatus, as a number", storage);
 
         let each = |figure: fn(&Object) -> f64| {
             schedules.iter().map(move |schedule| (identity(schedule), figure(schedule)))
         };
         let lag = |schedule: &Object| {
-            age::between(schedule.text("/status/lastWholeState"), "")
-                .map_or(f64::INFINITY, |lag| lag.as_secs() as f64)
+            let whole = schedule.parse::<ScheduleStatus>("status").unwrap_or_default().last_whole_state;
+            whole.map_or(f64::INFINITY, |whole| {
+                Timestamp::now().duration_since(whole.0).as_secs().max(0) as f64
+            })
         };
         let policies = |schedule: &Object| schedule.at("/status/policies").as_f64().unwrap_or_default();
-        self.gauge(
-            "stork_migration_schedule_status",
-            "How many parts of a schedule's policy have started runs",
-            each(policies),
-        );
-        self.gauge(
-            "drover_standby_lag_seconds",
-            "The age of a standby's last whole state, which is infinite until it has one",
-            each(lag),
-        );
+        let help = "How many parts of a schedule's policy have started runs";
+        self.gauge("stork_migration_schedule_status", help, each(policies));
+        let help = "The age of a standby's last whole state, which is infinite until it has one";
+        self.gauge("drover_standby_lag_seconds", help, each(lag));
 
         let count =
             |state| wrappers.iter().filter(|wrapper| wrapper.text("/status/state") == state).count() as f64;
-        self.gauge(
-            "drover_appwrappers",
-            "AppWrappers in each state",
-            WRAPPER_STATES.map(|state| (label("state", state), count(state))),
-        );
+        let series = WRAPPER_STATES.map(|state| (label("state", state), count(state)));
+        self.gauge("drover_appwrappers", "AppWrappers in each state", series);
     }
 
     fn gauge(
@@ -168,32 +163,30 @@ impl Collector for Gauge {
     }
 }
 
-fn duration(migration: &Object) -> Option<f64> {
-    let (start, end) =
-        (migration.text("/metadata/creationTimestamp"), migration.text("/status/finishTimestamp"));
-    age::between(start, end).map(|length| length.as_secs() as f64)
+fn duration(migration: &Object, status: &MigrationStatus) -> Option<f64> {
+    let end = status.finish_timestamp.as_ref().map_or_else(Timestamp::now, |end| end.0);
+    Some(end.duration_since(migration.created()).as_secs().max(0) as f64)
 }
 
-fn rate(migration: &Object) -> Option<f64> {
-    let running = Some(migration).filter(|one| one.text("/status/status") == "InProgress")?;
-    let volumes = running.parse::<MigrationStatus>("status").ok()?.volumes?;
+fn rate(_: &Object, status: &MigrationStatus) -> Option<f64> {
+    let volumes = status.volumes.as_ref().filter(|_| status.status == State::InProgress)?;
     let copying = volumes.iter().filter(|volume| volume.time_left().is_some());
     Some(copying.fold(0.0, |sum, volume| sum + volume.bytes_per_second as f64))
 }
 
-fn is_down(migration: &Object) -> bool {
-    ["Stopping", "FinalPass", "Switching", "Starting"].contains(&migration.text("/status/cutover/phase"))
-        && migration.text("/status/stage") != "Final"
+fn is_down(status: &MigrationStatus) -> bool {
+    use crate::api::CutoverPhase::{FinalPass, Starting, Stopping, Switching};
+    let phase = status.cutover.as_ref().map(|cutover| cutover.phase);
+    matches!(phase, Some(Stopping | FinalPass | Switching | Starting)) && status.stage != Stage::Final
 }
 
-fn downtime(migration: &Object) -> Option<f64> {
-    let so_far =
-        || age::between(migration.text("/status/cutover/stopTimestamp"), "").filter(|_| is_down(migration));
-    migration.at("/status/cutover/downtimeSeconds").as_f64().or_else(|| Some(so_far()?.as_secs_f64()))
+fn downtime(_: &Object, status: &MigrationStatus) -> Option<f64> {
+    let cutover = status.cutover.as_ref()?;
+    cutover.downtime_seconds.or(cutover.seconds_since_stop(Timestamp::now()).filter(|_| is_down(status)))
 }
 
-fn number(words: &[&str], word: &str) -> Option<f64> {
-    words.iter().position(|known| *known == word).map(|position| position as f64)
+fn number<T: PartialEq>(values: &[T], value: T) -> Option<f64> {
+    values.iter().position(|known| *known == value).map(|position| position as f64)
 }
 
 fn identity(object: &Object) -> Labels {

@@ -1,4 +1,4 @@
-//! The daemon: the root of the actor tree, and what it needs to live in a cluster.
+//! The daemon: the root of the supervision tree, and what it needs to live in a cluster.
 
 mod foreground;
 mod http;
@@ -12,7 +12,6 @@ mod reload;
 mod sidecar;
 mod signals;
 
-use actix::prelude::*;
 use anyhow::Context as _;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info};
@@ -24,11 +23,13 @@ use self::overview::Overview;
 pub use self::reload::Reloader;
 pub use self::sidecar::{Sidecar, run_sidecar};
 use crate::api::{Kind, names};
+use crate::appwrapper;
 use crate::cluster::Cluster;
 use crate::config::Settings;
+use crate::migration;
 use crate::pairing::Pairing;
-use crate::supervision::{Clones, Failure, Worker, supervise};
-use crate::{appwrapper, migration, standby};
+use crate::standby;
+use crate::supervision::Supervisor;
 
 #[derive(Clone)]
 struct Root {
@@ -51,7 +52,11 @@ pub async fn run(source: Cluster, reloader: Reloader) -> anyhow::Result<()> {
         installed.context("cannot install Drover's API")?;
         health.set_ready();
         info!(version = env!("CARGO_PKG_VERSION"), "ready");
-        Ok(supervise("", Clones(root.clone()), root.settings.retries.forever()).await?)
+        let lead = async || {
+            tokio::join!(root.lead_migrations(), root.lead_wrappers(), root.lead_resizer());
+            Ok(())
+        };
+        Ok(Supervisor::new("root", "", &root.settings.retries).forever().run(lead).await?)
     };
     tokio::select! {
         outcome = signals::until_stopped(&root.stopping, work) => outcome,
@@ -69,27 +74,26 @@ impl Root {
         let shared = migration::Shared::new(source, settings, pairing, stopping);
         let (of_the_rest, of_its_own) =
             (self.election("drover"), self.shard("migrations", &config.watch_selector));
-        tokio::join!(
-            of_the_rest.while_leading(async || {
-                tokio::join!(
-                    shared.serve_the_rest(),
-                    only_if(config.standby.enabled, standby::serve_domains(&shared))
-                );
-            }),
-            of_its_own.while_leading(async || {
-                tokio::join!(
-                    shared.serve_migrations(),
-                    only_if(config.standby.enabled, standby::serve(&shared))
-                );
-            }),
-        );
+        let has_standby = config.standby.enabled;
+        let the_rest = async || {
+            tokio::join!(
+                migration::serve_the_rest(&shared),
+                only_if(has_standby, standby::serve_domains(&shared))
+            );
+        };
+        let its_own = async || {
+            tokio::join!(migration::serve_migrations(&shared), only_if(has_standby, standby::serve(&shared)));
+        };
+        tokio::join!(of_the_rest.while_leading(the_rest), of_its_own.while_leading(its_own));
     }
 
     async fn lead_wrappers(&self) {
         let (Self { source, settings, pairing, stopping }, config) = (self.clone(), self.settings.now());
         let shared = appwrapper::Shared::new(source, settings, pairing, stopping);
         let election = self.shard("appwrappers", &config.appwrappers.selector);
-        only_if(config.appwrappers.enabled, election.while_leading(async || shared.serve().await)).await;
+        if config.appwrappers.enabled {
+            election.while_leading(async || appwrapper::serve(&shared).await).await;
+        }
     }
 
     async fn lead_resizer(&self) {
@@ -116,22 +120,5 @@ impl Root {
 async fn only_if(is_enabled: bool, work: impl Future<Output = ()>) {
     if is_enabled {
         work.await;
-    }
-}
-
-impl Actor for Root {
-    type Context = Context<Self>;
-}
-
-impl Worker for Root {
-    const ROLE: &'static str = "root";
-    type Output = ();
-
-    fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
-        let root = self.clone();
-        Box::pin(fut::wrap_future(async move {
-            tokio::join!(root.lead_migrations(), root.lead_wrappers(), root.lead_resizer());
-            Ok(())
-        }))
     }
 }

@@ -11,7 +11,7 @@ use crate::api::Kind;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::resizer::Resizer;
-use crate::supervision::Failure;
+use crate::supervision::Result;
 
 /// What `drover resizer` can be told, beyond the daemon's settings.
 pub struct Sidecar {
@@ -38,7 +38,7 @@ pub(super) async fn resize(
     terms: Terms,
     stopping: &CancellationToken,
     on_driver: impl FnOnce(),
-) -> Result<(), Failure> {
+) -> Result<()> {
     let meeting = stopping.run_until_cancelled(Resizer::new(cluster, &config.resizer, stopping));
     let Some(resizer) = meeting.await.transpose()? else { return Ok(()) };
     on_driver();

@@ -1,71 +1,49 @@
-//! The pair actor. It probes its destination on each change and at intervals.
+//! A ClusterPair's task: probes its destination on each change and at intervals.
 //!
 //! The status is for people. Runs never rely on it, since it may be stale or forged.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use actix::prelude::*;
 use serde_json::json;
 use tracing::{Instrument, info, info_span};
 
-use super::Shared;
+use super::context::Shared;
+use super::movers::missing_mover_right;
 use crate::api::{ClusterPairStatus, Kind, Object, PairState, keys};
-use crate::cluster::{Cluster, Severity};
+use crate::cluster::Severity;
+use crate::controller::{Reconciler, Updates};
 use crate::pairing::Connection;
-use crate::roster::{Duty, Updates};
-use crate::supervision::{Clones, Failure, Worker, sustain};
+use crate::supervision::{Failure, Result};
 
 /// A pair that is broken is tried sooner, since somebody is probably mending it.
 const RETRY_BROKEN: Duration = Duration::from_secs(10);
 /// Enough for a Secret that arrives in the same manifest.
 const SECRET_PATIENCE: Duration = Duration::from_secs(2);
-/// What movers need on the destination.
-const MOVER_RIGHTS: [&str; 4] = ["persistentvolumeclaims", "pods", "secrets", "pods/portforward"];
 
 pub struct Pairs(pub Rc<Shared>);
 
-#[derive(Clone)]
-struct PairActor {
-    shared: Rc<Shared>,
-    updates: Updates,
-}
-
-impl Duty for Pairs {
-    fn needs_tending(&self, _: &Object) -> bool {
+impl Reconciler for Pairs {
+    fn needs_reconciling(&self, _: &Object) -> bool {
         true
     }
 
-    async fn tend(self: Rc<Self>, mut updates: Updates) {
+    async fn reconcile(self: Rc<Self>, mut updates: Updates) {
         let reference = updates.borrow().reference(&Kind::CLUSTER_PAIR);
         let span = info_span!("pair", pair = %reference.path());
-        let actor = PairActor { shared: self.0.clone(), updates: updates.clone() };
+        let (supervisor, changes) = (self.0.supervisor("pair", reference.path()), updates.clone());
         tokio::select! {
-            None = sustain(reference.path(), Clones(actor), &self.0.settings.retries).instrument(span) => {}
+            None = supervisor.sustain(async || self.keep_probing(changes.clone()).await).instrument(span) => {}
             _ = updates.wait_for(Object::is_terminating) => {}
             () = self.0.stopping.cancelled() => {}
         }
     }
 }
 
-impl Actor for PairActor {
-    type Context = Context<Self>;
-}
-
-impl Worker for PairActor {
-    const ROLE: &'static str = "pair";
-    type Output = ();
-
-    fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
-        Box::pin(fut::wrap_future(self.clone().keep_probing()))
-    }
-}
-
-impl PairActor {
-    async fn keep_probing(self) -> Result<(), Failure> {
-        let mut updates = self.updates.clone();
+impl Pairs {
+    async fn keep_probing(&self, mut updates: Updates) -> Result<()> {
         loop {
-            self.shared.stork.leaves().await;
+            self.0.stork.leaves().await;
             let pair = updates.borrow_and_update().clone();
             let is_a_new_question = |now: &Object| {
                 now.at("/spec") != pair.at("/spec")
@@ -78,8 +56,8 @@ impl PairActor {
         }
     }
 
-    async fn probe_and_rest(&self, pair: &Object) -> Result<(), Failure> {
-        let (source, config) = (&self.shared.source, self.shared.config());
+    async fn probe_and_rest(&self, pair: &Object) -> Result<()> {
+        let (source, config) = (&self.0.source, self.0.config());
         let observed_probe = pair.annotation(keys::PROBE).unwrap_or_default().to_owned();
         let status = ClusterPairStatus { observed_probe, ..self.probe(pair).await.unwrap_or_else(broken) };
         if pair.parse::<ClusterPairStatus>("status").ok().as_ref() != Some(&status) {
@@ -100,20 +78,20 @@ impl PairActor {
         Ok(())
     }
 
-    async fn probe(&self, pair: &Object) -> Result<ClusterPairStatus, Failure> {
-        let Connection { cluster, .. } = self.shared.pairing.connect(pair, SECRET_PATIENCE).await?;
+    async fn probe(&self, pair: &Object) -> Result<ClusterPairStatus> {
+        let Connection { cluster, .. } = self.0.pairing.connect(pair, SECRET_PATIENCE).await?;
         cluster.ping().await?;
         let cluster = cluster.impatient(RETRY_BROKEN);
         let own = pair.namespace().unwrap_or_default();
         // `drover pair` notes where a tenant's rights lie, if that is not under the same name.
-        let there = pair.annotation(keys::DESTINATION_NAMESPACE).unwrap_or(own);
-        let missing = missing_mover_right(&cluster, Some(there)).await?;
+        let namespace = pair.annotation(keys::DESTINATION_NAMESPACE).unwrap_or(own);
+        let missing = missing_mover_right(&cluster, Some(namespace)).await?;
         Ok(ClusterPairStatus {
             scheduler_status: PairState::Ready,
             storage_status: if missing.is_some() { PairState::Error } else { PairState::Ready },
             remote_storage_id: cluster.identity().await?.unwrap_or_default(),
             reason: missing.map_or_else(String::new, |resource| {
-                format!("the credentials may not create {resource} in {there}, so no volume can be copied; grant that")
+                format!("the credentials may not create {resource} in {namespace}, so no volume can be copied; grant that")
             }),
             ..Default::default()
         })
@@ -121,24 +99,6 @@ impl PairActor {
 }
 
 fn broken(failure: Failure) -> ClusterPairStatus {
-    let reason = failure.to_string();
-    ClusterPairStatus {
-        scheduler_status: PairState::Error,
-        storage_status: PairState::Error,
-        reason,
-        ..Default::default()
-    }
-}
-
-/// The first thing that movers need and the credentials may not create.
-pub async fn missing_mover_right(
-    cluster: &Cluster,
-    namespace: Option<&str>,
-) -> Result<Option<&'static str>, Failure> {
-    for resource in MOVER_RIGHTS {
-        if !cluster.may_create("", resource, namespace).await? {
-            return Ok(Some(resource));
-        }
-    }
-    Ok(None)
+    let [scheduler_status, storage_status] = [PairState::Error; 2];
+    ClusterPairStatus { scheduler_status, storage_status, reason: failure.to_string(), ..Default::default() }
 }

@@ -1,13 +1,11 @@
 //! All that one pass hands to the next, small enough for an annotation.
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Result,
-    volume::{Baseline, Digest, Evidence, Record},
-    wire,
-};
+use super::volume::{Baseline, Digest, Evidence, Record};
+use super::{Result, wire};
 
 const VERSION: &str = "v2";
 const CHECKSUM_LEN: usize = 4;

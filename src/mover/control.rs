@@ -4,15 +4,11 @@
 //! answers each frame with a heartbeat, so either end notices when the other has silently gone.
 
 use serde::{Deserialize, Serialize};
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadHalf, WriteHalf},
-    time::timeout,
-};
+use tokio::io::{AsyncRead, AsyncWrite, ReadHalf, WriteHalf};
+use tokio::time::timeout;
 
-use super::{
-    Contents, MoverError, PassReport, PassRequest, Progress, Result,
-    wire::{self, Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT},
-};
+use super::wire::{Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT};
+use super::{Contents, MoverError, PassReport, PassRequest, Progress, Result, wire};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Command {

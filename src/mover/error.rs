@@ -1,11 +1,12 @@
 //! Why a mover failed, in words for the person who has to put it right.
 
-use std::{fmt::Display, io};
+use std::fmt::Display;
+use std::io;
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::Result;
+pub type Result<T, E = MoverError> = std::result::Result<T, E>;
 
 /// Errors cross the control connection whole, so they hold text rather than their causes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

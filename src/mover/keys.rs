@@ -3,19 +3,22 @@
 //! Each side has a self-signed certificate and trusts only the other's. The sender is always the
 //! TLS client, whoever dialled.
 
-use std::{collections::BTreeMap, fmt, fs, io, path::Path, sync::Arc};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fmt, fs, io};
 
-use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-    server::WebPkiClientVerifier,
-    version::TLS13,
-};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::WebPkiClientVerifier;
+use rustls::version::TLS13;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::{MoverError, Result, error::Context};
+use super::error::Context;
+use super::{MoverError, Result};
 
 const KEY_FILE: &str = "tls.key";
 const CERTIFICATE_FILE: &str = "tls.crt";

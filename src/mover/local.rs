@@ -1,18 +1,20 @@
 //! Both movers in one process, over TLS on loopback.
 
-use std::{net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::{select, sync::mpsc, time::interval};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::select;
+use tokio::sync::mpsc;
+use tokio::time::interval;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    PassReport, PassRequest, Progress, Result, TransferKeys,
-    error::Context,
-    net, receive,
-    send::{self, Tally},
-    volume,
-    wire::{Protocol, answer, greet},
-};
+use super::error::Context;
+use super::send::Tally;
+use super::wire::{Protocol, answer, greet};
+use super::{PassReport, PassRequest, Progress, Result, TransferKeys, net, receive, send, volume};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 

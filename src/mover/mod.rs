@@ -38,6 +38,7 @@ mod wire;
 pub use checkpoint::reversed;
 pub use control::Control;
 pub use error::MoverError;
+pub(crate) use error::Result;
 pub use keys::{KeyFiles, TransferKeys};
 pub use local::copy_locally;
 pub use pass::{Contents, PassReport, PassRequest, Progress, Route, Skipped, SourceState};
@@ -52,5 +53,3 @@ pub const DATA_PORT: u16 = 7470;
 
 /// Where a mover listens for the daemon, on loopback only.
 pub const CONTROL_PORT: u16 = 7471;
-
-type Result<T, E = MoverError> = std::result::Result<T, E>;

@@ -1,29 +1,24 @@
 //! Finds the peer: by dialling several addresses, or by listening among strangers.
 
-use std::{
-    collections::VecDeque,
-    convert::Infallible,
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::LazyLock,
-    time::Duration,
-};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use rustix::net::sockopt::{set_ipv6_v6only, set_socket_send_buffer_size};
-use tokio::{
-    net::{TcpListener, TcpSocket, TcpStream},
-    sync::mpsc,
-    time::{Instant, sleep, timeout, timeout_at},
-};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    MoverError, Result,
-    error::Context,
-    keys::{Tls, TlsStream},
-    wire::SILENCE_LIMIT,
-};
+use super::error::Context;
+use super::keys::{Tls, TlsStream};
+use super::wire::SILENCE_LIMIT;
+use super::{MoverError, Result};
 
 /// A new NodePort takes a moment to start forwarding.
 const DIAL_PATIENCE: Duration = Duration::from_secs(4);

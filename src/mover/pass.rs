@@ -1,6 +1,7 @@
 //! What a caller asks of the movers, and what it is told.
 
-use std::{fmt::Display, time::Duration};
+use std::fmt::Display;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +52,8 @@ pub enum SourceState {
 impl SourceState {
     /// `mount` must change whenever the original may have been mounted anew.
     pub fn frozen(age: Duration, mount: &str) -> Self {
-        Self::FrozenSnapshot { age, mount: super::volume::short_hash(mount.as_bytes()) }
+        let digest = blake3::hash(mount.as_bytes());
+        Self::FrozenSnapshot { age, mount: std::array::from_fn(|at| digest.as_bytes()[at]) }
     }
 }
 

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::select::is_account_secret;
 use crate::api::{
     CLAIM_CAPACITY, CLAIM_SIZE, Kind, MigrationSpec, Object, RECLAIM_POLICY, WrapperStatus, keys,
 };
@@ -208,6 +207,13 @@ fn definition(definition: &mut Object) {
         schema.set("/properties/metadata", metadata);
         version.insert("schema".into(), json!({"openAPIV3Schema": schema}));
     }
+}
+
+/// A pull secret or token that the cluster made for one of its accounts.
+pub fn is_account_secret(account: &str, secret: &str) -> bool {
+    secret
+        .strip_prefix(account)
+        .is_some_and(|rest| rest.starts_with("-dockercfg-") || rest.starts_with("-token-"))
 }
 
 #[cfg(test)]

@@ -2,14 +2,10 @@
 
 use serde_json::Value;
 
+use super::essence::essence;
 use super::park::Switches;
 use super::{Item, Planner, overwrite_entry, select};
 use crate::api::{CopyState, Kind, Object, OnConflict, Owner, keys};
-
-/// Set by the server, or written by Drover only to say when.
-const BOOKKEEPING: [&str; 6] =
-    ["managedFields", "generation", "creationTimestamp", "selfLink", "resourceVersion", "uid"];
-const SIGNATURE: [&str; 3] = [keys::MIGRATION_NAME, keys::MIGRATION_NAMESPACE, keys::MIGRATION_TIME];
 
 /// Kinds that hold no data and reach nothing outside the cluster when they are deleted.
 const RECREATABLE: [(&str, &str); 12] = [
@@ -25,13 +21,6 @@ const RECREATABLE: [(&str, &str); 12] = [
     ("", "ResourceQuota"),
     ("rbac.authorization.k8s.io", "RoleBinding"),
     ("scheduling.k8s.io", "PriorityClass"),
-];
-const IMMUTABLE: [&str; 5] = [
-    "immutable",
-    "updates to statefulset spec",
-    "cannot change roleRef",
-    "may not change once set",
-    "may not be changed",
 ];
 
 #[derive(Debug)]
@@ -72,9 +61,9 @@ pub enum Refusal {
     )]
     EarlierClaim(String),
     #[error(
-        "its {field} is {there} on the destination, and cannot become {wanted}; delete it there, or change the mapping"
+        "its {field} is {found} on the destination, and cannot become {wanted}; delete it there, or change the mapping"
     )]
-    Fixed { field: &'static str, there: Value, wanted: Value },
+    Fixed { field: &'static str, found: Value, wanted: Value },
     #[error("it is being deleted on the destination{0}")]
     Terminating(String),
     #[error("the destination is the source itself; map the namespace to another with spec.namespaceMapping")]
@@ -83,6 +72,13 @@ pub enum Refusal {
     NotOwned,
     #[error("an earlier object of that name is still being deleted")]
     StillThere,
+}
+
+impl Links {
+    /// An owner may be in a later wave, so links are made once all the waves are done.
+    pub fn at_first(item: &Item) -> Self {
+        if item.owners.is_empty() || item.is_held() { Self::Known(Vec::new()) } else { Self::Unknown }
+    }
 }
 
 impl Planner {
@@ -137,18 +133,14 @@ impl Planner {
     }
 
     /// Whether the server's own defaults and webhooks would turn an update into what is there.
-    pub fn would_change_nothing(&self, sent: &Object, rehearsed: &Object, live: &Object) -> bool {
-        sent.at("/status").is_null() && is_unchanged(rehearsed, live, sent)
+    pub fn would_change_nothing(&self, sent: &Object, tried: &Object, live: &Object) -> bool {
+        sent.at("/status").is_null() && is_unchanged(tried, live, sent)
     }
 
-    /// Whether an update that the server refused with `message` may be made by deleting the
-    /// object and creating it again.
-    pub fn may_recreate(&self, item: &Item, live: &Object, message: &str) -> bool {
+    /// Whether a change to an immutable field may be made by deleting the object and creating it again.
+    pub fn may_recreate(&self, item: &Item, live: &Object) -> bool {
         let kind = &item.target.kind;
-        RECREATABLE.contains(&kind.id())
-            && IMMUTABLE.iter().any(|phrase| message.contains(phrase))
-            && self.is_ours(item, live)
-            && !select::is_finished(kind, live)
+        RECREATABLE.contains(&kind.id()) && self.is_ours(item, live) && !select::is_finished(kind, live)
     }
 
     pub fn is_ours(&self, item: &Item, live: &Object) -> bool {
@@ -206,16 +198,6 @@ fn is_shared_with_others(item: &Item, live: &Object) -> bool {
 /// The status counts only if `wanted` has one.
 fn is_unchanged(one: &Object, other: &Object, wanted: &Object) -> bool {
     essence(one, wanted) == essence(other, wanted)
-}
-
-pub(super) fn essence(object: &Object, wanted: &Object) -> Object {
-    let mut object = object.clone();
-    object.retain_keys("/metadata", |key| !BOOKKEEPING.contains(&key));
-    object.retain_keys("/metadata/annotations", |key| !SIGNATURE.contains(&key));
-    if wanted.at("/status").is_null() {
-        object.remove("/status");
-    }
-    object
 }
 
 /// The same but for what tools have written on it.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::converge::essence;
+use super::essence::essence;
 use super::hold;
 use crate::api::{FieldChange, Kind, Object};
 

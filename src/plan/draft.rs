@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::order::{Wave, wave};
 use super::park::{ParkError, Switches};
-use super::select::{self, Verdict};
+use super::select::Verdict;
 use super::transform::{TransformError, Transformed};
-use super::{Planner, clean, hold, safeguard};
-use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, State, keys};
+use super::{Planner, clean, hold, safeguard, select};
+use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, keys};
 
 /// One object that is meant to move.
 #[derive(Clone)]
@@ -39,8 +39,17 @@ pub enum DraftError {
 /// An object that will not be applied, and has an entry that says why.
 pub struct Omission {
     pub source: ObjectRef,
-    pub state: State,
+    pub cause: Omitted,
     pub reason: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Omitted {
+    Skipped,
+    /// It has run to its end, so a copy that is waiting to run must be withdrawn.
+    Finished,
+    Failed,
+    TransformationFailed,
 }
 
 /// What one object comes to by itself, before the rest of its namespace is considered.
@@ -51,7 +60,7 @@ pub struct Sighting {
 
 enum Fate {
     Move { item: Box<Item>, rebuilt_by_owner: bool, selects_pods: bool },
-    Omit(State, String),
+    Omit(Omitted, String),
     Ignore,
 }
 
@@ -60,9 +69,10 @@ impl Planner {
         let source = object.reference(kind);
         let fate = match select::verdict(kind, &object, &self.spec) {
             Verdict::Ignore => Fate::Ignore,
-            Verdict::Skip(reason) => Fate::Omit(State::Skipped, reason.to_owned()),
+            Verdict::Skip(reason) => Fate::Omit(Omitted::Skipped, reason.to_owned()),
+            Verdict::Finished => Fate::Omit(Omitted::Finished, "finished, and must not run again".to_owned()),
             Verdict::Move if kind.is(&Kind::CLAIM) && object.text("/status/phase") == "Lost" => Fate::Omit(
-                State::Failed,
+                Omitted::Failed,
                 "its volume is lost at the source; restore it, or delete the claim".to_owned(),
             ),
             Verdict::Move => {
@@ -71,7 +81,7 @@ impl Planner {
                     kind.is(&Kind::SERVICE) && object.entries("/spec/selector").next().is_some();
                 match self.item(kind, object) {
                     Ok(item) => Fate::Move { item: Box::new(item), rebuilt_by_owner, selects_pods },
-                    Err(error) => Fate::Omit(State::Failed, error.to_string()),
+                    Err(error) => Fate::Omit(error.cause(), error.to_string()),
                 }
             }
         };
@@ -181,6 +191,21 @@ impl Planner {
     }
 }
 
+impl DraftError {
+    pub fn cause(&self) -> Omitted {
+        match self {
+            Self::Park(_) => Omitted::Failed,
+            Self::Transform(_) => Omitted::TransformationFailed,
+        }
+    }
+}
+
+impl Omission {
+    pub fn is_a_failure(&self) -> bool {
+        matches!(self.cause, Omitted::Failed | Omitted::TransformationFailed)
+    }
+}
+
 impl Item {
     /// An object that is not a copy of any other.
     pub fn plain(target: ObjectRef, object: &Object) -> Self {
@@ -220,14 +245,14 @@ pub fn settle(sightings: Vec<Sighting>, credentials: &HashSet<String>) -> (Vec<I
     for Sighting { source, fate } in sightings {
         let (mut item, rebuilt_by_owner) = match fate {
             Fate::Move { item, rebuilt_by_owner, .. } => (*item, rebuilt_by_owner),
-            Fate::Omit(state, reason) => {
-                omissions.push(Omission { source, state, reason });
+            Fate::Omit(cause, reason) => {
+                omissions.push(Omission { source, cause, reason });
                 continue;
             }
             Fate::Ignore => continue,
         };
         let mut skip =
-            |reason| omissions.push(Omission { source: source.clone(), state: State::Skipped, reason });
+            |reason| omissions.push(Omission { source: source.clone(), cause: Omitted::Skipped, reason });
         if source.kind.is(&Kind::SECRET) && credentials.contains(&source.name) {
             skip("holds a ClusterPair's credentials".to_owned());
         } else if let Some(owner) =

@@ -139,8 +139,8 @@ impl Planner {
             _ => return,
         };
         let is_this_runs = |entry: &Value| {
-            subject_namespace(entry).is_none_or(|there| {
-                self.namespaces.iter().any(|here| self.spec.destination_namespace(here) == there)
+            subject_namespace(entry).is_none_or(|mapped| {
+                self.namespaces.iter().any(|source| self.spec.destination_namespace(source) == mapped)
             })
         };
         let earlier: Object =
@@ -244,9 +244,9 @@ fn pod(merged: &mut Object, live: &Object) {
 /// A claim is never replaced to change it. It can only grow, or change its attributes class.
 fn claim(merged: &mut Object, live: &Object) -> Result<(), Refusal> {
     for field in ["storageClassName", "volumeMode", "volumeName"] {
-        let (there, wanted) = (&live.at("/spec")[field], &merged.at("/spec")[field]);
-        if !wanted.is_null() && there != wanted {
-            return Err(Refusal::Fixed { field, there: there.clone(), wanted: wanted.clone() });
+        let (found, wanted) = (&live.at("/spec")[field], &merged.at("/spec")[field]);
+        if !wanted.is_null() && found != wanted {
+            return Err(Refusal::Fixed { field, found: found.clone(), wanted: wanted.clone() });
         }
     }
     let wanted = merged.clone();
@@ -275,7 +275,7 @@ fn volume(merged: &mut Object, live: &Object) -> Result<(), Refusal> {
     if !live.at("/spec/claimRef").is_null() && claim(live) != claim(merged) {
         return Err(Refusal::Fixed {
             field: "claim",
-            there: claim(live).into(),
+            found: claim(live).into(),
             wanted: claim(merged).into(),
         });
     }

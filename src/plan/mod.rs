@@ -2,7 +2,8 @@
 //!
 //! An object read at the source is sighted ([`Planner::sight`]): selected, cleaned, translated
 //! and parked. A namespace's sightings are then settled together into [`Item`]s. For each item,
-//! [`Planner::decide`] compares it with the destination and says what to write, if anything.
+//! [`Planner::decide`] compares it with the destination and says what to write, if anything. All
+//! those answers make a [`RunPlan`], which a dry run prints and a real run executes.
 
 pub mod application;
 pub mod classes;
@@ -10,19 +11,24 @@ mod clean;
 mod converge;
 pub mod diff;
 mod draft;
+mod essence;
+mod finished;
 pub mod fitness;
 pub mod gitops;
 pub mod hold;
+mod inventory;
 mod merge;
 pub mod needs;
 pub mod node_ports;
 mod order;
 pub mod park;
 pub mod placement;
+mod planner;
 pub mod pods;
 mod purge;
 pub mod quota;
 mod registry;
+mod run;
 pub mod safeguard;
 pub mod scope;
 pub mod select;
@@ -30,53 +36,11 @@ pub mod storage;
 pub mod transform;
 mod translate;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
-
 pub use converge::{Links, Refusal, Step};
-pub use draft::{Item, Omission, settle};
+pub use draft::{Item, Omission, Omitted, settle};
+pub use inventory::Inventory;
 pub use order::Wave;
-pub use purge::{Presence, Purge};
+pub use planner::{Planner, overwrite_entry};
+pub use purge::{ClaimUsage, Presence, Purge};
 pub use registry::Registry;
-
-use crate::api::{MigrationSpec, ObjectRef, OnConflict};
-
-/// Everything that decides what one run does with an object.
-#[derive(Default)]
-pub struct Planner {
-    pub spec: MigrationSpec,
-    /// The source namespaces.
-    pub namespaces: BTreeSet<String>,
-    pub source_cluster: String,
-    pub on_conflict: OnConflict,
-    pub registry: Rc<Registry>,
-    pub rancher_projects: BTreeMap<String, String>,
-    pub transformations: transform::Transformations,
-    /// The UID of the run, if it is a cutover. It marks what that run is to start.
-    pub cutover: Option<String>,
-    /// Annotations that say which run last wrote an object. They never cause a write.
-    pub signature: Vec<(&'static str, String)>,
-}
-
-impl Planner {
-    /// Whether `spec.overwriteStarted` names this destination object.
-    pub fn may_overwrite(&self, object: &ObjectRef) -> bool {
-        let is_its_namespace = |namespace: &str| {
-            [namespace, self.spec.destination_namespace(namespace)]
-                .contains(&object.namespace.as_deref().unwrap_or(""))
-        };
-        let is_it =
-            |kind: &str, name: &str| kind.eq_ignore_ascii_case(&object.kind.name) && name == object.name;
-        self.spec.overwrite_started.iter().any(|entry| match entry.split('/').collect::<Vec<_>>()[..] {
-            [kind, name] => is_it(kind, name),
-            [namespace, kind, name] => is_its_namespace(namespace) && is_it(kind, name),
-            _ => false,
-        })
-    }
-}
-
-/// How `spec.overwriteStarted` would name this object.
-pub fn overwrite_entry(object: &ObjectRef) -> String {
-    let scope = object.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
-    format!("{scope}{}/{}", object.kind, object.name)
-}
+pub use run::{Deletion, Intent, Observed, RunPlan, Survey};

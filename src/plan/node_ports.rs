@@ -6,29 +6,18 @@ use crate::api::{Object, keys};
 
 const HEALTH_CHECK: &str = "/spec/healthCheckNodePort";
 
-/// The Service without the node port that the server refused with `message`, so that it picks
-/// another. `None` if the refusal was about something else, or the ports are pinned.
-pub fn without_refused(service: &Object, message: &str) -> Option<Object> {
-    if keys::is_true(service.annotation(keys::PIN_NODE_PORTS)) || !is_refusal(message) {
+/// The Service without the node port at `pointer`, so that the server picks another. `None` if its
+/// ports are pinned.
+pub fn without(service: &Object, pointer: &str) -> Option<Object> {
+    if keys::is_true(service.annotation(keys::PIN_NODE_PORTS)) {
         return None;
     }
-    let is_named = |pointer: &String| match pointer.split('/').nth(3) {
-        Some(index) => message.contains(&format!("spec.ports[{index}].nodePort")),
-        None => message.to_lowercase().replace(' ', "").contains("healthchecknodeport"),
-    };
-    let pointer = pointers(service).find(is_named)?;
     let mut service = service.clone();
-    let port = service.remove(&pointer)?;
+    let port = service.remove(pointer)?;
     let mut all = reassigned(&service);
     all.push(port);
     record(&mut service, &all);
     Some(service)
-}
-
-pub fn is_refusal(message: &str) -> bool {
-    ["port is already allocated", "port is not in the valid range"]
-        .iter()
-        .any(|phrase| message.contains(phrase))
 }
 
 /// Gives each port that was once reassigned the number that it got then.

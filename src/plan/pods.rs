@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::finished::is_finished;
 use super::hold;
-use super::select::is_finished;
 use crate::api::{Kind, Object, keys};
 
 /// The pod spec of a Pod or a workload, or null.

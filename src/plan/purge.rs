@@ -17,11 +17,21 @@ const HARMLESS_FINALIZERS: [&str; 2] =
 #[derive(Default)]
 pub struct Presence(HashMap<Kind, HashSet<String>>);
 
+#[derive(Clone, Debug, PartialEq)]
 pub enum Purge {
     Leave,
     Delete,
     /// Gone from the source, but not safe to delete.
     Spare(String),
+    /// The same for a claim, which is to be marked as started: its workloads may be gone by the next run.
+    SpareAndMark(String),
+}
+
+/// What the destination shows of a claim's use.
+#[derive(Default)]
+pub struct ClaimUsage {
+    pub pod: Option<String>,
+    pub has_started_workloads: bool,
 }
 
 impl Presence {
@@ -42,7 +52,7 @@ impl Presence {
 impl Planner {
     /// Where an earlier run would have left a Job or Pod waiting for activation.
     pub fn parked_place(&self, source: &ObjectRef) -> ObjectRef {
-        let namespace = self.spec.destination_namespace(source.namespace.as_deref().unwrap_or_default());
+        let namespace = self.spec.destination_namespace(source.namespace());
         let place = source.kind.at(namespace, &source.name);
         if !source.kind.is(&Kind::POD) {
             return place;
@@ -56,6 +66,17 @@ impl Planner {
         self.is_stamped(live, source.namespace.as_deref())
             && live.annotation(keys::STARTED).is_none()
             && (is_parked || hold::is_holder(live))
+    }
+
+    /// For a claim that [`Self::purge`] would delete.
+    pub fn purge_claim(&self, claim: &ObjectRef, usage: &ClaimUsage) -> Purge {
+        match &usage.pod {
+            Some(pod) if self.may_overwrite(claim) => {
+                Purge::Spare(format!("pod {pod} uses it on the destination"))
+            }
+            None if self.may_overwrite(claim) || !usage.has_started_workloads => Purge::Delete,
+            _ => Purge::SpareAndMark(has_run_on_destination(claim)),
+        }
     }
 
     pub fn purge(&self, kind: &Kind, live: &Object, source_namespace: &str, presence: &Presence) -> Purge {
@@ -81,10 +102,7 @@ impl Planner {
         let has_run = is_running || live.annotation(keys::STARTED).is_some();
         let holds_data = kind.is(&Kind::CLAIM) || !live.items("/spec/volumeClaimTemplates").is_empty();
         if has_run && (holds_data || !self.spec.start_applications) && !self.may_overwrite(&reference) {
-            let entry = overwrite_entry(&reference);
-            return Purge::Spare(format!(
-                "it has run on the destination; to delete it, add {entry} to spec.overwriteStarted"
-            ));
+            return Purge::Spare(has_run_on_destination(&reference));
         }
         let mut finalizers = live.items("/metadata/finalizers").iter().filter_map(|name| name.as_str());
         match finalizers.find(|name| !HARMLESS_FINALIZERS.contains(name)) {
@@ -94,4 +112,11 @@ impl Planner {
             None => Purge::Delete,
         }
     }
+}
+
+fn has_run_on_destination(object: &ObjectRef) -> String {
+    format!(
+        "it has run on the destination; to delete it, add {} to spec.overwriteStarted",
+        overwrite_entry(object)
+    )
 }

@@ -1,5 +1,7 @@
 //! Which kinds and objects move.
 
+use super::clean::is_account_secret;
+pub use super::finished::is_finished;
 use super::safeguard;
 use super::scope::is_job;
 use crate::api::{Kind, MigrationSpec, Object, keys};
@@ -42,13 +44,13 @@ const STAYING_KINDS: [(&str, &str); 13] = [
 
 const BUILT_IN_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];
 
-pub const FINISHED: &str = "finished, and must not run again";
-
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Move,
     /// Part of the application, but left behind. It is counted and named.
     Skip(&'static str),
+    /// The same, for a Job or Pod that has run to its end.
+    Finished,
     /// Not part of the application, or not asked for.
     Ignore,
 }
@@ -72,6 +74,7 @@ pub fn verdict(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Verdict {
     }
     match reason_to_skip(kind, object, spec) {
         Some(reason) => Verdict::Skip(reason),
+        None if is_finished(kind, object) => Verdict::Finished,
         None => Verdict::Move,
     }
 }
@@ -95,16 +98,6 @@ pub fn is_rebuilt_by_owner(kind: &Kind, object: &Object, spec: &MigrationSpec) -
         && !keys::is_true(object.annotation(keys::SKIP_OWNER_CHECK))
 }
 
-pub fn is_finished(kind: &Kind, object: &Object) -> bool {
-    match kind.id() {
-        ("batch", "Job") => {
-            ["Complete", "Failed"].iter().any(|name| object.condition(name)["status"] == "True")
-        }
-        ("", "Pod") => matches!(object.text("/status/phase"), "Succeeded" | "Failed"),
-        _ => false,
-    }
-}
-
 /// Whether a workload controller keeps making this object from a template of its own.
 pub fn is_replica(kind: &Kind, object: &Object) -> bool {
     let owners = object.owners();
@@ -123,13 +116,6 @@ pub fn is_replica(kind: &Kind, object: &Object) -> bool {
 pub fn is_wrapped(object: &Object) -> bool {
     object.label(keys::WRAPPER).is_some()
         && object.owners().iter().any(|owner| owner.kind == Kind::APP_WRAPPER.name)
-}
-
-/// A pull secret or token that the cluster made for one of its accounts.
-pub fn is_account_secret(account: &str, secret: &str) -> bool {
-    secret
-        .strip_prefix(account)
-        .is_some_and(|rest| rest.starts_with("-dockercfg-") || rest.starts_with("-token-"))
 }
 
 fn matches_labels(object: &Object, spec: &MigrationSpec) -> bool {
@@ -196,9 +182,6 @@ fn reason_to_skip(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Option<
     }
     if object.is_terminating() {
         return Some("being deleted at the source");
-    }
-    if is_finished(kind, object) {
-        return Some(FINISHED);
     }
     match kind.id() {
         ("batch", "Job") if !spec.include_optional_resource_types.iter().any(|name| is_job(name)) => {

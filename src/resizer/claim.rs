@@ -5,7 +5,7 @@ use tokio::sync::watch::error::RecvError;
 use super::conditions;
 use crate::api::{Kind, Object};
 use crate::cluster::{Cluster, ClusterError};
-use crate::roster::Updates;
+use crate::controller::Updates;
 
 const VERSION: &str = "/metadata/resourceVersion";
 

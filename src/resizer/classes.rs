@@ -65,9 +65,8 @@ impl Classes {
     }
 
     pub async fn appearance(&self, name: &str, driver: &str) {
-        let is_there =
-            |all: &HashMap<String, Class>| all.get(name).is_some_and(|class| class.driver == driver);
-        let _ = self.known.subscribe().wait_for(is_there).await;
+        let exists = |all: &HashMap<String, Class>| all.get(name).is_some_and(|class| class.driver == driver);
+        let _ = self.known.subscribe().wait_for(exists).await;
     }
 
     async fn discover(&self) -> Result<Option<Kind>, ClusterError> {

@@ -1,6 +1,6 @@
 //! Modifies and expands one CSI driver's volumes, in place of the stock resizer.
 //!
-//! A roster keeps an [`actor`] for each claim that has work. [`modify`] and [`expand`] each have
+//! A controller keeps a [task](reconcile) for each claim that has work. [`modify`] and [`expand`] each have
 //! a pure state machine, and the steps that carry it out.
 //!
 //! Invariants:
@@ -8,7 +8,6 @@
 //! - While the driver may be working on a request, it is sent no other of that sort.
 //! - A volume is written before its claim, so a crash only repeats an idempotent call.
 
-mod actor;
 mod attempt;
 mod claim;
 mod classes;
@@ -17,6 +16,7 @@ mod events;
 mod expand;
 mod modify;
 mod pace;
+mod reconcile;
 mod volume;
 
 use std::rc::Rc;
@@ -31,9 +31,9 @@ use self::events::Events;
 use crate::api::{Kind, Object, keys};
 use crate::cluster::{Cluster, Query};
 use crate::config;
+use crate::controller::Controller;
 use crate::csi::{Driver, Socket};
-use crate::roster::Roster;
-use crate::supervision::{Failure, Permit, Permits, Retries, RetryPolicy};
+use crate::supervision::{Failure, Permit, Permits, Result, Retries, RetryPolicy};
 
 /// How often a driver that is not there yet is asked again, and how many of those go unlogged.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
@@ -67,7 +67,7 @@ impl Resizer {
         cluster: &Cluster,
         settings: &config::Resizer,
         stopping: &CancellationToken,
-    ) -> Result<Rc<Self>, Failure> {
+    ) -> Result<Rc<Self>> {
         let mut driver = await_driver(&Socket::new(&settings.csi_address, settings.timeout)).await;
         driver.modifies &= settings.modify;
         let Driver { name, modifies, expansion, .. } = &driver;
@@ -102,16 +102,20 @@ impl Resizer {
 
     /// Returns once the process is stopping.
     pub async fn serve(self: &Rc<Self>) {
-        let tend_claims = async {
+        let reconcile_claims = async {
             if self.stopping.run_until_cancelled(self.find_handed_over()).await.is_some() {
                 let (cluster, stopping) = (self.cluster.clone(), self.stopping.clone());
-                let roster =
-                    Roster { cluster, query: Query::all(&Kind::CLAIM), duty: self.clone(), stopping };
-                roster.serve(self.policy().into()).await;
+                let controller = Controller {
+                    cluster,
+                    query: Query::all(&Kind::CLAIM),
+                    reconciler: self.clone(),
+                    stopping,
+                };
+                controller.run(&self.policy().into()).await;
             }
         };
         tokio::select! {
-            () = tend_claims => self.events.flush().await,
+            () = reconcile_claims => self.events.flush().await,
             never = self.classes.follow(self.settings.resync_period), if self.driver.modifies => match never {},
         }
     }

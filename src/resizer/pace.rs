@@ -82,7 +82,7 @@ impl<Step: PartialEq> Pace<Step> {
 
 /// If pods cannot be read, the driver is asked instead.
 async fn await_release(resizer: &Resizer, claim: &ObjectRef) {
-    let query = Query::within(&Kind::POD, claim.namespace.as_deref().unwrap_or_default());
+    let query = Query::within(&Kind::POD, claim.namespace());
     let mounts = |pod: &Object| {
         !pod.text("/spec/nodeName").is_empty()
             && !select::is_finished(&Kind::POD, pod)

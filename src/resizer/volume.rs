@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::cluster::Cluster;
 use crate::csi::{AccessMode, AccessType, Block, Driver, Mode, Mount, VolumeCapability};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
 pub fn handle(volume: &Object) -> String {
     volume.text("/spec/csi/volumeHandle").to_owned()
@@ -24,10 +24,7 @@ pub fn modify_secret(volume: &Object) -> Option<ObjectRef> {
     named.map(|(namespace, name)| Kind::SECRET.at(namespace, name)).or_else(|| expand_secret(volume))
 }
 
-pub async fn read_secret(
-    cluster: &Cluster,
-    secret: Option<ObjectRef>,
-) -> Result<BTreeMap<String, String>, Failure> {
+pub async fn read_secret(cluster: &Cluster, secret: Option<ObjectRef>) -> Result<BTreeMap<String, String>> {
     let Some(secret) = secret else { return Ok(BTreeMap::new()) };
     let missing = || Failure::transient(format!("the volume's {secret} does not exist; create it"));
     let found = cluster.get(&secret).await?.ok_or_else(missing)?;

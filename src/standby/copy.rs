@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::template::Template;
-use crate::api::{Kind, Object, ObjectRef, keys};
+use crate::api::{Kind, Object, ObjectRef, ScheduleStatus, keys};
 use crate::cluster::{Cluster, ClusterError, Query};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
 const ACTIVATED: &str = "/status/applicationActivated";
 
@@ -20,6 +20,10 @@ pub fn is_a_copy(schedule: &Object) -> bool {
 
 pub fn is_activated(copy: &Object) -> bool {
     copy.at(ACTIVATED) == true || !failovers(copy).is_empty() || copy.annotation(keys::ACTIVATED).is_some()
+}
+
+pub fn last_whole_state(schedule: &Object) -> Option<jiff::Timestamp> {
+    Some(schedule.parse::<ScheduleStatus>("status").ok()?.last_whole_state?.0)
 }
 
 pub fn failovers(copy: &Object) -> Failovers {
@@ -36,7 +40,7 @@ pub async fn edit_failovers(
     cluster: &Cluster,
     copy: &ObjectRef,
     edit: impl Fn(&mut Failovers),
-) -> Result<Object, Failure> {
+) -> Result<Object> {
     let edit = |copy: &mut Object| {
         let mut all = failovers(copy);
         edit(&mut all);
@@ -57,13 +61,13 @@ pub async fn note_activation(
     is_started: bool,
 ) -> Result<(), ClusterError> {
     let schedules = match cluster.list_if_served(&Query::all(&Kind::SCHEDULE)).await {
-        // Whoever may not see schedules has none to tell, and a run still refuses a started claim.
+        // A user who may not list schedules cannot mark them. A run still refuses a started claim.
         Err(error) if error.is_forbidden() => {
             cluster.list_if_allowed(&Query::within(&Kind::SCHEDULE, namespace)).await?
         }
         found => found?,
     };
-    // One that has failed over is on record already, and only a failback takes it off.
+    // A namespace that has failed over is on record already, and only a failback takes it off.
     let feeds_it = |copy: &Object| {
         Template::of(copy).is_ok_and(|Template { spec, .. }| {
             spec.namespaces.iter().any(|name| {

@@ -1,55 +1,39 @@
-//! The domain actor: keeps the ClusterDomainsStatus, and carries out ClusterDomainUpdates.
+//! Keeps the ClusterDomainsStatus, and carries out ClusterDomainUpdates.
 //!
 //! Each cluster alone records its own state. An update for another is handed to that one's daemon.
 
 use std::pin::pin;
-use std::rc::Rc;
 use std::time::Duration;
 
-use actix::prelude::*;
 use futures::StreamExt;
 use futures::future::join_all;
 use serde_json::json;
 use tracing::info;
 
-use super::{connect, copy};
+use super::copy;
+use super::peer::connect;
 use crate::api::{
     Domain, DomainState, DomainUpdateSpec, Domains, Kind, Object, ScheduleStatus, State, SyncStatus,
     UpdateStatus, keys,
 };
 use crate::cluster::{Change, Query};
 use crate::migration::Shared;
-use crate::supervision::{Clones, Failure, Worker, sustain};
+use crate::supervision::{Failure, Result};
 
 const RETRY: Duration = Duration::from_secs(3);
-/// For a dead cluster to hold up the news of the others.
+/// How long a dead cluster may delay the status of the others.
 const PROBE_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone)]
-struct DomainActor(Rc<Shared>);
+struct DomainKeeper<'a>(&'a Shared);
 
-pub async fn serve_domains(shared: &Rc<Shared>) {
-    let actor = sustain("", Clones(DomainActor(shared.clone())), &shared.settings.retries);
-    shared.stopping.run_until_cancelled(actor).await;
+pub async fn serve_domains(shared: &Shared) {
+    let keep = async || DomainKeeper(shared).keep().await.map_err(Failure::transient);
+    shared.stopping.run_until_cancelled(shared.supervisor("domains", "").sustain(keep)).await;
 }
 
-impl Actor for DomainActor {
-    type Context = Context<Self>;
-}
-
-impl Worker for DomainActor {
-    const ROLE: &'static str = "domains";
-    type Output = ();
-
-    fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
-        let actor = self.clone();
-        Box::pin(fut::wrap_future(async move { actor.keep().await.map_err(Failure::transient) }))
-    }
-}
-
-impl DomainActor {
-    async fn keep(&self) -> Result<(), Failure> {
-        let (Shared { source, stork, .. }, config) = (&*self.0, self.0.config());
+impl DomainKeeper<'_> {
+    async fn keep(&self) -> Result<()> {
+        let (Shared { source, stork, .. }, config) = (self.0, self.0.config());
         let identity = source.identity().await?.unwrap_or_default();
         let name = if config.cluster_domain.is_empty() { &identity } else { &config.cluster_domain };
         let is_new = |change: &Change| {
@@ -64,16 +48,13 @@ impl DomainActor {
             blank.set_label(keys::COMPONENT, "domains");
             let stored = source.create_if_absent(&Kind::DOMAINS, &blank).await?;
             let is_settled = self.review(name, &stored).await?;
-            let _ = tokio::time::timeout(
-                if is_settled { self.0.config().pairs.probe_interval } else { RETRY },
-                arrivals.next(),
-            )
-            .await;
+            let pause = if is_settled { self.0.config().pairs.probe_interval } else { RETRY };
+            let _ = tokio::time::timeout(pause, arrivals.next()).await;
         }
     }
 
     /// Says whether every update has ended.
-    async fn review(&self, name: &str, stored: &Object) -> Result<bool, Failure> {
+    async fn review(&self, name: &str, stored: &Object) -> Result<bool> {
         let (source, known) = (&self.0.source, Domains::of(stored));
         let mut updates = source.list(&Query::all(&Kind::DOMAIN_UPDATE)).await?;
         updates.sort_by_key(Object::created);
@@ -90,12 +71,8 @@ impl DomainActor {
             sync_status: SyncStatus::InSync,
             cluster_pair: String::new(),
         };
-        let mut others: Vec<_> = known
-            .cluster_domain_infos
-            .iter()
-            .filter(|domain| domain.name != known.local_domain)
-            .cloned()
-            .collect();
+        let mut others = known.cluster_domain_infos.clone();
+        others.retain(|domain| domain.name != known.local_domain);
         let mut saved = known.clone();
         self.save(stored, &mut saved, &own, &others).await?;
         for update in local {
@@ -138,7 +115,7 @@ impl DomainActor {
     }
 
     /// The clusters that the admin namespace's pairs lead to. One that does not answer stays as it was last seen.
-    async fn survey(&self, own_name: &str, earlier: &[Domain]) -> Result<Vec<Domain>, Failure> {
+    async fn survey(&self, own_name: &str, earlier: &[Domain]) -> Result<Vec<Domain>> {
         let (source, config) = (&self.0.source, self.0.config());
         let [pairs, schedules] =
             [Kind::CLUSTER_PAIR, Kind::SCHEDULE].map(|kind| Query::within(&kind, &config.admin_namespace));
@@ -158,49 +135,43 @@ impl DomainActor {
                     .map(|domain| Domain { sync_status: SyncStatus::Unknown, ..domain.clone() }),
             }
         };
-        let mut found: Vec<_> = join_all(pairs.iter().map(probe))
-            .await
-            .into_iter()
-            .flatten()
-            .filter(|domain| domain.name != own_name)
-            .collect();
+        let mut found: Vec<_> = join_all(pairs.iter().map(probe)).await.into_iter().flatten().collect();
+        found.retain(|domain| domain.name != own_name);
         found.sort_by(|one, other| (&one.name, one.sync_status).cmp(&(&other.name, other.sync_status)));
         found.dedup_by(|one, other| one.name == other.name);
         Ok(found)
     }
 
-    async fn ask(&self, pair: &str) -> Result<(String, DomainState), Failure> {
-        let there = connect(&self.0, &self.0.config().admin_namespace, pair).await?.once();
-        let identity = there
+    async fn ask(&self, pair: &str) -> Result<(String, DomainState)> {
+        let peer = connect(self.0, &self.0.config().admin_namespace, pair).await?.once();
+        let identity = peer
             .identity()
             .await?
             .ok_or_else(|| Failure::permanent("the pair is confined to a namespace"))?;
-        let theirs = Domains::of(&there.get(&Kind::DOMAINS.named(&identity)).await?.unwrap_or_default());
+        let theirs = Domains::of(&peer.get(&Kind::DOMAINS.named(&identity)).await?.unwrap_or_default());
         Ok((
             if theirs.local_domain.is_empty() { identity } else { theirs.local_domain.clone() },
             theirs.local_state(),
         ))
     }
 
-    async fn hand_over(&self, update: &Object, domain: &mut Domain) -> Result<(State, String), Failure> {
-        let there = connect(&self.0, &self.0.config().admin_namespace, &domain.cluster_pair).await?.once();
+    async fn hand_over(&self, update: &Object, domain: &mut Domain) -> Result<(State, String)> {
+        let peer = connect(self.0, &self.0.config().admin_namespace, &domain.cluster_pair).await?.once();
         let (reference, active) = (
             Kind::DOMAIN_UPDATE.named(&format!("drover-{}", update.uid())),
             update.at("/spec/active") == true,
         );
         let request =
             Object::new(&reference, json!({"spec": {"clusterdomain": domain.name, "active": active}}));
-        match there.create_if_absent(&Kind::DOMAIN_UPDATE, &request).await {
+        match peer.create_if_absent(&Kind::DOMAIN_UPDATE, &request).await {
             Err(error) if error.is_not_found() => {
                 return Ok((State::Failed, "that cluster has no daemon; deploy one there".to_owned()));
             }
             created => created?,
         };
         let has_ended = |update: &Object| matches!(state_of(update), State::Successful | State::Failed);
-        let Some(answered) = there
-            .wait_until(&reference, RETRY, |found| found.is_some_and(has_ended))
-            .await?
-            .filter(has_ended)
+        let Some(answered) =
+            peer.wait_until(&reference, RETRY, |found| found.is_some_and(has_ended)).await?.filter(has_ended)
         else {
             return Ok((State::Pending, "waiting for that cluster's daemon".to_owned()));
         };
@@ -216,29 +187,23 @@ impl DomainActor {
         saved: &mut Domains,
         own: &Domain,
         others: &[Domain],
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         let status = Domains {
             local_domain: own.name.clone(),
             cluster_domain_infos: [own].into_iter().chain(others).cloned().collect(),
         };
         if status != *saved {
-            self.0
-                .source
-                .write_status(&stored.reference(&Kind::DOMAINS), stored.uid(), json!(status))
-                .await?;
+            self.0.source.set_status(&Kind::DOMAINS, stored, &status).await?;
             *saved = status;
         }
         Ok(())
     }
 
-    async fn answer(&self, update: &Object, status: State, reason: String) -> Result<(), Failure> {
+    async fn answer(&self, update: &Object, status: State, reason: String) -> Result<()> {
         let answer = UpdateStatus { status, reason };
         if update.parse::<UpdateStatus>("status").ok().as_ref() != Some(&answer) {
             info!(update = update.name(), %status, "{}", answer.reason);
-            self.0
-                .source
-                .write_status(&update.reference(&Kind::DOMAIN_UPDATE), update.uid(), json!(answer))
-                .await?;
+            self.0.source.set_status(&Kind::DOMAIN_UPDATE, update, &answer).await?;
         }
         Ok(())
     }
@@ -259,12 +224,8 @@ fn sync_status(schedules: &[Object], pair: &str) -> SyncStatus {
     };
     let standing = |schedule: &Object| {
         let ScheduleStatus { items, reason, .. } = schedule.parse("status").unwrap_or_default();
-        match items
-            .into_values()
-            .flatten()
-            .max_by_key(|run| run.creation_timestamp.clone())
-            .map(|run| run.status)
-        {
+        let latest = items.into_values().flatten().max_by_key(|run| run.creation_timestamp.clone());
+        match latest.map(|run| run.status) {
             Some(State::Successful) if reason.is_empty() => SyncStatus::InSync,
             Some(State::InProgress) => SyncStatus::SyncInProgress,
             _ => SyncStatus::NotInSync,

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use crate::api::is_final;
 use crate::api::{Consistency, Kind, MigrationStatus, Object, ScheduleStatus, ScheduledRun, State, keys};
 use crate::cluster::Query;
-use crate::migration::is_final;
 
 /// The runs of a schedule, those of its failovers included.
 pub fn runs_of(schedule: &Object) -> Query {
@@ -16,7 +16,7 @@ pub fn runs_of(schedule: &Object) -> Query {
     ))
 }
 
-/// One that has ended may still be removing its movers.
+/// A run that has ended may still be removing its movers.
 pub fn is_over(run: &Object) -> bool {
     is_final(run) && !run.has_finalizer(keys::FINALIZER)
 }

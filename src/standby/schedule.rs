@@ -1,10 +1,9 @@
-//! The schedule actor: starts each run when it is due, and is the only writer of the status.
+//! A schedule's task: starts each run when it is due, and is the only writer of the status.
 
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use actix::prelude::*;
 use futures::StreamExt;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -13,14 +12,17 @@ use tokio::sync::watch;
 use tracing::{Instrument, info, info_span};
 
 use super::calendar::Calendar;
-use super::liaison::{self, News, Standing};
-use super::template::{self, Template};
-use super::{copy, history};
-use crate::api::{DEFAULT_POLICY, Domains, Kind, Object, ObjectRef, ScheduleStatus, State, keys, names};
+use super::schedule_sync::{StandbyState, SyncResult};
+use super::template::Template;
+use super::{copy, history, schedule_sync, template};
+use crate::api::{
+    DEFAULT_POLICY, Domains, Kind, MigrationStatus, Object, ScheduleSpec, ScheduleStatus, State, is_final,
+    keys, names,
+};
 use crate::cluster::{Change, Dependents, Persist, Severity};
-use crate::migration::{Shared, is_final};
-use crate::roster::{Duty, Updates};
-use crate::supervision::{Clones, Failure, Worker, sustain};
+use crate::controller::{Reconciler, Updates};
+use crate::migration::Shared;
+use crate::supervision::{Failure, Result};
 
 /// A timer does not follow a wall clock that is set, or that runs on while the machine sleeps.
 const LONGEST_SLEEP: Duration = Duration::from_secs(300);
@@ -29,17 +31,8 @@ const ACTIVATED: &str =
 
 pub struct Schedules {
     pub shared: Rc<Shared>,
-
-    /// Rings when any policy changes.
+    /// Changes when any policy does.
     pub policies: watch::Receiver<()>,
-}
-
-#[derive(Clone)]
-struct ScheduleActor {
-    shared: Rc<Shared>,
-    reference: ObjectRef,
-    updates: Updates,
-    policies: watch::Receiver<()>,
 }
 
 /// One look at a schedule, and at all that bears on it.
@@ -50,25 +43,25 @@ struct Review<'a> {
     status: ScheduleStatus,
 }
 
-impl Duty for Schedules {
-    fn needs_tending(&self, _: &Object) -> bool {
+impl Reconciler for Schedules {
+    fn needs_reconciling(&self, _: &Object) -> bool {
         true
     }
 
-    async fn tend(self: Rc<Self>, mut updates: Updates) {
-        let (shared, reference) = (self.shared.clone(), updates.borrow().reference(&Kind::SCHEDULE));
-        let span = info_span!("schedule", schedule = %reference.path());
-        let actor =
-            ScheduleActor { shared, reference, updates: updates.clone(), policies: self.policies.clone() };
-        let mut until_gone = updates.clone();
+    async fn reconcile(self: Rc<Self>, updates: Updates) {
+        let name = updates.borrow().reference(&Kind::SCHEDULE).path();
+        let run = async || {
+            let (sender, synced) = watch::channel(SyncResult::default());
+            tokio::select! {
+                outcome = self.keep_time(updates.clone(), synced) => outcome.map_err(Failure::transient),
+                never = schedule_sync::sync(&self.shared, updates.clone(), &sender) => match never {},
+            }
+        };
+        let (mut until_original, mut until_gone) = (updates.clone(), updates.clone());
         let work = async {
-            updates.wait_for(|schedule| !copy::is_a_copy(schedule)).await.map(drop).ok()?;
-            let retries = &self.shared.settings.retries;
-            sustain(actor.reference.path(), Clones(actor), retries)
-                .instrument(span)
-                .await
-                .is_none()
-                .then_some(())
+            until_original.wait_for(|schedule| !copy::is_a_copy(schedule)).await.map(drop).ok()?;
+            let work = self.shared.supervisor("schedule", &name).sustain(run);
+            work.instrument(info_span!("schedule", schedule = %name)).await.is_none().then_some(())
         };
         tokio::select! {
             Some(()) = work => {}
@@ -78,49 +71,27 @@ impl Duty for Schedules {
     }
 }
 
-impl Actor for ScheduleActor {
-    type Context = Context<Self>;
-}
-
-impl Worker for ScheduleActor {
-    const ROLE: &'static str = "schedule";
-    type Output = ();
-
-    fn work(&mut self, _: &mut Context<Self>) -> ResponseActFuture<Self, Result<(), Failure>> {
-        let actor = self.clone();
-        Box::pin(fut::wrap_future(async move {
-            let (shared, updates, (sender, news)) =
-                (actor.shared.clone(), actor.updates.clone(), watch::channel(News::default()));
-            tokio::select! {
-                outcome = actor.keep_time(news) => outcome.map_err(Failure::transient),
-                never = liaison::keep_in_touch(&shared, updates, &sender) => match never {},
-            }
-        }))
-    }
-}
-
-impl ScheduleActor {
-    async fn keep_time(mut self, mut news: watch::Receiver<News>) -> Result<(), Failure> {
+impl Schedules {
+    async fn keep_time(&self, mut updates: Updates, mut synced: watch::Receiver<SyncResult>) -> Result<()> {
         let Shared { source, stork, domain, .. } = &*self.shared;
+        let (reference, runs) =
+            (updates.borrow().reference(&Kind::SCHEDULE), history::runs_of(&updates.borrow()));
         let is_an_ending =
             |change: &Change| std::future::ready(!matches!(change, Change::Present(run) if !is_final(run)));
-        let mut endings = pin!(
-            source.watch(&history::runs_of(&self.updates.borrow())).filter(is_an_ending).ready_chunks(100)
-        );
-        let mut domain = domain.is_inactive.clone();
+        let mut endings = pin!(source.watch(&runs).filter(is_an_ending).ready_chunks(100));
+        let (mut domain, mut policies) = (domain.is_inactive.clone(), self.policies.clone());
         loop {
             stork.leaves().await;
-            let Some(schedule) =
-                source.get(&self.reference).await?.filter(|schedule| !schedule.is_terminating())
+            let Some(schedule) = source.get(&reference).await?.filter(|schedule| !schedule.is_terminating())
             else {
                 return std::future::pending().await;
             };
-            let latest = news.borrow_and_update().clone();
+            let latest = synced.borrow_and_update().clone();
             let pause = Review::new(&self.shared, schedule).await?.carry_out(latest).await?;
             tokio::select! {
-                Ok(()) = self.updates.changed() => {}
-                Ok(()) = self.policies.changed() => {}
-                Ok(()) = news.changed() => {}
+                Ok(()) = updates.changed() => {}
+                Ok(()) = policies.changed() => {}
+                Ok(()) = synced.changed() => {}
                 Ok(()) = domain.changed() => {}
                 _ = endings.next() => {}
                 () = tokio::time::sleep(pause.min(LONGEST_SLEEP)) => {}
@@ -130,7 +101,7 @@ impl ScheduleActor {
 }
 
 impl<'a> Review<'a> {
-    async fn new(shared: &'a Shared, schedule: Object) -> Result<Self, Failure> {
+    async fn new(shared: &'a Shared, schedule: Object) -> Result<Self> {
         let runs = shared.source.list(&history::runs_of(&schedule)).await?;
         let mut status = schedule.parse("status").unwrap_or_default();
         history::record(&mut status, &runs);
@@ -138,9 +109,9 @@ impl<'a> Review<'a> {
     }
 
     /// Gives how long it can wait for the next, if nothing happens.
-    async fn carry_out(mut self, news: News) -> Result<Duration, Failure> {
+    async fn carry_out(mut self, synced: SyncResult) -> Result<Duration> {
         let mut edited = self.schedule.clone();
-        let (pause, reason) = match self.advance(news, &mut edited).await {
+        let (pause, reason) = match self.advance(synced, &mut edited).await {
             Ok((pause, note)) => (pause, note.or_else(|| self.last_failure())),
             Err(failure) if failure.is_transient() => return Err(failure),
             Err(failure) => (LONGEST_SLEEP, Some(failure.to_string())),
@@ -171,29 +142,29 @@ impl<'a> Review<'a> {
     /// An error says why no run can start. Otherwise it gives the time to the next, and any warning.
     async fn advance(
         &mut self,
-        news: News,
+        synced: SyncResult,
         edited: &mut Object,
-    ) -> Result<(Duration, Option<String>), Failure> {
+    ) -> Result<(Duration, Option<String>)> {
         template::preserve(edited)?;
-        let (template, calendar) = (Template::of(&self.schedule)?, self.calendar().await?);
+        let (template, spec) = (Template::of(&self.schedule)?, self.schedule.parse::<ScheduleSpec>("spec")?);
+        let calendar = self.calendar(&spec.schedule_policy_name).await?;
         self.forget_old_runs(&calendar).await?;
 
-        let is_suspended = self.schedule.at("/spec/suspend") == true;
         if *self.shared.domain.is_inactive.borrow() {
             edited.set("/spec/suspend", true);
             return Err(Failure::permanent(format!("{}, and then resume this", Domains::WHY_INACTIVE)));
         }
-        // News from before a change, such as the one that ends a failback, may no longer hold.
-        let is_current = news.version == self.schedule.text("/metadata/resourceVersion");
-        let warning = match news.standing {
-            Standing::Unknown => Some(self.status.reason.clone()),
-            Standing::Standby => None,
-            Standing::Uncopied(cause) => {
+        // A sync from before a change, such as the one that ends a failback, may no longer hold.
+        let is_current = synced.version == self.schedule.text("/metadata/resourceVersion");
+        let warning = match synced.state {
+            StandbyState::Unknown => Some(self.status.reason.clone()),
+            StandbyState::Standby => None,
+            StandbyState::Uncopied(cause) => {
                 Some(format!("it runs, but has no copy on the destination to fail over with: {cause}"))
             }
-            Standing::Trouble(cause) => return Err(Failure::permanent(cause)),
-            Standing::Activated(trouble) => {
-                if is_current && !is_suspended && self.schedule.at("/spec/autoSuspend") == true {
+            StandbyState::Trouble(cause) => return Err(Failure::permanent(cause)),
+            StandbyState::Activated(trouble) => {
+                if is_current && !spec.suspend && spec.auto_suspend {
                     edited.set("/spec/suspend", true);
                     edited.annotate(keys::SUSPENDED_BY_FAILOVER, "true");
                 }
@@ -203,17 +174,15 @@ impl<'a> Review<'a> {
                 return Err(Failure::permanent(trouble.as_deref().unwrap_or(ACTIVATED)));
             }
         };
-        if !is_suspended {
+        if !spec.suspend {
             edited.remove_annotation(keys::SUSPENDED_BY_FAILOVER);
         }
-        let may_start = is_current && !is_suspended && self.runs.iter().all(history::is_over);
+        let may_start = is_current && !spec.suspend && self.runs.iter().all(history::is_over);
         Ok((if may_start { self.start_if_due(&template, &calendar).await? } else { LONGEST_SLEEP }, warning))
     }
 
-    async fn calendar(&self) -> Result<Calendar, Failure> {
-        let name = Some(self.schedule.text("/spec/schedulePolicyName"))
-            .filter(|name| !name.is_empty())
-            .unwrap_or(DEFAULT_POLICY);
+    async fn calendar(&self, policy: &str) -> Result<Calendar> {
+        let name = if policy.is_empty() { DEFAULT_POLICY } else { policy };
         let near = Kind::NAMESPACED_POLICY.at(self.schedule.namespace().unwrap_or_default(), name);
         for reference in [near, Kind::POLICY.named(name)].into_iter().filter(|_| names::is_subdomain(name)) {
             if let Some(policy) = self.shared.source.get(&reference).await? {
@@ -228,7 +197,7 @@ impl<'a> Review<'a> {
         )))
     }
 
-    async fn forget_old_runs(&mut self, calendar: &Calendar) -> Result<(), Failure> {
+    async fn forget_old_runs(&mut self, calendar: &Calendar) -> Result<()> {
         for (name, entries) in &mut self.status.items {
             let retain = calendar.parts.iter().find(|part| part.name == name).map_or(1, |part| part.retain);
             let forgotten = history::forget(entries, retain);
@@ -239,20 +208,16 @@ impl<'a> Review<'a> {
         Ok(())
     }
 
-    async fn cancel_runs(&self) -> Result<(), Failure> {
+    async fn cancel_runs(&self) -> Result<()> {
         let is_open = |run: &&Object| !is_final(run) && run.annotation(keys::SCHEDULE_TYPE).is_some();
         for run in self.runs.iter().filter(is_open) {
-            let patch = json!({"metadata": {"annotations": {keys::CANCEL: ACTIVATED}}});
-            self.shared
-                .source
-                .patch(&run.reference(&Kind::MIGRATION), &patch)
-                .await
-                .map_err(Failure::transient)?;
+            let (source, run) = (&self.shared.source, run.reference(&Kind::MIGRATION));
+            source.annotate(&run, keys::CANCEL, Some(ACTIVATED)).await.map_err(Failure::transient)?;
         }
         Ok(())
     }
 
-    async fn start_if_due(&mut self, template: &Template, calendar: &Calendar) -> Result<Duration, Failure> {
+    async fn start_if_due(&mut self, template: &Template, calendar: &Calendar) -> Result<Duration> {
         let (schedule, now) = (&self.schedule, Timestamp::now());
         let Some((part, due)) = calendar.next(now, |part| history::last_start(&self.status, part)) else {
             return Ok(LONGEST_SLEEP);
@@ -266,12 +231,8 @@ impl<'a> Review<'a> {
             (false, true) => &calendar.parts[0],
             (false, false) => return Ok(due.duration_since(now).unsigned_abs()),
         };
-        let name = format!(
-            "{}-{}-{}",
-            names::shortened(schedule.name(), 220),
-            part.name.to_lowercase(),
-            now.strftime("%F-%H%M%S")
-        );
+        let stem = names::shortened(schedule.name(), 220);
+        let name = format!("{stem}-{}-{}", part.name.to_lowercase(), now.strftime("%F-%H%M%S"));
         let mut run = run_of(schedule, &name, &template.pass());
         run.annotate(keys::SCHEDULE_NAME, schedule.name());
         run.annotate(keys::SCHEDULE_TYPE, part.name);
@@ -288,25 +249,16 @@ impl<'a> Review<'a> {
     fn last_failure(&self) -> Option<String> {
         let ended =
             self.runs.iter().filter(|run| is_final(run) && run.annotation(keys::SCHEDULE_TYPE).is_some());
-        let last = ended
-            .max_by_key(|run| run.created())
-            .filter(|run| run.text("/status/status") != State::Successful.to_string())?;
-        Some(format!(
-            "{} ended {}: {}",
-            last.name(),
-            last.text("/status/status"),
-            last.text("/status/reason")
-        ))
+        let last = ended.max_by_key(|run| run.created())?;
+        let MigrationStatus { status, reason, .. } = last.parse("status").ok()?;
+        (status != State::Successful).then(|| format!("{} ended {status}: {reason}", last.name()))
     }
 }
 
 /// A Migration that belongs to this schedule, and goes when it does.
 pub fn run_of(schedule: &Object, name: &str, spec: &Object) -> Object {
-    let mut run = template::offspring(
-        schedule,
-        &Kind::MIGRATION.at(schedule.namespace().unwrap_or_default(), name),
-        spec,
-    );
+    let reference = Kind::MIGRATION.at(schedule.namespace().unwrap_or_default(), name);
+    let mut run = template::offspring(schedule, &reference, spec);
     let owner = json!({"apiVersion": Kind::SCHEDULE.api_version(), "kind": Kind::SCHEDULE.name, "name": schedule.name(), "uid": schedule.uid()});
     run.set("/metadata/ownerReferences", json!([owner]));
     run.set_label(keys::SCHEDULE, schedule.uid());

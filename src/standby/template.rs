@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::api::{MigrationSpec, Object, ObjectRef, ScheduleSpec, keys};
 use crate::plan::scope::{self, SpecError};
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
 pub const TEMPLATE: &str = "/spec/template/spec";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -47,7 +47,7 @@ pub struct Template {
 }
 
 /// The fields that storkctl would drop from this schedule, or has dropped.
-fn fragile_fields(schedule: &Object) -> Result<Object, Failure> {
+fn fragile_fields(schedule: &Object) -> Result<Object> {
     let own = |schedule: &Object| {
         let mut template = Object::from(schedule.at(TEMPLATE).clone());
         template.retain_keys("", |field| !STORKS_FIELDS.contains(&field));
@@ -77,7 +77,7 @@ fn fragile_fields(schedule: &Object) -> Result<Object, Failure> {
 }
 
 /// Puts back what storkctl has dropped, and remembers what it could drop next.
-pub fn preserve(schedule: &mut Object) -> Result<(), Failure> {
+pub fn preserve(schedule: &mut Object) -> Result<()> {
     let mut fields = fragile_fields(schedule)?;
     for (field, value) in fields.entries("") {
         schedule.set(&format!("{TEMPLATE}/{field}"), value.clone());
@@ -93,7 +93,7 @@ pub fn preserve(schedule: &mut Object) -> Result<(), Failure> {
 }
 
 impl Template {
-    pub fn of(schedule: &Object) -> Result<Self, Failure> {
+    pub fn of(schedule: &Object) -> Result<Self> {
         scope::check_fields::<ScheduleSpec>(&schedule.parse::<ScheduleSpec>("spec")?.unknown)?;
         let mut whole = schedule.clone();
         preserve(&mut whole)?;
@@ -110,7 +110,7 @@ impl Template {
         Ok(template)
     }
 
-    fn new(fields: Object) -> Result<Self, Failure> {
+    fn new(fields: Object) -> Result<Self> {
         let spec = Object::from(json!({"spec": fields})).parse("spec")?;
         scope::check(&spec)?;
         Ok(Self { fields, spec })
@@ -123,8 +123,8 @@ impl Template {
         fields
     }
 
-    /// One for these source namespaces alone.
-    pub fn confined_to(&self, namespaces: &BTreeSet<String>) -> Result<Self, Failure> {
+    /// The template, for these source namespaces alone.
+    pub fn confined_to(&self, namespaces: &BTreeSet<String>) -> Result<Self> {
         let mut fields = self.fields.clone();
         fields.set("/namespaces", json!(namespaces));
         fields.remove("/namespaceSelectors");
@@ -133,7 +133,7 @@ impl Template {
     }
 
     /// From the destination back to the source, through the pair of the same name.
-    pub fn reversed(&self) -> Result<Self, Failure> {
+    pub fn reversed(&self) -> Result<Self> {
         const REMEDY: &str =
             "make a MigrationSchedule from this cluster back to the source, and name that instead";
         let (spec, mut fields) = (&self.spec, self.fields.clone());

@@ -9,8 +9,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 /// A destination may hold this many times what is free: 3/4 if it is alone, and the next 3/4 of the rest.
 const GREED: usize = 3;
@@ -48,6 +49,7 @@ struct Pool {
     leaves_room: bool,
     accounts: HashMap<Owner, Account>,
     grants: u64,
+    queued: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -209,7 +211,19 @@ impl Share {
             pool.accounts.entry(self.owner.clone()).or_insert(newcomer).waiting.push_back(waiter);
         }
         self.permits.hand_out();
+        self.permits.0.lock().queued.notify_waiters();
         permit.await.expect("the pool lives as long as this share, and drops no live waiter")
+    }
+}
+
+impl Permit {
+    /// Resolves once somebody waits for one like it, so that it can be kept for as long as nobody does.
+    pub async fn wanted(&self) {
+        let permits = &self.0.permits;
+        let queued = permits.0.lock().queued.clone();
+        while permits.usage().waiting == 0 {
+            queued.notified().await;
+        }
     }
 }
 
@@ -225,6 +239,18 @@ impl Drop for Permit {
         }
         permits.hand_out();
     }
+}
+
+/// Works through `items`, `at_once` at a time, until one fails.
+pub async fn try_each<T, E, F>(
+    items: impl IntoIterator<Item = T>,
+    at_once: usize,
+    work: impl FnMut(T) -> F,
+) -> Result<(), E>
+where
+    F: Future<Output = Result<(), E>>,
+{
+    stream::iter(items).map(Ok).try_for_each_concurrent(at_once, work).await
 }
 
 #[cfg(test)]

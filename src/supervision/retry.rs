@@ -133,7 +133,7 @@ pub mod tests {
     fn a_new_policy_reaches_a_back_off_that_has_begun() {
         let (policy, current) = watch::channel(POLICY);
         let mut backoff = Retries::following(current).backoff();
-        assert!(backoff.next(Duration::ZERO) <= Some(POLICY.first_delay));
+        assert!(backoff.next(Duration::ZERO).unwrap() <= POLICY.first_delay);
         policy.send_modify(|policy| policy.first_delay = Duration::from_secs(4));
         assert!(backoff.next(Duration::ZERO) >= Some(Duration::from_secs(2)));
         policy.send_modify(|policy| policy.give_up_after = Duration::ZERO);

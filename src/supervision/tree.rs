@@ -1,4 +1,4 @@
-//! The supervised actors of this process, for people to look at.
+//! The supervised actors and tasks of this process, for people to look at.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -24,6 +24,7 @@ pub struct ActorView {
 
 #[derive(Clone, PartialEq)]
 pub enum Activity {
+    Idle,
     AwaitingPermit,
     Working,
     /// After this failure.
@@ -31,31 +32,33 @@ pub enum Activity {
 }
 
 /// A place in the tree, which is given up when this is dropped.
-pub(super) struct Post(pub u64);
+pub(super) struct Node {
+    pub id: u64,
+}
 
 pub fn actors() -> Vec<ActorView> {
     ACTORS.lock().values().cloned().collect()
 }
 
-impl Post {
+impl Node {
     pub fn new(role: &'static str, name: String) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let (id, parent) = (NEXT.fetch_add(1, Ordering::Relaxed), Lineage::current().actor);
-        let (activity, since) = (Activity::AwaitingPermit, Instant::now());
+        let (activity, since) = (Activity::Idle, Instant::now());
         ACTORS.lock().insert(id, ActorView { id, parent, role, name, activity, since, restarts: 0 });
-        Self(id)
+        Self { id }
     }
 
     pub fn enter(&self, activity: Activity) {
-        if let Some(view) = ACTORS.lock().get_mut(&self.0) {
+        if let Some(view) = ACTORS.lock().get_mut(&self.id) {
             view.restarts = view.restarts.saturating_add(matches!(activity, Activity::BackingOff(_)).into());
             (view.activity, view.since) = (activity, Instant::now());
         }
     }
 }
 
-impl Drop for Post {
+impl Drop for Node {
     fn drop(&mut self) {
-        ACTORS.lock().remove(&self.0);
+        ACTORS.lock().remove(&self.id);
     }
 }

@@ -55,7 +55,7 @@ fn migrations_are_limited_and_admitted_fairly_between_namespaces() {
     assert_eq!(proxy.peak(|seen| seen.creates("configmaps")), 1);
     let turn =
         proxy.seen(|seen| seen.creates("configmaps")).iter().position(|seen| seen.url.contains(&tenant.name));
-    assert!(turn < Some(5), "the tenant's turn was {turn:?}");
+    assert!(turn.is_some_and(|turn| turn < 5), "the tenant's turn was {turn:?}");
 }
 
 #[test]

@@ -76,7 +76,9 @@ fn ctrl_c_cleans_up_and_the_next_run_goes_on_from_what_has_arrived() {
     scene.assert_no_movers();
 
     drover(&migrate(&scene, "")).unwrap();
-    await_status(&scene, |status| status["summary"]["totalBytesMigrated"].as_u64() < Some(18 << 20));
+    await_status(&scene, |status| {
+        status["summary"]["totalBytesMigrated"].as_u64().is_some_and(|bytes| bytes < 18 << 20)
+    });
     assert!(fs::read(scene.dst.volume("data").join("big")).unwrap() == contents);
 }
 

@@ -1,5 +1,6 @@
 //! `drover plan` and `spec.dryRun`.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use crate::lab::*;
@@ -41,6 +42,12 @@ impl Plan {
             .iter()
             .map(|change| format!("{} {}", text(&change["action"]), name(change)))
             .collect()
+    }
+
+    fn writes(&self) -> BTreeSet<String> {
+        let writes =
+            |change: &String| ["Create", "Update", "Purge"].iter().any(|verb| change.starts_with(verb));
+        self.changes().into_iter().filter(writes).collect()
     }
 }
 
@@ -117,6 +124,17 @@ fn a_plan_shows_what_the_run_then_does_and_writes_nothing() {
         .failed(&["blocked by", "/foreign"]);
     assert_eq!(proxy.seen(Seen::writes).len(), 0);
     let real = scene.migrate(spec).succeeded();
+    let write = |seen: &Seen| {
+        let last = seen.url.split('?').next().unwrap().rsplit('/').next().unwrap();
+        match &*seen.method {
+            "POST" => format!("Create {}", seen.name),
+            "DELETE" => format!("Purge {last}"),
+            _ => format!("Update {last}"),
+        }
+    };
+    let written: BTreeSet<_> = proxy.seen(Seen::writes).iter().map(write).collect();
+    assert_eq!(written, second.writes());
+    assert_eq!(plan(&scene, "--purge --on-conflict skip").writes(), [].into());
     let counts = [
         "numOfMigratedResources",
         "numOfUnchangedResources",

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::advice::advice;
 use super::causes::{Cause, by_cause};
-use super::show_events;
+use super::events::show_events;
 use crate::api::{
-    CutoverPhase, Gravity, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age, keys,
+    CutoverPhase, FindingSeverity, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age, keys,
 };
 use crate::cli::output::{Format, plain, remark, say};
 use crate::cli::run::Run;
@@ -59,7 +59,7 @@ impl Account {
             let found: Vec<_> = forecast
                 .findings
                 .iter()
-                .filter(|finding| finding.severity != Gravity::Unchecked)
+                .filter(|finding| finding.severity != FindingSeverity::Unchecked)
                 .cloned()
                 .collect();
             if run.migration.at("/spec/dryRun") == true {

@@ -2,19 +2,18 @@
 
 mod advice;
 mod causes;
+mod events;
 mod migration;
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 
-use crate::api::{Kind, Object, age};
+use self::events::show_events;
+use crate::api::age;
 use crate::cli::connection::Flags;
 use crate::cli::get::{What, fit_to_show};
 use crate::cli::output::{Format, plain, say};
 use crate::cli::run::Run;
-use crate::cluster::{Cluster, Query};
-
-const EVENTS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  drover describe tonight -n shop\n  drover describe pair new -n shop")]
@@ -60,20 +59,4 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     }
     show_events(&cluster, &object, |_| true).await;
     Ok(())
-}
-
-/// They are a courtesy, and the user may not be allowed to read them.
-async fn show_events(cluster: &Cluster, object: &Object, is_wanted: impl Fn(&Object) -> bool) {
-    let query = Query::within(&Kind::EVENT, object.namespace().unwrap_or_default())
-        .with_field("involvedObject.uid", object.uid());
-    let mut events = cluster.list(&query).await.unwrap_or_default();
-    events.retain(is_wanted);
-    events.sort_by(|one, other| one.text("/lastTimestamp").cmp(other.text("/lastTimestamp")));
-    if !events.is_empty() {
-        say("\nEvents:");
-    }
-    for event in &events[events.len().saturating_sub(EVENTS_SHOWN)..] {
-        let when = age::roughly_between(event.text("/lastTimestamp"), "");
-        say(plain(&format!("  {when:>4} ago  {}: {}", event.text("/reason"), event.text("/message"))));
-    }
 }

@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use super::What;
 use crate::api::age::roughly_between;
 use crate::api::{DEFAULT_POLICY, MigrationStatus, Object, WrapperStatus, schedule_state};
-use crate::appwrapper::{Contents, in_line};
+use crate::appwrapper::{Contents, in_queue_order};
 
 /// They change by themselves, which is no news.
 const CLOCKS: [&str; 3] = ["AGE", "ELAPSED", "LAG"];
@@ -77,7 +77,7 @@ impl Columns {
     fn wrapper(&self, wrapper: &Object) -> (Cells, Cells) {
         let line = self.line.get_or_init(|| {
             let all: Vec<_> = self.wrappers.values().cloned().collect();
-            in_line(&all).iter().map(|wrapper| wrapper.uid().to_owned()).zip(1..).collect()
+            in_queue_order(&all).iter().map(|wrapper| wrapper.uid().to_owned()).zip(1..).collect()
         });
         let status: WrapperStatus = wrapper.parse("status").unwrap_or_default();
         let demand = Contents::of(wrapper).map(|contents| contents.demand(&Default::default()).total());

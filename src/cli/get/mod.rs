@@ -2,6 +2,7 @@
 
 mod columns;
 mod table;
+mod what;
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
@@ -12,6 +13,7 @@ use serde_json::json;
 
 use self::columns::Columns;
 use self::table::Table;
+pub use self::what::What;
 use crate::api::{Kind, Object};
 use crate::cli::connection::Flags;
 use crate::cli::output::{Format, is_heard, remark, say};
@@ -36,32 +38,6 @@ pub struct Args {
     /// Go on, and print each one again when it changes
     #[arg(short, long)]
     watch: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum What {
-    #[value(alias = "migration")]
-    Migrations,
-    #[value(aliases = ["schedule", "migrationschedule", "migrationschedules"])]
-    Schedules,
-    #[value(alias = "action")]
-    Actions,
-    #[value(aliases = ["pair", "clusterpair", "clusterpairs"])]
-    Pairs,
-    #[value(aliases = ["appwrapper", "aw"])]
-    Appwrappers,
-}
-
-impl What {
-    pub fn kind(self) -> Kind {
-        match self {
-            Self::Migrations => Kind::MIGRATION,
-            Self::Schedules => Kind::SCHEDULE,
-            Self::Actions => Kind::ACTION,
-            Self::Pairs => Kind::CLUSTER_PAIR,
-            Self::Appwrappers => Kind::APP_WRAPPER,
-        }
-    }
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {

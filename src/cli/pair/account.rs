@@ -7,10 +7,9 @@ use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::upsert;
 use crate::api::{Kind, Object, ObjectRef, keys, names};
 use crate::cli::output::remark;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, ClusterError};
 use crate::plan::select;
 
 const TOKEN_PATIENCE: Duration = Duration::from_secs(30);
@@ -150,4 +149,21 @@ fn labelled(reference: &ObjectRef, body: Value) -> Object {
     let mut object = Object::new(reference, body);
     object.set_label(keys::COMPONENT, "pair");
     object
+}
+
+/// Creates `blank` as `edit` leaves it, or edits the one that is there.
+pub async fn upsert(
+    cluster: &Cluster,
+    kind: &Kind,
+    blank: &Object,
+    edit: impl Fn(&mut Object),
+) -> anyhow::Result<Object> {
+    let mut fresh = blank.clone();
+    edit(&mut fresh);
+    let reference = cluster.create_if_absent(kind, &fresh).await?.reference(kind);
+    let edit = |object: &mut Object| {
+        edit(object);
+        Ok::<_, ClusterError>(())
+    };
+    cluster.modify(&reference, edit).await?.with_context(|| format!("{reference} was deleted"))
 }

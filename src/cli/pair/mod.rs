@@ -12,11 +12,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use self::account::Account;
+use self::account::{Account, upsert};
 use super::connection::Flags;
 use super::output::{plain, say};
 use crate::api::{ClusterPairStatus, Kind, Object, PairState, Transport, keys, names};
-use crate::cluster::{Cluster, ClusterError};
+use crate::cluster::{Cluster, wording};
+use crate::supervision::Cause;
 
 pub const NO_DAEMON: &str = "this cluster does not serve Drover's API; deploy the daemon there first";
 /// Long enough for a daemon to be elected, and then to find a destination unreachable.
@@ -126,7 +127,7 @@ async fn pair(args: &Args, source: &Cluster, far: &Flags) -> anyhow::Result<()> 
     let pair = args.store(source, account.namespace(), server, &token).await?;
     let status = await_probe(source, &pair).await?;
     let is_ready = [status.scheduler_status, status.storage_status] == [PairState::Ready; 2];
-    let hint = if status.reason.contains("unreachable") {
+    let hint = if wording::causes_in(&status.reason).any(|cause| cause == Cause::Unreachable) {
         "; --server gives the daemon another address"
     } else {
         ""
@@ -224,23 +225,6 @@ impl Args {
         })
         .await
     }
-}
-
-/// Creates `blank` as `edit` leaves it, or edits the one that is there.
-async fn upsert(
-    cluster: &Cluster,
-    kind: &Kind,
-    blank: &Object,
-    edit: impl Fn(&mut Object),
-) -> anyhow::Result<Object> {
-    let mut fresh = blank.clone();
-    edit(&mut fresh);
-    let reference = cluster.create_if_absent(kind, &fresh).await?.reference(kind);
-    let edit = |object: &mut Object| {
-        edit(object);
-        Ok::<_, ClusterError>(())
-    };
-    cluster.modify(&reference, edit).await?.with_context(|| format!("{reference} was deleted"))
 }
 
 async fn await_probe(source: &Cluster, pair: &Object) -> anyhow::Result<ClusterPairStatus> {

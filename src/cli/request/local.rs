@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 
 use crate::activation::read_side;
+use crate::api::is_final;
 use crate::api::{
     Active, ActiveSide, ClusterPairSpec, Kind, MigrationSpec, Object, Transport, WAIT_FOR_GO, keys, names,
 };
@@ -15,7 +16,7 @@ use crate::cli::run::Run;
 use crate::cluster::{Cluster, Query};
 use crate::config::{Layers, Settings};
 use crate::daemon::Foreground;
-use crate::migration::{Local, Store, has_switched, is_final};
+use crate::migration::{Local, Store, has_switched};
 use crate::pairing::Connection;
 use crate::plan::scope;
 

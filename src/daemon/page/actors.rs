@@ -20,6 +20,7 @@ pub fn section(actors: &[ActorView]) -> Markup {
             Activity::BackingOff(_) => 0,
             Activity::Working => 1,
             Activity::AwaitingPermit => 2,
+            Activity::Idle => 3,
         });
     }
     html! {
@@ -41,6 +42,7 @@ fn children(families: &Families, parent: Option<u64>) -> Markup {
                     @match &actor.activity {
                         Activity::Working => span.quiet { "up " (age::roughly(actor.since.elapsed())) },
                         Activity::AwaitingPermit => span.quiet { "waiting for a permit" },
+                        Activity::Idle => span.quiet { "idle" },
                         Activity::BackingOff(cause) => span.bad { "backing off: " (cause) },
                     }
                     @if actor.restarts > 0 { span.quiet { ", restarts: " (actor.restarts) } }

@@ -6,7 +6,7 @@ use indicatif::HumanBytes;
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::{badge, name, table};
+use super::widgets::{badge, name, table};
 use crate::api::{MigrationStatus, Object, Packed, Stage, State, VolumeEntry, age};
 
 const COLUMNS: [&str; 7] = ["Migration", "State", "Stage", "Volumes", "Objects", "Sent", "Time"];

@@ -2,20 +2,20 @@
 
 mod actors;
 mod migrations;
+mod widgets;
 
 use indicatif::HumanBytes;
 use maud::{DOCTYPE, Markup, html};
 
+use self::widgets::{badge, name, table};
 use super::overview::Snapshot;
 use crate::api::{Object, age, schedule_state};
-use crate::appwrapper::in_line;
+use crate::appwrapper::in_queue_order;
 use crate::config::Pools;
 use crate::supervision::ActorView;
 
 pub const STYLE: &str = include_str!("page.css");
 pub const SCRIPT: &str = include_str!("page.js");
-/// Of each table. More would not be read.
-const ROWS: usize = 250;
 
 pub fn render(snapshot: &Snapshot, pools: &Pools, actors: &[ActorView]) -> String {
     let runs: Vec<_> = snapshot.migrations.iter().map(|packed| migrations::Heading::of(packed)).collect();
@@ -101,18 +101,18 @@ fn standbys(schedules: &[Object]) -> Markup {
 }
 
 fn wrappers(all: &[Object]) -> Markup {
-    let line = in_line(all);
-    let is_in_line: std::collections::HashSet<_> =
-        line.iter().map(|wrapper| (wrapper.namespace(), wrapper.name())).collect();
+    let order = in_queue_order(all);
+    let queued: std::collections::HashSet<_> =
+        order.iter().map(|wrapper| (wrapper.namespace(), wrapper.name())).collect();
     let (failed, others): (Vec<_>, Vec<_>) = all
         .iter()
         .filter(|wrapper| {
             wrapper.text("/status/state") != "Completed"
-                && !is_in_line.contains(&(wrapper.namespace(), wrapper.name()))
+                && !queued.contains(&(wrapper.namespace(), wrapper.name()))
         })
         .map(|wrapper| (wrapper, None))
         .partition(|(wrapper, _)| wrapper.text("/status/state") == "Failed");
-    let rows = [failed, line.into_iter().zip((1..).map(Some)).collect(), others].concat();
+    let rows = [failed, order.into_iter().zip((1..).map(Some)).collect(), others].concat();
     let row = |(wrapper, place): &(&Object, Option<usize>)| {
         let number = |field| wrapper.at(field).as_f64().unwrap_or_default();
         html! {
@@ -133,35 +133,4 @@ fn wrappers(all: &[Object]) -> Markup {
         &rows,
         row,
     )
-}
-
-fn table<T>(title: &str, columns: &[&str], rows: &[T], row: impl Fn(&T) -> Markup) -> Markup {
-    html! {
-        section {
-            h2 { (title) }
-            @if rows.is_empty() {
-                p.quiet { "None." }
-            } @else {
-                table {
-                    thead { tr { @for column in columns { th scope="col" { (column) } } } }
-                    tbody { @for one in rows.iter().take(ROWS) { (row(one)) } }
-                }
-                @if rows.len() > ROWS { p.quiet { "And " (rows.len() - ROWS) " more, which " code { "drover get" } " lists." } }
-            }
-        }
-    }
-}
-
-fn name(object: &Object) -> Markup {
-    html! { th scope="row" { span.quiet { (object.namespace().unwrap_or_default()) "/" } (object.name()) } }
-}
-
-fn badge(state: &str) -> Markup {
-    let tone = match state {
-        "Failed" | "PartialSuccess" | "Error" => "bad",
-        "Successful" | "Scheduled" | "Standby" => "good",
-        "InProgress" | "Running" | "Activated" => "busy",
-        _ => "quiet",
-    };
-    html! { span class={ "badge " (tone) } { @if state.is_empty() { "New" } @else { (state) } } }
 }

@@ -1,55 +1,31 @@
 //! A brief stop: a cutover's final pass, after which the source is brought back instead.
 
-use std::collections::BTreeSet;
-use std::rc::Rc;
-
-use tokio::time::timeout;
-
-use super::source::Source;
-use super::{Cutover, phase, settle};
-use crate::api::CutoverPhase;
-use crate::migration::preflight;
-use crate::migration::run::Run;
-use crate::migration::volume::Driver;
-use crate::supervision::Failure;
-use crate::supervision::faults::die_if_asked;
+use super::downtime::{Downtime, refuse_another_stop};
+use super::rollback::roll_back_unless_switched;
+use super::warm;
+use crate::migration::context::RunContext;
+use crate::migration::copy::Volumes;
+use crate::migration::rules::Rules;
+use crate::migration::{planning, preflight};
+use crate::supervision::Result;
 
 /// Copies the volumes. If it fails while the source is stopped, the run's end brings that back.
-pub async fn copy_with_a_brief_stop(run: &Rc<Run>, driver: &impl Driver) -> Result<(), Failure> {
-    let cutover = Cutover::new(run, driver).await?;
-    let passes = &cutover.passes;
-    let namespaces: BTreeSet<_> =
-        driver.volumes().iter().filter_map(|volume| volume.claim.source.namespace.clone()).collect();
+pub async fn copy_with_a_brief_stop(run: &RunContext, rules: &Rules, volumes: &mut Volumes) -> Result<()> {
+    let (RunContext { migration, planner, clusters, reporter }, claims) = (run, volumes.claims());
+    refuse_another_stop(reporter).await?;
+    preflight::before_a_stop(run, &claims, &planning::read_with_needs(clusters, planner).await?).await?;
+    volumes.adopt_originals().await?;
+    volumes.prepare().await?;
+    warm::warm_up(reporter, volumes).await?;
 
-    preflight::again(run, driver, &run.read_with_needs().await?).await?;
-    passes.adopt_originals().await?;
-    passes.prepare().await?;
-    cutover.warm_up().await?;
-
-    let stopping =
-        passes.meanwhile(run.subject.shared.stops.take(namespaces.iter().cloned().collect())).await;
-    let reserved = passes.reserve().await;
-    let inventory = run.read_with_needs().await?;
-    preflight::again(run, driver, &inventory).await?;
-    let source = Source::new(run, &inventory, &namespaces).await?;
-    let limit = cutover.begin_downtime(&namespaces).await?;
-    let final_pass = async {
-        source.stop().await?;
-        die_if_asked("stopped");
-        run.reporter.tell(phase(CutoverPhase::FinalPass));
-        tokio::select! {
-            outcome = passes.last() => outcome?,
-            failure = source.revival() => return Err(failure),
-        }
-        source.confirm_stopped().await
-    };
-    timeout(limit, final_pass).await.map_err(|_| source.overran(limit))??;
-    drop(reserved);
+    let namespaces = claims.iter().filter_map(|claim| claim.item.source.namespace.clone()).collect();
+    let (mut downtime, _) = Downtime::begin(run, rules, volumes, &namespaces).await?;
+    downtime.while_stopped(async |_, reserved| volumes.final_pass(reserved).await).await?;
 
     // What is staged is applied while the application starts.
-    let (returned, committed) = tokio::join!(settle(&run.subject, &run.reporter), passes.commit());
-    drop(stopping);
-    run.relax();
+    let (returned, committed) =
+        tokio::join!(roll_back_unless_switched(migration, reporter), volumes.commit());
+    drop(downtime);
     returned.and(committed)?;
-    passes.clear().await
+    volumes.remove_movers().await
 }

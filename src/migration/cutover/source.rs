@@ -11,12 +11,11 @@ use futures::{StreamExt, TryFutureExt};
 
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::{Change, Persist, Query};
-use crate::migration::inventory::Inventory;
-use crate::migration::run::Run;
+use crate::migration::context::RunContext;
 use crate::plan::application::Application;
-use crate::plan::pods;
+use crate::plan::{Inventory, pods};
 use crate::supervision::faults::die_if_asked;
-use crate::supervision::{Failure, spawn};
+use crate::supervision::{Failure, Result, spawn};
 
 /// The kubelet gives a container two seconds, even when its pod has gone from the API at once.
 const FORCED_STOP: Duration = Duration::from_secs(3);
@@ -24,57 +23,46 @@ const FORCED_STOP: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Source {
-    run: Rc<Run>,
+    run: RunContext,
     /// By namespace.
     applications: Rc<BTreeMap<String, Application>>,
     /// On the destination: the running workloads that operators own, and so make again.
     pub rebuilt: Vec<ObjectRef>,
     /// The pods that are yet to go, as `namespace/name`.
     awaited: RefCell<BTreeSet<String>>,
-    /// Those that were safeguarded for the stop.
+    /// The claims that were safeguarded for the stop.
     claims: RefCell<Vec<Object>>,
 }
 
 impl Source {
-    pub async fn new(
-        run: &Rc<Run>,
-        inventory: &Inventory,
-        namespaces: &BTreeSet<String>,
-    ) -> Result<Self, Failure> {
-        let here = run.here();
-        let board = run.switchboard(&here);
+    pub async fn new(run: &RunContext, inventory: &Inventory, namespaces: &BTreeSet<String>) -> Result<Self> {
+        let cluster = run.clusters.source();
+        let workloads = run.workloads(&cluster);
         let survey = async |namespace: &String| {
-            let census = board.for_cutover(namespace, &run.subject.uid).census().await?;
-            let application = Application::new(inventory.within(namespace), &census);
+            let listing = workloads.for_cutover(namespace, &run.migration.uid).list_all().await?;
+            let application = Application::new(inventory.within(namespace), &listing);
             let moving: HashSet<_> =
                 inventory.within(namespace).map(|item| item.source_uid.as_str()).collect();
             let is_rebuilt =
                 |(kind, object): &&&(Kind, Object)| kind.group == "apps" && !moving.contains(object.uid());
-            let there = run.spec().destination_namespace(namespace);
-            let rebuilt: Vec<_> = board
-                .running(&census, &application)
-                .iter()
-                .filter(is_rebuilt)
-                .map(|(kind, object)| kind.at(there, object.name()))
-                .collect();
+            let mapped = run.spec().destination_namespace(namespace);
+            let running = workloads.running(&listing, &application);
+            let rebuilt = Vec::from_iter(
+                running.iter().filter(is_rebuilt).map(|(kind, one)| kind.at(mapped, one.name())),
+            );
             Ok::<_, Failure>(((namespace.clone(), application), rebuilt))
         };
         let (applications, rebuilt): (_, Vec<_>) =
             try_join_all(namespaces.iter().map(survey)).await?.into_iter().unzip();
-        Ok(Self {
-            run: run.clone(),
-            applications: Rc::new(applications),
-            rebuilt: rebuilt.concat(),
-            awaited: RefCell::default(),
-            claims: RefCell::default(),
-        })
+        let (applications, (awaited, claims)) = (Rc::new(applications), Default::default());
+        Ok(Self { run: run.clone(), applications, rebuilt: rebuilt.concat(), awaited, claims })
     }
 
     /// Returns once none of the application's pods is left.
-    pub async fn stop(&self) -> Result<(), Failure> {
+    pub async fn stop(&self) -> Result<()> {
         // Carries on if the run is cancelled, so that bringing the source back cannot overtake it.
         let parking =
-            self.run.subject.creations.track_future(park(self.run.clone(), self.applications.clone()));
+            self.run.migration.creations.track_future(park(self.run.clone(), self.applications.clone()));
         let Parked { claims, some_vanish_early } = spawn(parking).await.map_err(Failure::transient)??;
         self.claims.replace(claims);
         die_if_asked("parked");
@@ -89,16 +77,15 @@ impl Source {
     /// Resolves if a pod of the application appears, or one of its claims is deleted.
     pub async fn revival(&self) -> Failure {
         let watch = async |(namespace, application): (&String, &Application)| {
-            let mut changes = pin!(self.run.here().watch(&Query::within(&Kind::POD, namespace)));
-            loop {
-                match changes.next().await {
-                    Some(Change::Present(pod)) if application.runs_in(&pod) => {
-                        return revived(&Kind::POD, &pod);
-                    }
-                    Some(_) => {}
-                    None => std::future::pending().await,
+            let mut changes = pin!(self.run.clusters.source().watch(&Query::within(&Kind::POD, namespace)));
+            while let Some(change) = changes.next().await {
+                if let Change::Present(pod) = change
+                    && application.runs_in(&pod)
+                {
+                    return revived(&Kind::POD, &pod);
                 }
             }
+            std::future::pending().await
         };
         let watch = async |one: (&String, &Application)| {
             tokio::select! { failure = watch(one) => failure, failure = self.loss(one.0) => failure }
@@ -107,16 +94,16 @@ impl Source {
     }
 
     /// A watch may lag, and a workload that has been started again may have no pod yet.
-    pub async fn confirm_stopped(&self) -> Result<(), Failure> {
-        let here = self.run.here();
-        let board = self.run.switchboard(&here);
+    pub async fn confirm_stopped(&self) -> Result<()> {
+        let cluster = self.run.clusters.source();
+        let workloads = self.run.workloads(&cluster);
         let confirm = async |(namespace, application): (&String, &Application)| {
-            let board = board.for_cutover(namespace, &self.run.subject.uid);
+            let workloads = workloads.for_cutover(namespace, &self.run.migration.uid);
             let claims = Query::within(&Kind::CLAIM, namespace);
-            let (census, claims) = tokio::try_join!(board.census(), here.list(&claims).err_into())?;
+            let (listing, claims) = tokio::try_join!(workloads.list_all(), cluster.list(&claims).err_into())?;
             self.check_kept(namespace, &claims)?;
-            let pods = census.iter().filter(|(kind, pod)| kind.is(&Kind::POD) && application.runs_in(pod));
-            let first = board.running(&census, application).into_iter().chain(pods).next();
+            let pods = listing.iter().filter(|(kind, pod)| kind.is(&Kind::POD) && application.runs_in(pod));
+            let first = workloads.running(&listing, application).into_iter().chain(pods).next();
             first.map_or(Ok(()), |(kind, object)| Err(revived(kind, object)))
         };
         try_join_all(self.applications.iter().map(confirm)).await.map(drop)
@@ -134,13 +121,13 @@ impl Source {
     }
 
     async fn loss(&self, namespace: &str) -> Failure {
-        let (here, claims) = (self.run.here(), Query::within(&Kind::CLAIM, namespace));
-        let mut changes = pin!(here.watch(&claims));
+        let (cluster, claims) = (self.run.clusters.source(), Query::within(&Kind::CLAIM, namespace));
+        let mut changes = pin!(cluster.watch(&claims));
         while let Some(change) = changes.next().await {
             let is_ominous = !matches!(&change, Change::Present(claim) if !claim.is_terminating());
             if is_ominous
                 && !matches!(change, Change::Relisting)
-                && let Ok(claims) = here.list(&claims).await
+                && let Ok(claims) = cluster.list(&claims).await
                 && let Err(failure) = self.check_kept(namespace, &claims)
             {
                 return failure;
@@ -149,7 +136,7 @@ impl Source {
         std::future::pending().await
     }
 
-    fn check_kept(&self, namespace: &str, claims: &[Object]) -> Result<(), Failure> {
+    fn check_kept(&self, namespace: &str, claims: &[Object]) -> Result<()> {
         let kept: HashSet<_> =
             claims.iter().filter(|claim| !claim.is_terminating()).map(Object::uid).collect();
         let is_lost = |claim: &&Object| {
@@ -164,9 +151,9 @@ impl Source {
         })
     }
 
-    async fn await_pods(&self, namespace: &str, application: &Application) -> Result<(), Failure> {
+    async fn await_pods(&self, namespace: &str, application: &Application) -> Result<()> {
         let (prefix, mut is_listed) = (format!("{namespace}/"), false);
-        let mut changes = pin!(self.run.here().watch(&Query::within(&Kind::POD, namespace)));
+        let mut changes = pin!(self.run.clusters.source().watch(&Query::within(&Kind::POD, namespace)));
         while let Some(change) = changes.next().await {
             let mut awaited = self.awaited.borrow_mut();
             match change {
@@ -197,25 +184,25 @@ struct Parked {
 }
 
 /// Parks nothing until every claim is safe.
-async fn park(run: Rc<Run>, applications: Rc<BTreeMap<String, Application>>) -> Result<Parked, Failure> {
-    let here = run.here().impatient(PATIENCE);
-    let board = run.switchboard(&here);
+async fn park(run: RunContext, applications: Rc<BTreeMap<String, Application>>) -> Result<Parked> {
+    let cluster = run.clusters.source().impatient(PATIENCE);
+    let workloads = run.workloads(&cluster);
     let prepare = async |namespace: &str, application: &Application| {
-        let board = board.for_cutover(namespace, &run.subject.uid);
-        let census = board.census().await?;
-        let claims = board.safeguard(&board.running(&census, application), Persist::Yes).await?;
-        Ok::<_, Failure>((census, claims))
+        let workloads = workloads.for_cutover(namespace, &run.migration.uid);
+        let listing = workloads.list_all().await?;
+        let claims = workloads.safeguard(&workloads.running(&listing, application), Persist::Yes).await?;
+        Ok::<_, Failure>((listing, claims))
     };
     let prepared = join_all(applications.iter().map(|(namespace, one)| prepare(namespace, one))).await;
-    let (censuses, claims): (Vec<_>, Vec<_>) = prepared.into_iter().collect::<Result<_, _>>()?;
-    let park = async |((namespace, application), census): ((&String, &Application), Vec<(Kind, Object)>)| {
-        let board = board.for_cutover(namespace, &run.subject.uid);
-        board.stop(&board.running(&census, application)).await?;
-        Ok(census.iter().any(|(_, pod)| pods::vanishes_before_it_stops(pod) && application.runs_in(pod)))
+    let (listing, claims): (Vec<_>, Vec<_>) = prepared.into_iter().collect::<Result<_, _>>()?;
+    let park = async |((namespace, application), listing): ((&String, &Application), Vec<(Kind, Object)>)| {
+        let workloads = workloads.for_cutover(namespace, &run.migration.uid);
+        workloads.stop(&workloads.running(&listing, application)).await?;
+        Ok(listing.iter().any(|(_, pod)| pods::vanishes_before_it_stops(pod) && application.runs_in(pod)))
     };
-    let outcomes = join_all(applications.iter().zip(censuses).map(park)).await;
+    let outcomes = join_all(applications.iter().zip(listing).map(park)).await;
     let some_vanish_early =
-        outcomes.into_iter().try_fold(false, |any, one: Result<bool, Failure>| one.map(|one| any | one))?;
+        outcomes.into_iter().try_fold(false, |any, one: Result<bool>| one.map(|one| any | one))?;
     Ok(Parked { claims: claims.concat(), some_vanish_early })
 }
 

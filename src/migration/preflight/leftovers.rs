@@ -3,101 +3,87 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use super::Preflight;
-use crate::api::{Check, Finding, Gravity, Kind, Object, names};
+use super::context::Preflight;
+use crate::api::{Check, Finding, FindingSeverity, Kind, Object, ObjectRef, names};
 use crate::cluster::Query;
-use crate::migration::volume::{Usage, Volume};
-use crate::plan::{fitness, pods, select};
-use crate::supervision::Failure;
+use crate::migration::claim::Claim;
+use crate::migration::usage::Usage;
+use crate::plan::{Item, fitness, pods, select};
+use crate::supervision::Result;
 
-impl Preflight<'_> {
-    pub(super) async fn check_leftovers(&self) -> Result<(), Failure> {
-        let moving: HashSet<_> = self.inventory.items.iter().map(|item| &item.source).collect();
-        for namespace in &self.run.planner.namespaces {
-            let is_left = |claim: &Object| {
-                claim.text("/status/phase") == "Bound" && !moving.contains(&claim.reference(&Kind::CLAIM))
+pub async fn check_leftovers(checks: &Preflight<'_>) -> Result<()> {
+    let moving: HashSet<_> = checks.inventory.items.iter().map(|item| &item.source).collect();
+    for namespace in &checks.run.planner.namespaces {
+        let is_left = |claim: &Object| {
+            claim.text("/status/phase") == "Bound" && !moving.contains(&claim.reference(&Kind::CLAIM))
+        };
+        let claims = Query::within(&Kind::CLAIM, namespace);
+        let left = checks.clusters.source().list_as(&claims, |claim| Some(claim).filter(is_left)).await?;
+        let names: Vec<_> = left.iter().map(Object::name).collect();
+        let usage = Usage::of(checks.clusters, namespace, &names).await?;
+        for (item, workload) in checks.workloads().filter(|(item, _)| item.source.namespace() == namespace) {
+            let is_needed = |claim: &&Object| {
+                fitness::may_use(&workload, claim)
+                    || usage.owners_of_users(claim.name()).any(|owner| owner == item.source_uid)
             };
-            let claims = Query::within(&Kind::CLAIM, namespace);
-            let left = self.run.here().list_as(&claims, |claim| Some(claim).filter(is_left)).await?;
-            let names: Vec<_> = left.iter().map(Object::name).collect();
-            let usage = if left.is_empty() {
-                Usage::default()
-            } else {
-                Usage::of(self.run, namespace, &names).await?
-            };
-            for (item, workload) in
-                self.workloads().filter(|(item, _)| item.source.namespace.as_ref() == Some(namespace))
-            {
-                let is_needed = |claim: &&Object| {
-                    fitness::may_use(&workload, claim)
-                        || usage.owners_of_users(claim.name()).any(|owner| owner == item.source_uid)
-                };
-                for claim in left.iter().filter(is_needed) {
-                    let copy = Kind::CLAIM.at(self.run.spec().destination_namespace(namespace), claim.name());
-                    let copy = self.there(&copy).get_if_allowed(&copy).await?;
-                    let is_meant = select::opts_out(claim)
-                        && copy.as_ref().and_then(fitness::flaw_as_it_stands).is_none();
-                    let problem = format!(
-                        "it uses claim {}, which does not move, so it would start without that data; include the claim",
-                        claim.name()
-                    );
-                    let severity = if is_meant { Gravity::Warning } else { self.if_started() };
-                    self.report(Finding::new(severity, Check::Unmoved, &item.source, problem));
-                }
-                for (kind, name) in pods::required_objects(&workload) {
-                    let (here, there) = (
-                        kind.at(namespace, &name),
-                        kind.at(self.run.spec().destination_namespace(namespace), &name),
-                    );
-                    if moving.contains(&here)
-                        || self
-                            .run
-                            .here()
-                            .get(&here)
-                            .await?
-                            .is_none_or(|found| select::is_generated(&kind, &found))
-                    {
-                        continue;
-                    }
-                    if let Some(None) = self.if_allowed(
-                        Check::Unmoved,
-                        &there.to_string(),
-                        self.there(&there).get(&there).await,
-                    )? {
-                        let problem = format!(
-                            "it needs {kind} {name}, which does not move; include that, or create it on the destination"
-                        );
-                        self.report(Finding::new(self.if_started(), Check::Unmoved, &item.source, problem));
-                    }
-                }
+            for claim in left.iter().filter(is_needed) {
+                let copy = Kind::CLAIM.at(checks.spec.destination_namespace(namespace), claim.name());
+                let copy = checks.destination_of(&copy).get_if_allowed(&copy).await?;
+                let is_meant =
+                    select::opts_out(claim) && copy.as_ref().and_then(fitness::flaw_as_it_stands).is_none();
+                let problem = format!(
+                    "it uses claim {}, which does not move, so it would start without that data; include the claim",
+                    claim.name()
+                );
+                let severity = if is_meant { FindingSeverity::Warning } else { checks.if_started() };
+                checks.report(Finding::new(severity, Check::Unmoved, &item.source, problem));
             }
+            check_required_objects(checks, item, &workload, &moving).await?;
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    pub(super) fn check_new_claims(&self, volumes: &[Rc<Volume>]) {
-        let known: HashSet<_> = volumes.iter().map(|volume| &volume.claim.source_uid).collect();
-        for claim in self.inventory.bound_claims().filter(|claim| !known.contains(&claim.source_uid)) {
-            self.report(Finding::blocker(
-                Check::Volume,
-                &claim.source,
-                "it was bound after the copy had begun; run again",
-            ));
+async fn check_required_objects(
+    checks: &Preflight<'_>,
+    item: &Item,
+    workload: &Object,
+    moving: &HashSet<&ObjectRef>,
+) -> Result<()> {
+    for (kind, name) in pods::required_objects(workload) {
+        let [original, copy] = [&item.source, &item.target].map(|user| kind.at(user.namespace(), &name));
+        let found =
+            if moving.contains(&original) { None } else { checks.clusters.source().get(&original).await? };
+        if found.is_none_or(|found| select::is_generated(&kind, &found)) {
+            continue;
+        }
+        let found = checks.destination_of(&copy).get(&copy).await;
+        if let Some(None) = checks.if_allowed(Check::Unmoved, &copy.to_string(), found)? {
+            let problem = format!(
+                "it needs {kind} {name}, which does not move; include that, or create it on the destination"
+            );
+            checks.report(Finding::new(checks.if_started(), Check::Unmoved, &item.source, problem));
         }
     }
+    Ok(())
+}
 
-    /// A mistyped name would map nothing, and say nothing.
-    pub(super) async fn check_mappings(&self) -> Result<(), Failure> {
-        for name in self.run.spec().storage_class_mapping.keys().filter(|name| names::is_subdomain(name)) {
-            let class = Kind::STORAGE_CLASS.named(name);
-            if self.run.here().get(&class).await?.is_none() {
-                self.report(Finding::warning(
-                    Check::Class,
-                    class,
-                    "spec.storageClassMapping maps it, but the source has no such class; check its spelling",
-                ));
-            }
-        }
-        Ok(())
+pub fn check_new_claims(checks: &Preflight<'_>, claims: &[Rc<Claim>]) {
+    let known: HashSet<_> = claims.iter().map(|claim| &claim.item.source_uid).collect();
+    for claim in checks.inventory.bound_claims().filter(|claim| !known.contains(&claim.source_uid)) {
+        checks.block(Check::Volume, &claim.source, "it was bound after the copy had begun; run again");
     }
+}
+
+/// A mistyped name would map nothing, and say nothing.
+pub async fn check_mappings(checks: &Preflight<'_>) -> Result<()> {
+    for name in checks.spec.storage_class_mapping.keys().filter(|name| names::is_subdomain(name)) {
+        let class = Kind::STORAGE_CLASS.named(name);
+        if checks.clusters.source().get(&class).await?.is_none() {
+            let problem =
+                "spec.storageClassMapping maps it, but the source has no such class; check its spelling";
+            checks.report(Finding::warning(Check::Class, class, problem));
+        }
+    }
+    Ok(())
 }

@@ -1,232 +1,112 @@
-//! Puts each object through the real planner, and its write through the destination's dry run.
+//! Puts a plan through the destination's dry run, by the very attempts that would execute it.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use super::context::{Preflight, STAND_IN};
+use crate::api::{Action, Check, FieldChange, Finding, FindingSeverity, Kind, ObjectRef, PlannedChange};
+use crate::apply::{Applied, Attempt, Change, Order, Rejection, Trace};
+use crate::cluster::Persist;
+use crate::migration::status::{PreflightEvent, RunEvent};
+use crate::plan::{Deletion, Intent, Item, Links, Purge, RunPlan};
+use crate::supervision::{Result, try_each};
 
-use super::{Preflight, STAND_IN, check_behind};
-use crate::api::{
-    Action, Check, FieldChange, Finding, Foreseen, Gravity, Kind, Object, ObjectRef, State, keys,
-};
-use crate::apply::redact;
-use crate::capacity::Resources;
-use crate::cluster::{Cluster, ClusterError, Persist};
-use crate::migration::forecast::Insight;
-use crate::migration::ledger::Fact;
-use crate::plan::park::Switches;
-use crate::plan::{Item, Links, Omission, Step, diff, node_ports, quota};
-use crate::supervision::Failure;
-
-/// A webhook that is down is an answer, and not something to wait out for each object.
-const PATIENCE: Duration = Duration::from_secs(2);
-
-/// What a run would add to the destination.
-#[derive(Default)]
-pub struct Additions {
-    /// By namespace: what the objects that it creates count for in a quota.
-    pub created: BTreeMap<String, Resources>,
-    /// The source UIDs of workloads whose copies are running already, and so add no pods.
-    pub running: HashSet<String>,
+pub async fn try_plan(checks: &Preflight<'_>, plan: &RunPlan) -> Result<()> {
+    for omission in &plan.inventory.omissions {
+        if omission.is_a_failure() {
+            checks.block(Check::Api, &omission.source, &omission.reason);
+        } else {
+            print(checks, Action::Skip, &omission.source, &omission.reason, Vec::new());
+        }
+    }
+    for Deletion { source, .. } in &plan.withdrawals {
+        print(checks, Action::Purge, source, "its copy is waiting to run it again", Vec::new());
+    }
+    for Deletion { source, verdict, .. } in &plan.purges {
+        match verdict {
+            Purge::Spare(reason) | Purge::SpareAndMark(reason) => {
+                print(checks, Action::Skip, source, &format!("not purged: {reason}"), Vec::new())
+            }
+            Purge::Delete | Purge::Leave => print(checks, Action::Purge, source, "", Vec::new()),
+        }
+    }
+    let kinds: BTreeSet<_> = plan.inventory.items.iter().map(|item| &item.target.kind).collect();
+    for kind in kinds.into_iter().filter(|kind| !is_served(checks, kind)) {
+        let problem = "their definition is not on the destination yet, so it cannot judge them; install it, and plan again";
+        checks.report(Finding::unchecked(Check::Admission, kind.resource(), problem));
+    }
+    let at_once = checks.clusters.parallelism();
+    try_each(plan.objects(), at_once, |(item, found)| try_object(checks, item, &found.intent)).await
 }
 
-impl Preflight<'_> {
-    pub(super) async fn rehearse_objects(&self) -> Result<Additions, Failure> {
-        for Omission { source, state, reason } in &self.inventory.omissions {
-            if *state == State::Failed {
-                self.report(Finding::blocker(Check::Api, source, reason));
-            } else {
-                self.foresee(Action::Skip, source, reason, Vec::new());
+async fn try_object(checks: &Preflight<'_>, item: &Item, intent: &Intent) -> Result<()> {
+    let (source, mut action, mut reason) = (&item.source, intent.action(), String::new());
+    let (outcome, Trace { mut fields, refused_ports }) = match intent {
+        Intent::Keep { .. } => (None, Trace::default()),
+        _ if !is_served(checks, &item.target.kind) => (None, Trace::default()),
+        _ => attempt(checks, item, intent).await,
+    };
+    for said in refused_ports {
+        let problem =
+            format!("it would get another node port, since {said}; free that port, or tell its clients");
+        checks.report(Finding::warning(Check::NodePort, source, problem));
+    }
+    match outcome {
+        None => {}
+        Some(Ok(Applied::Present { change, .. })) => match change {
+            Change::Created => action = Some(Action::Create),
+            Change::Updated => action = Some(Action::Update),
+            Change::Unchanged => (action, fields) = (Some(Action::Keep), Vec::new()),
+            Change::Recreated => {
+                action = Some(Action::Update);
+                reason = "by deleting it and creating it again, since a fixed field has changed".into();
             }
+        },
+        Some(Ok(Applied::Skipped(refusal))) => {
+            // The application would start on somebody else's data.
+            let severity = if item.volume.is_some() { checks.if_started() } else { FindingSeverity::Warning };
+            let problem = format!("{refusal}; delete it there, if the source's should take its place");
+            checks.report(Finding::new(severity, Check::Conflict, source, problem));
+            (action, reason) = (Some(Action::Leave), refusal);
         }
-        let is_served = |kind: &Kind| self.run.served_there.find(kind.id()).is_some();
-        let kinds: BTreeSet<_> = self.inventory.items.iter().map(|item| &item.target.kind).collect();
-        for kind in kinds.into_iter().filter(|kind| !is_served(kind)) {
-            let problem = "their definition is not on the destination yet, so it cannot judge them; install it, and plan again";
-            self.report(Finding::unchecked(Check::Admission, kind.resource(), problem));
+        Some(Err(Rejection::Conflict(refusal))) => {
+            checks.block(Check::Conflict, source, &refusal);
+            (action, reason) = (Some(Action::Leave), refusal.to_string());
         }
-        let additions = RefCell::default();
-        let rehearse =
-            async |item: &Item| self.rehearse(item, is_served(&item.target.kind), &additions).await;
-        let items = stream::iter(&self.inventory.items).map(Ok);
-        items.try_for_each_concurrent(self.run.config().limits.applies, rehearse).await?;
-        Ok(additions.into_inner())
-    }
-
-    async fn rehearse(
-        &self,
-        item: &Item,
-        is_served: bool,
-        additions: &RefCell<Additions>,
-    ) -> Result<(), Failure> {
-        let Item { source, target, .. } = item;
-        let is_absent =
-            !is_served || target.namespace.as_ref().is_some_and(|name| self.absent.contains(name));
-        let live = match if is_absent { Ok(None) } else { self.there(target).get(target).await } {
-            Ok(live) => live,
-            Err(error) => return self.refused(item, "it", error),
-        };
-        let is_on = |live: &Object| {
-            Switches::of(&target.kind, live, &self.run.planner.registry).is_ok_and(|all| all.are_on(live))
-        };
-        additions
-            .borrow_mut()
-            .running
-            .extend(live.iter().filter(|live| is_on(live)).map(|_| item.source_uid.clone()));
-        match self.run.planner.decide(item, &Links::Unknown, live.as_ref()) {
-            Step::Keep => self.foresee(Action::Keep, source, "", Vec::new()),
-            Step::Create(object) => {
-                match &item.transformed {
-                    Some(change) => self.foresee(
-                        Action::Create,
-                        source,
-                        &format!("transformed by {}", change.by),
-                        change.fields.clone(),
-                    ),
-                    None => self.foresee(Action::Create, source, "", Vec::new()),
-                }
-                let (namespace, usage) =
-                    (target.namespace.clone(), quota::object_usage(&target.kind, &object));
-                additions.borrow_mut().created.entry(namespace.unwrap_or_default()).or_default().add(&usage);
-                if is_served {
-                    self.rehearse_creation(item, object).await?;
-                }
-            }
-            Step::Update(object) => self.rehearse_update(item, object, &live.unwrap_or_default()).await?,
-            Step::Skip(refusal) => {
-                self.foresee(Action::Leave, source, &refusal.to_string(), Vec::new());
-                // The application would start on somebody else's data.
-                let severity = if item.volume.is_some() { self.if_started() } else { Gravity::Warning };
-                let problem = format!("{refusal}; delete it there, if the source's should take its place");
-                self.report(Finding::new(severity, Check::Conflict, source, problem));
-            }
-            Step::Refuse(refusal) | Step::Wait(refusal) => {
-                self.foresee(Action::Leave, source, &refusal.to_string(), Vec::new());
-                self.report(Finding::blocker(Check::Conflict, source, refusal));
-            }
-        }
-        Ok(())
-    }
-
-    async fn rehearse_creation(&self, item: &Item, mut object: Object) -> Result<(), Failure> {
-        let target = &item.target;
-        object.set("/metadata/namespace", target.namespace.as_deref().map(|name| self.venue(name)));
-        while let Err(error) = self.there(target).rehearse_creation(&target.kind, &object).await {
-            match self.with_other_port(item, &object, &error) {
-                Some(retry) => object = retry,
-                None => return self.refused(item, "it", error),
-            }
-        }
-        Ok(())
-    }
-
-    async fn rehearse_update(&self, item: &Item, mut object: Object, live: &Object) -> Result<(), Failure> {
-        let (Item { source, target, .. }, planner) = (item, &self.run.planner);
-        // Which run is to start it is nothing that a person needs to see.
-        object.set(&Object::annotation_pointer(keys::CUTOVER), live.annotation(keys::CUTOVER));
-        let update = |updated: &Object, reason| {
-            self.foresee(Action::Update, source, reason, diff::between(&target.kind, live, updated));
-        };
-        loop {
-            match self.there(target).replace(&target.kind, &object, Persist::DryRun).await {
-                Ok(stored) if planner.would_change_nothing(&object, &stored, live) => {
-                    self.foresee(Action::Keep, source, "", Vec::new());
-                }
-                Ok(stored) => update(&stored, ""),
-                Err(error) if error.is_conflict() => update(&object, ""),
-                Err(error)
-                    if error.code() == Some(422) && planner.may_recreate(item, live, &error.to_string()) =>
-                {
-                    update(&object, "by deleting it and creating it again, since a fixed field has changed");
-                }
-                Err(error) => {
-                    if let Some(retry) = self.with_other_port(item, &object, &error) {
-                        object = retry;
-                        continue;
-                    }
-                    update(&object, "");
-                    self.refused(item, "the change", error)?;
-                }
-            }
-            return Ok(());
+        // It has changed since it was read, which a real run would only try again.
+        Some(Err(Rejection::Server(error))) if error.is_conflict() => {}
+        Some(Err(Rejection::Server(error))) => {
+            checks.refused(item, if *intent == Intent::Update { "the change" } else { "it" }, error)?
         }
     }
-
-    fn with_other_port(&self, item: &Item, service: &Object, refusal: &ClusterError) -> Option<Object> {
-        let retry = node_ports::without_refused(service, &refusal.status()?.message)?;
-        let problem = format!(
-            "it would get another node port, since {}; free that port, or tell its clients",
-            refusal.status()?.message
-        );
-        self.report(Finding::warning(Check::NodePort, &item.source, problem));
-        Some(retry)
+    if let Some(change) = item.transformed.as_ref().filter(|_| action == Some(Action::Create)) {
+        (reason, fields) = (format!("transformed by {}", change.by), change.fields.clone());
     }
+    action.into_iter().for_each(|action| print(checks, action, source, &reason, std::mem::take(&mut fields)));
+    Ok(())
+}
 
-    pub(super) async fn foresee_purge(&self) -> Result<(), Failure> {
-        let run = self.run;
-        for (namespace, presence) in
-            self.inventory.presence.iter().filter(|_| run.spec().purge_deleted_resources)
-        {
-            let foresee = async |kind: &Kind| {
-                for (live, mut reason_to_spare) in run.orphans(namespace, presence, kind).await? {
-                    if kind.is(&Kind::CLAIM) && reason_to_spare.is_none() {
-                        reason_to_spare = run.reason_to_keep_claim(&live.reference(kind)).await?;
-                    }
-                    let action = if reason_to_spare.is_some() { Action::Skip } else { Action::Purge };
-                    let reason =
-                        reason_to_spare.map(|reason| format!("not purged: {reason}")).unwrap_or_default();
-                    self.foresee(action, &kind.at(namespace, live.name()), &reason, Vec::new());
-                }
-                Ok::<_, Failure>(())
-            };
-            let kinds = presence.kinds().filter_map(|kind| run.served_there.preferred(kind.id()));
-            stream::iter(kinds).map(Ok).try_for_each_concurrent(run.config().limits.applies, foresee).await?;
-        }
-        Ok(())
-    }
+async fn attempt(
+    checks: &Preflight<'_>,
+    item: &Item,
+    intent: &Intent,
+) -> (Option<Result<Applied, Rejection>>, Trace) {
+    let is_homeless = item.target.namespace.as_ref().is_some_and(|name| checks.absent.contains(name));
+    let (cluster, believed_absent) =
+        (checks.destination_of(&item.target), is_homeless || *intent == Intent::Create);
+    let order = Order { links: Links::at_first(item), believed_absent, ..Order::new(item.clone()) };
+    let mut attempt = Attempt::new(&cluster, &*checks.run.planner, &order, Persist::DryRun);
+    attempt.stand_in = is_homeless.then_some(STAND_IN);
+    (Some(attempt.run().await), attempt.trace)
+}
 
-    /// Reports a server's answer about `what`, which is the item or its pods. No answer is an error.
-    pub(super) fn refused(&self, item: &Item, what: &str, error: ClusterError) -> Result<(), Failure> {
-        let Some(status) = error.status().filter(|_| error.is_verdict()) else {
-            return Err(Failure::transient(error));
-        };
-        let said =
-            redact(item, if status.message.is_empty() { error.to_string() } else { status.message.clone() });
-        let (check, namespace) = (check_behind(&said), item.target.namespace.as_deref());
-        let is_the_stand_ins = namespace.is_some_and(|name| self.venue(name) != name)
-            && (check == Check::Quota
-                || said.contains(&format!("{STAND_IN} namespace"))
-                || said.contains(&format!("namespace {STAND_IN}")));
-        let remedy = match check {
-            Check::PodSecurity => "harden its pods, or lower the namespace's Pod Security level",
-            Check::Quota => "raise the quota, or give its pods the requests and limits that it asks for",
-            Check::NodePort => "free the port, or stop pinning it",
-            Check::Rights => "grant the pair that",
-            _ => "change it, or mend the destination's policy or webhook",
-        };
-        // What it refers to may be among the objects that are yet to arrive.
-        self.report(if is_the_stand_ins || error.is_not_found() {
-            let problem = format!("{what} could not be tried yet: {said}; migrate once, and plan again");
-            Finding::unchecked(check, &item.source, problem)
-        } else {
-            Finding::blocker(
-                check,
-                &item.source,
-                format!("the destination would refuse {what}: {said}; {remedy}"),
-            )
-        });
-        Ok(())
-    }
+fn is_served(checks: &Preflight<'_>, kind: &Kind) -> bool {
+    checks.clusters.served_by_destination.find(kind.id()).is_some()
+}
 
-    pub(super) fn there(&self, target: &ObjectRef) -> Cluster {
-        self.run.there(target.namespace.as_deref()).impatient(PATIENCE)
-    }
-
-    fn foresee(&self, action: Action, source: &ObjectRef, reason: &str, fields: Vec<FieldChange>) {
-        if self.run.spec().dry_run {
-            let change = Foreseen { action, object: source.to_string(), reason: reason.to_owned(), fields };
-            self.run.reporter.tell(Fact::Learnt(Insight::Change(change)));
-        }
+/// A cutover makes these checks too, and lists only what they find.
+fn print(checks: &Preflight<'_>, action: Action, source: &ObjectRef, reason: &str, fields: Vec<FieldChange>) {
+    if checks.spec.dry_run {
+        let change = PlannedChange { action, object: source.to_string(), reason: reason.to_owned(), fields };
+        checks.run.reporter.tell(RunEvent::Preflight(PreflightEvent::Change(change)));
     }
 }

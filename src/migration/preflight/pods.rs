@@ -1,55 +1,48 @@
 //! A workload is accepted even if its pods will not be, so they are tried apart.
 
-use futures::{TryStreamExt, stream};
-
-use super::Preflight;
+use super::context::Preflight;
 use crate::api::{Check, Finding, Kind, Object};
 use crate::plan::{Item, placement, pods};
-use crate::supervision::Failure;
+use crate::supervision::{Cause, Result, try_each};
 
-impl Preflight<'_> {
-    pub(super) fn check_unmoved_data(&self) {
-        for (item, workload) in self.workloads() {
-            let volumes = placement::unmoved_volumes(&workload).join(" and ");
-            if !volumes.is_empty() {
+pub fn check_unmoved_data(checks: &Preflight<'_>) {
+    for (item, workload) in checks.workloads() {
+        let volumes = placement::unmoved_volumes(&workload).join(" and ");
+        if !volumes.is_empty() {
+            let problem = format!("the data in {volumes} does not move; put it on a claim, if it matters");
+            checks.report(Finding::warning(Check::Unmoved, &item.source, problem));
+        }
+    }
+}
+
+pub async fn dry_run_pods(checks: &Preflight<'_>) -> Result<()> {
+    let samples = checks.workloads().filter_map(|(item, workload)| Some((item, pods::sample(&workload)?)));
+    try_each(samples, checks.clusters.parallelism(), |(item, pod)| dry_run_pod(checks, item, pod)).await
+}
+
+async fn dry_run_pod(checks: &Preflight<'_>, item: &Item, mut pod: Object) -> Result<()> {
+    pod.set("/metadata/namespace", checks.namespace_to_try(item.target.namespace()));
+    // Classes have a check of their own, and may be yet to arrive.
+    for field in ["priorityClassName", "priority", "preemptionPolicy", "runtimeClassName", "overhead"] {
+        pod.remove(&format!("/spec/{field}"));
+    }
+    loop {
+        let Err(error) = checks.destination_of(&item.target).dry_run_creation(&Kind::POD, &pod).await else {
+            return Ok(());
+        };
+        // The pod's ServiceAccount may be yet to arrive too.
+        let lacks_account = error.refusal() == Some(Cause::AccountMissing);
+        let had_one =
+            ["serviceAccountName", "serviceAccount"].map(|field| pod.remove(&format!("/spec/{field}")));
+        match (lacks_account, had_one) {
+            (false, _) => return checks.refused(item, "its pods", error),
+            (true, [None, None]) => {
                 let problem =
-                    format!("the data in {volumes} does not move; put it on a claim, if it matters");
-                self.report(Finding::warning(Check::Unmoved, &item.source, problem));
-            }
-        }
-    }
-
-    pub(super) async fn rehearse_pods(&self) -> Result<(), Failure> {
-        let samples =
-            self.workloads().filter_map(|(item, workload)| Some(Ok((item, pods::sample(&workload)?))));
-        let rehearse = |(item, pod)| self.rehearse_pod(item, pod);
-        stream::iter(samples).try_for_each_concurrent(self.run.config().limits.applies, rehearse).await
-    }
-
-    async fn rehearse_pod(&self, item: &Item, mut pod: Object) -> Result<(), Failure> {
-        pod.set("/metadata/namespace", self.venue(item.target.namespace.as_deref().unwrap_or_default()));
-        // Classes have a check of their own, and may be yet to arrive.
-        for field in ["priorityClassName", "priority", "preemptionPolicy", "runtimeClassName", "overhead"] {
-            pod.remove(&format!("/spec/{field}"));
-        }
-        loop {
-            let Err(error) = self.there(&item.target).rehearse_creation(&Kind::POD, &pod).await else {
+                    "its pods could not be tried, since the namespace has no account yet; plan again";
+                checks.report(Finding::unchecked(Check::Admission, &item.source, problem));
                 return Ok(());
-            };
-            // So may its account.
-            let lacks_account = error.to_string().contains("error looking up service account");
-            let had_one =
-                ["serviceAccountName", "serviceAccount"].map(|field| pod.remove(&format!("/spec/{field}")));
-            match (lacks_account, had_one) {
-                (false, _) => return self.refused(item, "its pods", error),
-                (true, [None, None]) => {
-                    let problem =
-                        "its pods could not be tried, since the namespace has no account yet; plan again";
-                    self.report(Finding::unchecked(Check::Admission, &item.source, problem));
-                    return Ok(());
-                }
-                (true, _) => {}
             }
+            (true, _) => {}
         }
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::task::WAIT_CMD;
 use crate::api::{Kind, Object, ObjectRef, RuleAction, RuleItem};
-use crate::migration::lifecycle::Subject;
-use crate::supervision::Failure;
+use crate::migration::context::MigrationContext;
+use crate::supervision::{Failure, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Timing {
@@ -22,19 +22,19 @@ pub struct Definition {
 impl Definition {
     /// Looks in the migrated namespace, then beside the Migration.
     pub async fn find(
-        subject: &Subject,
+        migration: &MigrationContext,
         namespace: &str,
         name: &str,
         timing: Timing,
         patience: Duration,
-    ) -> Result<Self, Failure> {
-        let source = subject.shared.source.once();
-        let (near, beside) = (Kind::RULE.at(namespace, name), Kind::RULE.at(subject.namespace(), name));
+    ) -> Result<Self> {
+        let source = migration.shared.source.once();
+        let (near, beside) = (Kind::RULE.at(namespace, name), Kind::RULE.at(migration.namespace(), name));
         let found = match source.get(&near).await? {
             Some(rule) => Some(rule),
             None => tokio::select! {
-                found = source.wait_until(&near, patience, |rule| rule.is_some()), if !patience.is_zero() => found?,
-                found = source.wait_until(&beside, patience, |rule| rule.is_some()) => found?,
+                found = source.wait_for(&near, patience), if !patience.is_zero() => found?,
+                found = source.wait_for(&beside, patience) => found?,
             },
         };
         let missing = || {
@@ -43,7 +43,7 @@ impl Definition {
         Self::parse(&found.ok_or_else(|| Failure::permanent(missing()))?, timing)
     }
 
-    fn parse(rule: &Object, timing: Timing) -> Result<Self, Failure> {
+    fn parse(rule: &Object, timing: Timing) -> Result<Self> {
         let mut definition = Self { reference: rule.reference(&Kind::RULE), items: Vec::new() };
         definition.items = rule.parse("rules").map_err(|error| definition.blame(error.into()))?;
         let problem = match definition.actions().next() {
@@ -61,7 +61,7 @@ impl Definition {
     }
 
     pub fn blame(&self, failure: Failure) -> Failure {
-        failure.reword(|cause| format!("{}: {cause}", self.reference))
+        failure.about(&self.reference)
     }
 }
 

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use crate::api::{HeldContainer, Kind, Object, ObjectRef, RuleAction, names};
 use crate::cluster::ClusterError;
-use crate::migration::Shared;
-use crate::supervision::Failure;
+use crate::migration::context::Shared;
+use crate::supervision::{Failure, Result};
 
 pub const WAIT_CMD: &str = "${WAIT_CMD}";
 const SCRIPT: &str = include_str!("task.sh");
@@ -45,7 +45,7 @@ impl Task {
     }
 
     /// Returns once a foreground command has succeeded, or a background one is holding.
-    pub async fn run(&self, action: &RuleAction) -> Result<(), Failure> {
+    pub async fn run(&self, action: &RuleAction) -> Result<()> {
         let rules = &self.shared.config().rules;
         self.retrying(async || {
             let wait = self.script("prepare", &rules.max_hold.as_secs().to_string(), WIND_DOWN).await?;
@@ -65,12 +65,12 @@ impl Task {
     }
 
     /// For a command that leaves nothing to undo.
-    pub async fn run_attached(&self, command: &str) -> Result<(), Failure> {
+    pub async fn run_attached(&self, command: &str) -> Result<()> {
         self.retrying(async || self.attach(command).await).await
     }
 
     /// Ends the hold, and says what went wrong with it if it had not lasted.
-    pub async fn release(&self) -> Result<Option<Failure>, Failure> {
+    pub async fn release(&self) -> Result<Option<Failure>> {
         // The name comes from the status, and is about to be part of a path.
         if !names::is_label(&self.place.task) {
             return Ok(None);
@@ -92,7 +92,7 @@ impl Task {
     }
 
     /// A pod that has gone needs no command. The error is transient only if the cluster is at fault.
-    async fn retrying(&self, attempt: impl AsyncFn() -> Result<(), Failure>) -> Result<(), Failure> {
+    async fn retrying(&self, attempt: impl AsyncFn() -> Result<()>) -> Result<()> {
         let mut backoff = self.shared.settings.retries.within(RETRY_FOR).backoff();
         loop {
             let Err(failure) = attempt().await else { return Ok(()) };
@@ -116,15 +116,15 @@ impl Task {
                 .any(|one| one["name"] == *self.place.container && one["state"]["running"].is_object())
     }
 
-    async fn attach(&self, command: &str) -> Result<(), Failure> {
+    async fn attach(&self, command: &str) -> Result<()> {
         self.exec(&["sh", "-c", command], self.shared.config().rules.command_timeout).await.map(drop)
     }
 
-    async fn script(&self, verb: &str, argument: &str, patience: Duration) -> Result<String, Failure> {
+    async fn script(&self, verb: &str, argument: &str, patience: Duration) -> Result<String> {
         self.exec(&["sh", "-c", SCRIPT, "drover", verb, &self.place.task, argument], patience).await
     }
 
-    async fn exec(&self, command: &[&str], patience: Duration) -> Result<String, Failure> {
+    async fn exec(&self, command: &[&str], patience: Duration) -> Result<String> {
         let exit =
             self.shared.source.once().exec(&self.pod(), &self.place.container, command, patience).await;
         self.was_undelivered.set(exit.as_ref().is_err_and(ClusterError::is_undelivered));

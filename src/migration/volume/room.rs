@@ -3,36 +3,36 @@
 use serde_json::json;
 use tracing::warn;
 
-use super::claim::{Volume, vanished};
-use super::movers::Movers;
-use super::transfer;
+use super::record::vanished;
 use crate::api::{CLAIM_CAPACITY, CLAIM_SIZE, Object, RESIZE_ERROR, RESIZE_PENDING, RESIZE_STATE, State};
-use crate::supervision::Failure;
+use crate::migration::claim::Claim;
+use crate::migration::movers::{Movers, control};
+use crate::supervision::Result;
 
 /// Some storage grows a volume only while nothing has it mounted, so this comes before the movers.
-pub async fn await_disk(volume: &Volume, claim: &Object) -> Result<(), Failure> {
-    volume.shortfall.take();
-    let is_past_controller = |claim: &Object| has_grown(claim) || !claim.condition(RESIZE_PENDING).is_null();
-    if claim.text("/status/phase") == "Bound" && !is_past_controller(claim) {
-        volume.enter(State::InProgress, "Waiting for the destination's volume to grow");
-        await_growth(volume, is_past_controller).await?;
+/// Says why it is smaller than its claim asks, if it is.
+pub async fn await_disk(claim: &Claim, live: &Object) -> Result<Option<String>> {
+    let is_past_controller = |live: &Object| has_grown(live) || !live.condition(RESIZE_PENDING).is_null();
+    if live.text("/status/phase") == "Bound" && !is_past_controller(live) {
+        claim.enter(State::InProgress, "Waiting for the destination's volume to grow");
+        return await_growth(claim, is_past_controller).await;
     }
-    Ok(())
+    Ok(None)
 }
 
 /// A volume that cannot grow is still tried: its storage may not enforce sizes either, and if it
 /// does, the pass fails by name.
-pub async fn make(volume: &Volume, movers: &Movers<'_>, is_first_pass: bool) -> Result<(), Failure> {
-    let (there, target) = (volume.there(), &volume.claim.target);
-    let claim = there.get(target).await?.ok_or_else(vanished)?;
+pub async fn make(claim: &Claim, movers: &Movers, is_first_pass: bool) -> Result<()> {
+    let (destination, target) = (claim.destination(), &claim.item.target);
+    let live = destination.get(target).await?.ok_or_else(vanished)?;
     // Some storage lets a volume hold more than its claim says. The new one may not.
-    if is_first_pass && !volume.is_block() {
-        let promised = claim.bytes(CLAIM_CAPACITY).max(claim.bytes(CLAIM_SIZE));
-        let usage = transfer::measure(volume, movers, promised).await?;
+    if is_first_pass && !claim.is_block() {
+        let promised = live.bytes(CLAIM_CAPACITY).max(live.bytes(CLAIM_SIZE));
+        let usage = control::measure(claim, movers, promised).await?;
         if usage > promised {
             let size = format!("{}Mi", usage.saturating_add(usage / 10).div_ceil(1 << 20));
-            match there.patch(target, &json!({"spec": {"resources": {"requests": {"storage": size}}}})).await
-            {
+            let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+            match destination.patch(target, &patch).await {
                 Err(error) if error.is_forbidden() => {
                     warn!(%error, size, "the source holds more than its claim says")
                 }
@@ -40,29 +40,34 @@ pub async fn make(volume: &Volume, movers: &Movers<'_>, is_first_pass: bool) -> 
             }
         }
     }
-    if volume.shortfall.borrow().is_some() { Ok(()) } else { await_growth(volume, has_grown).await }
-}
-
-async fn await_growth(volume: &Volume, is_enough: impl Fn(&Object) -> bool) -> Result<(), Failure> {
-    // A refusal of an earlier request says nothing of this one.
-    let is_refused = |claim: &Object| {
-        claim.text(RESIZE_STATE).ends_with("Infeasible")
-            && claim.bytes("/status/allocatedResources/storage") == claim.bytes(CLAIM_SIZE)
-    };
-    let is_decided = |claim: Option<&Object>| claim.is_none_or(|claim| is_enough(claim) || is_refused(claim));
-    let patience = volume.run.config().timeouts.volume_change;
-    let claim =
-        volume.there().wait_until(&volume.claim.target, patience, is_decided).await?.ok_or_else(vanished)?;
-    if !is_enough(&claim) {
-        let errors = [RESIZE_ERROR, "NodeResizeError"].map(|name| claim.condition(name)["message"].as_str());
-        let cause =
-            errors.into_iter().flatten().next().unwrap_or("it took longer than timeouts.volume_change");
-        let (has, wants) = (claim.text(CLAIM_CAPACITY), claim.text(CLAIM_SIZE));
-        volume.shortfall.replace(Some(format!("its volume did not grow from {has} to {wants}: {cause}")));
-    }
     Ok(())
 }
 
-fn has_grown(claim: &Object) -> bool {
-    claim.bytes(CLAIM_CAPACITY) >= claim.bytes(CLAIM_SIZE)
+/// The rest of the growth, which the kubelet does once the receiver has mounted it.
+pub async fn await_filesystem(claim: &Claim) -> Result<Option<String>> {
+    await_growth(claim, has_grown).await
+}
+
+async fn await_growth(claim: &Claim, is_enough: impl Fn(&Object) -> bool) -> Result<Option<String>> {
+    // A refusal of an earlier request says nothing of this one.
+    let is_refused = |live: &Object| {
+        live.text(RESIZE_STATE).ends_with("Infeasible")
+            && live.bytes("/status/allocatedResources/storage") == live.bytes(CLAIM_SIZE)
+    };
+    let is_decided = |live: Option<&Object>| live.is_none_or(|live| is_enough(live) || is_refused(live));
+    let patience = claim.run.config().timeouts.volume_change;
+    let live = claim.destination().wait_until(&claim.item.target, patience, is_decided).await?;
+    let live = live.ok_or_else(vanished)?;
+    if !is_enough(&live) {
+        let errors = [RESIZE_ERROR, "NodeResizeError"].map(|name| live.condition(name)["message"].as_str());
+        let cause =
+            errors.into_iter().flatten().next().unwrap_or("it took longer than timeouts.volume_change");
+        let (has, wants) = (live.text(CLAIM_CAPACITY), live.text(CLAIM_SIZE));
+        return Ok(Some(format!("its volume did not grow from {has} to {wants}: {cause}")));
+    }
+    Ok(None)
+}
+
+fn has_grown(live: &Object) -> bool {
+    live.bytes(CLAIM_CAPACITY) >= live.bytes(CLAIM_SIZE)
 }

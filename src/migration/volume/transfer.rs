@@ -1,113 +1,192 @@
-//! Talking to running movers, and finding their data a way across.
+//! The part of a pass in which data moves: what the movers are asked, and what is made of their answer.
 
-use tracing::info;
+use jiff::Timestamp;
+use tokio::time::Instant;
 
-use super::claim::Volume;
-use super::end::End;
-use super::movers::Movers;
-use super::{route, tunnel};
-use crate::api::{Listener, NetworkPath, Transport};
-use crate::cluster::PortStream;
-use crate::mover::{CONTROL_PORT, Contents, Control, MoverError, PassReport, PassRequest, Progress, Route};
-use crate::plan::overwrite_entry;
-use crate::supervision::Failure;
+use super::commands::{Pass, Priority, Reading};
+use super::snapshot::Snapshot;
+use super::state::{Traffic, Volume};
+use super::{record, source_pods};
+use crate::activation::staged::receiver_spec;
+use crate::api::{Consistency, CopyState, Object, Staged, State, WholeCopy, keys};
+use crate::apply::claim_users;
+use crate::config::Config;
+use crate::migration::claim::Claim;
+use crate::migration::movers::Movers;
+use crate::migration::movers::control::{self, PassError};
+use crate::migration::status::VolumeEvent;
+use crate::mover::{MoverError, PassReport, PassRequest, Progress, SourceState};
+use crate::plan::pods;
+use crate::supervision::{Failure, Result};
+use crate::telemetry::TOTALS;
 
-/// Why a pass did not end.
-pub enum Setback {
-    /// The movers were never told to begin.
-    BeforeStart(Failure),
-    Mover(MoverError),
-    /// This pod needs the volume on another node than the sender's.
-    WantedElsewhere(String),
-    /// The next attempt goes on from what has arrived.
-    NewBandwidth,
-}
+/// A commit replays every layer, so a copy that is kept warm for hours begins its stage afresh.
+const MOST_LAYERS: u32 = 32;
 
-impl From<Failure> for Setback {
-    fn from(failure: Failure) -> Self {
-        Self::BeforeStart(failure)
-    }
-}
-
-pub async fn inspect(volume: &Volume, receiver: &End, checkpoint: Option<&str>) -> Result<Contents, Failure> {
-    control(volume, receiver).await?.inspect(checkpoint).await.map_err(|error| failure(volume, error))
-}
-
-pub async fn measure(volume: &Volume, movers: &Movers<'_>, enough: u64) -> Result<u64, Failure> {
-    control(volume, &movers.sender).await?.measure(enough).await.map_err(|error| failure(volume, error))
-}
-
-pub async fn commit(volume: &Volume, receiver: &End, checkpoint: &str) -> Result<PassReport, Failure> {
-    control(volume, receiver).await?.commit(checkpoint).await.map_err(|error| failure(volume, error))
-}
-
-pub async fn confirm(volume: &Volume, sender: &End, checkpoint: &str) -> Result<Option<String>, Failure> {
-    control(volume, sender).await?.confirm(checkpoint).await.map_err(|error| failure(volume, error))
-}
-
-pub async fn accept(volume: &Volume, receiver: &End) -> Result<String, Failure> {
-    control(volume, receiver).await?.accept().await.map_err(|error| failure(volume, error))
-}
-
-pub async fn discard(volume: &Volume, receiver: &End) -> Result<(), Failure> {
-    control(volume, receiver).await?.discard().await.map_err(|error| failure(volume, error))
-}
-
-pub async fn tidy(volume: &Volume, receiver: &End) -> Result<(), Failure> {
-    control(volume, receiver).await?.tidy().await.map_err(|error| failure(volume, error))
-}
-
-/// `known_path` is the way that an earlier pass found.
-pub async fn pass(
-    volume: &Volume,
-    movers: &Movers<'_>,
-    request: PassRequest,
-    known_path: Option<NetworkPath>,
-    on_progress: impl Fn(Progress, NetworkPath),
-) -> Result<PassReport, Setback> {
-    let transport = volume.run.destination.pair.transport;
-    let mut sender = control(volume, &movers.sender).await?;
-    let mut by = async |path, route| {
-        let request = PassRequest { route, ..request.clone() };
-        // Until something has happened, this path may yet turn out to be closed.
-        let show = |progress| {
-            if progress != Progress::default() {
-                on_progress(progress, path);
-            }
-        };
-        sender.pass(request, show).await.inspect(|report| on_progress(report.progress, path))
+/// `live` is the destination's claim, and `users` the pods that have the source's.
+pub async fn run(
+    volume: &mut Volume,
+    movers: &Movers,
+    live: &Object,
+    mut users: Vec<Object>,
+    pass: &Pass,
+    snapshot: Option<&Snapshot>,
+) -> Result<Reading> {
+    let (claim, round, is_warm) =
+        (volume.claim.clone(), volume.batch.round.clone(), matches!(pass, Pass::Warm));
+    let (spec, is_idle) = (claim.run.spec(), users.is_empty() && !volume.has_outside_writer);
+    let time = snapshot.map_or_else(Timestamp::now, |snapshot| snapshot.time).strftime("%FT%TZ").to_string();
+    let staged = stages_over(&claim, live).then(|| Staged {
+        round: round.clone(),
+        receiver: receiver_spec(&movers.receivers_pod),
+        outcome: None,
+    });
+    volume
+        .reading
+        .take_if(|last| staged.is_none() || last.staged.is_none() || (is_warm && last.layers >= MOST_LAYERS));
+    let (checkpoint, layers) = match &volume.reading {
+        Some(below) => (Some(below.outcome.checkpoint.clone()), below.layers + 1),
+        None => (live.annotation(keys::COPY_CHECKPOINT).map(str::to_owned), 1),
     };
-    if transport != Transport::Tunnel && known_path != Some(NetworkPath::Tunnel) {
-        let addresses = route::addresses(volume, movers.listener()).await?;
-        let route = match volume.run.destination.pair.direct.listener {
-            Listener::Destination => Ok(Route::Dial(addresses)),
-            Listener::Source => {
-                control(volume, &movers.receiver).await?.dial(addresses).await.map(|()| Route::Accept)
-            }
-        };
-        match async { by(NetworkPath::Direct, route?).await }.await {
-            Err(error) if error.is_unreachable() && transport == Transport::Auto => {
-                info!(%error, "using the tunnel")
-            }
-            outcome => return outcome.map_err(Setback::Mover),
-        }
+    let request = PassRequest {
+        checkpoint,
+        source: source_state(&claim, snapshot, is_idle).await?,
+        confirm: pass.confirms(),
+        verify: spec.verify && !is_warm,
+        bandwidth_limit: bandwidth(&claim, pass, &claim.run.config()),
+        allow_empty_source: claim.run.planner.may_overwrite(&claim.item.target),
+        waive_ownership: spec.waive_ownership,
+        stage: staged.is_some(),
+        ..Default::default()
+    };
+    match &staged {
+        Some(staged) => record::mark_staged(&claim, staged.clone(), CopyState::Complete).await?,
+        None => record::mark_incomplete(&claim, live).await?,
     }
-    let _tunnel = tunnel::open(movers).await?;
-    by(NetworkPath::Tunnel, Route::Accept).await.map_err(Setback::Mover)
+    let is_a_repeat = !matches!(pass.priority(), Priority::Ordinary);
+    claim.enter(State::InProgress, if is_a_repeat { "Copying the last changes" } else { "Copying" });
+    let report = match send(&claim, &mut volume.traffic, movers, pass, request).await {
+        Ok(report) => report,
+        Err(error) => return Err(recover(volume, live, error).await?),
+    };
+    volume.skipped.recur(report.skipped);
+    if snapshot.is_none() {
+        users.extend(claim_users(&claim.source(), &claim.item.source).await?);
+    }
+    let consistency = match snapshot {
+        Some(_) => Consistency::Snapshot,
+        None if is_idle && users.is_empty() => Consistency::Stopped,
+        None if claim.is_independent => Consistency::Independent,
+        None => Consistency::Live,
+    };
+    let is_of_every_claim = spec.selectors.is_empty() && spec.exclude_selectors.is_empty();
+    let checkpoint = report.checkpoint;
+    Ok(Reading {
+        outcome: WholeCopy { checkpoint, consistency, time, instant: round, is_of_every_claim },
+        changed: report.changed,
+        users: users.iter().map(|pod| pod.uid().to_owned()).collect(),
+        receivers_node: movers.receivers_pod.text("/spec/nodeName").to_owned(),
+        bytes_sent: volume.traffic.bytes_sent,
+        staged,
+        layers,
+    })
 }
 
-async fn control(volume: &Volume, end: &End) -> Result<Control<PortStream>, Failure> {
-    let stream = end.cluster.connect_to_port(&end.pod, CONTROL_PORT).await.map_err(End::lost)?;
-    Control::open(stream).await.map_err(|error| failure(volume, error))
+/// Whether the pass is staged, to protect a whole copy. Otherwise it is written in place.
+fn stages_over(claim: &Claim, live: &Object) -> bool {
+    let is_counted_on = claim.item.copied_from.as_deref() == Some(live.uid())
+        || live.annotation(keys::COPY_STANDBY).is_some();
+    CopyState::is_whole(live)
+        && live.annotation(keys::STARTED).is_none()
+        && claim.run.spec().stage_changes.unwrap_or(is_counted_on)
 }
 
-pub fn failure(volume: &Volume, error: MoverError) -> Failure {
+async fn source_state(claim: &Claim, snapshot: Option<&Snapshot>, is_idle: bool) -> Result<SourceState> {
+    let Some(snapshot) = snapshot else {
+        return Ok(if is_idle { SourceState::Stopped } else { SourceState::Live });
+    };
+    if !claim.storage.is_frozen || claim.mount.is_empty() {
+        return Ok(SourceState::Snapshot);
+    }
+    // The original must have stayed mounted from before the snapshot was taken until now.
+    let users = claim_users(&claim.source(), &claim.item.source).await?;
+    let has_stayed_mounted = pods::mount_of(&claim.item.source.name, &users) == claim.mount;
+    Ok(if has_stayed_mounted {
+        SourceState::frozen(snapshot.asked.elapsed(), &claim.mount)
+    } else {
+        SourceState::Snapshot
+    })
+}
+
+fn bandwidth(claim: &Claim, pass: &Pass, config: &Config) -> Option<u64> {
+    match pass.priority() {
+        Priority::Reserved(_) => claim.run.spec().bytes_per_second(),
+        Priority::Ordinary | Priority::Urgent => claim.run.bandwidth(config),
+    }
+}
+
+async fn send(
+    claim: &Claim,
+    traffic: &mut Traffic,
+    movers: &Movers,
+    pass: &Pass,
+    request: PassRequest,
+) -> Result<PassReport, PassError> {
+    let (started, before) = (Instant::now(), *traffic);
+    let show = |Progress { bytes_total: total, bytes_done: done, bytes_sent, .. }, path| {
+        let so_far = before.bytes_sent.saturating_add(bytes_sent);
+        let newly_sent = so_far.saturating_sub(traffic.bytes_sent);
+        *traffic = Traffic { bytes_sent: so_far, bytes_done: done, path: Some(path) };
+        TOTALS.bytes_sent.inc_by(newly_sent);
+        // A later pass that has little to send says nothing of the link.
+        let rate = (bytes_sent >= before.bytes_sent.min(8 << 20))
+            .then(|| (bytes_sent as f64 / started.elapsed().as_secs_f64()) as u64);
+        claim.report(VolumeEvent::Progress { total, done, newly_sent, rate, path });
+    };
+    let (limit, node) = (request.bandwidth_limit, movers.senders_pod.text("/spec/nodeName"));
+    let is_read_in_place = matches!(request.source, SourceState::Live | SourceState::Stopped);
+    tokio::select! {
+        () = claim.run.clusters.settings.become_such(|config| bandwidth(claim, pass, config) != limit) => Err(PassError::NewBandwidth),
+        report = control::pass(claim, movers, request, before.path, show) => report,
+        pod = source_pods::wanted_elsewhere(claim, node), if is_read_in_place => Err(PassError::WantedElsewhere(pod)),
+    }
+}
+
+/// Puts right what a failed pass can, and says whether to try again.
+async fn recover(volume: &mut Volume, live_before: &Object, error: PassError) -> Result<Failure> {
+    let claim = &*volume.claim;
     match error {
-        MoverError::EmptySource => {
-            let entry = overwrite_entry(&volume.claim.target);
-            Failure::permanent(format!("{error}, or add {entry} to spec.overwriteStarted"))
+        PassError::BeforeStart(failure) => record::restore(claim, live_before).await.map(|()| failure),
+        PassError::NewBandwidth => Ok(Failure::transient("limits.volume_bandwidth has changed")),
+        PassError::WantedElsewhere(pod) => {
+            Movers::sender_of(claim).delete().await?;
+            Ok(Failure::transient(format!(
+                "pod {pod} needs the volume on another node, so the mover follows it"
+            )))
         }
-        error if error.is_transient() => Failure::transient(error),
-        error => Failure::permanent(error),
+        PassError::Mover(error @ MoverError::SourceChanged { .. }) => {
+            let has_users = !claim_users(&claim.source(), &claim.item.source).await?.is_empty();
+            volume.has_outside_writer = !has_users && claim.allows("ReadWriteMany");
+            let may_pass = has_users || volume.has_outside_writer;
+            Ok(if may_pass { Failure::transient(error) } else { Failure::permanent(error) })
+        }
+        PassError::Mover(error @ MoverError::CannotStage { .. }) => {
+            // The same block may be in several layers, and one alone may fit.
+            if volume.reading.take().is_some() {
+                return Ok(Failure::transient(error));
+            }
+            record::annotate(claim, |live| live.remove_annotation(keys::COPY_STAGE)).await?;
+            Ok(Failure::permanent(format!(
+                "{error}; the destination keeps its last whole state. Enlarge the claim, or let it be torn while it is \
+                 written: pass --in-place, or set stageChanges to false"
+            )))
+        }
+        PassError::Mover(error) => {
+            if error.precedes_any_write() {
+                record::restore(claim, live_before).await?;
+            }
+            let shortfall = volume.shortfall.iter().map(|note| format!("; {note}")).collect::<String>();
+            Ok(control::failure(claim, error).reword(|cause| cause + &shortfall))
+        }
     }
 }

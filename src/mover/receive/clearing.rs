@@ -2,11 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::mover::{
-    MoverError, Result,
-    error::Context,
-    volume::{Cursor, IfPresent, Kind, Step, Volume, VolumePath, Walk},
-};
+use crate::mover::error::Context;
+use crate::mover::volume::{Cursor, IfPresent, Kind, Step, Volume, VolumePath, Walk};
+use crate::mover::{MoverError, Result};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Clearing {

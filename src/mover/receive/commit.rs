@@ -2,21 +2,17 @@
 
 use std::path::Path;
 
-use super::{
-    clearing::{Clearing, remove},
-    inspect::{self, Notice, inspect},
-    journal::{self, BEGUN, CHECKS, CLEARINGS, Layer, Replay, SEALED, UNSEALED},
-    marker::{Hand, LastWork, Marker},
-    verify,
-    writer::Writer,
-};
-use crate::mover::{
-    Contents, MoverError, PassReport, Result,
-    checkpoint::Checkpoint,
-    error::Context,
-    pass::Skipped,
-    volume::{IfPresent, Record, Volume, VolumePath},
-};
+use super::clearing::{Clearing, remove};
+use super::inspect::{self, Notice, inspect};
+use super::journal::{BEGUN, CHECKS, CLEARINGS, Layer, Replay, SEALED, UNSEALED};
+use super::marker::{Hand, LastWork, Marker};
+use super::writer::Writer;
+use super::{journal, verify};
+use crate::mover::checkpoint::Checkpoint;
+use crate::mover::error::Context;
+use crate::mover::pass::Skipped;
+use crate::mover::volume::{IfPresent, Record, Volume, VolumePath};
+use crate::mover::{Contents, MoverError, PassReport, Result};
 
 /// Takes the checkpoint of the last staged pass, and reports that of the result.
 pub fn commit(path: &Path, checkpoint: &str, check: impl Fn() -> Result<()>) -> Result<PassReport> {

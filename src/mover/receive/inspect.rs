@@ -1,17 +1,18 @@
 //! Tells whether a destination has taken writes since a pass last worked on it.
 
-use std::{collections::HashMap, os::unix::fs::FileExt, path::Path, time::Duration};
+use std::collections::HashMap;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
 
 use super::marker::LastWork;
-use crate::mover::{
-    Contents, Result,
-    checkpoint::Checkpoint,
-    error::Context,
-    volume::{
-        Baseline, Depth, Evidence, FileId, Filesystem, Kind, Record, Shape, Stat, Step, Timestamp, Volume,
-        VolumePath, Walk,
-    },
+use crate::mover::checkpoint::Checkpoint;
+use crate::mover::error::Context;
+use crate::mover::volume::{
+    Baseline, Depth, Evidence, FileId, Filesystem, Kind, Record, Shape, Stat, Step, Timestamp, Volume,
+    VolumePath, Walk,
 };
+use crate::mover::{Contents, Result};
 
 /// Filesystems and partition tables all leave a mark this near the start of a device.
 const DEVICE_HEAD: u64 = 1024 * 1024;

@@ -4,22 +4,21 @@
 //! holds what the planner would have done, and `changes.part` what the writer would have. Renaming
 //! that to `changes` seals the layer, and deleting it says that the layer has been applied.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
-    sync::Arc,
-};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::{clearing::remove, root::keeping_the_root, writer::Changes};
-use crate::mover::{
-    MoverError, Result,
-    error::Context,
-    volume::{IfPresent, Kind, STAGE, Shape, Volume, VolumePath},
-    wire::{self, Change},
-};
+use super::clearing::remove;
+use super::root::keeping_the_root;
+use super::writer::Changes;
+use crate::mover::error::Context;
+use crate::mover::volume::{IfPresent, Kind, STAGE, Shape, Volume, VolumePath};
+use crate::mover::wire::{self, Change};
+use crate::mover::{MoverError, Result};
 
 /// Any change to the records needs a new version here, and a reader for the old.
 const HEADER: &[u8] = b"drover stage 1\n";

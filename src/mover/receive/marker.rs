@@ -4,23 +4,19 @@
 //! mtime is when the receiver last worked, by the volume's own clock, and it says on what. It stays
 //! until the pass's checkpoint has been stored.
 
-use std::{
-    fs::{File, FileTimes},
-    io::{self, ErrorKind, Read},
-    os::unix::fs::FileExt,
-    path::Path,
-    sync::OnceLock,
-    time::{Duration, SystemTime},
-};
+use std::fs::{File, FileTimes};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
 use super::root::keeping_the_root;
-use crate::mover::{
-    Result,
-    error::Context,
-    volume::{IfPresent, MARKER, Shape, Stat, Timestamp, Volume, VolumePath, short_hash},
-};
+use crate::mover::Result;
+use crate::mover::error::Context;
+use crate::mover::volume::{IfPresent, MARKER, Shape, Stat, Timestamp, Volume, VolumePath, short_hash};
 
 /// How long after it was announced a change may get its ctime.
 const UNDER_WAY_SECONDS: i64 = 2;

@@ -6,6 +6,7 @@
 
 mod clearing;
 mod commit;
+mod context;
 mod inspect;
 mod journal;
 mod marker;
@@ -15,28 +16,26 @@ mod root;
 mod verify;
 mod writer;
 
-use std::{convert::Infallible, path::PathBuf};
+use std::convert::Infallible;
+use std::path::PathBuf;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
+use self::context::Pass;
+use self::journal::{CHECKS, Journal, Layer};
+use self::marker::{Hand, Marker};
+use self::overlay::Overlay;
+use self::planner::Output;
+use self::writer::Writer;
 pub use self::{
     commit::{check_staged, check_unwritten, commit, discard},
     inspect::{Notice, accept, inspect},
     marker::tidy,
 };
-use self::{
-    journal::{CHECKS, Journal, Layer},
-    marker::{Hand, Marker},
-    overlay::Overlay,
-    planner::Output,
-    writer::Writer,
-};
-use super::{
-    MoverError, Result,
-    volume::{Step, Volume, VolumePath},
-    wire::{Check, Inbox, Link, Offer, Outbox, Receipt, Request, Side},
-};
+use super::volume::{Step, Volume, VolumePath};
+use super::wire::{Check, Inbox, Link, Offer, Outbox, Receipt, Request, Side};
+use super::{MoverError, Result};
 
 /// Serves one pass over a greeted stream, until the sender hangs up or something fails.
 /// Nothing is written once this returns.
@@ -47,13 +46,6 @@ pub async fn pass(
 ) -> Result<Infallible> {
     let work = move |link: &Link| Pass { volume: &Volume::for_writing(&path)?, link }.run();
     Link::run(stream, Side::Receiver, cancel, work).await
-}
-
-/// What the receiver's stages share.
-#[derive(Clone, Copy)]
-struct Pass<'a> {
-    volume: &'a Volume,
-    link: &'a Link,
 }
 
 impl<'a> Pass<'a> {

@@ -1,24 +1,19 @@
 //! How a volume would look once its stage was committed, so that the next layer holds only what is new.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io,
-    ops::{Bound, Range},
-    os::unix::fs::FileExt,
-    sync::Arc,
-};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::ops::{Bound, Range};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
-use super::{
-    clearing::Clearing,
-    journal::{self, Layer, Replay},
-    writer::Changes,
-};
-use crate::mover::{
-    MoverError, Result,
-    volume::{CHUNK, Cursor, Listing, Sums, Volume, VolumePath, next_data},
-    wire::Change,
-};
+use super::clearing::Clearing;
+use super::journal;
+use super::journal::{Layer, Replay};
+use super::writer::Changes;
+use crate::mover::volume::{CHUNK, Cursor, Listing, Sums, Volume, VolumePath, next_data};
+use crate::mover::wire::Change;
+use crate::mover::{MoverError, Result};
 
 #[derive(Default)]
 pub struct Overlay {

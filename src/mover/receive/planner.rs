@@ -3,21 +3,20 @@
 //! It makes directories and deletes; the writer makes everything else. The planner is always ahead
 //! in the same walk, so the two never change the same entry at once.
 
-use std::{collections::HashSet, fs::File};
+use std::collections::HashSet;
+use std::fs::File;
 
-use super::{
-    Pass,
-    clearing::Clearing,
-    journal::Journal,
-    overlay::{Overlay, Staged, StagedFile},
-    writer::BeforeChange,
+use super::clearing::Clearing;
+use super::context::Pass;
+use super::journal::Journal;
+use super::overlay::{Overlay, Staged, StagedFile};
+use super::writer::BeforeChange;
+use crate::mover::error::Context;
+use crate::mover::volume::{
+    CHUNK, Chunk, Chunks, Cursor, FileId, Kind, Listing, Shape, Stat, Sums, Suspicion, VolumePath,
 };
-use crate::mover::{
-    MoverError, Result,
-    error::Context,
-    volume::{CHUNK, Chunk, Chunks, Cursor, FileId, Kind, Listing, Shape, Stat, Sums, Suspicion, VolumePath},
-    wire::{Entry, Inbox, Offer, Outbox, Request},
-};
+use crate::mover::wire::{Entry, Inbox, Offer, Outbox, Request};
+use crate::mover::{MoverError, Result};
 
 pub enum Output<'a> {
     InPlace(BeforeChange<'a>),

@@ -1,10 +1,8 @@
 //! Lets Drover's own entries come and go at a volume's root without a trace.
 
-use crate::mover::{
-    Result,
-    error::Context,
-    volume::{Inode, Stat, Volume, VolumePath},
-};
+use crate::mover::Result;
+use crate::mover::error::Context;
+use crate::mover::volume::{Inode, Stat, Volume, VolumePath};
 
 pub fn keeping_the_root<T>(volume: &Volume, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let root = Inode::Open(volume.root());

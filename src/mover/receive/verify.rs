@@ -2,12 +2,10 @@
 
 use std::fs::File;
 
-use crate::mover::{
-    MoverError, Result,
-    error::Context,
-    volume::{Chunks, IfPresent, Kind, Shape, Volume, content_digest, forget_cached},
-    wire::Check,
-};
+use crate::mover::error::Context;
+use crate::mover::volume::{Chunks, IfPresent, Kind, Shape, Volume, content_digest, forget_cached};
+use crate::mover::wire::Check;
+use crate::mover::{MoverError, Result};
 
 /// Returns how many files were allowed to differ and did. Any other difference is an error.
 pub fn compare(

@@ -2,22 +2,22 @@
 //!
 //! New entries are created exclusively, so names that the destination cannot tell apart are an error.
 
-use std::{collections::HashMap, fs::File, os::unix::fs::FileExt};
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use rustix::io::Errno;
 
 use super::clearing::remove;
-use crate::mover::{
-    MoverError, Result,
-    error::Context,
-    pass::Skipped,
-    volume::{
-        Attributes, Cursor, FileId, IfPresent, Inode, Kind, Shape, Stat, Timestamp, Volume, VolumePath,
-        punch_hole, start_flush,
-    },
-    wire::{Change, Inbox},
+use crate::mover::error::Context;
+use crate::mover::pass::Skipped;
+use crate::mover::volume::{
+    Attributes, Cursor, FileId, IfPresent, Inode, Kind, Shape, Stat, Timestamp, Volume, VolumePath,
+    punch_hole, start_flush,
 };
+use crate::mover::wire::{Change, Inbox};
+use crate::mover::{MoverError, Result};
 
 /// So much in a row goes to disk while the rest is still arriving, and not after it.
 const LONG_RUN: u64 = 16 << 20;

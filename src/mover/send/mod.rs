@@ -1,28 +1,26 @@
 //! The sender's half of a pass. It only ever reads its volume.
 
+mod context;
 mod reader;
 mod scanner;
 mod tally;
 mod verify;
 
-use std::{
-    num::NonZeroU64,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
+use self::context::Pass;
 use self::reader::Reader;
 pub use self::tally::Tally;
-use super::{
-    MoverError, PassReport, PassRequest, Result, SourceState,
-    checkpoint::Checkpoint,
-    volume::{Baseline, Evidence, Record, Shape, Stat, Timestamp, Volume, VolumePath},
-    wire::{Inbox, Link, Outbox, Request, Side},
-};
+use super::checkpoint::Checkpoint;
+use super::volume::{Baseline, Evidence, Record, Shape, Timestamp, Volume, VolumePath};
+use super::wire::{Inbox, Link, Outbox, Request, Side};
+use super::{MoverError, PassReport, PassRequest, Result, SourceState};
 
 /// How far a ctime may lag its write: filesystems round times down, some to whole seconds, and
 /// set them before the data has landed.
@@ -67,19 +65,6 @@ fn gather_evidence(volume: &Volume, source: SourceState) -> Evidence {
             flushed.map_or(Evidence::None, |()| mounted)
         }
     }
-}
-
-/// What the sender's stages share.
-#[derive(Clone, Copy)]
-struct Pass<'a> {
-    volume: &'a Volume,
-    request: &'a PassRequest,
-    tally: &'a Tally,
-    link: &'a Link,
-    evidence: Evidence,
-    began: Timestamp,
-    /// Whatever changes during the pass gets a later ctime than this.
-    surely_before: Timestamp,
 }
 
 impl Pass<'_> {
@@ -152,23 +137,5 @@ impl Pass<'_> {
     /// Whether a direct write that set this ctime could be under way.
     fn may_still_land(self, ctime: Timestamp) -> bool {
         self.is_live() && ctime > self.began.less(DIRECT_WRITE_LAG)
-    }
-
-    fn is_live(self) -> bool {
-        self.request.source == SourceState::Live
-    }
-
-    /// Whether this entry's times say anything.
-    fn has_evidence_of(self, stat: &Stat) -> bool {
-        self.evidence.covers(self.volume, stat)
-    }
-
-    /// Notes that an entry changed under the pass, which only a live source may do.
-    fn saw_change(self, path: impl ToString) -> Result<()> {
-        if !self.is_live() {
-            return Err(MoverError::SourceChanged { path: path.to_string() });
-        }
-        self.tally.add_changed();
-        Ok(())
     }
 }

@@ -1,17 +1,17 @@
 //! The third stage: reads what the destination asked for, and sends the blocks that it lacks.
 
-use std::{fs::File, io, time::Duration};
+use std::fs::File;
+use std::io;
+use std::time::Duration;
 
-use super::Pass;
-use crate::mover::{
-    MoverError, Result,
-    error::Context,
-    volume::{
-        Attributes, Chunk, Chunks, ContentHasher, Cursor, Digest, FileDigests, IfPresent, Inode, Kind,
-        Record, Shape, Stat, Sums, Timestamp, VolumePath,
-    },
-    wire::{Change, Entry, Inbox, Outbox, Request},
+use super::context::Pass;
+use crate::mover::error::Context;
+use crate::mover::volume::{
+    Attributes, Chunk, Chunks, ContentHasher, Cursor, Digest, FileDigests, IfPresent, Inode, Kind, Record,
+    Shape, Stat, Sums, Timestamp, VolumePath,
 };
+use crate::mover::wire::{Change, Entry, Inbox, Outbox, Request};
+use crate::mover::{MoverError, Result};
 
 /// What the destination has of a file.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,16 +4,13 @@ use std::time::Duration;
 
 use serde_bytes::ByteBuf;
 
-use super::Pass;
-use crate::mover::{
-    Result,
-    pass::Skipped,
-    volume::{
-        Baseline, HardLinks, Listing, Record, Recorder, Shape, Stat, Step, Suspicion, Timestamp, VolumePath,
-        Walk,
-    },
-    wire::{Entry, Offer, Outbox},
+use super::context::Pass;
+use crate::mover::Result;
+use crate::mover::pass::Skipped;
+use crate::mover::volume::{
+    Baseline, HardLinks, Listing, Record, Recorder, Shape, Stat, Step, Suspicion, Timestamp, VolumePath, Walk,
 };
+use crate::mover::wire::{Entry, Offer, Outbox};
 
 const NAMES_PER_OFFER: usize = 512;
 

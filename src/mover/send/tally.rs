@@ -1,6 +1,7 @@
 //! Counters that the stages raise and anyone may read.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::mover::Progress;
 

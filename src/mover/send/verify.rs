@@ -4,15 +4,13 @@
 
 use std::fs::File;
 
-use super::Pass;
-use crate::mover::{
-    MoverError, Result,
-    error::Context,
-    volume::{
-        Baseline, Chunks, IfPresent, Kind, Shape, Stat, Step, Suspicion, VolumePath, Walk, content_digest,
-    },
-    wire::{Check, Inbox, Offer, Outbox, Request},
+use super::context::Pass;
+use crate::mover::error::Context;
+use crate::mover::volume::{
+    Baseline, Chunks, IfPresent, Kind, Shape, Stat, Step, Suspicion, VolumePath, Walk, content_digest,
 };
+use crate::mover::wire::{Check, Inbox, Offer, Outbox, Request};
+use crate::mover::{MoverError, Result};
 
 /// Returns how many files differ because a live source has changed them since `at_start`.
 pub fn read_back(

@@ -4,34 +4,30 @@
 //! right to forward ports to the mover's pod.
 
 mod activity;
+mod blocking;
 mod receiver;
 mod sender;
 mod session;
 mod turn;
 
-use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::{
-    net::TcpListener,
-    select,
-    sync::mpsc,
-    task::{JoinSet, spawn_blocking},
-};
-use tokio_util::sync::CancellationToken;
+use tokio::net::TcpListener;
+use tokio::select;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
-use self::{activity::Activity, receiver::Receiver, sender::Sender, session::Mover};
-use super::{
-    KeyFiles, MoverError, Result,
-    error::Context,
-    keys::Tls,
-    net,
-    volume::{self, Volume},
-};
+use self::activity::Activity;
+use self::receiver::Receiver;
+use self::sender::Sender;
+use self::session::Mover;
+use super::error::Context;
+use super::keys::Tls;
+use super::volume::Volume;
+use super::{KeyFiles, Result, net, volume};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -114,13 +110,4 @@ impl Server {
             () = activity.idle_for(idle_exit) => {}
         }
     }
-}
-
-/// Runs blocking work, and hands it a check that fails once its caller has gone.
-async fn until_cancelled<T: Send + 'static>(
-    cancel: CancellationToken,
-    work: impl FnOnce(&dyn Fn() -> Result<()>) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let check = move || if cancel.is_cancelled() { Err(MoverError::Replaced) } else { Ok(()) };
-    spawn_blocking(move || work(&check)).await.map_err(MoverError::lost)?
 }

@@ -1,24 +1,19 @@
 //! A receiver between passes: it needs no command, and serves its sender's newest connection.
 
-use std::{
-    convert::Infallible,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use tokio::{
-    sync::mpsc,
-    task::{JoinSet, spawn_blocking},
-};
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
-use super::{activity::Activity, turn::Turns, until_cancelled};
-use crate::mover::{
-    Contents, MoverError, Notice, Result,
-    keys::{Tls, TlsStream},
-    net, receive,
-    wire::{Protocol, answer},
-};
+use super::activity::Activity;
+use super::blocking::until_cancelled;
+use super::turn::Turns;
+use crate::mover::keys::{Tls, TlsStream};
+use crate::mover::wire::{Protocol, answer};
+use crate::mover::{Contents, MoverError, Notice, Result, net, receive};
 
 pub struct Receiver {
     path: PathBuf,

@@ -1,19 +1,20 @@
 //! A sender between passes: it connects by the route it is given, then runs the pass.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use tokio::{select, sync::mpsc, time::timeout};
+use tokio::select;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{turn::Turns, until_cancelled};
-use crate::mover::{
-    MoverError, PassReport, PassRequest, Result, Route,
-    keys::{Tls, TlsStream},
-    net,
-    send::{self, Tally},
-    volume::Volume,
-    wire::{Protocol, SILENCE_LIMIT, greet},
-};
+use super::blocking::until_cancelled;
+use super::turn::Turns;
+use crate::mover::keys::{Tls, TlsStream};
+use crate::mover::send::{self, Tally};
+use crate::mover::volume::Volume;
+use crate::mover::wire::{Protocol, SILENCE_LIMIT, greet};
+use crate::mover::{MoverError, PassReport, PassRequest, Result, Route, net};
 
 /// Connections to the data port that have proved to be from the receiver, oldest first.
 type Arrivals = mpsc::Receiver<TlsStream>;

@@ -1,23 +1,22 @@
 //! The mover's end of a control connection. A command runs only while its caller is there.
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    select,
-    time::timeout,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::select;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{receiver::Receiver, sender::Sender};
-use crate::mover::{
-    MoverError, Result,
-    control::{Command, Reply},
-    receive,
-    send::Tally,
-    wire::{self, Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT},
-};
+use super::receiver::Receiver;
+use super::sender::Sender;
+use crate::mover::control::{Command, Reply};
+use crate::mover::send::Tally;
+use crate::mover::wire::{self, Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT};
+use crate::mover::{MoverError, Result, receive};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -5,10 +5,8 @@ use std::os::unix::fs::symlink;
 use tokio::io::duplex;
 
 use super::*;
-use crate::mover::{
-    volume::VolumePath,
-    wire::{Change, Frame, FrameWriter, Inbox, Lane, Link, Offer, Outbox, Request, Side},
-};
+use crate::mover::volume::VolumePath;
+use crate::mover::wire::{Change, Frame, FrameWriter, Inbox, Lane, Link, Offer, Outbox, Request, Side};
 
 fn path(text: &str) -> VolumePath {
     VolumePath::parse(text.into()).unwrap()

@@ -1,6 +1,8 @@
 //! Raw block volumes, on loop devices.
 
-use std::{fs::File, os::unix::fs::FileExt, process::Command};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::process::Command;
 
 use super::*;
 

@@ -9,21 +9,18 @@ mod staging;
 mod unfinished;
 mod version_1;
 
-use std::{
-    fs,
-    net::{Ipv4Addr, SocketAddr},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncReadExt, copy},
-    net::{TcpListener, TcpStream},
-    select,
-    time::sleep,
-};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::io::{AsyncReadExt, copy};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::select;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
 

@@ -1,9 +1,7 @@
 //! Passes that change nothing until they are committed.
 
-use std::{
-    collections::BTreeMap,
-    os::unix::fs::{FileExt, MetadataExt, symlink},
-};
+use std::collections::BTreeMap;
+use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 
 use super::*;
 

@@ -1,21 +1,19 @@
 //! Owners, modes, times and extended attributes: reading them, and making them so.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io,
-    os::fd::{AsRawFd, BorrowedFd},
-};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
-use rustix::{
-    fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, UTIME_OMIT, Uid, XattrFlags},
-    io::Errno,
-};
+use rustix::fs::{self, AtFlags, Gid, Mode, Timespec, Timestamps, UTIME_OMIT, Uid, XattrFlags};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Kind, Stat, Timestamp, VolumePath};
-use crate::mover::{MoverError, Result, error::Context, pass::Skipped};
+use crate::mover::error::Context;
+use crate::mover::pass::Skipped;
+use crate::mover::{MoverError, Result};
 
 /// Keeps one inode's attributes within a frame.
 const MAX_XATTR_BYTES: usize = 512 * 1024;

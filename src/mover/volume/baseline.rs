@@ -8,11 +8,13 @@
 //! whole volumes read again. A baseline therefore remembers the heaviest directories by path and
 //! inode, as *landmarks*: one that is still in its place has not been swapped.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Stat, Step, Timestamp, VolumePath, truncate};
+use super::digest::truncate;
+use super::{Stat, Step, Timestamp, VolumePath};
 
 /// As many as let two baselines fit in a checkpoint.
 const MAX_LANDMARKS: usize = 32;

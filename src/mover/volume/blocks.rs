@@ -3,21 +3,19 @@
 //! Blocks lie on a fixed grid, which suits databases that rewrite pages in place, and transfers that
 //! resume part-way.
 
-use std::{
-    fs::File,
-    io::{self, IoSliceMut},
-    ops::Range,
-    os::unix::fs::FileExt,
-};
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
-use rustix::{
-    fs::{self, Advice, FallocateFlags, OFlags, SeekFrom},
-    io::{Errno, ReadWriteFlags, preadv2},
-};
+use rustix::fs::{self, Advice, FallocateFlags, OFlags, SeekFrom};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, short_hash, truncate};
-use crate::mover::{Result, error::Context};
+use super::digest::truncate;
+use super::{Digest, short_hash};
+use crate::mover::Result;
+use crate::mover::error::Context;
 
 /// The unit of comparison: one PostgreSQL page.
 const BLOCK: u64 = 8 * 1024;

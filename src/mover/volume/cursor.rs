@@ -2,16 +2,12 @@
 //!
 //! No symbolic link is ever followed, and no path is too long for the kernel.
 
-use std::{
-    fs::File,
-    io,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
-};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::{
-    fs::{self, AtFlags, FileType, Mode, OFlags},
-    io::Errno,
-};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
 
 use super::{Inode, Kind, Listing, Stat, VolumePath};
 

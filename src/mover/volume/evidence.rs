@@ -10,46 +10,18 @@
 //!
 //! A snapshot is always a new mount, so there the last condition is about its original.
 
-use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
-use rustix::{
-    fs::{FsWord, major, minor},
-    time::{ClockId, clock_gettime},
-};
+use rustix::fs::{major, minor};
+use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::{Shape, Stat, Volume, short_hash};
+use super::{Filesystem, Shape, Stat, Volume, short_hash};
 
 /// Less than the margin that a pass leaves for a ctime to lag.
 const CLOCK_JITTER_MILLIS: i64 = 500;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Filesystem {
-    Ext4,
-    Xfs,
-    Btrfs,
-    Tmpfs,
-    Fuse,
-    Other,
-}
-
-impl Filesystem {
-    /// From the magic numbers of statfs(2).
-    pub(super) fn of(magic: FsWord) -> Self {
-        match magic as u32 {
-            0xef53 => Self::Ext4,
-            0x5846_5342 => Self::Xfs,
-            0x9123_683e => Self::Btrfs,
-            0x0102_1994 => Self::Tmpfs,
-            0x6573_5546 => Self::Fuse,
-            _ => Self::Other,
-        }
-    }
-
-    pub fn times_every_write(self) -> bool {
-        matches!(self, Self::Ext4 | Self::Xfs | Self::Btrfs)
-    }
-}
 
 /// What a volume's times were worth when they were read. Checkpoints store this.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

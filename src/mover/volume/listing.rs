@@ -1,6 +1,8 @@
 //! The names in one directory, sorted, and packed so that millions fit in memory.
 
-use std::{fs::File, io, ops::Range};
+use std::fs::File;
+use std::io;
+use std::ops::Range;
 
 use rustix::fs::Dir;
 

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use serde::{Deserialize, Deserializer, Serialize, de::Error};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// Names as bytes, joined by `/`, from the volume's root. No name is empty, `.` or `..`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

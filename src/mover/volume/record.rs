@@ -2,11 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::baseline::BaselineBuilder;
+use super::survey::Survey;
 use super::{
     Baseline, Chunks, Digest, Evidence, HardLinks, IfPresent, Kind, Shape, Step, Timestamp, Volume,
-    VolumePath, Walk, baseline::BaselineBuilder, content_digest, short_hash, survey::Survey,
+    VolumePath, Walk, content_digest, short_hash,
 };
-use crate::mover::{Result, error::Context};
+use crate::mover::Result;
+use crate::mover::error::Context;
 
 /// A volume as one pass saw it. Checkpoints store this. The default matches no volume.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

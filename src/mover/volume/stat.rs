@@ -1,10 +1,8 @@
 //! What the filesystem says of one inode.
 
-use std::{
-    io,
-    os::fd::AsFd,
-    time::{Duration, Instant, SystemTime},
-};
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{AtFlags, FileType, StatxFlags, StatxTimestamp, makedev, statx};
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,7 @@
 //! A digest of a tree's metadata.
 
-use super::{Digest, Stat, Step, Timestamp, VolumePath, truncate};
+use super::digest::truncate;
+use super::{Digest, Stat, Step, Timestamp, VolumePath};
 
 pub struct Survey {
     notices_ctime: bool,

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use rustix::io::Errno;
 
 use super::{Cursor, IfPresent, Kind, Listing, Stat, Volume, VolumePath};
-use crate::mover::{Result, error::Context};
+use crate::mover::Result;
+use crate::mover::error::Context;
 
 pub enum Step {
     Enter(VolumePath, Stat, Rc<Listing>),
@@ -75,5 +76,26 @@ impl Iterator for Walk<'_> {
         level.visited += 1;
         let path = level.path.join(name);
         Some(self.visit(path))
+    }
+}
+
+impl Volume {
+    /// The room that a tree takes. It is walked only if its whole filesystem, which others may
+    /// share, uses more than `enough`.
+    pub fn usage(&self, enough: u64, check: impl Fn() -> Result<()>) -> Result<u64> {
+        let filesystem = rustix::fs::fstatvfs(self.root()).doing("measure", "the volume")?;
+        let used = filesystem.f_blocks.saturating_sub(filesystem.f_bfree).saturating_mul(filesystem.f_frsize);
+        if used <= enough {
+            return Ok(used);
+        }
+        let (mut cursor, mut total) = (self.cursor(), 0);
+        for step in Walk::new(self, VolumePath::ROOT) {
+            check()?;
+            if let Step::Leaf(path, Stat { links, .. }) = step? {
+                let allocated = cursor.allocated(&path).if_present().doing("examine", &path)?;
+                total += allocated.unwrap_or(0) / u64::from(links.max(1));
+            }
+        }
+        Ok(total)
     }
 }

@@ -4,13 +4,10 @@ use std::marker::PhantomData;
 
 use bytes::{Buf, Bytes};
 
-use super::{
-    Link,
-    compression::{Compressor, Decompressor},
-    frame::Lane,
-    malformed,
-    message::Message,
-};
+use super::compression::{Compressor, Decompressor};
+use super::frame::Lane;
+use super::message::Message;
+use super::{Link, malformed};
 use crate::mover::{MoverError, Result};
 
 /// Gathers messages into batches. A stage must flush before it waits on the peer.

@@ -5,28 +5,22 @@
 //!   being read: one full lane cannot stall another, or hide a heartbeat or a failure.
 //! - The first failure, from any stage or from the socket, stops every stage and is the one reported.
 
-use std::{
-    convert::Infallible,
-    num::NonZeroU64,
-    panic::resume_unwind,
-    pin::pin,
-    sync::{Arc, OnceLock},
-    thread,
-    time::Duration,
-};
+use std::convert::Infallible;
+use std::num::NonZeroU64;
+use std::panic::resume_unwind;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::executor::block_on;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    select,
-    sync::{
-        Mutex, Semaphore,
-        mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
-    },
-    task::spawn_blocking,
-    time::timeout,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::select;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::frame::{Frame, FrameReader, FrameWriter, Lane, MAX_PAYLOAD, SILENCE_LIMIT};

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::frame::Lane;
-use crate::mover::{
-    pass::Skipped,
-    volume::{Attributes, Baseline, Digest, Kind, Record, Stat, Sums, VolumePath},
-};
+use crate::mover::pass::Skipped;
+use crate::mover::volume::{Attributes, Baseline, Digest, Kind, Record, Stat, Sums, VolumePath};
 
 pub trait Message: Serialize + DeserializeOwned {
     const LANE: Lane;

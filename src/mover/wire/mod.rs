@@ -10,7 +10,10 @@ mod lane;
 mod link;
 mod message;
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{MoverError, Result};
 
 #[cfg(test)]
 pub use self::frame::Lane;
@@ -20,7 +23,6 @@ pub use self::{
     link::{Link, Side},
     message::{Change, Check, Entry, Offer, Receipt, Request},
 };
-use super::{MoverError, Result};
 
 pub fn encode(message: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(message).map_err(MoverError::protocol)

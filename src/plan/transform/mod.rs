@@ -46,12 +46,6 @@ pub struct Transformed {
     pub fields: Vec<FieldChange>,
 }
 
-impl TransformError {
-    pub fn is_behind(reason: &str) -> bool {
-        reason.starts_with(&*Kind::TRANSFORMATION.name)
-    }
-}
-
 impl Transformations {
     pub fn all(&self) -> impl Iterator<Item = &Transformation> {
         self.0.values().flatten().map(Rc::as_ref)

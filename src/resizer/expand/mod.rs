@@ -11,7 +11,7 @@ use super::{Operation, volume};
 use crate::api::{CLAIM_CAPACITY, Object, keys};
 use crate::capacity::quantity;
 use crate::csi::{CallError, CapacityRange, Code, ExpandReply, ExpandRequest, Expansion};
-use crate::supervision::Failure;
+use crate::supervision::Result;
 
 pub const FAILED: &str = "VolumeResizeFailed";
 const VOLUME_CAPACITY: &str = "/spec/capacity/storage";
@@ -57,7 +57,7 @@ pub async fn take(attempt: Attempt<'_>, step: &Step) -> Outcome {
     Ok(needs_node.then_some(Retry::Slowly))
 }
 
-async fn grow(attempt: &Attempt<'_>, size: u64) -> Result<Result<Grown, CallError>, Failure> {
+async fn grow(attempt: &Attempt<'_>, size: u64) -> Result<Result<Grown, CallError>> {
     let Attempt { resizer, volume, .. } = attempt;
     if resizer.driver.expansion == Some(Expansion::NodeOnly) {
         return Ok(Ok(Grown { capacity: size, needs_node: true }));

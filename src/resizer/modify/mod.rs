@@ -13,7 +13,7 @@ use super::pace::Retry;
 use super::{Operation, volume};
 use crate::api::{ATTRIBUTES_CLASS, Object};
 use crate::csi::ModifyRequest;
-use crate::supervision::Failure;
+use crate::supervision::Result;
 
 pub const FAILED: &str = "VolumeModifyFailed";
 
@@ -62,7 +62,7 @@ async fn apply(attempt: Attempt<'_>, name: &str, class: Class) -> Outcome {
     Ok(None)
 }
 
-async fn request(attempt: &Attempt<'_>, class: Class) -> Result<ModifyRequest, Failure> {
+async fn request(attempt: &Attempt<'_>, class: Class) -> Result<ModifyRequest> {
     let Attempt { resizer, seen, volume, .. } = attempt;
     let mut mutable_parameters = class.parameters;
     if resizer.settings.extra_modify_metadata {

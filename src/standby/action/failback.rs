@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, TryStreamExt, stream};
-
-use super::last_mile::{ActiveEnd, as_a_cutover, resume};
-use super::{Errand, patiently};
+use super::context::{ActionContext, patiently};
+use super::final_sync::{ActiveCluster, as_a_cutover, resume};
 use crate::activation::read_side;
 use crate::api::{ActionStage, ActionState, Active, FailbackParameter, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Cluster, Query};
@@ -13,7 +11,7 @@ use crate::migration::has_switched;
 use crate::standby::copy;
 use crate::standby::fence::Fence;
 use crate::standby::template::Template;
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result, try_each};
 
 /// A schedule that feeds this cluster, and the namespaces of it that are going back, as the source names them.
 struct Forward {
@@ -23,8 +21,8 @@ struct Forward {
     returning: copy::Failovers,
 }
 
-impl Errand {
-    pub(super) async fn fail_back(&self, request: &FailbackParameter) -> Result<String, Failure> {
+impl ActionContext {
+    pub(super) async fn fail_back(&self, request: &FailbackParameter) -> Result<String> {
         let (schedule, template) = self.schedule(&request.migration_schedule_reference).await?;
         let is_a_copy = copy::is_a_copy(&schedule);
         let (back, offered) = if is_a_copy {
@@ -42,11 +40,8 @@ impl Errand {
                 back.spec.cluster_pair
             )));
         }
-        let end = ActiveEnd {
-            cluster: self.here(),
-            schedule: &schedule,
-            stages: [ActionStage::ScaleDownDestination, ActionStage::ScaleUpSource],
-        };
+        let stages = [ActionStage::ScaleDownDestination, ActionStage::ScaleUpSource];
+        let end = ActiveCluster { cluster: self.local(), schedule: &schedule, stages };
 
         namespaces
             .iter()
@@ -60,14 +55,11 @@ impl Errand {
             // The source's daemon does this too, but may not have had the time.
             let raise =
                 async |fence: &Fence<'_>| if fence.raise().await? { fence.finish().await } else { Ok(()) };
-            stream::iter(&fences)
-                .map(Ok)
-                .try_for_each_concurrent(self.shared.config().limits.migrations, raise)
-                .await?;
+            try_each(&fences, self.shared.config().limits.migrations, raise).await?;
             self.run(&end, &spec).await
         };
         let cutover = self.resume_unless_switched(&end, reach_the_switch.await).await?;
-        let cutover = self.see_out(&end, cutover).await?;
+        let cutover = self.await_end(&end, cutover).await?;
         let mut left = Vec::new();
         if cutover.as_ref().is_some_and(has_switched) {
             for fence in &fences {
@@ -77,12 +69,10 @@ impl Errand {
                 self.stand_by_again(&source, forward).await?;
             }
             // A schedule that leads back stands still by itself, until the next failover.
-            resume(self.here(), &schedule.reference(&Kind::SCHEDULE)).await?;
+            resume(self.local(), &schedule.reference(&Kind::SCHEDULE)).await?;
         }
-        let account = self.account_for(
-            cutover.as_ref(),
-            &namespaces.into_iter().map(|name| (name.clone(), name)).collect(),
-        )?;
+        let names = namespaces.into_iter().map(|name| (name.clone(), name)).collect();
+        let account = self.describe_outcome(cutover.as_ref(), &names)?;
         Ok(if left.is_empty() {
             account
         } else {
@@ -91,25 +81,25 @@ impl Errand {
     }
 
     /// The copy has no record of a cutover that no Action saw to its end, but the mark has.
-    async fn failed_over(&self, copy: &Object, template: &Template) -> Result<BTreeSet<String>, Failure> {
-        let here = |source: &String| template.spec.destination_namespace(source).to_owned();
-        let mut active: BTreeSet<_> = copy::failovers(copy).keys().map(here).collect();
+    async fn failed_over(&self, copy: &Object, template: &Template) -> Result<BTreeSet<String>> {
+        let local = |source: &String| template.spec.destination_namespace(source).to_owned();
+        let mut active: BTreeSet<_> = copy::failovers(copy).keys().map(local).collect();
         let by_hand: Vec<_> = copy.annotation(keys::ACTIVATED).unwrap_or_default().split(',').collect();
-        for namespace in template.spec.namespaces.iter().map(here) {
+        for namespace in template.spec.namespaces.iter().map(local) {
             let may_look = namespace == self.namespace() || self.shared.is_admin(self.namespace());
             if may_look && !active.contains(&namespace) && !by_hand.contains(&&*namespace) {
-                let mark = read_side(self.here(), &namespace).await?;
+                let mark = read_side(self.local(), &namespace).await?;
                 active.extend((mark.active == Active::Here && !mark.has_taken_over()).then_some(namespace));
             }
         }
         Ok(active)
     }
 
-    /// From any other, a cutover would write a stale copy over its live originals.
-    async fn active_among(&self, template: &Template) -> Result<BTreeSet<String>, Failure> {
+    /// The namespaces that are active in this cluster. From any other, a stale copy would overwrite live data.
+    async fn active_among(&self, template: &Template) -> Result<BTreeSet<String>> {
         let mut active = BTreeSet::new();
         for namespace in self.shared.resolve_scope(&template.spec, self.namespace()).await?.0.namespaces {
-            if matches!(read_side(self.here(), &namespace).await?.active, Active::Here | Active::Parked) {
+            if matches!(read_side(self.local(), &namespace).await?.active, Active::Here | Active::Parked) {
                 active.insert(namespace);
             }
         }
@@ -121,7 +111,7 @@ impl Errand {
         &self,
         mut offered: BTreeSet<String>,
         request: &FailbackParameter,
-    ) -> Result<BTreeSet<String>, Failure> {
+    ) -> Result<BTreeSet<String>> {
         offered.extend(
             self.status.borrow().summary.failback_summary.iter().map(|outcome| outcome.namespace.clone()),
         );
@@ -139,37 +129,28 @@ impl Errand {
         source: &Cluster,
         back: &Template,
         namespaces: &BTreeSet<String>,
-    ) -> Result<Vec<Forward>, Failure> {
+    ) -> Result<Vec<Forward>> {
         let forward = |copy: Object| {
             let template = Template::of(&copy).ok().filter(|_| copy::is_a_copy(&copy))?;
             let is_returning = |source: &String| {
-                let here = template.spec.destination_namespace(source);
-                namespaces.contains(here) && back.spec.destination_namespace(here) == source
+                let local = template.spec.destination_namespace(source);
+                namespaces.contains(local) && back.spec.destination_namespace(local) == source
             };
             let mut returning = copy::failovers(&copy);
             returning.retain(|source, _| is_returning(source));
-            template.spec.namespaces.iter().any(is_returning).then(|| Forward {
-                original: copy::original(&copy),
-                copy,
-                template: template.clone(),
-                returning,
-            })
+            let is_concerned = template.spec.namespaces.iter().any(is_returning);
+            is_concerned.then(|| Forward { original: copy::original(&copy), copy, template, returning })
         };
         let (identity, mut found) = (source.identity().await.map_err(patiently)?, Vec::new());
-        for forward in self.here().list_as(&Query::within(&Kind::SCHEDULE, self.namespace()), forward).await?
+        for forward in
+            self.local().list_as(&Query::within(&Kind::SCHEDULE, self.namespace()), forward).await?
         {
             let (key, actual) = match &identity {
                 Some(identity) => (keys::SOURCE_CLUSTER, identity.clone()),
-                None => (
-                    keys::SOURCE_UID,
-                    source
-                        .get(&forward.original)
-                        .await
-                        .map_err(patiently)?
-                        .unwrap_or_default()
-                        .uid()
-                        .to_owned(),
-                ),
+                None => {
+                    let original = source.get(&forward.original).await.map_err(patiently)?;
+                    (keys::SOURCE_UID, original.unwrap_or_default().uid().to_owned())
+                }
             };
             if forward.copy.annotation(key) == Some(&actual) {
                 found.push(forward);
@@ -181,32 +162,27 @@ impl Errand {
     fn fences<'a>(&self, source: &'a Cluster, forward: &'a Forward) -> impl Iterator<Item = Fence<'a>> {
         let (schedule, spec, is_admin) =
             (&forward.original, &forward.template.spec, self.shared.is_admin(self.namespace()));
-        forward.returning.iter().map(move |(namespace, failover)| Fence {
-            source,
-            schedule,
-            spec,
-            is_admin,
-            namespace,
-            failover,
-        })
+        let fence =
+            move |namespace, failover| Fence { source, schedule, spec, is_admin, namespace, failover };
+        forward.returning.iter().map(move |(namespace, failover)| fence(namespace, failover))
     }
 
     async fn stand_by_again(
         &self,
         source: &Cluster,
         Forward { copy, template, returning, .. }: &Forward,
-    ) -> Result<(), Failure> {
+    ) -> Result<()> {
         let strike =
             |all: &mut copy::Failovers| all.retain(|namespace, _| !returning.contains_key(namespace));
         let reference = copy.reference(&Kind::SCHEDULE);
-        let mut copy = copy::edit_failovers(self.here(), &reference, strike).await?;
+        let mut copy = copy::edit_failovers(self.local(), &reference, strike).await?;
         // Some may have been started by hand before they were failed over.
         if copy.annotation(keys::ACTIVATED).is_some() {
             for namespace in returning.keys() {
-                copy::note_activation(self.here(), template.spec.destination_namespace(namespace), false)
+                copy::note_activation(self.local(), template.spec.destination_namespace(namespace), false)
                     .await?;
             }
-            copy = self.here().get(&reference).await?.unwrap_or(copy);
+            copy = self.local().get(&reference).await?.unwrap_or(copy);
         }
         if copy::is_activated(&copy) { Ok(()) } else { resume(source, &copy::original(&copy)).await }
     }

@@ -6,21 +6,21 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::last_mile::{ActiveEnd, as_a_cutover};
-use super::{Errand, patiently};
-use crate::activation::{StartOptions, Switchboard, mark_side};
+use super::context::{ActionContext, patiently};
+use super::final_sync::{ActiveCluster, as_a_cutover};
+use crate::activation::{StartOptions, Workloads, mark_side};
 use crate::api::{ActionStage, ActionState, ActiveSide, FailoverParameter, Kind, Object, keys};
 use crate::cluster::Query;
 use crate::migration::has_switched;
 use crate::standby::copy;
 use crate::standby::template::Template;
-use crate::supervision::Failure;
+use crate::supervision::{Failure, Result};
 
-/// Each by its name here, and at the source.
+/// Each namespace's local name, and its name at the source.
 type Namespaces = BTreeSet<(String, String)>;
 
-impl Errand {
-    pub(super) async fn fail_over(&self, request: &FailoverParameter) -> Result<String, Failure> {
+impl ActionContext {
+    pub(super) async fn fail_over(&self, request: &FailoverParameter) -> Result<String> {
         let (copy, template) = self.schedule(&request.migration_schedule_reference).await?;
         if !copy::is_a_copy(&copy) {
             return Err(Failure::permanent(
@@ -30,21 +30,16 @@ impl Errand {
         if request.force && !request.skip_source_operations {
             return Err(Failure::permanent("force applies only with skipSourceOperations; remove it"));
         }
-        let spec = &template.spec;
-        let mut namespaces: Namespaces = spec
-            .namespaces
-            .iter()
-            .map(|source| (spec.destination_namespace(source).to_owned(), source.clone()))
-            .collect();
-        let chosen = self.choose(
-            namespaces.iter().map(|(here, _)| here.clone()).collect(),
-            &request.failover_namespaces,
-        )?;
+        let names =
+            |source: &String| (template.spec.destination_namespace(source).to_owned(), source.clone());
+        let mut namespaces: Namespaces = template.spec.namespaces.iter().map(names).collect();
+        let offered = namespaces.iter().map(|(local, _)| local.clone()).collect();
+        let chosen = self.choose(offered, &request.failover_namespaces)?;
         let earlier = copy::failovers(&copy);
         let is_left = |source: &String| earlier.get(source).is_none_or(|action| action == self.action.uid());
         // Starting a side that is active already does no harm, and mends an Action that failed.
-        namespaces.retain(|(here, source)| {
-            chosen.contains(here) && (request.skip_source_operations || is_left(source))
+        namespaces.retain(|(local, source)| {
+            chosen.contains(local) && (request.skip_source_operations || is_left(source))
         });
         if namespaces.is_empty() {
             return Err(Failure::permanent(
@@ -59,12 +54,7 @@ impl Errand {
     }
 
     /// The source's daemon does the work, as a cutover.
-    async fn cut_over(
-        &self,
-        copy: &Object,
-        template: &Template,
-        namespaces: &Namespaces,
-    ) -> Result<String, Failure> {
+    async fn cut_over(&self, copy: &Object, template: &Template, namespaces: &Namespaces) -> Result<String> {
         const OTHERWISE: &str = ". To start the standby as it is, and leave the latest writes behind, set skipSourceOperations, or pass --skip-source";
         let (source, original) = (self.reach_source(template, OTHERWISE).await?, copy::original(copy));
         let is_the_original = |found: &Object| {
@@ -80,11 +70,8 @@ impl Errand {
         let pass = Template::of(&schedule)?
             .confined_to(&namespaces.iter().map(|(_, source)| source.clone()).collect())?
             .pass();
-        let end = ActiveEnd {
-            cluster: &source,
-            schedule: &schedule,
-            stages: [ActionStage::ScaleDownSource, ActionStage::ScaleUpDestination],
-        };
+        let stages = [ActionStage::ScaleDownSource, ActionStage::ScaleUpDestination];
+        let end = ActiveCluster { cluster: &source, schedule: &schedule, stages };
 
         let reach_the_switch = async {
             self.suspend(&end).await?;
@@ -94,30 +81,27 @@ impl Errand {
         if cutover.as_ref().is_some_and(has_switched) {
             self.record_failovers(copy, namespaces).await?;
         }
-        self.account_for(self.see_out(&end, cutover).await?.as_ref(), namespaces)
+        self.describe_outcome(self.await_end(&end, cutover).await?.as_ref(), namespaces)
     }
 
-    /// With no word from the source, which parks itself when it next hears from here.
+    /// Starts the standby without the source, which parks itself when it next reaches this cluster.
     async fn take_over(
         &self,
         copy: &Object,
         namespaces: Namespaces,
         request: &FailoverParameter,
-    ) -> Result<String, Failure> {
-        let (here, at_once) = (self.here(), self.shared.config().limits.migrations);
-        let (board, options) = (
-            Switchboard::new(here, "", &|_| ())
-                .await?
-                .sparing_webhooks(!self.shared.is_admin(self.namespace())),
-            StartOptions { source: None, force: request.force },
-        );
+    ) -> Result<String> {
+        let (local, at_once) = (self.local(), self.shared.config().limits.migrations);
+        let workloads =
+            Workloads::discover(local).await?.sparing_webhooks(!self.shared.is_admin(self.namespace()));
+        let options = StartOptions { source: None, force: request.force };
         let check = async |names: (String, String)| {
-            if here.get(&Kind::NAMESPACE.named(&names.0)).await?.is_none() {
+            if local.get(&Kind::NAMESPACE.named(&names.0)).await?.is_none() {
                 self.summarise(&names.0, ActionState::Failed, "no run has brought it here".to_owned());
                 return Ok(None);
             }
-            let board = board.within(&names.0);
-            let fit = tokio::try_join!(board.fit_claims(&options), board.check_rights());
+            let workloads = workloads.within(&names.0);
+            let fit = tokio::try_join!(workloads.fit_claims(&options), workloads.check_rights());
             fit.map_err(|failure| {
                 failure
                     .reword(|cause| format!("nothing was started, since in namespace {}, {cause}", names.0))
@@ -127,7 +111,7 @@ impl Errand {
         let total = namespaces.len();
         let present: Vec<_> = stream::iter(namespaces).map(check).buffered(at_once).try_collect().await?;
         let namespaces: Namespaces = present.into_iter().flatten().collect();
-        if copy.at("/status/lastWholeState").is_null() && !request.force {
+        if copy::last_whole_state(copy).is_none() && !request.force {
             return Err(Failure::permanent(
                 "nothing was started, since no run has succeeded yet; to start what is here all the same, pass --force",
             ));
@@ -136,7 +120,7 @@ impl Errand {
         self.enter(ActionStage::ScaleUpDestination, "starting the standby").await?;
         self.record_failovers(copy, &namespaces).await?;
         let start = async |(namespace, source): &(String, String)| {
-            let outcome = self.start(&board.within(namespace), &options, copy, namespace, source).await;
+            let outcome = self.start(&workloads.within(namespace), &options, copy, namespace, source).await;
             if let Err(failure) = &outcome {
                 self.summarise(namespace, ActionState::Failed, failure.to_string());
             }
@@ -158,25 +142,23 @@ impl Errand {
     /// Gives when the oldest of its data was current.
     async fn start(
         &self,
-        board: &Switchboard<'_>,
+        workloads: &Workloads<'_>,
         options: &StartOptions<'_>,
         copy: &Object,
         namespace: &str,
         source: &str,
-    ) -> Result<Option<Timestamp>, Failure> {
-        let mark = ActiveSide::takeover(
-            &format!("namespace {source} of the source"),
-            &self.action.reference(&Kind::ACTION),
-        );
-        mark_side(self.here(), namespace, mark).await?;
-        let mut warnings = board.activate_all(options).await?;
-        if !board.check_rights().await? {
+    ) -> Result<Option<Timestamp>> {
+        let action = self.action.reference(&Kind::ACTION);
+        let mark = ActiveSide::takeover(&format!("namespace {source} of the source"), &action);
+        mark_side(self.local(), namespace, mark).await?;
+        let mut warnings = workloads.activate_all(options).await?;
+        if !workloads.check_rights().await? {
             warnings.push("it has nothing to start".to_owned());
         }
-        let claims = self.here().list(&Query::within(&Kind::CLAIM, namespace)).await?;
+        let claims = self.local().list(&Query::within(&Kind::CLAIM, namespace)).await?;
         let times = claims.iter().filter_map(|claim| claim.annotation(keys::COPY_TIME)?.parse().ok());
-        let oldest = times.min().or_else(|| copy.text("/status/lastWholeState").parse().ok());
-        if let Some(late) = board.await_ready(self.shared.config().cutover.ready_timeout).await? {
+        let oldest = times.min().or_else(|| copy::last_whole_state(copy));
+        if let Some(late) = workloads.await_ready(self.shared.config().cutover.ready_timeout).await? {
             return Err(Failure::permanent(format!(
                 "it was started, but {late} was not ready within cutover.ready_timeout"
             )));
@@ -185,11 +167,11 @@ impl Errand {
         Ok(oldest)
     }
 
-    async fn record_failovers(&self, copy: &Object, namespaces: &Namespaces) -> Result<(), Failure> {
+    async fn record_failovers(&self, copy: &Object, namespaces: &Namespaces) -> Result<()> {
         let record = |all: &mut copy::Failovers| {
             all.extend(namespaces.iter().map(|(_, source)| (source.clone(), self.action.uid().to_owned())))
         };
-        copy::edit_failovers(self.here(), &copy.reference(&Kind::SCHEDULE), record).await.map(drop)
+        copy::edit_failovers(self.local(), &copy.reference(&Kind::SCHEDULE), record).await.map(drop)
     }
 }
 

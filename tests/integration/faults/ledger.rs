@@ -15,7 +15,7 @@ pub struct Ledger<'a> {
     archive: Vec<u8>,
     /// The source's log, when it was last read.
     so_far: String,
-    /// The same, when the story began.
+    /// The same, when the scenario began.
     at_first: String,
 }
 

@@ -1,11 +1,11 @@
 //! Seeded faults at random moments in migrations, cutovers and failovers.
 //!
 //! `LAB_FAULT_SEEDS=0..200 tests/run faults:: --nocapture` runs those seeds. A seed fixes the
-//! story and its blows; the timing of real clusters, and of the seeds beside it, varies.
+//! scenario and its blows; the timing of real clusters, and of the seeds beside it, varies.
 
 mod ledger;
+mod scenario;
 mod storm;
-mod story;
 
 use std::panic::catch_unwind;
 
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::lab::*;
 
-/// Each story twice.
+/// Each scenario twice.
 const USUAL_SEEDS: &str = "0..6";
 const AT_ONCE: usize = 6;
 
@@ -29,7 +29,7 @@ fn the_promises_hold_through_each_schedule_of_faults() {
     let (waiting, broken) = (Mutex::new(seeds.split(',').flat_map(range)), Mutex::new(Vec::new()));
     let work = || {
         while let Some(seed) = { waiting.lock().next() } {
-            match catch_unwind(|| story::play(seed)) {
+            match catch_unwind(|| scenario::play(seed)) {
                 Ok(account) => println!("seed {seed} held: {account}"),
                 Err(_) => {
                     println!("seed {seed} BROKE");

@@ -64,7 +64,7 @@ impl Storm {
         Self { proxies, weather }
     }
 
-    /// `usual` is about how many requests the story takes in a calm.
+    /// `usual` is about how many requests the scenario takes in a calm.
     pub fn begin(&self, usual: usize) {
         let weather = &mut *self.weather.lock();
         let random = &mut weather.random;

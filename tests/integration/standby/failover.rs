@@ -60,7 +60,7 @@ fn a_planned_failover_and_failback_lose_nothing_and_the_schedule_goes_on() {
     assert_eq!(scene.src.get("CronJob", "local")["spec"]["suspend"], false);
     assert_eq!(uid(&scene.src.get(CLAIM, "data")), uid(&original));
     assert!(
-        scene.dst.list("Migration")[0]["status"]["summary"]["totalBytesMigrated"].as_u64() < Some(100_000)
+        scene.dst.list("Migration")[0]["status"]["summary"]["totalBytesMigrated"].as_u64().unwrap() < 100_000
     );
 
     assert!(schedule.run_now().end().succeeded().count("totalBytesMigrated") < 100_000);

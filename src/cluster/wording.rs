@@ -1,0 +1,122 @@
+//! The only place that goes by an error's wording.
+//!
+//! An API server gives most refusals just 403 or 422, and a stored status holds only text. Each
+//! phrase has its source beside it, as a path in `kubernetes/kubernetes` unless it says otherwise.
+
+use crate::supervision::Cause;
+
+/// The first that matches applies.
+const PHRASES: [(Cause, &[&str]); 21] = [
+    // staging/src/k8s.io/apiserver/pkg/admission/plugin/resourcequota/controller.go
+    (Cause::QuotaExceeded, &["exceeded quota"]),
+    (Cause::QuotaUnmet, &["failed quota"]),
+    // The same, and staging/src/k8s.io/apimachinery/pkg/api/errors/errors.go for a kind that is not served yet.
+    (
+        Cause::ControllerLagging,
+        &["status unknown for quota", "the server could not find the requested resource"],
+    ),
+    // plugin/pkg/admission/limitranger/admission.go
+    (Cause::LimitRange, &[" per Container", " per Pod"]),
+    // staging/src/k8s.io/pod-security-admission/admission/admission.go
+    (Cause::PodSecurity, &["violates PodSecurity"]),
+    // openshift/apiserver-library-go: pkg/securitycontextconstraints/sccadmission/admission.go
+    (Cause::SecurityContextConstraint, &["security context constraint"]),
+    // pkg/registry/core/service/portallocator/allocator.go
+    (Cause::NodePortTaken, &["port is already allocated", "port is not in the valid range"]),
+    // pkg/registry/core/service/ipallocator/interfaces.go
+    (Cause::AddressTaken, &["already allocated"]),
+    // plugin/pkg/admission/serviceaccount/admission.go
+    (Cause::AccountMissing, &["error looking up service account"]),
+    // staging/src/k8s.io/apiserver/pkg/admission/plugin/namespace/lifecycle/admission.go
+    (Cause::NamespaceTerminating, &["is being terminated"]),
+    // staging/src/k8s.io/apiserver/pkg/endpoints/handlers/responsewriters/errors.go
+    (Cause::NoRights, &["cannot create resource", "cannot update resource", "cannot get resource"]),
+    // staging/src/k8s.io/apiserver/pkg/admission/plugin/webhook/{validating/dispatcher,errors/statuserror}.go
+    (Cause::WebhookDown, &["failed calling webhook"]),
+    // The validation packages under pkg/apis.
+    (
+        Cause::Immutable,
+        &[
+            "immutable",
+            "updates to statefulset spec",
+            "cannot change roleRef",
+            "may not change once set",
+            "may not be changed",
+        ],
+    ),
+    (Cause::NodePortInvalid, &["nodePort"]),
+    (Cause::Denied, &["denied"]),
+    // staging/src/k8s.io/apimachinery/pkg/api/errors/errors.go
+    (Cause::Forbidden, &["is forbidden"]),
+    (Cause::Invalid, &["is invalid"]),
+    // kubernetes-sigs/json: internal/golang/encoding/json/kubernetes_patch.go
+    (Cause::UnknownField, &["unknown field"]),
+    // Drover's own, which are read back only from a stored status.
+    (Cause::Panic, &["panicked"]),
+    (Cause::GaveUp, &["gave up after"]),
+    (Cause::Unreachable, &["unreachable"]),
+];
+
+pub fn cause_in(text: &str) -> Option<Cause> {
+    causes_in(text).next()
+}
+
+pub fn causes_in(text: &str) -> impl Iterator<Item = Cause> {
+    let matches = PHRASES.iter().filter(|(_, phrases)| phrases.iter().any(|phrase| text.contains(phrase)));
+    matches.map(|(cause, _)| *cause)
+}
+
+/// The JSON pointer of the node port that a refusal is about: pkg/registry/core/service/storage/alloc.go.
+pub(super) fn node_port_in(text: &str) -> Option<String> {
+    let index = text.split_once("].nodePort").and_then(|(before, _)| before.rsplit_once("spec.ports["));
+    let is_the_health_check = text.to_lowercase().replace(' ', "").contains("healthchecknodeport");
+    let pointer = index.map(|(_, index)| format!("/spec/ports/{index}/nodePort"));
+    pointer.or(is_the_health_check.then(|| "/spec/healthCheckNodePort".to_owned()))
+}
+
+/// Policies and webhooks word this as they please.
+pub fn names_namespace(text: &str, namespace: &str) -> bool {
+    text.contains(&format!("{namespace} namespace")) || text.contains(&format!("namespace {namespace}"))
+}
+
+/// An admission webhook's failure comes as a 500.
+pub(super) fn is_from_a_webhook(text: &str) -> bool {
+    text.contains("webhook")
+}
+
+/// staging/src/k8s.io/apimachinery/pkg/util/proxy/upgradeaware.go
+pub(super) fn never_reached_the_node(text: &str) -> bool {
+    text.contains("error dialing backend") || text.contains("error sending request")
+}
+
+/// rustls: src/error.rs. hyper hides the error's type.
+pub(super) fn is_an_untrusted_certificate(text: &str) -> bool {
+    text.contains("invalid peer certificate")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_has_its_most_particular_cause() {
+        let port = r#"Service "web" is invalid: spec.ports[12].nodePort: Invalid value: 30080: provided port is already allocated"#;
+        for (text, cause) in [
+            (
+                r#"pods "a" is forbidden: exceeded quota: small, requested: pods=1"#,
+                Some(Cause::QuotaExceeded),
+            ),
+            (r#"secrets is forbidden: User "a" cannot create resource "secrets""#, Some(Cause::NoRights)),
+            (r#"Job.batch "a" is invalid: spec.template: field is immutable"#, Some(Cause::Immutable)),
+            (port, Some(Cause::NodePortTaken)),
+            ("etcdserver: leader changed", None),
+        ] {
+            assert_eq!(cause_in(text), cause, "{text}");
+        }
+        assert_eq!(node_port_in(port).unwrap(), "/spec/ports/12/nodePort");
+        assert_eq!(
+            node_port_in("failed to allocate requested HealthCheck NodePort 1").unwrap(),
+            "/spec/healthCheckNodePort"
+        );
+    }
+}

@@ -1,0 +1,59 @@
+//! One claim of a run, as it was found when the run began. Nothing in it changes.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::context::RunContext;
+use super::status::{RunEvent, VolumeEvent};
+use crate::api::State;
+use crate::cluster::Cluster;
+use crate::plan::Item;
+use crate::plan::placement::Consumer;
+use crate::plan::storage::Storage;
+
+pub struct Claim {
+    pub run: Rc<RunContext>,
+    pub item: Arc<Item>,
+    pub consumer: Consumer,
+    /// The source node on which a pod was using it.
+    pub node: Option<String>,
+    /// What kept it mounted there. See [`mount_of`](crate::plan::pods::mount_of).
+    pub mount: String,
+    /// Its files may be from different moments.
+    pub is_independent: bool,
+    /// Offers no snapshot or clone unless the claim was in use.
+    pub storage: Storage,
+    /// If it is itself a copy, and not fit to start.
+    pub flaw: Option<String>,
+}
+
+impl Claim {
+    pub fn is_block(&self) -> bool {
+        self.item.desired.unpack().text("/spec/volumeMode") == "Block"
+    }
+
+    pub fn allows(&self, access_mode: &str) -> bool {
+        self.item.desired.unpack().items("/spec/accessModes").contains(&access_mode.into())
+    }
+
+    pub fn destination_namespace(&self) -> &str {
+        self.item.target.namespace()
+    }
+
+    /// With few retries, since its actor has its own.
+    pub fn source(&self) -> Cluster {
+        self.run.migration.shared.source.briefly()
+    }
+
+    pub fn destination(&self) -> Cluster {
+        self.run.clusters.remote.cluster.briefly()
+    }
+
+    pub fn enter(&self, state: State, reason: &str) {
+        self.report(VolumeEvent::Entered(state, reason.to_owned()));
+    }
+
+    pub fn report(&self, event: VolumeEvent) {
+        self.run.reporter.tell(RunEvent::Volume(self.item.source.clone(), event));
+    }
+}

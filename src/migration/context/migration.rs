@@ -1,0 +1,79 @@
+//! One Migration: where it is stored, how it changes, and what it has authority over.
+
+use std::rc::Rc;
+
+use tokio_util::task::TaskTracker;
+use tracing::warn;
+
+use super::shared::Shared;
+use super::store::Store;
+use crate::api::{Kind, Object, ObjectRef};
+use crate::cluster::Severity;
+use crate::controller::Updates;
+use crate::supervision::Result;
+
+pub struct MigrationContext {
+    pub shared: Rc<Shared>,
+    pub reference: ObjectRef,
+    pub uid: String,
+    pub store: Store,
+    /// Requests that create movers or stop the source. They outlive a cancelled run, and its clean-up waits for them.
+    pub creations: TaskTracker,
+    pub updates: Updates,
+}
+
+impl MigrationContext {
+    pub fn new(shared: &Rc<Shared>, updates: Updates) -> Self {
+        let (reference, uid) =
+            (updates.borrow().reference(&Kind::MIGRATION), updates.borrow().uid().to_owned());
+        let store = if shared.local.is_some() { Store::local } else { Store::served };
+        let store = store(&shared.source, reference.namespace(), &reference.name);
+        Self { shared: shared.clone(), reference, uid, store, creations: TaskTracker::new(), updates }
+    }
+
+    /// Never resolves if the Migration goes first.
+    pub async fn becomes(&self, holds: impl Fn(&Object) -> bool) {
+        if self.updates.clone().wait_for(holds).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.reference.namespace()
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.shared.is_admin(self.namespace())
+    }
+
+    /// Whether this Migration has authority over a source namespace, whatever its status claims.
+    pub fn may_touch(&self, namespace: &str) -> bool {
+        match &self.shared.local {
+            Some(local) => local.namespaces.contains(namespace),
+            None => self.is_admin() || namespace == self.namespace(),
+        }
+    }
+
+    /// Logs it too, since the Migration and its events may soon be gone.
+    pub async fn warn(&self, reason: &str, message: &str) {
+        warn!("{message}");
+        self.publish(Severity::Warning, reason, message).await;
+    }
+
+    pub async fn publish(&self, severity: Severity, reason: &str, message: &str) {
+        self.shared.source.publish_event(&self.store.holder, &self.uid, severity, reason, message).await;
+    }
+
+    pub fn last_seen(&self) -> Object {
+        self.updates.borrow().clone()
+    }
+
+    /// The Migration as it is now. The watch may lag behind this daemon's own writes.
+    pub async fn read(&self) -> Result<Option<Object>> {
+        Ok(self.store.briefly().read().await?.filter(|found| found.uid() == self.uid))
+    }
+
+    pub async fn set_finalizer(&self, wanted: bool) -> Result<()> {
+        Ok(self.store.briefly().set_finalizer(&self.uid, wanted).await?)
+    }
+}

@@ -1,0 +1,60 @@
+//! What admission has settled about one attempt at a Migration. It has no steps, and never changes.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::clusters::Clusters;
+use super::migration::MigrationContext;
+use crate::activation::Workloads;
+use crate::api::MigrationSpec;
+use crate::apply::{Applied, Order};
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::migration::status::Reporter;
+use crate::plan::{Item, Planner};
+use crate::supervision::{Result, Share};
+
+#[derive(Clone)]
+pub struct RunContext {
+    pub migration: Rc<MigrationContext>,
+    pub planner: Rc<Planner>,
+    pub clusters: Clusters,
+    pub reporter: Reporter,
+}
+
+impl RunContext {
+    pub fn spec(&self) -> &MigrationSpec {
+        &self.planner.spec
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.clusters.settings.now()
+    }
+
+    /// The same, with requests that go ahead of other runs', for while an application is down.
+    pub fn urgent(&self) -> Self {
+        let applies = self.clusters.applies.clone().urgent();
+        Self { clusters: Clusters { applies, ..self.clusters.clone() }, ..self.clone() }
+    }
+
+    /// This run's share of `limits.volumes`.
+    pub fn volume_permits(&self) -> Share {
+        let Clusters { settings, remote, .. } = &self.clusters;
+        settings.pools.volumes.share(&self.migration.uid).toward(remote.cluster.server())
+    }
+
+    /// The most bytes a second for a pass that keeps no application waiting.
+    pub fn bandwidth(&self, config: &Config) -> Option<u64> {
+        self.spec().bytes_per_second().into_iter().chain(config.limits.volume_bytes_per_second()).min()
+    }
+
+    /// The source's workloads, with no new discovery.
+    pub fn workloads<'a>(&self, source: &'a Cluster) -> Workloads<'a> {
+        Workloads::knowing(source, self.planner.registry.clone(), self.clusters.served_by_source.clone())
+    }
+
+    pub async fn apply(&self, item: impl Into<Arc<Item>>) -> Result<Applied> {
+        let order = Order::new(item);
+        self.clusters.applier(&self.planner, &order.item.target).apply(order).await
+    }
+}

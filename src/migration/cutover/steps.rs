@@ -1,0 +1,114 @@
+//! The steps of a cutover, in their order.
+
+use std::collections::HashSet;
+
+use super::decision::Decision;
+use super::destination::DestinationStart;
+use super::downtime::{Downtime, refuse_another_stop};
+use super::images::ImagePuller;
+use super::warm;
+use crate::api::{CutoverPhase, Object, ObjectRef};
+use crate::migration::admission::Admission;
+use crate::migration::context::RunContext;
+use crate::migration::copy::{self, Volumes};
+use crate::migration::rules::Rules;
+use crate::migration::status::{CutoverEvent, RunEvent};
+use crate::migration::{objects, planning, preflight};
+use crate::plan::Inventory;
+use crate::supervision::faults::die_if_asked;
+use crate::supervision::{Failure, Result, Share};
+
+pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut Volumes) -> Result<()> {
+    let Admission { run, namespaces, turn, .. } = admitted;
+    let RunContext { migration, planner, clusters, reporter } = &**run;
+    refuse_another_stop(reporter).await?;
+    let start =
+        DestinationStart::new(migration, reporter, &planner.spec, &planner.namespaces, &clusters.remote);
+
+    // While the source runs.
+    let images = prepare(run, namespaces, volumes, &start).await?;
+    warm::warm_up(reporter, volumes).await?;
+    if images.pull_beside(&volumes.all).await? {
+        warm::warm_up(reporter, volumes).await?;
+    }
+    warm::await_go(run, volumes, turn).await?;
+    let workloads = start.workloads().await?;
+
+    // Any failure here brings the source back.
+    let (mut downtime, before) = Downtime::begin(run, rules, volumes, &planner.namespaces).await?;
+    let hand_over = async |run: &RunContext, reserved: &Share| {
+        let targets = send_the_rest(run, volumes, reserved, before).await?;
+        start.keep_only(&workloads, &targets).await
+    };
+    downtime.while_stopped(hand_over).await?;
+
+    // The point of no return.
+    reporter.commit(RunEvent::Cutover(CutoverEvent::Entered(CutoverPhase::Switching))).await?;
+    die_if_asked("copied");
+    Decision::Switched.take(migration).await?;
+    die_if_asked("switched");
+    turn.give_up();
+
+    // No mover writes any more, and one that is slow to go must not keep the application down.
+    let (started, removed) =
+        tokio::join!(start.run(&workloads, &downtime.source.rebuilt), volumes.remove_movers());
+    drop(downtime);
+    started.and(removed)?;
+    copy::report_classes(volumes).await
+}
+
+/// Checks, applies the objects parked, and pulls their images.
+async fn prepare<'a>(
+    run: &'a RunContext,
+    namespaces: &[Object],
+    volumes: &mut Volumes,
+    start: &DestinationStart<'_>,
+) -> Result<ImagePuller<'a>> {
+    let RunContext { planner, clusters, reporter, .. } = run;
+    reporter.cutover(CutoverEvent::Entered(CutoverPhase::Preparing));
+    let inventory = planning::read_with_needs(clusters, planner).await?;
+    // First, so that the checks meet the policies of the real namespaces.
+    objects::prepare_namespaces(clusters, planner, namespaces).await?;
+    start.await_accounts().await?;
+    let plan = planning::plan(clusters, planner, inventory).await?;
+    preflight::before_a_cutover(run, &volumes.claims(), &plan).await?;
+    volumes.adopt_originals().await?;
+    start.prepare_marks().await?;
+
+    let (images, mut inventory) = (ImagePuller::new(run, &plan.inventory), plan.inventory);
+    if planner.spec.includes_volumes() {
+        // The passes make the claims.
+        inventory.items.retain(|item| item.volume.is_none());
+    } else {
+        copy::account_for_claims(run, volumes, &mut inventory).await?;
+    }
+    apply_all(run, inventory).await?;
+    die_if_asked("applied");
+    volumes.prepare().await?;
+    images.pull().await.map(|()| images)
+}
+
+/// The final pass, and the objects as they now are. Gives what the application consists of on the destination.
+async fn send_the_rest(
+    run: &RunContext,
+    volumes: &mut Volumes,
+    reserved: &Share,
+    before: Inventory,
+) -> Result<HashSet<ObjectRef>> {
+    let reading = planning::read_with_needs(&run.clusters, &run.planner);
+    let ((), mut inventory) = tokio::try_join!(volumes.final_pass(reserved), reading)?;
+    volumes.commit().await?;
+    inventory.restore_bare_pods(before);
+    copy::account_for_claims(run, volumes, &mut inventory).await?;
+    let targets = inventory.items.iter().map(|item| item.target.clone()).collect();
+    apply_all(run, inventory).await.map(|()| targets)
+}
+
+/// An application that lacks any of its objects must not be started.
+async fn apply_all(run: &RunContext, inventory: Inventory) -> Result<()> {
+    let RunContext { planner, clusters, reporter, .. } = run;
+    reporter.tell(RunEvent::Recount);
+    let plan = planning::plan(clusters, planner, inventory).await?;
+    objects::execute(clusters, planner, reporter, plan).await?;
+    reporter.status().await?.failed_objects().map_or(Ok(()), |reason| Err(Failure::permanent(reason)))
+}

@@ -1,0 +1,179 @@
+//! Starting and adopting the two movers of one claim.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tracing::{info, warn};
+
+use super::manifests::{Attachment, Manifest};
+use super::orphans::live_run_of;
+use super::pod::{MoverPod, has_ended};
+use crate::api::{Kind, Listener, Object, Transport, keys, names};
+use crate::migration::claim::Claim;
+use crate::migration::status::VolumeEvent;
+use crate::mover::TransferKeys;
+use crate::plan::pods;
+use crate::supervision::{Failure, Result};
+
+/// Movers usually start sooner.
+const DELAY: Duration = Duration::from_secs(10);
+
+/// Both are running.
+pub struct Movers {
+    pub sender: MoverPod,
+    pub receiver: MoverPod,
+    pub senders_pod: Object,
+    pub receivers_pod: Object,
+}
+
+impl Movers {
+    /// The sender mounts the claim `snapshot` if there is one, and runs `beside` that pod.
+    pub async fn start(claim: &Claim, snapshot: Option<&str>, beside: Option<&Object>) -> Result<Self> {
+        tokio::select! {
+            movers = Self::start_with(claim, snapshot, beside, Self::receiver_of(claim)) => movers,
+            never = explain_delay(claim) => match never {},
+        }
+    }
+
+    /// With a receiver that has no claim, in some namespace of the destination.
+    pub async fn start_probe(claim: &Claim, beside: Option<&Object>, namespace: &str) -> Result<Self> {
+        Self::start_with(claim, None, beside, scratch_receiver(claim, namespace)).await
+    }
+
+    /// For looking at the destination's files. No sender could mount a ReadWriteOncePod claim in use.
+    pub async fn start_lone_receiver(claim: &Claim) -> Result<MoverPod> {
+        let receiver = Self::receiver_of(claim);
+        yield_to_other_run(claim, receiver.get().await?.as_ref()).await?;
+        receiver.clear().await?;
+        let manifest = manifest(claim, &receiver, "inspection");
+        let keys = TransferKeys::generate().map_err(Failure::permanent)?;
+        receiver.create(Kind::SECRET, manifest.secret(&keys.receiver)).await?;
+        receiver.create_pod(manifest.receiver(&attachment(claim)), &claim.consumer).await?;
+        receiver.await_running(claim.run.config().timeouts.mover_start).await?;
+        Ok(receiver)
+    }
+
+    /// Gives each side's refusal of its mover, if there would be one.
+    pub async fn dry_run(claim: &Claim, namespace: &str) -> Result<[Option<Failure>; 2]> {
+        let (sender, receiver, volume) =
+            (Self::sender_of(claim), scratch_receiver(claim, namespace), attachment(claim));
+        let [sending, receiving] = [&sender, &receiver].map(|mover| manifest(claim, mover, "dry-run"));
+        let at_the_source = sender.dry_run_pod(sending.sender(&volume, None), &claim.consumer).await?;
+        Ok([at_the_source, receiver.dry_run_pod(receiving.receiver(&volume), &claim.consumer).await?])
+    }
+
+    pub fn sender_of(claim: &Claim) -> MoverPod {
+        let (source, migration) = (&claim.item.source, &claim.run.migration);
+        let name = format!("drover-send-{}", names::digest(&[&migration.uid, &source.name]));
+        MoverPod::new(migration, claim.source(), source, name)
+    }
+
+    pub fn receiver_of(claim: &Claim) -> MoverPod {
+        let target = &claim.item.target;
+        MoverPod::new(&claim.run.migration, claim.destination(), target, names::receiver(&target.name))
+    }
+
+    async fn start_with(
+        claim: &Claim,
+        snapshot: Option<&str>,
+        beside: Option<&Object>,
+        receiver: MoverPod,
+    ) -> Result<Self> {
+        let sender = Self::sender_of(claim);
+        let (senders_pod, receivers_pod) = tokio::try_join!(sender.get(), receiver.get())?;
+        // A sender that an interrupted attempt left may be reading an older snapshot.
+        let reads_the_right_claim =
+            |pod: &&Object| pods::uses_claim(pod, snapshot.unwrap_or(&claim.item.source.name));
+        let pair = senders_pod.as_ref().filter(reads_the_right_claim).zip(receivers_pod.as_ref());
+        if !pair.is_some_and(|(sender, receiver)| are_partners(sender, receiver, &claim.run.migration.uid)) {
+            yield_to_other_run(claim, receivers_pod.as_ref()).await?;
+            tokio::try_join!(sender.clear(), receiver.clear())?;
+            create(claim, [&sender, &receiver], snapshot, beside).await?;
+        }
+        let patience = claim.run.config().timeouts.mover_start;
+        let (senders_pod, receivers_pod) =
+            tokio::try_join!(sender.await_running(patience), receiver.await_running(patience))?;
+        Ok(Self { sender, receiver, senders_pod, receivers_pod })
+    }
+}
+
+async fn create(
+    claim: &Claim,
+    [sender, receiver]: [&MoverPod; 2],
+    snapshot: Option<&str>,
+    beside: Option<&Object>,
+) -> Result<()> {
+    let (pair, keys) =
+        (&claim.run.clusters.remote.pair, TransferKeys::generate().map_err(Failure::permanent)?);
+    let transfer = names::digest(&[&claim.run.migration.uid, &Timestamp::now().to_string()]);
+    if pair.transport != Transport::Tunnel {
+        let listener = if pair.direct.listener == Listener::Source { sender } else { receiver };
+        match listener.create(Kind::SERVICE, manifest(claim, listener, &transfer).service(&pair.direct)).await
+        {
+            Err(failure) if pair.transport == Transport::Auto && !failure.is_transient() => {
+                warn!(%failure, "no Service, so the copy will use the tunnel");
+            }
+            outcome => outcome?,
+        }
+    }
+    let (sending, receiving, volume) =
+        (manifest(claim, sender, &transfer), manifest(claim, receiver, &transfer), attachment(claim));
+    receiver.create(Kind::SECRET, receiving.secret(&keys.receiver)).await?;
+    let pod = if claim.run.spec().probe { receiving.scratch_receiver() } else { receiving.receiver(&volume) };
+    receiver.create_pod(pod, &claim.consumer).await?;
+    sender.create(Kind::SECRET, sending.secret(&keys.sender)).await?;
+    let mut pod = sending.sender(&Attachment { claim: snapshot.unwrap_or(volume.claim), ..volume }, beside);
+    if snapshot.is_some() {
+        // A filesystem that was caught in use must be able to replay its journal.
+        pod.remove("/spec/volumes/1/persistentVolumeClaim/readOnly");
+    }
+    sender.create_pod(pod, &claim.consumer).await?;
+    info!(sender = sender.pod.name, receiver = receiver.pod.name, "movers created");
+    Ok(())
+}
+
+fn scratch_receiver(claim: &Claim, namespace: &str) -> MoverPod {
+    let migration = &claim.run.migration;
+    let name = format!("drover-probe-{}", names::digest(&[&migration.uid, &claim.item.source_uid]));
+    MoverPod::new(migration, claim.destination(), &Kind::CLAIM.at(namespace, &name), name.clone())
+}
+
+fn manifest<'a>(claim: &'a Claim, mover: &'a MoverPod, transfer: &'a str) -> Manifest<'a> {
+    Manifest { run: &claim.run, pod: &mover.pod, transfer, consumer: &claim.consumer }
+}
+
+fn attachment(claim: &Claim) -> Attachment<'_> {
+    Attachment { claim: &claim.item.source.name, is_block: claim.is_block() }
+}
+
+/// The run of another daemon may be writing to this claim.
+async fn yield_to_other_run(claim: &Claim, receiver: Option<&Object>) -> Result<()> {
+    let Some(receiver) = receiver.filter(|pod| pod.label(keys::RUN) != Some(&claim.run.migration.uid)) else {
+        return Ok(());
+    };
+    match live_run_of(&claim.source(), receiver).await? {
+        Some(other) => Err(Failure::transient(format!("{other} is still copying to this claim"))),
+        None => Ok(()),
+    }
+}
+
+/// Puts what keeps a mover from starting into the status, long before `timeouts.mover_start`.
+async fn explain_delay(claim: &Claim) -> Infallible {
+    loop {
+        tokio::time::sleep(DELAY).await;
+        for mover in [Movers::receiver_of(claim), Movers::sender_of(claim)] {
+            if let Some(cause) = mover.hindrance().await {
+                let cluster = mover.cluster.name();
+                claim.report(VolumeEvent::Delayed(format!("Waiting for the mover on {cluster}: {cause}")));
+                break;
+            }
+        }
+    }
+}
+
+fn are_partners(sender: &Object, receiver: &Object, run: &str) -> bool {
+    let is_usable =
+        |pod: &Object| pod.label(keys::RUN) == Some(run) && !pod.is_terminating() && !has_ended(pod);
+    is_usable(sender) && is_usable(receiver) && sender.label(keys::TRANSFER) == receiver.label(keys::TRANSFER)
+}

@@ -1,0 +1,186 @@
+//! One of Drover's pods beside a claim: creating it, waiting for it, and removing it.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio_util::task::TaskTracker;
+
+use super::manifests::{forbids_root, scaled_down};
+use crate::api::{Kind, Object, ObjectRef};
+use crate::apply::movers;
+use crate::cluster::{Cluster, ClusterError, Persist};
+use crate::migration::context::MigrationContext;
+use crate::plan::placement::Consumer;
+use crate::plan::select;
+use crate::supervision::{Cause, Failure, Result, spawn};
+
+/// How long a deleted pod may take to go before its actor gives its permit back.
+const DEPARTURE: Duration = Duration::from_secs(30);
+const JUST_LATE: &str = "it took longer than timeouts.mover_start";
+const HOPELESS: [&str; 3] = ["ErrImageNeverPull", "InvalidImageName", "CreateContainerError"];
+
+#[derive(Clone)]
+pub struct MoverPod {
+    pub cluster: Cluster,
+    pub pod: ObjectRef,
+    claim: ObjectRef,
+    creations: TaskTracker,
+}
+
+impl MoverPod {
+    /// A pod named `name`, beside `claim`.
+    pub fn new(migration: &MigrationContext, cluster: Cluster, claim: &ObjectRef, name: String) -> Self {
+        let pod = ObjectRef { kind: Kind::POD, name, ..claim.clone() };
+        Self { cluster, pod, claim: claim.clone(), creations: migration.creations.clone() }
+    }
+
+    /// Carries on if the run is cancelled, so that the sweep cannot overtake it.
+    pub async fn create(&self, kind: Kind, object: Object) -> Result<()> {
+        let cluster = self.cluster.clone();
+        let creation = async move { cluster.create(&kind, &object, Persist::Yes).await };
+        let created = spawn(self.creations.track_future(creation)).await.map_err(Failure::transient)?;
+        created.map(drop).map_err(ClusterError::into_write_failure)
+    }
+
+    pub async fn create_pod(&self, pod: Object, consumer: &Consumer) -> Result<()> {
+        Self::negotiate(pod, consumer, async |pod| self.create(Kind::POD, pod).await).await
+    }
+
+    /// Gives the refusal, if there would be one. No answer is an error.
+    pub async fn dry_run_pod(&self, pod: Object, consumer: &Consumer) -> Result<Option<Failure>> {
+        // A run that is taken up again may have it already, and a quota would count it twice.
+        if self.cluster.get_if_allowed(&self.pod).await?.is_some() {
+            return Ok(None);
+        }
+        let is_verdict = Cell::new(true);
+        let dry_run = async |pod| {
+            let outcome = self.cluster.dry_run_creation(&Kind::POD, &pod).await;
+            outcome
+                .inspect_err(|error| is_verdict.set(error.is_verdict() && !error.is_passing()))
+                .map_err(ClusterError::into_write_failure)
+        };
+        match Self::negotiate(pod, consumer, dry_run).await {
+            Err(failure) if !is_verdict.get() => Err(failure),
+            outcome => Ok(outcome.err()),
+        }
+    }
+
+    /// Asks for less each time that a namespace's policy refuses it.
+    async fn negotiate(
+        mut pod: Object,
+        consumer: &Consumer,
+        submit: impl AsyncFn(Object) -> Result<()>,
+    ) -> Result<()> {
+        while let Err(failure) = submit(pod.clone()).await {
+            pod = match scaled_down(&pod, failure.cause(), consumer) {
+                Some(retry) => retry,
+                // Other movers may be about to leave.
+                None if failure.cause() == Some(Cause::QuotaExceeded) => {
+                    return Err(Failure::transient(failure).caused_by(Cause::QuotaExceeded));
+                }
+                None if forbids_root(failure.cause()) => {
+                    return Err(Failure::permanent(format!(
+                        "a mover must run as root or as its workload's user; set runAsUser on the workload, or \
+                         allow Pod Security's baseline level in the namespace: {failure}"
+                    )).caused_by(failure.cause()));
+                }
+                None => return Err(failure),
+            };
+        }
+        Ok(())
+    }
+
+    /// A pod that has gone since it started is no reason to give up: the next attempt makes another.
+    pub fn lost(error: ClusterError) -> Failure {
+        if error.is_not_found() { Failure::transient(error) } else { error.into() }
+    }
+
+    pub async fn get(&self) -> Result<Option<Object>> {
+        Ok(self.cluster.get(&self.pod).await?)
+    }
+
+    pub async fn delete(&self) -> Result<()> {
+        Ok(movers::delete(&self.cluster, &self.pod).await?)
+    }
+
+    pub async fn clear(&self) -> Result<()> {
+        self.delete().await?;
+        match self.cluster.wait_until(&self.pod, DEPARTURE, |pod| pod.is_none()).await? {
+            Some(_) => {
+                Err(Failure::transient(format!("{} has not gone yet from {}", self.pod, self.cluster.name())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub async fn await_running(&self, patience: Duration) -> Result<Object> {
+        let is_decided = |pod: &Object| {
+            is_running(pod)
+                || has_ended(pod)
+                || HOPELESS.contains(&state(pod, "waiting/reason"))
+                || pod.is_terminating()
+        };
+        let found = self.cluster.wait_until(&self.pod, patience, |pod| pod.is_none_or(is_decided)).await?;
+        let who = format!("the mover, {}, on {}", self.pod, self.cluster.name());
+        let Some(pod) = found.filter(|pod| !pod.is_terminating()) else {
+            return Err(Failure::transient(format!("{who} was deleted")));
+        };
+        if has_ended(&pod) {
+            let [reason, message] =
+                ["terminated/reason", "terminated/message"].map(|field| state(&pod, field));
+            let said = [pod.text("/status/message"), reason, message];
+            return Err(Failure::transient(format!("{who} ended: {}", said.join(" ").trim())));
+        }
+        if !is_running(&pod) {
+            let cause = self.why_pending(&pod).await?;
+            return Err(Failure::permanent(format!("{who} did not start: {cause}")));
+        }
+        Ok(pod)
+    }
+
+    /// What keeps it from running, if that shows.
+    pub async fn hindrance(&self) -> Option<String> {
+        let pod = self.get().await.ok()?.filter(|pod| !is_running(pod))?;
+        self.why_pending(&pod).await.ok().filter(|cause| cause != JUST_LATE)
+    }
+
+    pub async fn why_pending(&self, pod: &Object) -> Result<String> {
+        let (reason, scheduled) = (state(pod, "waiting/reason"), pod.condition("PodScheduled"));
+        if reason.contains("Image") {
+            let image = pod.text("/spec/containers/0/image");
+            return Ok(format!(
+                "its image, {image}, cannot be pulled ({reason}); set mover.image or the pair's moverImage"
+            ));
+        }
+        let unscheduled = scheduled["message"].as_str().filter(|_| scheduled["status"] == "False");
+        let mut causes =
+            Vec::from_iter(unscheduled.map(|message| format!("it cannot be scheduled: {message}")));
+        if causes.is_empty() {
+            causes.extend(self.cluster.last_warning(pod).await.ok().flatten());
+        }
+        if let Some(claim) =
+            self.cluster.get(&self.claim).await?.filter(|claim| claim.text("/status/phase") != "Bound")
+        {
+            let warning = self.cluster.last_warning(&claim).await.ok().flatten();
+            let cause = warning.as_deref().unwrap_or("nothing has provisioned it");
+            // The scheduler's complaint only follows from this one.
+            causes.insert(0, format!("its claim is not bound: {cause}"));
+        }
+        Ok(if causes.is_empty() { JUST_LATE.to_owned() } else { causes.join("; ") })
+    }
+}
+
+/// Of the mover's own container, among any that were injected beside it.
+fn state<'a>(pod: &'a Object, field: &str) -> &'a str {
+    let own = pod.items("/status/containerStatuses").iter().find(|status| status["name"] == "mover");
+    own.and_then(|status| status["state"].pointer(&format!("/{field}"))?.as_str()).unwrap_or_default()
+}
+
+/// Whether its mover has ended, though a sidecar may keep the pod running.
+pub fn has_ended(pod: &Object) -> bool {
+    select::is_finished(&Kind::POD, pod) || !state(pod, "terminated/reason").is_empty()
+}
+
+fn is_running(pod: &Object) -> bool {
+    !state(pod, "running/startedAt").is_empty()
+}

@@ -1,0 +1,157 @@
+//! Surveying the destination, for what it has of a run's objects and of earlier runs'.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::api::{Kind, Object, ObjectRef};
+use crate::apply::claim_users;
+use crate::cluster::Query;
+use crate::migration::context::Clusters;
+use crate::migration::usage::started_workloads;
+use crate::plan::{
+    ClaimUsage, Deletion, Inventory, Item, Observed, Omission, Omitted, Planner, Presence, Purge, RunPlan,
+    Survey,
+};
+use crate::supervision::{Failure, Result};
+
+/// An object whose listing fails is left to its own actor, so that is not worth waiting for.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub async fn plan(clusters: &Clusters, planner: &Planner, inventory: Inventory) -> Result<RunPlan> {
+    let (observed, withdrawals, (orphans, unlisted)) = tokio::join!(
+        observe(clusters, planner, &inventory.items),
+        find_withdrawals(clusters, planner, &inventory.omissions),
+        find_orphans(clusters, planner, &inventory),
+    );
+    Ok(RunPlan::build(inventory, Survey { observed, withdrawals: withdrawals?, orphans, unlisted }))
+}
+
+/// One list for each kind and namespace spares a read for each object.
+async fn observe(clusters: &Clusters, planner: &Planner, items: &[Item]) -> Vec<Observed> {
+    let mut groups: BTreeMap<_, HashMap<&str, usize>> = BTreeMap::new();
+    for (index, Item { target, .. }) in items.iter().enumerate() {
+        // A cluster may have any number of other people's, so those without a namespace are read alone.
+        let place = target.namespace.as_deref().ok_or(&target.name);
+        groups.entry((place, &target.kind)).or_default().insert(&target.name, index);
+    }
+    let mut observed = vec![Observed::default(); items.len()];
+    let mut surveys = stream::iter(groups)
+        .map(async |((place, kind), indices)| {
+            let judge = |live: Object| {
+                indices.get(live.name()).map(|&at| (at, planner.observe(&items[at], Some(&live))))
+            };
+            let destination = clusters.destination(place.ok()).impatient(PATIENCE);
+            let found = match place {
+                _ if clusters.served_by_destination.find(kind.id()).is_none() => Ok(Vec::new()),
+                Ok(namespace) => destination.list_as(&Query::within(kind, namespace), judge).await,
+                Err(name) => {
+                    destination.get(&kind.named(name)).await.map(|live| Vec::from_iter(live.and_then(judge)))
+                }
+            };
+            found.map(|found| (found, indices))
+        })
+        .buffer_unordered(clusters.parallelism());
+    while let Some(survey) = surveys.next().await {
+        let Ok((found, indices)) = survey else { continue };
+        let absent = indices.into_values().map(|at| (at, planner.observe(&items[at], None)));
+        absent.chain(found).for_each(|(at, one)| observed[at] = one);
+    }
+    observed
+}
+
+/// A Job or Pod that has finished at the source must not be left for activation to run again.
+async fn find_withdrawals(
+    clusters: &Clusters,
+    planner: &Planner,
+    omissions: &[Omission],
+) -> Result<Vec<Deletion>> {
+    let find = async |Omission { source, .. }: &Omission| {
+        let target = planner.parked_place(source);
+        let live = clusters.destination_of(&target).get(&target).await?;
+        let (copied, verdict) = (source.clone(), Purge::Delete);
+        let deletion =
+            |live: Object| Deletion { source: copied, target, uid: live.uid().to_owned(), verdict };
+        Ok::<_, Failure>(live.filter(|live| planner.is_waiting_copy(source, live)).map(deletion))
+    };
+    let finished = omissions.iter().filter(|omission| omission.cause == Omitted::Finished);
+    let found: Vec<_> =
+        stream::iter(finished).map(find).buffered(clusters.parallelism()).try_collect().await?;
+    Ok(found.into_iter().flatten().collect())
+}
+
+/// Also gives the kinds that could not be looked through.
+async fn find_orphans(
+    clusters: &Clusters,
+    planner: &Planner,
+    inventory: &Inventory,
+) -> (Vec<Deletion>, Vec<(ObjectRef, String)>) {
+    let namespaces = inventory.presence.iter().filter(|_| planner.spec.purge_deleted_resources);
+    let kinds = namespaces.flat_map(|(namespace, presence)| {
+        let served = presence.kinds().filter_map(|kind| clusters.served_by_destination.preferred(kind.id()));
+        served.map(move |kind| (namespace, presence, kind))
+    });
+    let find = async |(namespace, presence, kind): (&String, &Presence, &Kind)| {
+        let found = orphans_of(clusters, planner, namespace, presence, kind).await;
+        found.map_err(|failure| (kind.at(namespace, "*"), failure.to_string()))
+    };
+    let (mut orphans, mut unlisted) = (Vec::new(), Vec::new());
+    for found in stream::iter(kinds).map(find).buffered(clusters.parallelism()).collect::<Vec<_>>().await {
+        match found {
+            Ok(found) => orphans.extend(found),
+            Err(gap) => unlisted.push(gap),
+        }
+    }
+    (orphans, unlisted)
+}
+
+async fn orphans_of(
+    clusters: &Clusters,
+    planner: &Planner,
+    namespace: &str,
+    presence: &Presence,
+    kind: &Kind,
+) -> Result<Vec<Deletion>> {
+    let mapped = planner.spec.destination_namespace(namespace);
+    let destination = clusters.destination(Some(mapped));
+    let judge = |live: Object| {
+        let verdict = Some(planner.purge(kind, &live, namespace, presence))
+            .filter(|verdict| *verdict != Purge::Leave)?;
+        let (source, target) = (kind.at(namespace, live.name()), live.reference(kind));
+        Some(Deletion { source, target, uid: live.uid().to_owned(), verdict })
+    };
+    let mut orphans = match destination.list_as(&Query::within(kind, mapped), judge).await {
+        // What these credentials may not create, they have not put there.
+        Err(error)
+            if error.is_forbidden()
+                && !destination.may_create(&kind.group, &kind.plural, Some(mapped)).await? =>
+        {
+            Vec::new()
+        }
+        listing => listing?,
+    };
+    for orphan in &mut orphans {
+        let verdict = std::mem::replace(&mut orphan.verdict, Purge::Leave);
+        orphan.verdict = judge_orphan(clusters, planner, &orphan.target, verdict).await?;
+    }
+    Ok(orphans)
+}
+
+/// Completes the verdict on the object alone. A claim's also depends on what uses it.
+pub async fn judge_orphan(
+    clusters: &Clusters,
+    planner: &Planner,
+    orphan: &ObjectRef,
+    verdict: Purge,
+) -> Result<Purge> {
+    if verdict != Purge::Delete || !orphan.kind.is(&Kind::CLAIM) {
+        return Ok(verdict);
+    }
+    let destination = clusters.destination_of(orphan);
+    let pod = claim_users(&destination, orphan).await?.first().map(|pod| pod.name().to_owned());
+    let is_decided = pod.is_some() || planner.may_overwrite(orphan);
+    let has_started_workloads =
+        !is_decided && !started_workloads(clusters, planner, &destination, orphan, true).await?.is_empty();
+    Ok(planner.purge_claim(orphan, &ClaimUsage { pod, has_started_workloads }))
+}

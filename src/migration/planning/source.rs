@@ -1,0 +1,100 @@
+//! Reading the source: every wanted kind in every namespace, planned as it arrives.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fmt::Display;
+
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::api::{Kind, Object};
+use crate::cluster::{Query, Served};
+use crate::migration::context::Clusters;
+use crate::plan::{Inventory, Planner, Presence, select, settle};
+use crate::supervision::{Failure, Result};
+
+/// Each namespace takes a list for every kind, so a few keep the permits busy.
+const NAMESPACES_AT_ONCE: usize = 4;
+
+/// Stands for the objects of a kind that could not be listed.
+const UNKNOWN: &str = "*";
+
+pub async fn read_everything(clusters: &Clusters, planner: &Planner) -> Result<Inventory> {
+    let mut inventory = read(clusters, planner, |_| true).await?;
+    for (group, cause) in clusters.served_by_source.gaps.iter().filter(|_| planner.spec.includes_resources())
+    {
+        let kind = Kind::discovered(group, "", UNKNOWN, UNKNOWN);
+        let reason = format!("this API group did not answer, so its objects are unknown: {cause}");
+        inventory.fail(kind.named(UNKNOWN), reason);
+    }
+    Ok(inventory)
+}
+
+pub async fn read(
+    clusters: &Clusters,
+    planner: &Planner,
+    is_wanted: impl Fn(&Kind) -> bool,
+) -> Result<Inventory> {
+    let namespaced = clusters.served_by_source.kinds().filter(|served| served.namespaced);
+    let kinds = namespaced.map(|served| version_to_read(clusters, served));
+    let kinds: Vec<_> =
+        kinds.filter(|kind| select::wants_kind(kind, &planner.spec) && is_wanted(kind)).collect();
+    let count = Cell::new(0);
+    let namespaces = stream::iter(&planner.namespaces)
+        .map(|namespace| read_namespace(clusters, planner, namespace, &kinds, &count));
+    let merge = async |all: Inventory, one| Ok(all.absorb(one));
+    namespaces.buffered(NAMESPACES_AT_ONCE).try_fold(Inventory::default(), merge).await
+}
+
+/// A version that both clusters serve, if there is one.
+fn version_to_read<'a>(clusters: &Clusters, served: &'a Served) -> &'a Kind {
+    let on_destination = clusters.served_by_destination.find(served.preferred().id());
+    let is_common = |version: &&Kind| on_destination.is_some_and(|served| served.versions.contains(version));
+    served.versions.iter().find(is_common).unwrap_or(served.preferred())
+}
+
+/// `count` is of the objects that the whole run has read.
+async fn read_namespace(
+    clusters: &Clusters,
+    planner: &Planner,
+    namespace: &str,
+    kinds: &[&Kind],
+    count: &Cell<usize>,
+) -> Result<Inventory> {
+    let (source, most) = (clusters.source(), clusters.settings.now().migration.max_objects);
+    let list = async |kind: &&Kind| {
+        let sight = |object| Some(planner.sight(kind, object));
+        let listing = source.list_as(&Query::within(kind, namespace).at_most(most), sight).await;
+        count.update(|count| count + listing.as_ref().map_or(0, Vec::len));
+        match listing {
+            Err(error) if error.is_too_long() => Err(too_many(error)),
+            _ if count.get() > most => Err(too_many(format!("its namespaces hold more than {most} objects"))),
+            listing => Ok(listing),
+        }
+    };
+    let (mut inventory, mut presence, mut sightings) =
+        (Inventory::default(), Presence::default(), Vec::new());
+    for (kind, listing) in kinds.iter().zip(try_join_all(kinds.iter().map(list)).await?) {
+        match listing {
+            Ok(found) => {
+                presence.record(kind, found.iter().map(|sighting| sighting.source.name.clone()));
+                sightings.extend(found);
+            }
+            // Its CRD was deleted a moment ago.
+            Err(error) if error.is_not_found() => {}
+            Err(error) if kind.is(&Kind::CLAIM) => return Err(error.into()),
+            Err(error) => inventory.fail(kind.at(namespace, UNKNOWN), error.to_string()),
+        }
+    }
+    let pairs = source.list_if_served(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
+    let secret_of = |pair: &Object| pair.text("/spec/kubeconfigSecretRef/name").to_owned();
+    let (items, omissions) = settle(sightings, &pairs.iter().map(secret_of).collect::<HashSet<_>>());
+    let presence = [(namespace.to_owned(), presence)].into();
+    Ok(inventory.absorb(Inventory { items, omissions, presence, ..Default::default() }))
+}
+
+fn too_many(cause: impl Display) -> Failure {
+    Failure::permanent(format!(
+        "{cause}; split the run, leave kinds out with spec.excludeResourceTypes, or raise migration.max_objects"
+    ))
+}

@@ -1,0 +1,193 @@
+//! What would fight the move: whatever could keep the source running, or start the copy early.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::context::{Preflight, check_for};
+use crate::activation::Workloads;
+use crate::api::{Check, Finding, FindingSeverity, Kind, Object, ObjectRef};
+use crate::cluster::{Persist, Query};
+use crate::plan::application::Application;
+use crate::plan::gitops::Manager;
+use crate::plan::park::WORKLOADS;
+use crate::plan::{Wave, pods};
+use crate::supervision::Result;
+
+pub async fn check_gitops(checks: &Preflight<'_>) -> Result<()> {
+    let mut managed = BTreeMap::new();
+    for item in checks.inventory.items.iter().filter(|item| item.wave == Wave::Workloads) {
+        if let Some(manager) = Manager::of(&item.desired.unpack()) {
+            managed.entry(manager).or_insert(&item.source);
+        }
+    }
+    for (manager, workload) in managed {
+        let resources = resources_of(checks, &manager).await?;
+        if resources.is_empty() || !resources.iter().all(|resource| manager.is_paused(resource)) {
+            let Manager { kind, name, .. } = &manager;
+            let otherwise =
+                if resources.is_empty() { ", wherever it is, and then waive this check" } else { "" };
+            let problem = format!(
+                "{kind} {name} manages it, and would start it again once it was parked; {}{otherwise}",
+                manager.how_to_pause()
+            );
+            checks.report(Finding::new(if_cut_over(checks), Check::GitOps, workload, problem));
+        }
+    }
+    Ok(())
+}
+
+async fn resources_of(checks: &Preflight<'_>, manager: &Manager) -> Result<Vec<Object>> {
+    let Some(kind) = checks.clusters.served_by_source.preferred((manager.group, manager.kind)) else {
+        return Ok(Vec::new());
+    };
+    let query = Query::all(kind).with_field("metadata.name", &manager.name);
+    let mut found = checks.clusters.source().list(&query).await?;
+    found.retain(|one| manager.namespace.is_none() || manager.namespace.as_deref() == one.namespace());
+    Ok(found)
+}
+
+pub async fn check_source(checks: &Preflight<'_>) -> Result<()> {
+    let (source, run) = (checks.clusters.source(), checks.run);
+    let workloads = run.workloads(&source);
+    for namespace in &run.planner.namespaces {
+        let workloads = workloads.for_cutover(namespace, &run.migration.uid);
+        let listing = workloads.list_all().await?;
+        let application = Application::new(checks.inventory.within(namespace), &listing);
+        check_operators(checks, namespace, &listing, &application);
+        if run.spec().stops_the_source() {
+            check_pods(checks, &listing, &application);
+            check_webhooks(checks, &listing, &application);
+            let dry_run = |(kind, workload): &(Kind, Object)| {
+                dry_run_stop(checks, &workloads, kind.clone(), workload.clone())
+            };
+            let running = workloads.running(&listing, &application);
+            dry_run_safeguard(checks, &workloads, namespace, &running).await?;
+            try_join_all(running.into_iter().map(dry_run)).await?;
+        }
+    }
+    Ok(())
+}
+
+fn check_operators(
+    checks: &Preflight<'_>,
+    namespace: &str,
+    listing: &[(Kind, Object)],
+    application: &Application,
+) {
+    let registry = &checks.run.planner.registry;
+    let owners =
+        listing.iter().filter(|(_, object)| application.has(object)).flat_map(|(_, object)| object.owners());
+    let custom = owners.filter_map(|owner| {
+        let (group, _) = owner.api_version.split_once('/').filter(|(group, _)| group.contains('.'))?;
+        let kind = checks.clusters.served_by_source.preferred((group, &owner.kind))?;
+        let is_parkable =
+            registry.registration(kind).is_some() || WORKLOADS.iter().any(|known| known.is(kind));
+        Some((kind.at(namespace, &owner.name), is_parkable))
+    });
+    // A resource that another owns is stopped through its owner.
+    let is_moving = |operator: &ObjectRef| {
+        let mut items = checks.inventory.within(namespace);
+        items.any(|item| {
+            item.source.kind.is(&operator.kind) && item.source.name == operator.name && item.owners.is_empty()
+        })
+    };
+    for (resource, is_parkable) in
+        custom.collect::<BTreeSet<_>>().into_iter().filter(|(resource, _)| is_moving(resource))
+    {
+        if !is_parkable {
+            let problem = "it owns pods, and nothing says how to pause its operator, which would start the copy at once \
+                           and keep the source running; add an ApplicationRegistration for its kind";
+            checks.report(Finding::new(if_cut_over(checks), Check::Operator, &resource, problem));
+        }
+        if checks.clusters.served_by_destination.find(resource.kind.id()).is_none() {
+            let problem = "the destination does not know its kind, so no operator there would start its pods; install the operator";
+            checks.report(Finding::new(checks.if_started(), Check::Operator, &resource, problem));
+        }
+    }
+}
+
+/// Checks the webhooks that are served from the namespace, and so may lose their backend.
+fn check_webhooks(checks: &Preflight<'_>, listing: &[(Kind, Object)], application: &Application) {
+    let guards_a_restart = |hook: &Value| {
+        let rules = hook["rules"].as_array().into_iter().flatten();
+        let mut resources =
+            rules.filter_map(|rule| rule["resources"].as_array()).flatten().filter_map(Value::as_str);
+        hook["failurePolicy"] != "Ignore"
+            && resources.any(|name| {
+                ["*", "*/*", "pods", "configmaps"].contains(&name)
+                    || WORKLOADS.iter().any(|kind| kind.plural == name)
+            })
+    };
+    for (kind, webhook) in listing.iter().filter(|(kind, _)| kind.is_webhook()) {
+        if application.has(webhook) {
+            let problem = "it is switched off at the source with its backend, and stays so; serve it from elsewhere, if the source still needs it";
+            checks.report(Finding::warning(Check::Admission, webhook.reference(kind), problem));
+        } else if webhook.items("/webhooks").iter().any(guards_a_restart) {
+            let problem = "once its backend had stopped, it could refuse the writes that bring the source back; cut over from \
+                           the admin namespace, or have it ignore failures";
+            checks.block(Check::Admission, webhook.reference(kind), problem);
+        }
+    }
+}
+
+fn check_pods(checks: &Preflight<'_>, listing: &[(Kind, Object)], application: &Application) {
+    let pods = listing.iter().filter(|(kind, pod)| kind.is(&Kind::POD) && application.runs_in(pod));
+    for (kind, pod) in pods {
+        if let Some(claim) =
+            application.claim_held_by(pod).filter(|_| !application.has(pod) && !pod.is_terminating())
+        {
+            let problem = format!(
+                "it uses claim {claim}, but does not move, so the run would not stop it; stop it, or include it"
+            );
+            checks.block(Check::Writers, pod.reference(kind), problem);
+        } else if pods::vanishes_before_it_stops(pod) {
+            let problem = "it has no grace period, so it goes from the API before it has stopped, and the cutover \
+                           must allow seconds for that; set terminationGracePeriodSeconds";
+            checks.report(Finding::warning(Check::Writers, pod.reference(kind), problem));
+        }
+    }
+}
+
+async fn dry_run_safeguard(
+    checks: &Preflight<'_>,
+    workloads: &Workloads<'_>,
+    namespace: &str,
+    running: &[&(Kind, Object)],
+) -> Result<()> {
+    match workloads.safeguard(running, Persist::DryRun).await {
+        Ok(claims) => {
+            let is_used = |claim: &Object| running.iter().any(|(_, one)| pods::uses_claim(one, claim.name()));
+            for claim in claims.iter().filter(|claim| claim.is_terminating() && is_used(claim)) {
+                let problem = "it has been deleted, and only its pod keeps it, so a stop would end it; make its volume \
+                               Retain, and create the claim again";
+                checks.block(Check::Volume, claim.reference(&Kind::CLAIM), problem);
+            }
+        }
+        Err(failure) if failure.is_transient() => return Err(failure),
+        Err(failure) => checks.block(check_for(failure.cause()), Kind::NAMESPACE.named(namespace), failure),
+    }
+    Ok(())
+}
+
+async fn dry_run_stop(
+    checks: &Preflight<'_>,
+    workloads: &Workloads<'_>,
+    kind: Kind,
+    workload: Object,
+) -> Result<()> {
+    let tried = if kind.is(&Kind::POD) { Ok(()) } else { workloads.dry_run_stop(&kind, &workload).await };
+    if let Err(failure) = tried {
+        let check = check_for(failure.cause());
+        let remedy =
+            if check == Check::Rights { "let the daemon update it" } else { "exempt Drover's parking" };
+        let problem = format!("it could not be stopped: {failure}; {remedy}");
+        checks.block(check, workload.reference(&kind), problem);
+    }
+    Ok(())
+}
+
+fn if_cut_over(checks: &Preflight<'_>) -> FindingSeverity {
+    FindingSeverity::blocker_if(checks.spec.stops_the_source())
+}

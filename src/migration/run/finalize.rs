@@ -1,0 +1,139 @@
+//! What is done however a run ends: bring back or release the application, remove the movers, say
+//! how it ended, and only then let the Migration go.
+
+use std::time::Duration;
+
+use tracing::info;
+
+use crate::api::{Kind, MigrationSpec, is_final};
+use crate::cluster::Cluster;
+use crate::migration::context::MigrationContext;
+use crate::migration::rules::Rules;
+use crate::migration::status::{Reporter, RunEvent, RunStatus};
+use crate::migration::{cutover, movers};
+use crate::supervision::{Cause, Failure, Result};
+
+pub enum Ending {
+    /// The run reached its end, or a failure that no retry could mend.
+    Finished(Box<RunStatus>, Option<Failure>),
+    /// The run kept failing or was called off, and left only what it had saved.
+    GivenUp(Failure),
+    Cancelled,
+    /// Somebody will carry on later: this daemon's successor, or Stork.
+    Suspended,
+}
+
+pub async fn finalize(
+    migration: &MigrationContext,
+    reporter: &Reporter,
+    rules: &Rules,
+    ending: &Ending,
+) -> Result<()> {
+    // If somebody has stripped the finalizer, what was last seen still says what to undo.
+    let stored = migration.read().await?.unwrap_or_else(|| migration.last_seen());
+    let spec: MigrationSpec = stored.parse("spec").unwrap_or_default();
+    let (status, failure) = match ending {
+        Ending::Finished(status, failure) if !is_final(&stored) => ((**status).clone(), failure.clone()),
+        Ending::GivenUp(failure) => (RunStatus::stored(&stored), Some(failure.clone())),
+        _ => (RunStatus::stored(&stored), None),
+    };
+    let (cleanup, mover_namespaces) = (status.rule_cleanup().clone(), status.mover_namespaces().to_vec());
+    reporter.load(status);
+
+    if is_final(&stored) {
+        if !mover_namespaces.is_empty() {
+            sweep_destination(migration, &spec, &mover_namespaces).await?;
+            reporter.commit(RunEvent::MoverNamespaces(Vec::new())).await?;
+        }
+        return migration.set_finalizer(false).await;
+    }
+    let whereabouts =
+        cutover::describe_end(migration, reporter, &spec, matches!(ending, Ending::Cancelled)).await?;
+    let rule_failure = match rules.clean_up(&spec, cleanup).await {
+        Err(failure) if failure.is_transient() => return Err(failure),
+        outcome => outcome.err(),
+    };
+    if let Some(failure) = &rule_failure {
+        migration.warn("PostRuleFailed", &format!("the application may still be held: {failure}")).await;
+    }
+    if matches!(ending, Ending::Suspended) {
+        return Ok(());
+    }
+    let mut swept = Ok(());
+    if !mover_namespaces.is_empty() {
+        movers::sweep_source(migration).await?;
+        let meanwhile = failure.as_ref().and(whereabouts.as_ref()).map(|news| format!("; {news}"));
+        let what = || format!("its movers to leave the destination{}", meanwhile.unwrap_or_default());
+        swept = reporter.waiting_for(what, sweep_destination(migration, &spec, &mover_namespaces)).await;
+        if swept.is_ok() {
+            reporter.tell(RunEvent::MoverNamespaces(Vec::new()));
+        }
+    }
+    if matches!(ending, Ending::Cancelled) {
+        info!("cancelled");
+    } else {
+        keep_report(migration, reporter).await?;
+        // A dead destination delays its own clean-up, but not the final status.
+        let mut causes: Vec<_> = failure.iter().chain(&rule_failure).map(Failure::to_string).collect();
+        // Say first where the application is, so that a long cause cannot crowd it out of the status.
+        let is_outdated = failure.as_ref().and_then(Failure::cause) == Some(Cause::SourceRestarted);
+        if let Some((first, whereabouts)) = causes.first_mut().zip(whereabouts.filter(|_| !is_outdated)) {
+            *first = format!("{whereabouts}. The cause: {first}");
+        }
+        reporter.commit(RunEvent::Ended((!causes.is_empty()).then(|| causes.join("; then ")))).await?;
+    }
+    swept?;
+    migration.set_finalizer(false).await
+}
+
+/// A run does not fail for want of room for its report.
+async fn keep_report(migration: &MigrationContext, reporter: &Reporter) -> Result<()> {
+    let Some(report) = reporter.status().await?.overflow() else { return Ok(()) };
+    match report.store(&migration.shared.source, &migration.store.holder, &migration.uid).await {
+        Ok(pages) => reporter.tell(RunEvent::Reported(pages)),
+        Err(failure) => {
+            migration.warn("ReportLost", &format!("only the status lists the objects: {failure}")).await
+        }
+    }
+    Ok(())
+}
+
+/// Keeps failing for as long as the pair exists and the movers cannot be reached.
+async fn sweep_destination(
+    migration: &MigrationContext,
+    spec: &MigrationSpec,
+    namespaces: &[String],
+) -> Result<()> {
+    let abandon = async |why: &str| {
+        let message =
+            format!("movers may be left in {} on the destination, since {why}", namespaces.join(", "));
+        migration.warn("MoversLeft", &message).await;
+        Ok(())
+    };
+    let Some(destination) = reconnect(migration, spec).await? else {
+        return abandon("no credentials lead there any more").await;
+    };
+    match movers::sweep_destination(migration, &destination.briefly(), namespaces).await {
+        // A person is waiting, and the next run sweeps too.
+        Err(failure) if migration.shared.local.is_some() => abandon(&failure.to_string()).await,
+        swept => swept.map_err(|failure| {
+            failure.reword(|cause| {
+                format!("movers are left on the destination; delete the pair to abandon them: {cause}")
+            })
+        }),
+    }
+}
+
+async fn reconnect(migration: &MigrationContext, spec: &MigrationSpec) -> Result<Option<Cluster>> {
+    let shared = &migration.shared;
+    if let Some(local) = &shared.local {
+        return Ok(local.destination.clone().map(|destination| destination.cluster));
+    }
+    let reference = Kind::CLUSTER_PAIR.at(migration.namespace(), &spec.cluster_pair);
+    let Some(pair) = shared.source.once().get(&reference).await? else { return Ok(None) };
+    match shared.pairing.connect(&pair, Duration::ZERO).await {
+        Ok(connection) => Ok(Some(connection.cluster)),
+        Err(failure) if failure.is_transient() => Err(failure),
+        Err(_) => Ok(None),
+    }
+}

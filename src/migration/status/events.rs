@@ -1,0 +1,93 @@
+//! What happens in a run, as it is told to the migration actor.
+
+use actix::Message;
+
+use crate::api::{
+    ClassEntry, Consistency, CutoverPhase, Estimate, Finding, NetworkPath, ObjectRef, PlannedChange,
+    RuleCleanup, Stage, State,
+};
+
+#[derive(Message)]
+#[rtype("()")]
+pub enum RunEvent {
+    Waiting(String),
+    Entered(Stage),
+    /// This many more objects are meant to move, unless they turn out to be skipped.
+    Planned(usize),
+    Object(ObjectRef, Outcome),
+    /// Of this claim of the source.
+    Volume(ObjectRef, VolumeEvent),
+    VolumesDone,
+    /// The objects are about to be applied again.
+    Recount,
+    Preflight(PreflightEvent),
+    Cutover(CutoverEvent),
+    ResourcesDone,
+    MoverNamespaces(Vec<String>),
+    /// What the rules have left to undo.
+    RuleCleanup(RuleCleanup),
+    /// The whole lists are in these ConfigMaps.
+    Reported(Vec<String>),
+    /// With the failure that cut the run short, if one did.
+    Ended(Option<String>),
+}
+
+pub enum VolumeEvent {
+    /// Comes first, with the name of its PersistentVolume.
+    Queued(String),
+    Entered(State, String),
+    /// Only the reason has changed.
+    Delayed(String),
+    /// `newly_sent` is since the last of these. A pass that has little to send gives no rate.
+    Progress {
+        total: u64,
+        done: u64,
+        newly_sent: u64,
+        rate: Option<u64>,
+        path: NetworkPath,
+    },
+    Ended {
+        state: State,
+        consistency: Consistency,
+        reason: String,
+        notes: Vec<String>,
+    },
+    Class(ClassEntry),
+}
+
+pub enum PreflightEvent {
+    Finding(Finding),
+    Change(PlannedChange),
+    Estimate(Estimate),
+}
+
+pub enum CutoverEvent {
+    Entered(CutoverPhase),
+    WarmPassEnded,
+    /// The source is about to be stopped in these namespaces.
+    Stopping(Vec<String>),
+    SourceStarted {
+        after_a_brief_stop: bool,
+    },
+    DestinationReady,
+}
+
+#[derive(Clone)]
+pub enum Outcome {
+    Migrated { unchanged: bool, note: Option<String>, transformed_by: String },
+    Failed(String),
+    Skipped(String),
+    Purged,
+}
+
+impl Outcome {
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Migrated { unchanged: true, .. } => "unchanged",
+            Self::Migrated { .. } => "written",
+            Self::Failed(_) => "failed",
+            Self::Skipped(_) => "skipped",
+            Self::Purged => "purged",
+        }
+    }
+}

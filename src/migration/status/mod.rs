@@ -1,0 +1,14 @@
+//! A run's status, and the messages by which its steps and its volume actors change it.
+
+mod events;
+mod forecast;
+mod report;
+mod reporter;
+mod run_status;
+mod size;
+
+pub use self::events::{CutoverEvent, Outcome, PreflightEvent, RunEvent, VolumeEvent};
+pub use self::report::{Entry, read_report};
+pub use self::reporter::{Get, Load, Reporter, Save};
+pub use self::run_status::{Notice, RunStatus};
+pub use self::size::brief;

@@ -1,0 +1,462 @@
+//! Turns what has happened in a run into its status: exact counts, and lists that stay small.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+
+use super::events::{CutoverEvent, Outcome, RunEvent, VolumeEvent};
+use super::forecast;
+use super::report::{Entry, Report};
+use super::size::{KEPT_PER_RANK, brief, fitting};
+use crate::api::{
+    ClassEntry, ClassState, Condition, Consistency, CutoverPhase, CutoverStatus, Kind, MigrationStatus,
+    Object, ObjectRef, ResourceEntry, RuleCleanup, Stage, State, VolumeEntry,
+};
+use crate::cluster::Severity;
+
+/// With the findings and the rest of the status, the two lists stay under 256 KiB.
+const VOLUME_BYTES: usize = 80 << 10;
+const RESOURCE_BYTES: usize = 140 << 10;
+/// Past this many, failures are only in the status.
+const FAILURE_EVENTS: u64 = 20;
+const MIGRATED: &str = "Resource migrated successfully";
+
+/// Worth an event.
+pub struct Notice {
+    pub severity: Severity,
+    pub reason: State,
+    pub message: String,
+}
+
+#[derive(Clone, Default)]
+pub struct RunStatus {
+    /// Everything but the two lists.
+    status: MigrationStatus,
+    planned: u64,
+    /// Failures, then whatever else has something to say, then plain successes.
+    resources: [Vec<ResourceEntry>; 3],
+    /// Every entry, including those that do not fit in the status.
+    report: Report,
+    /// By namespace and claim.
+    volumes: BTreeMap<(String, String), VolumeEntry>,
+}
+
+impl RunStatus {
+    /// What a stored status can be trusted to say about a run that stopped.
+    pub fn stored(migration: &Object) -> Self {
+        let mut status: MigrationStatus = migration.parse("status").unwrap_or_default();
+        let volumes =
+            status.volumes.iter_mut().flat_map(std::mem::take).map(|entry| (key(&entry), entry)).collect();
+        let resources = [std::mem::take(&mut status.resources), Vec::new(), Vec::new()];
+        let planned = status.summary.total_number_of_resources;
+        Self { planned, status, resources, volumes, ..Self::default() }
+    }
+
+    /// For a run that is taken up again. Its objects will all be checked and counted afresh.
+    pub fn resumed(migration: &Object) -> Self {
+        let mut run = Self::stored(migration);
+        run.recount();
+        run.status.plan = None;
+        run.status.conditions.clear();
+        run
+    }
+
+    fn recount(&mut self) {
+        (self.planned, self.resources, self.report, self.status.report_config_maps) = Default::default();
+        let summary = &mut self.status.summary;
+        summary.num_of_migrated_resources = 0;
+        summary.num_of_unchanged_resources = 0;
+        summary.num_of_failed_resources = 0;
+        summary.num_of_skipped_resources = 0;
+    }
+
+    pub fn cutover(&self) -> CutoverStatus {
+        self.status.cutover.clone().unwrap_or_default()
+    }
+
+    /// How many objects failed, and the first.
+    pub fn failed_objects(&self) -> Option<String> {
+        let (failed, total) = (self.status.summary.num_of_failed_resources, self.total_resources());
+        let ResourceEntry { kind, name, reason, .. } = self.resources[0].first().filter(|_| failed > 0)?;
+        Some(format!("{failed} of {total} objects failed, first {kind} {name}: {reason}"))
+    }
+
+    /// The source's claims that were read in full, but at no one instant.
+    pub fn torn_claims(&self) -> Vec<ObjectRef> {
+        self.torn().map(|entry| Kind::CLAIM.at(&entry.namespace, &entry.persistent_volume_claim)).collect()
+    }
+
+    fn torn(&self) -> impl Iterator<Item = &VolumeEntry> {
+        self.volumes.values().filter(|entry| entry.status == State::PartialSuccess)
+    }
+
+    pub fn rule_cleanup(&self) -> &RuleCleanup {
+        &self.status.rules
+    }
+
+    pub fn mover_namespaces(&self) -> &[String] {
+        &self.status.mover_namespaces
+    }
+
+    pub fn volumes_are_done(&self) -> bool {
+        self.status.volume_migration_finish_timestamp.is_some()
+    }
+
+    /// Rises as the run gets further.
+    pub fn progress(&self) -> u64 {
+        let summary = &self.status.summary;
+        summary.num_of_migrated_resources.saturating_add(summary.total_bytes_migrated)
+    }
+
+    pub fn record(&mut self, event: RunEvent, now: Timestamp) -> Option<Notice> {
+        let status = &mut self.status;
+        match event {
+            RunEvent::Waiting(reason) => (status.status, status.reason) = (State::Pending, brief(reason)),
+            RunEvent::Entered(stage) => return self.enter(stage, now),
+            RunEvent::Planned(count) => self.planned += count as u64,
+            RunEvent::Object(object, outcome) => return self.record_resource(object, outcome),
+            RunEvent::Volume(claim, event) => return self.record_volume(claim, event),
+            RunEvent::VolumesDone => {
+                status.volumes.get_or_insert_default();
+                status.volume_migration_finish_timestamp.get_or_insert(Time(now));
+            }
+            RunEvent::Recount => self.recount(),
+            RunEvent::Preflight(event) => forecast::record(status.plan.get_or_insert_default(), event),
+            RunEvent::Cutover(event) => return self.record_cutover(event, now),
+            RunEvent::ResourcesDone => status.resource_migration_finish_timestamp = Some(Time(now)),
+            RunEvent::MoverNamespaces(namespaces) => status.mover_namespaces = namespaces,
+            RunEvent::RuleCleanup(cleanup) => status.rules = cleanup,
+            RunEvent::Reported(pages) => status.report_config_maps = pages,
+            RunEvent::Ended(failure) => return Some(self.end(failure, now)),
+        }
+        None
+    }
+
+    fn enter(&mut self, stage: Stage, now: Timestamp) -> Option<Notice> {
+        self.status.start_timestamp.get_or_insert(Time(now));
+        (self.status.status, self.status.reason) = (State::InProgress, String::new());
+        let is_new = stage != Stage::Initial && std::mem::replace(&mut self.status.stage, stage) != stage;
+        is_new.then(|| Notice::new(State::InProgress, format!("Stage {stage} has begun")))
+    }
+
+    fn record_resource(&mut self, object: ObjectRef, outcome: Outcome) -> Option<Notice> {
+        let summary = &mut self.status.summary;
+        let mut transformed_by = String::new();
+        let (count, status, rank, reason) = match outcome {
+            Outcome::Migrated { unchanged, note, transformed_by: by } => {
+                transformed_by = by;
+                summary.num_of_unchanged_resources += u64::from(unchanged);
+                let (rank, reason) =
+                    note.map_or((2, MIGRATED.to_owned()), |note| (1, format!("{MIGRATED}; {note}")));
+                (&mut summary.num_of_migrated_resources, State::Successful, rank, reason)
+            }
+            Outcome::Failed(cause) => {
+                let reason = format!("Error applying resource: {cause}");
+                (&mut summary.num_of_failed_resources, State::Failed, 0, reason)
+            }
+            Outcome::Skipped(reason) => (&mut summary.num_of_skipped_resources, State::Skipped, 1, reason),
+            Outcome::Purged => {
+                (&mut summary.num_of_purged_resources, State::Purged, 1, "Gone from the source".to_owned())
+            }
+        };
+        *count = count.saturating_add(1);
+        let is_news = status == State::Failed && *count <= FAILURE_EVENTS;
+        let notice = is_news.then(|| Notice::new(status, format!("{object}: {reason}")));
+        let ObjectRef { kind, namespace, name } = object;
+        let entry = ResourceEntry {
+            name,
+            namespace: namespace.unwrap_or_default(),
+            group: if kind.group.is_empty() { "core".to_owned() } else { kind.group.to_string() },
+            version: kind.version.to_string(),
+            kind: kind.name.to_string(),
+            status,
+            reason: brief(reason),
+            transformed_by,
+        };
+        if self.resources[rank].len() < KEPT_PER_RANK {
+            self.resources[rank].push(entry.clone());
+        }
+        self.report.add(&Entry::Resource(entry));
+        notice
+    }
+
+    fn record_cutover(&mut self, event: CutoverEvent, now: Timestamp) -> Option<Notice> {
+        let before = self.status.cutover.as_ref().map(|cutover| cutover.phase);
+        let cutover = self.status.cutover.get_or_insert_default();
+        let down_for = cutover.seconds_since_stop(now);
+        match event {
+            CutoverEvent::Entered(phase) => cutover.phase = phase,
+            CutoverEvent::WarmPassEnded => cutover.warm_passes = cutover.warm_passes.saturating_add(1),
+            CutoverEvent::Stopping(namespaces) => {
+                (cutover.phase, cutover.namespaces) = (CutoverPhase::Stopping, namespaces);
+                (cutover.stops, cutover.stop_timestamp) = (cutover.stops + 1, Some(MicroTime(now)));
+            }
+            CutoverEvent::SourceStarted { after_a_brief_stop } => {
+                let (phase, total) = match after_a_brief_stop {
+                    true => (CutoverPhase::Resumed, &mut cutover.brief_stop_seconds),
+                    false => (CutoverPhase::RolledBack, &mut cutover.rolled_back_seconds),
+                };
+                if std::mem::replace(&mut cutover.phase, phase) != phase {
+                    *total = down_for.map(|seconds| seconds + total.unwrap_or(0.0));
+                }
+            }
+            CutoverEvent::DestinationReady => {
+                (cutover.phase, cutover.downtime_seconds) =
+                    (CutoverPhase::Done, cutover.downtime_seconds.or(down_for));
+            }
+        }
+        let phase = cutover.phase;
+        (before != Some(phase)).then(|| Notice::new(State::InProgress, format!("Cutover: {phase:?}")))
+    }
+
+    fn record_volume(&mut self, claim: ObjectRef, event: VolumeEvent) -> Option<Notice> {
+        let (namespace, name) = (claim.namespace.unwrap_or_default(), claim.name);
+        let known = self.volumes.get(&(namespace.clone(), name.clone())).cloned();
+        let mut entry = known.or(matches!(event, VolumeEvent::Queued(_)).then(VolumeEntry::default))?;
+        match event {
+            VolumeEvent::Queued(volume) => {
+                entry = VolumeEntry { namespace, volume, bytes_sent: entry.bytes_sent, ..Default::default() };
+                entry.persistent_volume_claim = name;
+                (entry.status, entry.reason) = (State::Pending, "Waiting for its turn".to_owned());
+            }
+            VolumeEvent::Entered(state, reason) => (entry.status, entry.reason) = (state, reason),
+            VolumeEvent::Delayed(reason) => entry.reason = reason,
+            VolumeEvent::Progress { total, done, newly_sent, rate, path } => {
+                (entry.bytes_total, entry.bytes_done, entry.transport) = (total, done, Some(path));
+                entry.bytes_sent = entry.bytes_sent.saturating_add(newly_sent);
+                entry.bytes_per_second = rate.unwrap_or(entry.bytes_per_second);
+            }
+            VolumeEvent::Ended { state, consistency, reason, notes } => {
+                (entry.status, entry.consistency, entry.note) =
+                    (state, Some(consistency), brief(notes.join("; ")));
+                entry.reason = [vec![reason], notes].concat().join("; ");
+            }
+            VolumeEvent::Class(class) => {
+                entry.attributes_class = Some(ClassEntry { reason: brief(class.reason), ..class })
+            }
+        }
+        self.store_volume(entry)
+    }
+
+    fn store_volume(&mut self, mut entry: VolumeEntry) -> Option<Notice> {
+        entry.reason = brief(entry.reason);
+        let before = self.volumes.insert(key(&entry), entry.clone()).unwrap_or_default();
+        let count = |state| self.volumes.values().filter(|entry| entry.status == state).count() as u64;
+        let summary = &mut self.status.summary;
+        summary.total_number_of_volumes = self.volumes.len() as u64 - count(State::Skipped);
+        summary.num_of_migrated_volumes = count(State::Successful);
+        summary.num_of_failed_volumes = count(State::Failed);
+        summary.total_bytes_migrated =
+            self.volumes.values().fold(0, |sum, one| one.bytes_sent.saturating_add(sum));
+        self.status.volumes.get_or_insert_default();
+        let has_ended = matches!(entry.status, State::Successful | State::PartialSuccess | State::Failed)
+            && before.status != entry.status;
+        let VolumeEntry { namespace, persistent_volume_claim: claim, status, reason, .. } = entry;
+        has_ended.then(|| Notice::new(status, format!("Claim {namespace}/{claim}: {reason}")))
+    }
+
+    fn end(&mut self, failure: Option<String>, now: Timestamp) -> Notice {
+        let unfinished =
+            self.volumes.values().filter(|entry| matches!(entry.status, State::Pending | State::InProgress));
+        for entry in unfinished.cloned().collect::<Vec<_>>() {
+            let reason = "the run ended before this volume was done".to_owned();
+            self.store_volume(VolumeEntry { status: State::Failed, reason, ..entry });
+        }
+        let summary = &self.status.summary;
+        let torn = self.torn().next().map(|entry| entry.reason.clone());
+        let shortcoming = torn
+            .or_else(|| self.failed_objects())
+            .or_else(|| self.volumes.values().find_map(unapplied_class));
+        let (state, reason) = match (failure, shortcoming) {
+            (Some(cause), _) => (State::Failed, brief(cause)),
+            (None, Some(reason)) => (State::PartialSuccess, brief(reason)),
+            (None, None) => (State::Successful, String::new()),
+        };
+        let (volumes, objects) = (summary.num_of_migrated_volumes, summary.num_of_migrated_resources);
+        let (condition, message) = match state {
+            State::Successful if self.status.volumes.is_none() => {
+                ("Complete", "Nothing blocks it".to_owned())
+            }
+            State::Successful => ("Complete", format!("Migrated {volumes} volumes and {objects} objects")),
+            _ => ("Failed", reason.clone()),
+        };
+        self.status.conditions = vec![Condition {
+            r#type: condition.to_owned(),
+            status: "True".to_owned(),
+            reason: state.to_string(),
+            message: message.clone(),
+            last_transition_time: Some(Time(now)),
+        }];
+        (self.status.stage, self.status.status, self.status.reason) = (Stage::Final, state, reason);
+        self.status.finish_timestamp = Some(Time(now));
+        Notice::new(state, message)
+    }
+
+    /// Every entry, if the final status will not list them all.
+    pub fn overflow(mut self) -> Option<Report> {
+        self.end(None, Timestamp::now());
+        let MigrationStatus { resources, volumes, .. } = self.to_api(Timestamp::now());
+        let is_cut =
+            resources.len() < self.report.entries || volumes.unwrap_or_default().len() < self.volumes.len();
+        // A status that was read back from a Migration has only the entries that it listed.
+        let is_whole = self.report.entries >= resources.len();
+        self.volumes.into_values().for_each(|volume| self.report.add(&Entry::Volume(volume)));
+        (is_cut && is_whole).then_some(self.report)
+    }
+
+    fn total_resources(&self) -> u64 {
+        let summary = &self.status.summary;
+        let settled = summary.num_of_migrated_resources.saturating_add(summary.num_of_failed_resources);
+        self.planned.saturating_sub(summary.num_of_skipped_resources).max(settled)
+    }
+
+    pub fn to_api(&self, now: Timestamp) -> MigrationStatus {
+        let mut status = self.status.clone();
+        let mut volumes: Vec<_> = self.volumes.values().collect();
+        let rank = |entry: &VolumeEntry| (entry.status != State::Failed, entry.status != State::InProgress);
+        // A run that is taken up again tells from this list which copies are torn, so those are not left out.
+        volumes.sort_by_key(|entry| (rank(entry), entry.consistency != Some(Consistency::Live)));
+        let mut listed = fitting(volumes, VOLUME_BYTES);
+        listed.sort_by_cached_key(|entry| (rank(entry), key(entry)));
+        status.volumes = status.volumes.and(Some(listed));
+        // Listing successes as they come would make each save large.
+        let ranks = if status.stage == Stage::Final { 3 } else { 1 };
+        // What has to be undone is never cut short.
+        let owed =
+            serde_json::json!([status.mover_namespaces, status.cutover, status.rules]).to_string().len();
+        status.resources =
+            fitting(self.resources[..ranks].iter().flatten(), RESOURCE_BYTES.saturating_sub(owed));
+
+        status.plan.iter_mut().for_each(forecast::cut);
+
+        let volumes_done = &status.volume_migration_finish_timestamp;
+        let or_now =
+            |end: &Option<Time>| end.as_ref().or(status.finish_timestamp.as_ref()).map_or(now, |end| end.0);
+        status.summary.total_number_of_resources = self.total_resources();
+        status.summary.elapsed_time_for_volume_migration =
+            elapsed(&status.start_timestamp, or_now(volumes_done));
+        status.summary.elapsed_time_for_resource_migration =
+            elapsed(volumes_done, or_now(&status.resource_migration_finish_timestamp));
+        status
+    }
+}
+
+/// A change that is under way will end by itself, though on some storage that takes hours.
+fn unapplied_class(entry: &VolumeEntry) -> Option<String> {
+    let VolumeEntry { namespace, persistent_volume_claim: claim, .. } = entry;
+    let ClassEntry { name, status, reason } = entry.attributes_class.as_ref()?;
+    matches!(status, ClassState::Pending | ClassState::Infeasible)
+        .then(|| format!("claim {namespace}/{claim} has its data, but not class {name}: {reason}"))
+}
+
+impl Notice {
+    fn new(reason: State, message: String) -> Self {
+        let is_bad = matches!(reason, State::Failed | State::PartialSuccess);
+        Self { severity: if is_bad { Severity::Warning } else { Severity::Normal }, reason, message }
+    }
+}
+
+fn key(entry: &VolumeEntry) -> (String, String) {
+    (entry.namespace.clone(), entry.persistent_volume_claim.clone())
+}
+
+/// As Stork writes it: `1m37s`, or `NA` before the start.
+fn elapsed(start: &Option<Time>, end: Timestamp) -> String {
+    let Some(start) = start else { return "NA".to_owned() };
+    match Duration::try_from(end.duration_since(start.0)).unwrap_or_default().as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{}m{}s", seconds / 3600, seconds / 60 % 60, seconds % 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::NetworkPath;
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn volume(name: &str, end: VolumeEvent) -> [RunEvent; 3] {
+        let progress =
+            VolumeEvent::Progress { total: 7, done: 7, newly_sent: 7, rate: None, path: NetworkPath::Direct };
+        [VolumeEvent::Queued("pv".into()), progress, end]
+            .map(|event| RunEvent::Volume(Kind::CLAIM.at("shop", name), event))
+    }
+
+    fn copied(consistency: Consistency) -> VolumeEvent {
+        VolumeEvent::Ended { state: State::Successful, consistency, reason: String::new(), notes: Vec::new() }
+    }
+
+    fn status_after(events: impl IntoIterator<Item = RunEvent>) -> MigrationStatus {
+        let mut run = RunStatus::default();
+        events.into_iter().for_each(|event| drop(run.record(event, NOW)));
+        run.to_api(NOW)
+    }
+
+    #[test]
+    fn a_live_copy_is_listed_however_many_others_there_are() {
+        let copy = |index: usize| {
+            volume(
+                &format!("{index:0>100}"),
+                copied(if index == 999 { Consistency::Live } else { Consistency::Snapshot }),
+            )
+        };
+        let listed = status_after((0..1000).flat_map(copy)).volumes.unwrap();
+        assert!(listed.len() < 1000 && listed.last().unwrap().consistency == Some(Consistency::Live));
+    }
+
+    #[test]
+    fn a_huge_run_has_exact_counts_and_a_small_status_with_failures_first() {
+        let resource = |index: usize| {
+            let outcome = match index {
+                ..49_000 => Outcome::Migrated { unchanged: false, note: None, transformed_by: String::new() },
+                49_000..49_100 => Outcome::Skipped("asked".into()),
+                _ => Outcome::Failed("é".repeat(5000)),
+            };
+            RunEvent::Object(Kind::SECRET.at("shop", &index.to_string()), outcome)
+        };
+        let volumes =
+            (0..1000).flat_map(|index| volume(&format!("{index:0200}"), copied(Consistency::Quiet)));
+        let namespaces = RunEvent::MoverNamespaces((0..1000).map(|index| format!("{index:063}")).collect());
+        let events = (0..50_000).map(resource).chain(volumes).chain([
+            namespaces,
+            RunEvent::Planned(50_000),
+            RunEvent::Ended(None),
+        ]);
+        let status = status_after(events);
+        let summary = &status.summary;
+        assert_eq!((summary.total_number_of_resources, summary.num_of_failed_resources), (49_900, 900));
+        assert_eq!((summary.num_of_migrated_volumes, summary.total_bytes_migrated), (1000, 7000));
+        assert_eq!((status.status, status.resources[0].status), (State::PartialSuccess, State::Failed));
+        assert_eq!(status.conditions[0].r#type, "Failed");
+        assert!(json!(status).to_string().len() < 256 << 10);
+    }
+
+    #[test]
+    fn a_volume_that_was_never_done_is_a_failure() {
+        let status = status_after(
+            volume("a", VolumeEvent::Delayed("slow".into()))
+                .into_iter()
+                .chain([RunEvent::Ended(Some("cut short".into()))]),
+        );
+        assert_eq!((status.status, status.summary.num_of_failed_volumes), (State::Failed, 1));
+    }
+
+    #[test]
+    fn a_resumed_run_counts_its_objects_afresh_and_keeps_its_debts() {
+        let cleanup = RuleCleanup { post_rule_due: vec!["shop".into()], ..Default::default() };
+        let failed = RunEvent::Object(Kind::SECRET.at("shop", "db"), Outcome::Failed("no".into()));
+        let stored =
+            Object::from(json!({"status": status_after([failed, RunEvent::RuleCleanup(cleanup.clone())])}));
+        let status = RunStatus::resumed(&stored).to_api(NOW);
+        assert_eq!(
+            (status.summary.num_of_failed_resources, status.resources.len(), status.rules),
+            (0, 0, cleanup)
+        );
+    }
+}

@@ -1,0 +1,215 @@
+//! One seed: a scenario played through a storm, and then, if that stopped it, again in the calm.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use tempfile::NamedTempFile;
+
+use super::ledger::Ledger;
+use super::storm::{Blow, Storm, Strike};
+use crate::lab::*;
+
+/// Only a hang should ever reach this.
+const PATIENCE: Duration = Duration::from_secs(420);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Plot {
+    Migration,
+    Cutover,
+    Failover,
+}
+
+struct Scenario<'a> {
+    scene: &'a Scene,
+    plot: Plot,
+    storm: Storm,
+    kubeconfigs: [NamedTempFile; 2],
+    /// The source's, and for a failover the destination's.
+    daemons: Vec<Daemon>,
+    struck: Vec<Strike>,
+    /// Blows that were due when there was no mover to take them.
+    pending: Vec<Strike>,
+    tries: usize,
+}
+
+/// Panics if a promise is broken. Otherwise says what happened.
+pub fn play(seed: u64) -> String {
+    let (scene, mut random) = (Scene::within_turn(&format!("seed-{seed}")), Rng::with_seed(seed));
+    let plot = [Plot::Migration, Plot::Cutover, Plot::Failover][seed as usize % 3];
+    let mut ledger = Ledger::open(&scene);
+    let mut scenario = Scenario::set(&scene, plot, &mut random);
+    ledger.begin();
+    scenario.storm.begin(match plot {
+        Plot::Migration => 350,
+        Plot::Cutover => 600,
+        Plot::Failover => 950,
+    });
+    let first = scenario.attempt();
+    let (spoilt, requests) = scenario.storm.end();
+    scenario.pending.clear();
+    assert!(!scenario.struck.is_empty(), "no blow fell: {first:#}");
+    let has_moved = scenario.check(&mut ledger, &first);
+    // Past the switch, the remedy is a person's.
+    if first["status"] != "Successful" && !has_moved {
+        let second = scenario.attempt();
+        assert_eq!(second["status"], "Successful", "{first:#} and then {second:#}");
+        scenario.check(&mut ledger, &second);
+    }
+    let (status, reason) = (text(&first["status"]), text(&first["reason"]));
+    format!("{plot:?}, {spoilt} of {requests} requests spoilt, {:?}: {status} {reason}", scenario.struck)
+}
+
+impl<'a> Scenario<'a> {
+    fn set(scene: &'a Scene, plot: Plot, random: &mut Rng) -> Self {
+        let storm = Storm::gather(random.fork());
+        let kubeconfigs = storm.proxies.each_ref().map(Proxy::kubeconfig_file);
+        let mut scenario = Self {
+            scene,
+            plot,
+            storm,
+            kubeconfigs,
+            daemons: Vec::new(),
+            struck: Vec::new(),
+            pending: Vec::new(),
+            tries: 0,
+        };
+        let transport = if random.bool() { "Auto" } else { "Tunnel" };
+        scenario.pair(&scene.src, 1, transport);
+        scenario.daemons.push(Daemon::start(scene, &scenario.environment(0)));
+        if plot == Plot::Failover {
+            scene.open(&scene.dst);
+            scenario.daemons.push(Daemon::start(scene, &scenario.environment(1)));
+            scenario.pair(&scene.dst, 0, transport);
+            let spec = json!({"template": {"spec": scenario.spec()}, "autoSuspend": true});
+            scene.src.create("MigrationSchedule", "db", scenario.mine(spec));
+            let has_a_copy = |place: &Place| {
+                place
+                    .find("MigrationSchedule", "db")
+                    .is_some_and(|copy| copy["status"]["lastWholeState"].is_string())
+            };
+            // Another seed's blow may fall on its first run.
+            until("a standby", || {
+                let has_failed =
+                    |run: &&Value| ["Failed", "PartialSuccess"].contains(&text(&run["status"]["status"]));
+                let failures = scene.src.list("Migration").iter().filter(has_failed).count();
+                if failures > 0 {
+                    scene.src.patch(
+                        "MigrationSchedule",
+                        "db",
+                        annotated(json!({}), "drover.io/run-now", &failures.to_string()),
+                    );
+                }
+                has_a_copy(&scene.dst)
+            });
+        }
+        scenario
+    }
+
+    fn pair(&self, place: &Place, toward: usize, transport: &str) {
+        let kubeconfig = self.storm.proxies[toward].kubeconfig.to_string();
+        place.create("Secret", "other", json!({"stringData": {"kubeconfig": kubeconfig}}));
+        place.create(
+            "ClusterPair",
+            "other",
+            json!({"spec": {"kubeconfigSecretRef": {"name": "other"}, "transport": transport}}),
+        );
+    }
+
+    fn environment(&self, side: usize) -> [(&str, &str); 2] {
+        [
+            ("KUBECONFIG", self.kubeconfigs[side].path().to_str().unwrap()),
+            ("DROVER_RETRY__GIVE_UP_AFTER", "2m"),
+        ]
+    }
+
+    fn spec(&self) -> Value {
+        json!({"clusterPair": "other", "namespaces": [self.scene.name], "preExecRule": "pre", "postExecRule": "post"})
+    }
+
+    fn mine(&self, spec: Value) -> Value {
+        labelled(json!({"spec": spec}), "test-daemon", &self.scene.name)
+    }
+
+    /// Gives the final status.
+    fn attempt(&mut self) -> Value {
+        let (scene, name) = (self.scene, format!("try-{}", self.tries));
+        self.tries += 1;
+        let failover = json!({"actionType": "failover", "actionParameter": {"failoverParameter": {"migrationScheduleReference": "db"}}});
+        let (place, kind, spec) = match self.plot {
+            Plot::Migration => (&scene.src, "Migration", self.spec()),
+            Plot::Cutover => (&scene.src, "Migration", merged(self.spec(), json!({"cutover": true}))),
+            Plot::Failover => (&scene.dst, "Action", failover),
+        };
+        place.create(kind, &name, self.mine(spec));
+        let start = Instant::now();
+        loop {
+            for _ in 0..50 {
+                self.storm.due().into_iter().for_each(|strike| self.strike(strike));
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            std::mem::take(&mut self.pending).into_iter().for_each(|strike| self.strike(strike));
+            let status = place.get(kind, &name)["status"].take();
+            if status["stage"] == "Final" {
+                return status;
+            }
+            assert!(start.elapsed() < PATIENCE, "it hangs after {:?}: {status:#}", self.struck);
+        }
+    }
+
+    fn strike(&mut self, (blow, side): Strike) {
+        let place = [&self.scene.src, &self.scene.dst][side];
+        match blow {
+            Blow::KillDaemon => {
+                let side = side.min(self.daemons.len() - 1);
+                let victim = self.daemons.remove(side);
+                let successor = victim.kill_and_replace(self.scene, &self.environment(side));
+                self.daemons.insert(side, successor);
+            }
+            Blow::KillMover => {
+                let pods: Vec<_> = place
+                    .movers()
+                    .into_iter()
+                    .filter(|mover| mover["spec"]["containers"].is_array())
+                    .collect();
+                if pods.is_empty() {
+                    return self.pending.push((blow, side));
+                }
+                pods.iter().for_each(|pod| place.discard("Pod", text(&pod["metadata"]["name"])));
+            }
+            Blow::Darken => self.storm.darken(side),
+            Blow::CutLink => {
+                let _calm = CALM.write();
+                let _cut = SRC.change_node(
+                    "iptables --wait -t raw -I PREROUTING -i wan -j DROP",
+                    "iptables --wait -t raw -D PREROUTING -i wan -j DROP",
+                );
+                std::thread::sleep(Duration::from_secs(4));
+            }
+            Blow::RestartApiServer => {
+                let _calm = CALM.write();
+                output(Command::new(std::env::var("LAB").unwrap()).args(["restart", place.side.context]))
+                    .unwrap();
+            }
+        }
+        self.struck.push((blow, side));
+    }
+
+    /// Says whether the application has moved.
+    fn check(&self, ledger: &mut Ledger, status: &Value) -> bool {
+        let (scene, succeeded) = (self.scene, status["status"] == "Successful");
+        assert!(succeeded || !text(&status["reason"]).is_empty(), "{status:#}");
+        let is_settled =
+            |run: &Value| run["status"]["stage"] == "Final" && run["metadata"]["finalizers"].is_null();
+        until("every run to be cleaned up", || scene.src.list("Migration").iter().all(is_settled));
+        let has_moved =
+            scene.src.find("ConfigMap", MARK).is_some_and(|mark| mark["data"]["active"] == "elsewhere");
+        assert!(!succeeded || has_moved == (self.plot != Plot::Migration), "{status:#}");
+        ledger.check_runs_only_on(has_moved.into());
+        if succeeded || has_moved {
+            ledger.check_copy();
+        }
+        until("no mover to be left", || scene.src.movers().is_empty() && scene.dst.movers().is_empty());
+        has_moved
+    }
+}
