@@ -29,12 +29,8 @@ impl Workloads<'_> {
     }
 
     pub(super) async fn step_up(&self) -> Result<()> {
-        mark_side(
-            self.cluster,
-            self.namespace,
-            json!({"active": Active::Here, "refreshed": "", "forced": ""}),
-        )
-        .await
+        let mark = json!({"active": Active::Here, "refreshed": "", "forced": ""});
+        mark_side(self.cluster, self.namespace, mark).await
     }
 
     pub(super) async fn step_down(&self) -> Result<()> {

@@ -144,7 +144,7 @@ pub struct VolumeEntry {
     pub volume: String,
     pub status: State,
     pub reason: String,
-    /// The part of that which is worth knowing though the copy succeeded.
+    /// What `reason` says beside the outcome, such as files that were skipped.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub note: String,
     /// The size of the volume's files.

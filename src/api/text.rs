@@ -9,7 +9,7 @@ use serde_json::Value;
 pub enum TextError {
     #[error("it is not text; save it as UTF-8")]
     Encoding,
-    #[error("it is not valid YAML or JSON{}", .0.map(|line| format!(" (line {line})")).unwrap_or_default())]
+    #[error("it is not valid YAML or JSON{}; correct it, and save it as UTF-8", .0.map(|line| format!(" (line {line})")).unwrap_or_default())]
     Syntax(Option<u64>),
 }
 

@@ -195,11 +195,9 @@ impl Dispatch<'_> {
         };
         let count = || self.wrapper.record.borrow().finished().len();
         let before = count();
-        self.contents
-            .items
-            .iter()
-            .filter(finishes)
-            .for_each(|item| self.wrapper.record.borrow_mut().finish_item(&item.key));
+        for item in self.contents.items.iter().filter(finishes) {
+            self.wrapper.record.borrow_mut().finish_item(&item.key);
+        }
         let has_news = count() > before;
         if has_news {
             self.wrapper.claim_place(self.object, self.contents);

@@ -47,12 +47,8 @@ impl<'a> Items<'a> {
         }
         let ownership =
             Rc::new(Ownership { wrapper: serde_json::json!({"metadata": wrapper.at("/metadata")}).into() });
-        let applier = Applier {
-            cluster: creator,
-            judge: ownership.clone(),
-            permits,
-            policy: shared.settings.retries.clone(),
-        };
+        let policy = shared.settings.retries.clone();
+        let applier = Applier { cluster: creator, judge: ownership.clone(), permits, policy };
         Ok(Self { all, ownership, reader, applier })
     }
 

@@ -24,12 +24,8 @@ pub fn name_of(wrapper: &Object) -> Name {
 impl QueueHandle {
     pub fn register(queue: &Addr<QueueActor>, wrapper: &Object) -> Self {
         let ((sender, view), uid) = (watch::channel(View::default()), wrapper.uid().to_owned());
-        queue.do_send(Request::Register {
-            uid: uid.clone(),
-            name: name_of(wrapper),
-            created: wrapper.created(),
-            view: sender,
-        });
+        let (name, created) = (name_of(wrapper), wrapper.created());
+        queue.do_send(Request::Register { uid: uid.clone(), name, created, view: sender });
         Self { queue: queue.clone(), uid, requests: Cell::new(0), view }
     }
 

@@ -72,12 +72,8 @@ impl Entry {
 
 impl QueueOrder {
     pub fn join(&mut self, uid: &str, candidate: Candidate) {
-        let entry = Entry {
-            total: candidate.demand.total(),
-            candidate,
-            position: Position::Unknown,
-            turn_began: None,
-        };
+        let total = candidate.demand.total();
+        let entry = Entry { total, candidate, position: Position::Unknown, turn_began: None };
         self.0.insert(uid.to_owned(), entry);
     }
 

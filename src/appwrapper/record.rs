@@ -34,11 +34,8 @@ impl Record {
         if self.0.state != WrapperState::Pending {
             return;
         }
-        wrapper
-            .annotation(keys::FINISHED_ITEMS)
-            .unwrap_or_default()
-            .split_terminator(',')
-            .for_each(|key| self.finish_item(key));
+        let finished = wrapper.annotation(keys::FINISHED_ITEMS).unwrap_or_default();
+        finished.split_terminator(',').for_each(|key| self.finish_item(key));
         let ending =
             wrapper.annotation(keys::FINISHED).and_then(|state| serde_json::from_value(state.into()).ok());
         if let Some(state) = ending.filter(|state: &WrapperState| state.is_final()) {

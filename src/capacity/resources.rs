@@ -90,12 +90,8 @@ impl Resources {
 
     fn map(&self, change: impl Fn(&str, u128) -> u128) -> Self {
         let changed = self.0.iter().map(|(resource, amount)| (resource, change(resource, *amount)));
-        Self(
-            changed
-                .filter(|(_, amount)| *amount > 0)
-                .map(|(resource, amount)| (resource.clone(), amount))
-                .collect(),
-        )
+        let left = changed.filter(|(_, amount)| *amount > 0);
+        Self(left.map(|(resource, amount)| (resource.clone(), amount)).collect())
     }
 
     fn combine(&mut self, other: &Self, combine: fn(u128, u128) -> u128) {

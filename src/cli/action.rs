@@ -89,11 +89,8 @@ async fn act(kind: &str, target: &Target, mut parameter: Value, connection: &Fla
     let schedule = schedule.with_context(|| {
         format!("{reference} does not exist on {}; check -n, and see `drover get schedules`", cluster.name())
     })?;
-    let name = names::prefixed(
-        &format!("{kind}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f")),
-        &target.schedule,
-        253,
-    );
+    let prefix = format!("{kind}-{}", Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f"));
+    let name = names::prefixed(&prefix, &target.schedule, 253);
     parameter["migrationScheduleReference"] = target.schedule.clone().into();
     let spec = json!({"actionType": kind, "actionParameter": {format!("{kind}Parameter"): parameter}});
     let mut action = Object::new(&Kind::ACTION.at(cluster.default_namespace(), &name), json!({"spec": spec}));

@@ -69,12 +69,8 @@ async fn switch(
         }
     };
     work(&Workloads::new(&cluster, namespace, &report).await?).await?;
-    ensure!(
-        failed.get() == 0,
-        "{} of the objects in {namespace} could not be {}",
-        failed.get(),
-        verb.to_lowercase()
-    );
+    let failed = failed.get();
+    ensure!(failed == 0, "{failed} of the objects in {namespace} could not be {}", verb.to_lowercase());
     if let Err(error) = note_activation(&cluster, namespace, starts).await {
         remark!("warning: its schedule was not told: {}", plain(&error.to_string()));
     }

@@ -42,11 +42,8 @@ pub struct Args {
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let run = Run::find(connection, &args.name).await?;
     let (reference, migration) = (run.reference(), run.cancel(&args.reason).await?);
-    ensure!(
-        !is_final(&migration),
-        "{reference} has already ended {}",
-        plain(migration.text("/status/status"))
-    );
+    let state = plain(migration.text("/status/status"));
+    ensure!(!is_final(&migration), "{reference} has already ended {state}");
     ensure!(
         !(has_switched(&migration) && run.is_abandoned().await),
         "{reference} has switched to the destination, and its process has gone; repeat its command, to finish it"

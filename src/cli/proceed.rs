@@ -24,11 +24,8 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let run = Run::find(connection, &args.name).await?;
     let (reference, migration) = (run.reference(), &run.migration);
     ensure!(migration.at("/spec/cutover") == true, "{reference} is not a cutover, so it waits for nobody");
-    ensure!(
-        !is_final(migration),
-        "{reference} has already ended {}",
-        plain(migration.text("/status/status"))
-    );
+    let state = plain(migration.text("/status/status"));
+    ensure!(!is_final(migration), "{reference} has already ended {state}");
     let go = |migration: &mut Object| {
         if migration.at(WAIT_FOR_GO) == true {
             migration.set(WAIT_FOR_GO, false);

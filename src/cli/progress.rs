@@ -126,10 +126,6 @@ pub fn describe_volume(volume: &VolumeEntry) -> String {
         format!("; class {name}: {status:?} {reason}").trim_end().to_owned()
     });
     let class = class.unwrap_or_default();
-    format!(
-        "{heading}: {}, sent {} at {}/s, consistency {consistency}{notes}{class}",
-        HumanBytes(total),
-        HumanBytes(sent),
-        HumanBytes(rate)
-    )
+    let [total, sent, rate] = [total, sent, rate].map(HumanBytes);
+    format!("{heading}: {total}, sent {sent} at {rate}/s, consistency {consistency}{notes}{class}")
 }

@@ -168,7 +168,7 @@ impl ClusterError {
 
     /// Why the server refused.
     pub fn refusal(&self) -> Option<Cause> {
-        wording::cause_in(&self.status()?.message)
+        self.status().and_then(|status| wording::refusal(status.code, &status.message))
     }
 
     /// The JSON pointer of a Service's node port that is not free.

@@ -120,11 +120,8 @@ impl Cluster {
                 return Ok(kept);
             }
         }
-        Err(ClusterError {
-            action,
-            cause: Problem::TooLong(query.most.min(MOST_PAGES * query.page_size())),
-            given_up: None,
-        })
+        let cause = Problem::TooLong(query.most.min(MOST_PAGES * query.page_size()));
+        Err(ClusterError { action, cause, given_up: None })
     }
 
     /// As [`Self::list`], but a kind that this cluster does not serve has no objects.

@@ -7,6 +7,17 @@ use crate::supervision::Cause;
 
 /// The first that matches applies.
 const PHRASES: [(Cause, &[&str]); 21] = [
+    // The validation packages under pkg/apis.
+    (
+        Cause::Immutable,
+        &[
+            "immutable",
+            "updates to statefulset spec",
+            "cannot change roleRef",
+            "may not change once set",
+            "may not be changed",
+        ],
+    ),
     // staging/src/k8s.io/apiserver/pkg/admission/plugin/resourcequota/controller.go
     (Cause::QuotaExceeded, &["exceeded quota"]),
     (Cause::QuotaUnmet, &["failed quota"]),
@@ -33,17 +44,6 @@ const PHRASES: [(Cause, &[&str]); 21] = [
     (Cause::NoRights, &["cannot create resource", "cannot update resource", "cannot get resource"]),
     // staging/src/k8s.io/apiserver/pkg/admission/plugin/webhook/{validating/dispatcher,errors/statuserror}.go
     (Cause::WebhookDown, &["failed calling webhook"]),
-    // The validation packages under pkg/apis.
-    (
-        Cause::Immutable,
-        &[
-            "immutable",
-            "updates to statefulset spec",
-            "cannot change roleRef",
-            "may not change once set",
-            "may not be changed",
-        ],
-    ),
     (Cause::NodePortInvalid, &["nodePort"]),
     (Cause::Denied, &["denied"]),
     // staging/src/k8s.io/apimachinery/pkg/api/errors/errors.go
@@ -57,8 +57,13 @@ const PHRASES: [(Cause, &[&str]); 21] = [
     (Cause::Unreachable, &["unreachable"]),
 ];
 
-pub fn cause_in(text: &str) -> Option<Cause> {
-    causes_in(text).next()
+/// Validation answers 422, and quotes what it refuses. A phrase of admission's in that is the user's own text.
+pub(super) fn refusal(code: u16, text: &str) -> Option<Cause> {
+    use Cause::{AddressTaken, Denied, Immutable, Invalid, NodePortInvalid, NodePortTaken};
+    causes_in(text).find(|cause| match code {
+        422 => matches!(cause, Immutable | NodePortTaken | AddressTaken | NodePortInvalid | Denied | Invalid),
+        _ => *cause != Immutable,
+    })
 }
 
 pub fn causes_in(text: &str) -> impl Iterator<Item = Cause> {
@@ -101,17 +106,18 @@ mod tests {
     #[test]
     fn a_refusal_has_its_most_particular_cause() {
         let port = r#"Service "web" is invalid: spec.ports[12].nodePort: Invalid value: 30080: provided port is already allocated"#;
-        for (text, cause) in [
-            (
-                r#"pods "a" is forbidden: exceeded quota: small, requested: pods=1"#,
-                Some(Cause::QuotaExceeded),
-            ),
-            (r#"secrets is forbidden: User "a" cannot create resource "secrets""#, Some(Cause::NoRights)),
-            (r#"Job.batch "a" is invalid: spec.template: field is immutable"#, Some(Cause::Immutable)),
-            (port, Some(Cause::NodePortTaken)),
-            ("etcdserver: leader changed", None),
+        let job = |rest| {
+            format!(r#"Job.batch "a" is invalid: {{"exceeded quota per Pod, is being terminated"}}: {rest}"#)
+        };
+        for (code, text, cause) in [
+            (403, r#"pods "a" is forbidden: exceeded quota: immutable-things"#, Some(Cause::QuotaExceeded)),
+            (403, r#"secrets is forbidden: User "a" cannot create resource"#, Some(Cause::NoRights)),
+            (422, &job("field is immutable"), Some(Cause::Immutable)),
+            (422, &job("too long"), Some(Cause::Invalid)),
+            (422, port, Some(Cause::NodePortTaken)),
+            (500, "etcdserver: leader changed", None),
         ] {
-            assert_eq!(cause_in(text), cause, "{text}");
+            assert_eq!(refusal(code, text), cause, "{text}");
         }
         assert_eq!(node_port_in(port).unwrap(), "/spec/ports/12/nodePort");
         assert_eq!(

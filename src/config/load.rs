@@ -189,11 +189,8 @@ impl fmt::Display for Layers {
             if std::mem::replace(&mut heading, section) != section {
                 writeln!(f, "\n[{section}]")?;
             }
-            writeln!(
-                f,
-                "{name} = {value}{}",
-                origin.as_ref().map(|origin| format!("  # {origin}")).unwrap_or_default()
-            )?;
+            let comment = origin.as_ref().map(|origin| format!("  # {origin}")).unwrap_or_default();
+            writeln!(f, "{name} = {value}{comment}")?;
         }
         Ok(())
     }

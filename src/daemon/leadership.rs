@@ -87,12 +87,9 @@ impl Election {
     async fn usurped(&self, lease: &ObjectRef) {
         let is_anothers = |lease: &Object| !["", &self.identity].contains(&lease.text(HOLDER));
         // An election needs no more rights than to get, create and update.
-        if self
-            .cluster
-            .may("watch", &lease.kind.group, &lease.kind.plural, lease.namespace.as_deref())
-            .await
-            .unwrap_or(false)
-        {
+        let may_watch =
+            self.cluster.may("watch", &lease.kind.group, &lease.kind.plural, lease.namespace.as_deref());
+        if may_watch.await.unwrap_or(false) {
             self.cluster.follow(lease).any(async |lease| lease.as_ref().is_some_and(is_anothers)).await;
         } else {
             std::future::pending().await

@@ -32,14 +32,8 @@ impl Reloader {
         let contents = read(file.as_deref());
         let running = Layers::load(file.as_deref())?;
         let (config, hangups) = (running.config()?, signal(SignalKind::hangup())?);
-        Ok(Self {
-            file,
-            contents,
-            running,
-            logging: Logging::start(&config.log),
-            tuner: Tuner::new(config),
-            hangups,
-        })
+        let logging = Logging::start(&config.log);
+        Ok(Self { file, contents, running, logging, tuner: Tuner::new(config), hangups })
     }
 
     pub fn settings(&self) -> Settings {

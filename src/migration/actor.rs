@@ -13,7 +13,7 @@ use super::context::MigrationContext;
 use super::run::lifecycle;
 use super::status::{Get, Load, Notice, Reporter, RunEvent, RunStatus, Save};
 use crate::cluster::Severity;
-use crate::supervision::{Result, Supervisor, run_actor, spawn};
+use crate::supervision::{Failure, Result, Supervisor, run_actor, spawn};
 use crate::telemetry::TOTALS;
 
 const SAVE_EVERY: Duration = Duration::from_millis(500);
@@ -21,6 +21,8 @@ const SAVE_EVERY: Duration = Duration::from_millis(500);
 pub struct MigrationActor {
     migration: Rc<MigrationContext>,
     supervisor: Supervisor,
+    /// Why this actor is only to finalize the run.
+    given_up: Option<Failure>,
     status: RunStatus,
     /// Counts the events recorded.
     revision: u64,
@@ -32,13 +34,16 @@ impl MigrationActor {
     /// Returns once nothing is left to do for this Migration.
     pub async fn supervise(migration: Rc<MigrationContext>) {
         let supervisor = migration.shared.supervisor("migration", migration.reference.path());
-        let run = async || {
-            let (migration, supervisor) = (migration.clone(), supervisor.clone());
-            let (status, saved) = Default::default();
-            run_actor(Self { migration, supervisor, status, revision: 0, saved }).await;
+        let run = async |given_up: Option<Failure>| {
+            let (migration, supervisor, (status, saved)) =
+                (migration.clone(), supervisor.clone(), Default::default());
+            run_actor(Self { migration, supervisor, given_up, status, revision: 0, saved }).await;
             Ok(())
         };
-        supervisor.clone().sustain(run).await;
+        // The actor ends the run itself, so only its own repeated panics get this far.
+        if let Err(failure) = supervisor.run(async || run(None).await).await {
+            supervisor.clone().sustain(async || run(Some(failure.clone())).await).await;
+        }
     }
 
     fn save_if_idle(&mut self, context: &mut Context<Self>) {
@@ -78,8 +83,8 @@ impl Actor for MigrationActor {
 
     fn started(&mut self, context: &mut Context<Self>) {
         context.run_interval(SAVE_EVERY, Self::save_if_idle);
-        let lifecycle =
-            lifecycle(self.migration.clone(), Reporter::new(context.address()), self.supervisor.clone());
+        let (migration, reporter) = (self.migration.clone(), Reporter::new(context.address()));
+        let lifecycle = lifecycle(migration, reporter, self.supervisor.clone(), self.given_up.take());
         context.spawn(lifecycle.into_actor(self).map(|(), _, context| context.stop()));
     }
 }

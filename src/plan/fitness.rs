@@ -119,12 +119,8 @@ impl<'a> Instants<'a> {
     }
 
     fn within_a_pod(&self, workload: &Object) -> Option<String> {
-        let used: Vec<_> = self
-            .0
-            .iter()
-            .filter(|(claim, _)| may_use(workload, claim))
-            .map(|(claim, instant)| (claim.name(), instant))
-            .collect();
+        let used = self.0.iter().filter(|(claim, _)| may_use(workload, claim));
+        let used: Vec<_> = used.map(|(claim, instant)| (claim.name(), instant)).collect();
         let mut by_ordinal: BTreeMap<Option<u64>, Vec<_>> = BTreeMap::new();
         for entry in used {
             by_ordinal.entry(pods::ordinal_of(workload, entry.0)).or_default().push(entry);

@@ -153,12 +153,8 @@ impl Planner {
             };
             let staying: Vec<&Value> = live.items(&pointer).iter().filter(|entry| !is_lost(entry)).collect();
             let new: Vec<&Value> = wanted.iter().filter(|entry| !staying.contains(entry)).collect();
-            let added: Vec<&Value> = earlier
-                .items(&pointer)
-                .iter()
-                .filter(|entry| staying.contains(entry))
-                .chain(new.clone())
-                .collect();
+            let kept = earlier.items(&pointer).iter().filter(|entry| staying.contains(entry));
+            let added: Vec<&Value> = kept.chain(new.clone()).collect();
             let all = [staying, new].concat();
             merged.set(&pointer, (!all.is_empty()).then(|| json!(all)));
             record.set(&pointer, (!added.is_empty()).then(|| json!(added)));
@@ -202,11 +198,8 @@ fn keep(merged: &mut Object, live: &Object, pointer: &str) {
 
 fn carry(merged: &mut Object, live: &Object, pointer: &str, is_carried: impl Fn(&str) -> bool) {
     let mut map = merged.at(pointer).as_object().cloned().unwrap_or_default();
-    map.extend(
-        live.entries(pointer)
-            .filter(|(key, _)| is_carried(key))
-            .map(|(key, value)| (key.clone(), value.clone())),
-    );
+    let carried = live.entries(pointer).filter(|(key, _)| is_carried(key));
+    map.extend(carried.map(|(key, value)| (key.clone(), value.clone())));
     merged.set(pointer, (!map.is_empty()).then_some(map));
 }
 

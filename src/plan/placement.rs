@@ -108,12 +108,8 @@ impl Consumer {
             "nodeAffinityPolicy",
             "nodeTaintsPolicy",
         ];
-        let mut spread: Vec<_> = self
-            .pod
-            .items("/spec/topologySpreadConstraints")
-            .iter()
-            .filter_map(|term| among_fellows(term, &fields))
-            .collect();
+        let constraints = self.pod.items("/spec/topologySpreadConstraints").iter();
+        let mut spread: Vec<_> = constraints.filter_map(|term| among_fellows(term, &fields)).collect();
         if spread.is_empty() {
             // What the scheduler does for replicas that say nothing.
             spread.extend(

@@ -74,12 +74,8 @@ pub fn required_objects(workload: &Object) -> BTreeSet<(Kind, String)> {
                 "secret" | "secretRef" | "secretKeyRef" => Kind::SECRET,
                 _ => continue,
             };
-            found.extend(
-                reference["name"]
-                    .as_str()
-                    .or(reference["secretName"].as_str())
-                    .map(|name| (kind, name.to_owned())),
-            );
+            let name = reference["name"].as_str().or(reference["secretName"].as_str());
+            found.extend(name.map(|name| (kind, name.to_owned())));
         }
     });
     found

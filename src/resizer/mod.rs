@@ -105,12 +105,8 @@ impl Resizer {
         let reconcile_claims = async {
             if self.stopping.run_until_cancelled(self.find_handed_over()).await.is_some() {
                 let (cluster, stopping) = (self.cluster.clone(), self.stopping.clone());
-                let controller = Controller {
-                    cluster,
-                    query: Query::all(&Kind::CLAIM),
-                    reconciler: self.clone(),
-                    stopping,
-                };
+                let query = Query::all(&Kind::CLAIM);
+                let controller = Controller { cluster, query, reconciler: self.clone(), stopping };
                 controller.run(&self.policy().into()).await;
             }
         };

@@ -76,11 +76,8 @@ pub async fn note_activation(
         })
     };
     let note = |copy: &mut Object| {
-        let others = copy
-            .annotation(keys::ACTIVATED)
-            .into_iter()
-            .flat_map(|all| all.split(','))
-            .filter(|other| *other != namespace);
+        let activated = copy.annotation(keys::ACTIVATED).into_iter().flat_map(|all| all.split(','));
+        let others = activated.filter(|other| *other != namespace);
         let started = others.chain(is_started.then_some(namespace)).collect::<Vec<_>>().join(",");
         copy.set(ACTIVATED, !started.is_empty() || !failovers(copy).is_empty());
         copy.set(

@@ -9,11 +9,8 @@ use crate::cluster::Query;
 
 /// The runs of a schedule, those of its failovers included.
 pub fn runs_of(schedule: &Object) -> Query {
-    Query::within(&Kind::MIGRATION, schedule.namespace().unwrap_or_default()).labelled(format!(
-        "{}={}",
-        keys::SCHEDULE,
-        schedule.uid()
-    ))
+    let selector = format!("{}={}", keys::SCHEDULE, schedule.uid());
+    Query::within(&Kind::MIGRATION, schedule.namespace().unwrap_or_default()).labelled(selector)
 }
 
 /// A run that has ended may still be removing its movers.

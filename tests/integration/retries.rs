@@ -67,12 +67,16 @@ fn a_run_outlasts_an_outage_of_its_destination() {
 #[test]
 fn a_panic_restarts_that_actor_alone() {
     let scene = Scene::new("panics");
-    let faults = format!("apply:shaky:2,apply:doomed:999,volume:shaky-data:2,migration:{}-0:1", scene.name);
+    let faults = format!(
+        "apply:shaky:2,apply:doomed:999,volume:shaky-data:2,migration:{0}-0:1,migration:{0}-2:999",
+        scene.name
+    );
     let daemon = Daemon::start(&scene, &[("FAULT_PANICS", &faults), ("DROVER_RETRY__GIVE_UP_AFTER", "8s")]);
     let proxy = Proxy::to(&DST, |_| Fault::None);
     ["shaky-data", "steady-data"].iter().for_each(|name| drop(scene.claim_with(name, &[("file", b"kept")])));
     assert_eq!(scene.migrate(json!({})).succeeded().count("numOfMigratedVolumes"), 2);
     assert_eq!(daemon.log().matches("movers created").count(), 2);
+    assert_mentions(&daemon.log(), &["injected fault in the migration actor"]);
 
     ["shaky", "steady", "doomed"]
         .iter()
@@ -86,6 +90,7 @@ fn a_panic_restarts_that_actor_alone() {
         daemon.log().lines().filter(|line| line.contains("actor panicked") && line.contains("shaky")).count(),
         4
     );
+    scene.migrate(json!({})).failed(&["panicked", "gave up"]);
 }
 
 #[test]

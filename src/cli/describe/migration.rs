@@ -56,12 +56,8 @@ impl Account {
         let Self { run, status, .. } = self;
         self.show_heading();
         if let Some(forecast) = &status.plan {
-            let found: Vec<_> = forecast
-                .findings
-                .iter()
-                .filter(|finding| finding.severity != FindingSeverity::Unchecked)
-                .cloned()
-                .collect();
+            let mut found = forecast.findings.clone();
+            found.retain(|finding| finding.severity != FindingSeverity::Unchecked);
             if run.migration.at("/spec/dryRun") == true {
                 say("");
                 plan::show(forecast, self.format);

@@ -27,11 +27,8 @@ impl<'a> Account<'a> {
     pub async fn new(source: &'a Cluster, destination: &'a Cluster, pair: &str) -> anyhow::Result<Self> {
         let identity = source.identity().await?.unwrap_or_default();
         let name = format!("drover-{}", names::digest(&[&identity, source.default_namespace(), pair]));
-        Ok(Self {
-            source,
-            destination,
-            reference: Kind::SERVICE_ACCOUNT.at(destination.default_namespace(), &name),
-        })
+        let reference = Kind::SERVICE_ACCOUNT.at(destination.default_namespace(), &name);
+        Ok(Self { source, destination, reference })
     }
 
     pub fn namespace(&self) -> &str {

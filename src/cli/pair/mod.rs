@@ -151,11 +151,8 @@ async fn check_source(source: &Cluster) -> anyhow::Result<()> {
 
 async fn check_daemon(cluster: &Cluster) -> anyhow::Result<()> {
     let kind = Kind::CLUSTER_PAIR;
-    ensure!(
-        cluster.discover(|group| group == kind.group).await?.find(kind.id()).is_some(),
-        "{}: {NO_DAEMON}",
-        cluster.name()
-    );
+    let served = cluster.discover(|group| group == kind.group).await?;
+    ensure!(served.find(kind.id()).is_some(), "{}: {NO_DAEMON}", cluster.name());
     Ok(())
 }
 

@@ -22,13 +22,8 @@ pub async fn take_over(
     let (own, status) = (run.cluster.default_namespace(), run.migration.parse::<MigrationStatus>("status")?);
     let namespaces: BTreeSet<_> = also.iter().cloned().chain([own.to_owned()]).collect();
     let held = status.rules.held.into_iter().map(|place| place.namespace);
-    let touched = status
-        .cutover
-        .unwrap_or_default()
-        .namespaces
-        .into_iter()
-        .chain(status.rules.post_rule_due)
-        .chain(held);
+    let stopped = status.cutover.unwrap_or_default().namespaces;
+    let touched = stopped.into_iter().chain(status.rules.post_rule_due).chain(held);
     let others = Vec::from_iter(&touched.collect::<BTreeSet<_>>() - &namespaces).join(",");
     if !others.is_empty() {
         return Ok(run.if_abandoned(format!(

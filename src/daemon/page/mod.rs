@@ -127,10 +127,6 @@ fn wrappers(all: &[Object]) -> Markup {
             }
         }
     };
-    table(
-        "AppWrapper queue",
-        &["Wrapper", "State", "Place", "Priority", "Demand", "Pods", "Note"],
-        &rows,
-        row,
-    )
+    let headings = ["Wrapper", "State", "Place", "Priority", "Demand", "Pods", "Note"];
+    table("AppWrapper queue", &headings, &rows, row)
 }

@@ -105,10 +105,8 @@ impl Store {
         if self.is_local() {
             let data = held.remove("/data").unwrap_or_default();
             for part in PARTS {
-                held.set(
-                    &format!("/{part}"),
-                    data[part].as_str().and_then(|text| text.parse::<Value>().ok()),
-                );
+                let value = data[part].as_str().and_then(|text| text.parse::<Value>().ok());
+                held.set(&format!("/{part}"), value);
             }
             held.set_kind(&Kind::MIGRATION);
             held.set("/metadata/name", &self.holder.name[PREFIX.len()..]);

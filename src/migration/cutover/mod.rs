@@ -1,5 +1,5 @@
 //! A cutover: copy while the source runs, stop it, send the rest, and start the destination.
-//! [`steps`] tells that in one function, and [`decision`] is where it is settled which way it goes.
+//! [`steps`] has that in one function, with the point of no return. [`decision`] stores which way it went.
 //!
 //! Invariants:
 //! - The source is stopped only while the [`Decision`] is `Stopping`, and the destination is

@@ -29,10 +29,15 @@ pub struct Movers {
 
 impl Movers {
     /// The sender mounts the claim `snapshot` if there is one, and runs `beside` that pod.
-    pub async fn start(claim: &Claim, snapshot: Option<&str>, beside: Option<&Object>) -> Result<Self> {
+    pub async fn start(
+        claim: &Claim,
+        snapshot: Option<&str>,
+        beside: Option<&Object>,
+        on_no_room: impl Fn(),
+    ) -> Result<Self> {
         tokio::select! {
             movers = Self::start_with(claim, snapshot, beside, Self::receiver_of(claim)) => movers,
-            never = explain_delay(claim) => match never {},
+            never = explain_delay(claim, on_no_room) => match never {},
         }
     }
 
@@ -159,11 +164,14 @@ async fn yield_to_other_run(claim: &Claim, receiver: Option<&Object>) -> Result<
 }
 
 /// Puts what keeps a mover from starting into the status, long before `timeouts.mover_start`.
-async fn explain_delay(claim: &Claim) -> Infallible {
+async fn explain_delay(claim: &Claim, on_no_room: impl Fn()) -> Infallible {
     loop {
         tokio::time::sleep(DELAY).await;
         for mover in [Movers::receiver_of(claim), Movers::sender_of(claim)] {
-            if let Some(cause) = mover.hindrance().await {
+            if let Some((pod, cause)) = mover.hindrance().await {
+                if pod.condition("PodScheduled")["reason"] == "Unschedulable" {
+                    on_no_room();
+                }
                 let cluster = mover.cluster.name();
                 claim.report(VolumeEvent::Delayed(format!("Waiting for the mover on {cluster}: {cause}")));
                 break;

@@ -138,10 +138,10 @@ impl MoverPod {
         Ok(pod)
     }
 
-    /// What keeps it from running, if that shows.
-    pub async fn hindrance(&self) -> Option<String> {
+    /// The pod, and what keeps it from running, if that shows.
+    pub async fn hindrance(&self) -> Option<(Object, String)> {
         let pod = self.get().await.ok()?.filter(|pod| !is_running(pod))?;
-        self.why_pending(&pod).await.ok().filter(|cause| cause != JUST_LATE)
+        self.why_pending(&pod).await.ok().filter(|cause| cause != JUST_LATE).map(|cause| (pod, cause))
     }
 
     pub async fn why_pending(&self, pod: &Object) -> Result<String> {

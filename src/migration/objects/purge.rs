@@ -52,8 +52,11 @@ async fn purge_one(
     let (Deletion { source, target, uid, .. }, mut verdict) = (orphan, orphan.verdict.clone());
     let (destination, namespace) = (clusters.destination_of(target), source.namespace());
     if verdict == Purge::Delete
-        && let Some(live) = destination.get(target).await?.filter(|live| live.uid() == uid)
+        && let Some(live) = destination.get(target).await?
     {
+        if live.uid() != uid {
+            return Ok(Purge::Leave);
+        }
         verdict = planner.purge(&target.kind, &live, namespace, &inventory.presence[namespace]);
         verdict = judge_orphan(clusters, planner, target, verdict).await?;
         if verdict == Purge::Delete {

@@ -44,13 +44,19 @@ async fn observe(clusters: &Clusters, planner: &Planner, items: &[Item]) -> Vec<
             };
             let destination = clusters.destination(place.ok()).impatient(PATIENCE);
             let found = match place {
-                _ if clusters.served_by_destination.find(kind.id()).is_none() => Ok(Vec::new()),
                 Ok(namespace) => destination.list_as(&Query::within(kind, namespace), judge).await,
                 Err(name) => {
                     destination.get(&kind.named(name)).await.map(|live| Vec::from_iter(live.and_then(judge)))
                 }
             };
-            found.map(|found| (found, indices))
+            // Ask even about a kind that discovery lacked: this run may have made its CRD since.
+            let is_new = clusters.served_by_destination.find(kind.id()).is_none();
+            match found {
+                Err(error) if error.is_not_found() || (is_new && error.is_forbidden()) => {
+                    Ok((Vec::new(), indices))
+                }
+                found => found.map(|found| (found, indices)),
+            }
         })
         .buffer_unordered(clusters.parallelism());
     while let Some(survey) = surveys.next().await {

@@ -1,5 +1,6 @@
 //! Executing a Migration until it ends or is interrupted, and then finalizing it.
 
+use std::future::ready;
 use std::rc::Rc;
 
 use super::execute::execute;
@@ -10,9 +11,17 @@ use crate::migration::context::{MigrationContext, Shared, WHY_WAITING};
 use crate::migration::cutover::has_switched;
 use crate::migration::rules::Rules;
 use crate::migration::status::{Reporter, RunEvent, RunStatus};
-use crate::supervision::{Failure, Result, Supervisor};
+use crate::supervision::{Failure, Result, Supervisor, faults};
 
-pub async fn lifecycle(migration: Rc<MigrationContext>, reporter: Reporter, supervisor: Supervisor) {
+pub async fn lifecycle(
+    migration: Rc<MigrationContext>,
+    reporter: Reporter,
+    supervisor: Supervisor,
+    given_up: Option<Failure>,
+) {
+    if given_up.is_none() {
+        faults::panic_if_asked("migration", &migration.reference.name);
+    }
     let (Shared { stork, stopping, .. }, mut rules) = (&*migration.shared, Rules::new(&migration, &reporter));
     while outwait_stork(&migration).await {
         let ending = tokio::select! {
@@ -20,6 +29,7 @@ pub async fn lifecycle(migration: Rc<MigrationContext>, reporter: Reporter, supe
             () = deleted(&migration) => Ending::Cancelled,
             () = stopping.cancelled() => Ending::Suspended,
             () = stork.arrives() => Ending::Suspended,
+            Some(failure) = ready(given_up.clone()) => Ending::GivenUp(failure),
             failure = called_off(&migration) => Ending::GivenUp(failure),
             ending = with_retries(&migration, &reporter, &mut rules, &supervisor) => ending.unwrap_or_else(Ending::GivenUp),
         };

@@ -32,7 +32,10 @@ impl VolumeActor {
     ) -> Reply<T> {
         std::mem::take(&mut self.interrupt).cancel();
         let (interrupt, volume) = (self.interrupt.clone(), self.volume.clone());
-        let work = interrupt.run_until_cancelled_owned(async move { work(&mut *volume.lock().await).await });
+        let work = interrupt.run_until_cancelled_owned(async move {
+            let mut volume = volume.lock().await;
+            volume.supervisor.clone().attempt(work(&mut volume)).await
+        });
         let (interrupt, volume) = (self.interrupt.clone(), self.volume.clone());
         let idle = interrupt.run_until_cancelled_owned(async move { volume.lock().await.stand_by().await });
         Box::pin(work.into_actor(self).map(|outcome, actor, context| {
@@ -50,7 +53,9 @@ impl Handler<Pass> for VolumeActor {
     type Result = Reply<PassResult>;
 
     fn handle(&mut self, pass: Pass, _: &mut Context<Self>) -> Self::Result {
-        self.perform(async move |volume| pass::make(volume, &pass).await)
+        self.perform(async move |volume| {
+            volume.supervisor.clone().run(async || pass::make(volume, &pass).await).await
+        })
     }
 }
 
@@ -58,7 +63,7 @@ impl Handler<Finish> for VolumeActor {
     type Result = Reply<()>;
 
     fn handle(&mut self, command: Finish, _: &mut Context<Self>) -> Self::Result {
-        self.perform(async |volume| volume.supervisor.clone().attempt(finish::finish(volume, command)).await)
+        self.perform(async |volume| finish::finish(volume, command).await)
     }
 }
 

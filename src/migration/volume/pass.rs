@@ -34,7 +34,7 @@ pub async fn make(volume: &mut Volume, pass: &Pass) -> Result<PassResult> {
         snapshot = snapshot::take(&claim).await?;
     }
     let attempt = async |volume: &mut Volume| match pass {
-        Pass::Confirm { .. } => confirm(volume, snapshot.as_ref()).await,
+        Pass::Confirm { .. } => confirm(volume, pass, snapshot.as_ref()).await,
         _ => copy(volume, pass, snapshot.as_ref()).await,
     };
     let Some(snapshot) = &snapshot else { return with_retries(volume, Some(pass), attempt).await };
@@ -126,24 +126,19 @@ async fn copy(volume: &mut Volume, pass: &Pass, snapshot: Option<&Snapshot>) -> 
         None => "Copied, and waiting for the namespace's other claims",
     };
     volume.reading = Some(reading.clone());
-    keep_or_dismiss(volume, movers, snapshot.is_none() && (is_warm || (!is_settled && may_wait(&claim))))
-        .await?;
-    if is_warm || matches!(priority, Priority::Reserved(_)) {
-        // These movers are needed for a stop or a hold, so they make way for no other run.
-        volume.permits.clear();
-    }
+    keep_or_dismiss(volume, movers, pass, snapshot.is_none() && !is_settled).await?;
     claim.enter(State::InProgress, progress);
     Ok(PassResult::Read(reading.into()))
 }
 
-async fn confirm(volume: &mut Volume, snapshot: Option<&Snapshot>) -> Result<PassResult> {
+async fn confirm(volume: &mut Volume, pass: &Pass, snapshot: Option<&Snapshot>) -> Result<PassResult> {
     let (claim, Some(mut reading)) = (volume.claim.clone(), volume.reading.clone()) else {
         return Ok(PassResult::Deferred);
     };
     claim.enter(State::InProgress, "Looking for changes since it was read");
     let (movers, _) = start_movers(volume, snapshot).await?;
     reading.changed = control::confirm(&claim, &movers.sender, &reading.outcome.checkpoint).await?;
-    keep_or_dismiss(volume, movers, snapshot.is_none() && may_wait(&claim)).await?;
+    keep_or_dismiss(volume, movers, pass, snapshot.is_none()).await?;
     Ok(PassResult::Read(reading.into()))
 }
 
@@ -152,21 +147,28 @@ async fn start_movers(volume: &mut Volume, snapshot: Option<&Snapshot>) -> Resul
     volume.spare_movers.clear();
     let users =
         if snapshot.is_none() { source_pods::settled_users(&volume.claim).await? } else { Vec::new() };
-    let started = Movers::start(&volume.claim, snapshot.map(|snapshot| &*snapshot.name), users.first()).await;
+    let ask_for_room = || volume.batch.room_wanted.send_replace(());
+    let name = snapshot.map(|snapshot| &*snapshot.name);
+    let started = Movers::start(&volume.claim, name, users.first(), ask_for_room).await;
     if started.as_ref().is_err_and(|failure| failure.cause() == Some(Cause::QuotaExceeded)) {
-        volume.batch.room_wanted.send_replace(());
+        ask_for_room();
     }
     Ok((started?, users))
 }
 
 /// A receiver that holds a stage stays for the commit, whatever becomes of its sender.
-async fn keep_or_dismiss(volume: &mut Volume, movers: Movers, keeps: bool) -> Result<()> {
+async fn keep_or_dismiss(volume: &mut Volume, movers: Movers, pass: &Pass, may_recur: bool) -> Result<()> {
     let receiver = Some(movers.receiver).filter(|_| !volume.is_staged());
     volume.spare_movers = [movers.sender].into_iter().chain(receiver).collect();
-    if keeps { Ok(()) } else { volume.dismiss_movers().await }
-}
-
-/// A waiting sender would keep the application from a claim that mounts only once.
-fn may_wait(claim: &Claim) -> bool {
-    !claim.is_independent && !claim.storage.mounts_once
+    let (claim, is_warm) = (&volume.claim, matches!(pass, Pass::Warm));
+    // A waiting sender would keep the application from a claim that mounts only once.
+    let may_wait = is_warm || !(claim.is_independent || claim.storage.mounts_once);
+    if !(may_recur && may_wait) {
+        return volume.dismiss_movers().await;
+    }
+    if is_warm || matches!(pass.priority(), Priority::Reserved(_)) {
+        // These movers are needed for a stop or a hold, so they make way for no other run.
+        volume.permits.clear();
+    }
+    Ok(())
 }

@@ -26,7 +26,7 @@ pub struct Batch {
     pub round: String,
     /// Under `spec.bandwidthLimit`, volumes take turns at the whole of it.
     pub link: Option<Share>,
-    /// Tells the others that a quota keeps this volume's movers from starting.
+    /// Tells the others that a quota or a full node keeps this volume's movers from starting.
     pub room_wanted: watch::Sender<()>,
 }
 

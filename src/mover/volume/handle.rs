@@ -72,12 +72,8 @@ impl Volume {
             let size = root.seek(SeekFrom::End(0))?;
             // Its other users may bypass the page cache, leaving stale pages there.
             forget_cached(&root);
-            return Ok(Self {
-                root,
-                shape: Shape::Device { size },
-                filesystem: Filesystem::Other,
-                device: 0,
-            });
+            let shape = Shape::Device { size };
+            return Ok(Self { root, shape, filesystem: Filesystem::Other, device: 0 });
         }
         let root = open(OFlags::RDONLY | OFlags::DIRECTORY)?;
         let filesystem = Filesystem::of(rustix::fs::fstatfs(&root)?.f_type);

@@ -59,13 +59,8 @@ pub fn begin(claim: &mut Object, size: u64, now: Timestamp) {
     if claim.bytes(ALLOCATED) != size {
         conditions::remove(claim, &CONDITIONS);
     }
-    conditions::set(
-        claim,
-        RESIZING,
-        None,
-        &format!("The volume is growing to {}", quantity::show(size)),
-        now,
-    );
+    let message = format!("The volume is growing to {}", quantity::show(size));
+    conditions::set(claim, RESIZING, None, &message, now);
     claim.set(ALLOCATED, quantity::show(size));
     claim.set(RESIZE_STATE, IN_PROGRESS);
     claim.remove(&Object::annotation_pointer(keys::NODE_EXPANSION_NOT_REQUIRED));

@@ -56,6 +56,18 @@ fn a_kind_that_is_removed_meanwhile_is_no_obstacle() {
 }
 
 #[test]
+fn objects_of_a_kind_that_the_cutover_has_brought_are_created_once() {
+    let (scene, proxy) = (Scene::new("brought"), Proxy::to(&DST, |_| Fault::None));
+    scene.define(&scene.src, &scene.kind("Widget"), json!({}));
+    scene.src.create(&scene.kind("Widget"), "one", json!({}));
+    let run = waiting(&scene, proxy.pair(&scene));
+    assert!(scene.dst.has(&scene.kind("Widget"), "one"));
+    proxy.forget();
+    go(&run).succeeded();
+    assert_eq!(proxy.seen(|seen| seen.creates("widgets")).len(), 0);
+}
+
+#[test]
 fn a_source_that_was_started_again_keeps_the_destination_parked() {
     let scene = database("overruled", ":");
     let mut daemon = Daemon::start(&scene, &[("FAULT_KILLS", "switched")]);

@@ -53,7 +53,11 @@ fn an_immutable_change_recreates_the_object_and_spares_its_claims() {
             merged(claim(), json!({"metadata": {"name": "data"}, "spec": {"storageClassName": "late"}}));
         let policy = json!({"whenDeleted": "Delete", "whenScaled": "Delete"});
         let set = json!({"spec": {"serviceName": version, "volumeClaimTemplates": [template], "persistentVolumeClaimRetentionPolicy": policy}});
+        // The server quotes a Job's template when it refuses a change.
+        let quoted = annotated(idle_pod(version), "note", "exceeded quota per Pod, already allocated");
+        let job = json!({"spec": {"suspend": true, "template": merged(quoted, json!({"spec": {"restartPolicy": "Never"}}))}});
         [
+            ("Job", job),
             ("Deployment", workload(1, idle_pod(version))),
             ("ConfigMap", merged(data(version), json!({"immutable": true}))),
             ("RoleBinding", binding("ClusterRole", version, json!([account(&scene.name, "default")]))),
@@ -63,7 +67,8 @@ fn an_immutable_change_recreates_the_object_and_spares_its_claims() {
     objects("view").into_iter().for_each(|(kind, body)| drop(scene.src.create(kind, "app", body)));
     let is_owned = |claim: &Value| !claim["metadata"]["ownerReferences"].is_null();
     scene.src.wait(CLAIM, "data-app-0", is_owned);
-    scene.migrate(json!({})).succeeded();
+    let with_jobs = json!({"includeOptionalResourceTypes": ["Job"]});
+    scene.migrate(with_jobs.clone()).succeeded();
     let kept = scene.dst.get(CLAIM, "data-app-0");
     assert_eq!(
         scene.dst.get("StatefulSet", "app")["spec"]["persistentVolumeClaimRetentionPolicy"]["whenScaled"],
@@ -74,7 +79,8 @@ fn an_immutable_change_recreates_the_object_and_spares_its_claims() {
         scene.src.delete(kind, "app");
         scene.src.create(kind, "app", body);
     }
-    scene.migrate(json!({"excludeResourceTypes": [CLAIM]})).succeeded();
+    scene.migrate(merged(with_jobs, json!({"excludeResourceTypes": [CLAIM]}))).succeeded();
+    assert_eq!(scene.dst.get("Job", "app")["spec"]["template"]["metadata"]["labels"]["app"], "edit");
     assert_eq!(scene.dst.get("Deployment", "app")["spec"]["selector"]["matchLabels"]["app"], "edit");
     assert_eq!(scene.dst.get("ConfigMap", "app")["data"]["key"], "edit");
     assert_eq!(scene.dst.get("RoleBinding", "app")["roleRef"]["name"], "edit");

@@ -88,6 +88,25 @@ fn the_sender_follows_a_pod_to_another_node() {
 }
 
 #[test]
+fn claims_take_turns_on_a_destination_that_has_room_for_one_mover() {
+    let scene = Scene::new("slot");
+    let resource = format!("test/{}", scene.name);
+    for (context, node, room) in
+        [("src", "src-node", "9"), ("src", "src-node-2", "9"), ("dst", "dst-node", "1")]
+    {
+        let patch = json!({"status": {"capacity": {&resource: room}, "allocatable": {&resource: room}}});
+        let arguments =
+            ["--context", context, "patch", "node", node, "--subresource=status", "--type=merge", "-p"];
+        output(std::process::Command::new("kubectl").args(arguments).arg(patch.to_string())).unwrap();
+    }
+    let _daemon = Daemon::start(&scene, &[("DROVER_MOVER__LIMITS", &format!("{{ '{resource}' = '1' }}"))]);
+    ["a", "b"].iter().for_each(|name| drop(scene.claim_with(name, &[("file", b"kept")])));
+    for cutover in [false, true] {
+        assert_eq!(scene.migrate(json!({"cutover": cutover})).succeeded().count("numOfMigratedVolumes"), 2);
+    }
+}
+
+#[test]
 fn movers_take_their_settings_and_are_capped_on_each_node() {
     let scene = Scene::new("settings");
     [&SRC, &DST].iter().for_each(|side| {
