@@ -77,6 +77,8 @@ pub struct PassReport {
     /// A path that changed during the pass, or `.` if there is no telling which.
     pub changed: Option<String>,
     pub skipped: Skipped,
+    /// Passes will read much unchanged data again, until one begins this long after this one's end.
+    pub rereads_end_in: Duration,
 }
 
 /// What a receiver finds in its volume.

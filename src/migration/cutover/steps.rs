@@ -29,7 +29,7 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
     let images = prepare(run, namespaces, volumes, &start).await?;
     warm::warm_up(reporter, volumes).await?;
     if images.pull_beside(&volumes.all).await? {
-        warm::warm_up(reporter, volumes).await?;
+        warm::catch_up(reporter, volumes).await?;
     }
     warm::await_go(run, volumes, turn).await?;
     let workloads = start.workloads().await?;

@@ -1,6 +1,8 @@
 //! Passes while the source runs, so that little is left for the final one.
 
-use tokio::time::timeout;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
 
 use crate::api::{CutoverPhase, MigrationSpec, Object, Stage};
 use crate::migration::admission::Turn;
@@ -13,9 +15,23 @@ use crate::supervision::faults::die_if_asked;
 /// What is left is small when a pass sends no more than this.
 const SMALL: u64 = 8 << 20;
 const MOST_PASSES: u32 = 10;
+const LONGEST_WAIT: Duration = Duration::from_secs(61);
 
-/// Repeats passes until what is left is small, or stops shrinking.
+/// Leaves the final pass little to send, and little to read.
 pub async fn warm_up(reporter: &Reporter, volumes: &mut Volumes) -> Result<()> {
+    catch_up(reporter, volumes).await?;
+    let readings = volumes.all.iter().flat_map(|volume| &volume.reading);
+    let wait = readings.map(|reading| reading.rereads_end_in).max().unwrap_or_default();
+    if wait.is_zero() {
+        return Ok(());
+    }
+    // A mover's answer is not trusted to be short.
+    sleep(wait.min(LONGEST_WAIT)).await;
+    catch_up(reporter, volumes).await
+}
+
+/// Repeats passes until what is left to send is small, or stops shrinking.
+pub async fn catch_up(reporter: &Reporter, volumes: &mut Volumes) -> Result<()> {
     reporter.cutover(CutoverEvent::Entered(CutoverPhase::Warming));
     let mut earlier = u64::MAX;
     for _ in 0..MOST_PASSES {
@@ -43,7 +59,7 @@ pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) 
     }
     *turn = Turn::take(migration, reporter, &clusters.remote).await;
     reporter.tell(RunEvent::Entered(Stage::Volumes));
-    warm_up(reporter, volumes).await
+    catch_up(reporter, volumes).await
 }
 
 async fn pass(reporter: &Reporter, volumes: &mut Volumes) -> Result<u64> {

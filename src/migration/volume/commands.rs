@@ -1,5 +1,7 @@
 //! What a volume actor is told, and what it answers. Each command interrupts the one before.
 
+use std::time::Duration;
+
 use actix::Message;
 
 use super::snapshot::Snapshot;
@@ -84,6 +86,8 @@ pub struct Reading {
     pub receivers_node: String,
     /// By all its passes so far.
     pub bytes_sent: u64,
+    /// See [`PassReport`](crate::mover::PassReport).
+    pub rereads_end_in: Duration,
 }
 
 impl Pass {

@@ -84,6 +84,7 @@ pub async fn run(
     Ok(Reading {
         outcome: WholeCopy { checkpoint, consistency, time, instant: round, is_of_every_claim },
         changed: report.changed,
+        rereads_end_in: report.rereads_end_in,
         users: users.iter().map(|pod| pod.uid().to_owned()).collect(),
         receivers_node: movers.receivers_pod.text("/spec/nodeName").to_owned(),
         bytes_sent: volume.traffic.bytes_sent,

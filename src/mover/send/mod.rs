@@ -2,6 +2,7 @@
 
 mod context;
 mod reader;
+mod rereads;
 mod scanner;
 mod tally;
 mod verify;
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::context::Pass;
 use self::reader::Reader;
+use self::rereads::DIRECT_WRITE_LAG;
 pub use self::tally::Tally;
 use super::checkpoint::Checkpoint;
 use super::volume::{Baseline, Evidence, Record, Shape, Timestamp, Volume, VolumePath};
@@ -25,8 +27,6 @@ use super::{MoverError, PassReport, PassRequest, Result, SourceState};
 /// How far a ctime may lag its write: filesystems round times down, some to whole seconds, and
 /// set them before the data has landed.
 const CTIME_LAG: Duration = Duration::from_secs(2);
-/// The same for a direct write, which sets the times and then waits for a disk that may be throttled.
-const DIRECT_WRITE_LAG: Duration = Duration::from_secs(60);
 
 /// Runs one pass over a greeted stream.
 pub async fn pass(
@@ -92,7 +92,9 @@ impl Pass<'_> {
         source.baseline.settled = source.baseline.settled.min(self.surely_before);
         // An earlier pass's doubt stands, since its reading has filled the cache.
         source.direct_write = source.direct_write.max(previous.source.direct_write);
+        let mut rereads_end_in = Duration::ZERO;
         if self.may_still_land(source.direct_write) {
+            rereads_end_in = scan.rereads.end_in(Timestamp::ago(Duration::ZERO));
             source.baseline.settled = source.baseline.settled.min(self.began.less(DIRECT_WRITE_LAG));
         }
         scan.skipped.merge(receipt.skipped);
@@ -105,6 +107,7 @@ impl Pass<'_> {
             checkpoint: checkpoint.encode()?,
             changed: changed.map(|path| path.to_string()),
             skipped: scan.skipped,
+            rereads_end_in,
         })
     }
 

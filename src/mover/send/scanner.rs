@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_bytes::ByteBuf;
 
 use super::context::Pass;
+use super::rereads::Rereads;
 use crate::mover::Result;
 use crate::mover::pass::Skipped;
 use crate::mover::volume::{
@@ -28,6 +29,7 @@ pub struct Scan {
     /// An entry that changed after the pass began, or so shortly before that a write could follow unseen.
     pub recently_changed: Option<VolumePath>,
     pub skipped: Skipped,
+    pub rereads: Rereads,
 }
 
 pub fn scan(pass: Pass<'_>, start: Start, offers: &mut Outbox<'_, Offer>) -> Result<Scan> {
@@ -46,7 +48,7 @@ pub fn scan(pass: Pass<'_>, start: Start, offers: &mut Outbox<'_, Offer>) -> Res
     })?;
 
     let (mut suspicion, mut hard_links) = (Suspicion::new(start.source), HardLinks::default());
-    let (mut recorder, mut recently_changed) = (Recorder::default(), None);
+    let (mut recorder, mut rereads, mut recently_changed) = (Recorder::default(), Rereads::default(), None);
     for step in Walk::new(pass.volume, VolumePath::ROOT) {
         let step = step?;
         recorder.observe(&step);
@@ -65,6 +67,7 @@ pub fn scan(pass: Pass<'_>, start: Start, offers: &mut Outbox<'_, Offer>) -> Res
                 Some(first) => offers.send(&Offer::Link { path, first })?,
                 None => {
                     pass.tally.add_found(stat.size);
+                    rereads.observe(stat.size, stat.ctime, pass.surely_before);
                     let suspect = !pass.has_evidence_of(&stat) || suspicion.suspects(&stat);
                     offers.send(&Offer::Leaf(Entry { path, stat, suspect }))?;
                 }
@@ -81,7 +84,7 @@ pub fn scan(pass: Pass<'_>, start: Start, offers: &mut Outbox<'_, Offer>) -> Res
     }
     offers.send_now(&Offer::End)?;
     let (record, _) = recorder.finish(pass.evidence);
-    Ok(Scan { record, recently_changed, skipped: reserved_with_contents(pass) })
+    Ok(Scan { record, recently_changed, skipped: reserved_with_contents(pass), rereads })
 }
 
 /// A ctime in the future is another clock's, and any write would replace it.

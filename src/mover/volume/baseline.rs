@@ -20,7 +20,7 @@ use super::{Stat, Step, Timestamp, VolumePath};
 const MAX_LANDMARKS: usize = 32;
 
 /// Opening an entry costs about as much as reading this many bytes.
-const ENTRY_WEIGHT: u64 = 16 * 1024;
+pub const ENTRY_WEIGHT: u64 = 16 * 1024;
 
 type Landmark = [u8; 8];
 

@@ -20,7 +20,7 @@ mod walk;
 
 pub use self::{
     attributes::{Attributes, Inode},
-    baseline::{Baseline, Suspicion},
+    baseline::{Baseline, ENTRY_WEIGHT, Suspicion},
     blocks::{
         CHUNK, Chunk, Chunks, ContentHasher, Sums, content_digest, forget_cached, next_data, punch_hole,
         start_flush,
