@@ -306,6 +306,9 @@ mod tests {
     #[test]
     fn a_syntax_error_quotes_nothing() {
         let error = Kubeconfig::from_file(FILE.replace("hunter2}", "hunter2}}: [").as_bytes()).err().unwrap();
-        assert_eq!(error.to_string(), "the kubeconfig cannot be read: it is not valid YAML or JSON (line 6)");
+        assert_eq!(
+            error.to_string(),
+            "the kubeconfig cannot be read: it is not valid YAML or JSON (line 6); correct it, and save it as UTF-8"
+        );
     }
 }
