@@ -1,6 +1,6 @@
 //! Stopping the source, and making sure that it stays stopped.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::pin::pin;
 use std::rc::Rc;
@@ -30,6 +30,7 @@ pub struct Source {
     pub rebuilt: Vec<ObjectRef>,
     /// The pods that are yet to go, as `namespace/name`.
     awaited: RefCell<BTreeSet<String>>,
+    has_stopped: Cell<bool>,
     /// The claims that were safeguarded for the stop.
     claims: RefCell<Vec<Object>>,
 }
@@ -54,8 +55,8 @@ impl Source {
         };
         let (applications, rebuilt): (_, Vec<_>) =
             try_join_all(namespaces.iter().map(survey)).await?.into_iter().unzip();
-        let (applications, (awaited, claims)) = (Rc::new(applications), Default::default());
-        Ok(Self { run: run.clone(), applications, rebuilt: rebuilt.concat(), awaited, claims })
+        let (applications, (awaited, has_stopped, claims)) = (Rc::new(applications), Default::default());
+        Ok(Self { run: run.clone(), applications, rebuilt: rebuilt.concat(), awaited, has_stopped, claims })
     }
 
     /// Returns once none of the application's pods is left.
@@ -71,6 +72,7 @@ impl Source {
         if some_vanish_early {
             tokio::time::sleep(FORCED_STOP).await;
         }
+        self.has_stopped.set(true);
         Ok(())
     }
 
@@ -112,6 +114,7 @@ impl Source {
     pub fn overran(&self, limit: Duration) -> Failure {
         let doing = match self.awaited.borrow().first() {
             Some(pod) => format!("pod {pod} had not stopped; shorten its shutdown"),
+            None if !self.has_stopped.get() => "the application had not stopped; check the source's API server".to_owned(),
             None => "the final pass had not ended; check the destination and the link to it, cut over when less is being written".to_owned(),
         };
         let limit = humantime::format_duration(limit);

@@ -56,11 +56,14 @@ pub async fn with_retries<T>(
     let (claim, supervisor) = (volume.claim.clone(), volume.supervisor.clone());
     let link = volume.batch.link.clone().filter(|_| !matches!(pass, Some(Pass::Confirm { .. })));
     let mut restarts = supervisor.restarts();
-    volume.permits.clear();
     loop {
         // Take the run's own permit first, so as not to hold a shared one while waiting.
-        let link = supervisor.awaiting(OptionFuture::from(link.as_ref().map(Share::acquire))).await;
-        volume.permits = acquire(&claim, pass.map_or(Priority::Ordinary, Pass::priority)).await;
+        let link = supervisor.awaiting(OptionFuture::from(link.as_ref().map(Share::acquire)));
+        let link = volume.stand_by_until(link).await;
+        // Spare movers count against the limits, so a pass that takes them over takes their permits too.
+        if volume.permits.is_empty() {
+            volume.permits = acquire(&claim, pass.map_or(Priority::Ordinary, Pass::priority)).await;
+        }
         let work = async {
             faults::panic_if_asked("volume", &claim.item.source.name);
             attempt(volume).await

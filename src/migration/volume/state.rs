@@ -39,6 +39,8 @@ pub struct Volume {
     pub spare_movers: Vec<MoverPod>,
     /// Of the pass under way, or kept with the spare movers for as long as nobody wants them.
     pub permits: Vec<Permit>,
+    /// The spare movers may have been told to go, and so are not to be used again.
+    is_dismissing: bool,
     pub traffic: Traffic,
     /// A pass of this run has found the destination large enough, and holding nobody else's data.
     pub is_vetted: bool,
@@ -74,7 +76,7 @@ impl Batch {
 impl Volume {
     pub fn new(claim: Rc<Claim>, batch: Batch) -> Self {
         let supervisor = claim.run.migration.shared.supervisor("volume", claim.item.source.path());
-        let (reading, spare_movers, permits, traffic, is_vetted) = Default::default();
+        let (reading, spare_movers, permits, is_dismissing, traffic, is_vetted) = Default::default();
         let (has_outside_writer, shortfall, skipped, original, note) = Default::default();
         Self {
             claim,
@@ -83,6 +85,7 @@ impl Volume {
             reading,
             spare_movers,
             permits,
+            is_dismissing,
             traffic,
             is_vetted,
             has_outside_writer,
@@ -98,9 +101,25 @@ impl Volume {
     }
 
     pub async fn dismiss_movers(&mut self) -> Result<()> {
+        self.is_dismissing = true;
         let dismissed = try_join_all(self.spare_movers.iter().map(MoverPod::delete)).await;
+        self.is_dismissing = false;
         self.permits.clear();
         dismissed.map(|_| self.spare_movers.clear())
+    }
+
+    /// Also finishes a dismissal that was interrupted.
+    pub async fn stand_by_until<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        let mut wait = std::pin::pin!(wait);
+        let output = tokio::select! {
+            biased;
+            output = &mut wait => output,
+            () = self.stand_by() => wait.await,
+        };
+        if self.is_dismissing || self.spare_movers.is_empty() {
+            self.make_way().await;
+        }
+        output
     }
 
     /// Between passes, spare movers make way for other work, and for an application that moves.
@@ -120,6 +139,10 @@ impl Volume {
             _ = room_wanted.changed() => {}
         }
         drop(permits);
+        self.make_way().await;
+    }
+
+    async fn make_way(&mut self) {
         if let Err(failure) = self.dismiss_movers().await {
             warn!(%failure, "a mover may be keeping a volume from its pod");
         }
