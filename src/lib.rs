@@ -17,6 +17,7 @@ mod config;
 mod controller;
 mod csi;
 mod daemon;
+mod handover;
 mod migration;
 mod mover;
 mod pairing;

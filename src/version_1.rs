@@ -4,7 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::api::{self, Active, ActiveSide, CopyState, Kind, Object};
+use crate::api::{self, Active, CopyState, Kind, Mark, Object};
+use crate::handover::{Request, has_a_recorded_stop};
 use crate::migration::has_switched;
 use crate::plan::park::Switches;
 use crate::plan::{Registry, hold};
@@ -70,8 +71,15 @@ fn every_resource_opens_whole() {
 #[test]
 fn a_handover_is_still_known() {
     let by = Kind::MIGRATION.at("failed", "failed-lastmile-failover-57c197f");
-    let mark = |cluster| ActiveSide::of(&find(cluster, "ConfigMap failed/drover-active-side"));
-    assert!(mark(SOURCE).was_made(Active::Elsewhere, &by) && mark(DESTINATION).was_made(Active::Here, &by));
+    let [source, destination] = [SOURCE, DESTINATION]
+        .map(|cluster| Mark::of(&find(cluster, "ConfigMap failed/drover-active-side")).unwrap());
+    assert_eq!([source.active, destination.active], [Active::Elsewhere, Active::Here]);
+    assert_eq!((source.epoch, &source.record.author.name), (0, &by.to_string()));
+    assert!(Request::Hold.check(&source, &Default::default(), Default::default()).is_err());
+    assert!(has_a_recorded_stop(
+        &destination,
+        find(DESTINATION, "Deployment failed/db").annotation(api::keys::CUTOVER)
+    ));
     assert!(has_switched(&find(SOURCE, "Migration failed/failed-lastmile")));
     assert!(has_switched(&find(SOURCE, "ConfigMap local/drover-migration-")));
 }

@@ -8,6 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: drover
     app.kubernetes.io/instance: drover
+    drover.io/component: daemon
 spec:
   maxUnavailable: 1
   selector:
@@ -24,6 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/name: drover
     app.kubernetes.io/instance: drover
+    drover.io/component: daemon
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -33,6 +35,7 @@ metadata:
   labels:
     app.kubernetes.io/name: drover
     app.kubernetes.io/instance: drover
+    drover.io/component: daemon
 data:
   # The kubelet's probes come from outside the pod. The page is still served only to a port-forward.
   drover.toml: |
@@ -111,6 +114,10 @@ rules:
     resources: [migrationschedules, actions, actions/status, clusterdomainsstatuses, clusterdomainsstatuses/status,
       clusterdomainupdates, clusterdomainupdates/status]
     verbs: [patch, update]
+  # A CronJob that a failover starts is told which slot its source ran last.
+  - apiGroups: [batch]
+    resources: [cronjobs/status]
+    verbs: [patch]
   # A schedule starts runs, and deletes old ones.
   - apiGroups: [stork.libopenstorage.org]
     resources: [migrations]
@@ -176,6 +183,7 @@ metadata:
   labels:
     app.kubernetes.io/name: drover
     app.kubernetes.io/instance: drover
+    drover.io/component: daemon
 spec:
   replicas: 2
   strategy:

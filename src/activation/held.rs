@@ -26,9 +26,15 @@ impl Workloads<'_> {
         Query::within(&Kind::CONFIG_MAP, self.namespace).labelled(selector)
     }
 
-    pub(super) async fn held_kinds(&self) -> Result<Vec<Kind>> {
-        let kind = |holder: Object| self.catalog.preferred(hold::kind_of(&hold::peek(&holder)?)).cloned();
-        let list = async |selector| self.cluster.list_as(&self.holders(selector), kind).await;
+    /// What the holders say that they hold, each marked by the run that has marked its holder.
+    pub(super) async fn list_held(&self) -> Result<Vec<(Kind, Object)>> {
+        let open = |holder: Object| {
+            let mut held = hold::peek(&holder)?;
+            held.remove("/metadata/uid");
+            held.set(&Object::annotation_pointer(keys::CUTOVER), holder.annotation(keys::CUTOVER));
+            Some((self.catalog.preferred(hold::kind_of(&held))?.clone(), held))
+        };
+        let list = async |selector| self.cluster.list_as(&self.holders(selector), open).await;
         Ok(try_join_all(hold::SELECTORS.map(list)).await?.concat())
     }
 
@@ -79,7 +85,7 @@ impl Workloads<'_> {
     pub(super) async fn hold_bare_pods(&self, all: bool) -> Result<()> {
         for pod in self.list(&Kind::POD).await? {
             let is_running = select::verdict(&Kind::POD, &pod, &Default::default()) == select::Verdict::Move;
-            if is_running && (all || is_migrated(&pod)) {
+            if is_running && (all || is_migrated(&pod)) && !select::is_drovers(&pod) {
                 let reference = pod.reference(&Kind::POD);
                 (self.report)(match self.hold_pod(&pod).await {
                     Ok(()) => Report::Changed(reference),

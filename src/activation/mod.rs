@@ -2,22 +2,25 @@
 
 mod claims;
 mod held;
+mod mark;
+mod other_side;
 mod safeguard;
-mod side;
 mod source;
 pub mod staged;
+mod start;
+mod switch;
 
 use std::cell::RefCell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use futures::{StreamExt, stream};
 
-pub use self::side::{mark_refreshed, mark_side, read_side, read_side_if_allowed};
-use crate::api::{Kind, Object, ObjectRef, keys};
-use crate::cluster::{Catalog, Cluster, Dependents, Persist, Query};
+pub use self::mark::{ask, read_mark, read_mark_if_allowed, refused, tell};
+pub use self::other_side::has_a_copy_of;
+use crate::api::{Active, Kind, Object, ObjectRef, keys};
+use crate::cluster::{Catalog, Cluster, Dependents, Query};
 use crate::plan::park::{Switches, WORKLOADS, dotted};
 use crate::plan::{Registry, application, needs, select};
 use crate::supervision::{Failure, Result};
@@ -26,7 +29,6 @@ use crate::supervision::{Failure, Result};
 const BACKEND_PATIENCE: Duration = Duration::from_secs(120);
 
 const AT_ONCE: usize = 16;
-const JOB: (&str, &str) = ("batch", "Job");
 
 pub enum Report {
     Changed(ObjectRef),
@@ -103,29 +105,6 @@ impl<'a> Workloads<'a> {
         Self { namespace, cutover: Some(run), ..self.clone() }
     }
 
-    /// An error means that nothing was started. One object's failure is only reported.
-    pub async fn activate(&self, options: &StartOptions<'_>) -> Result<()> {
-        let overrules = self.check_side(options).await?;
-        let (workloads, lost, ()) =
-            tokio::try_join!(self.workloads(), self.reserve_orphaned_volumes(), self.take_claims(options))?;
-        if overrules {
-            self.step_up().await?;
-        }
-        self.create_held().await?;
-        for (kind, all) in workloads.iter().rev() {
-            let chosen = stream::iter(all.iter().filter(|workload| self.chooses(workload)));
-            chosen.for_each_concurrent(AT_ONCE, |workload| self.start(kind, workload)).await;
-        }
-        self.create_again(&lost).await?;
-        for (kind, webhook) in self.webhooks().await? {
-            match self.await_backends(&webhook).await {
-                Ok(()) => self.start(&kind, &webhook).await,
-                Err(failure) => (self.report)(Report::Failed(webhook.reference(&kind), failure)),
-            }
-        }
-        self.release_claims(Afterwards::Started).await
-    }
-
     /// The workloads that it would start.
     pub async fn chosen(&self) -> Result<Vec<ObjectRef>> {
         let all = self.workloads().await?;
@@ -137,7 +116,7 @@ impl<'a> Workloads<'a> {
     pub async fn check_rights(&self) -> Result<bool> {
         let updates = self.chosen().await?.into_iter().map(|workload| ("update", workload.kind));
         let needs: BTreeSet<_> =
-            updates.chain(self.held_kinds().await?.into_iter().map(|kind| ("create", kind))).collect();
+            updates.chain(self.list_held().await?.into_iter().map(|(kind, _)| ("create", kind))).collect();
         for (verb, kind) in &needs {
             if !self.cluster.may(verb, &kind.group, &kind.plural, Some(self.namespace)).await? {
                 return Err(Failure::permanent(format!(
@@ -150,7 +129,10 @@ impl<'a> Workloads<'a> {
     }
 
     /// For a caller with no person to report to. Fails if any object does, and gives the warnings.
-    pub async fn activate_all(&self, options: &StartOptions<'_>) -> Result<Vec<String>> {
+    pub async fn unattended(
+        &self,
+        work: impl AsyncFnOnce(&Workloads<'_>) -> Result<()>,
+    ) -> Result<Vec<String>> {
         let (warnings, first_failure) = (RefCell::new(Vec::new()), RefCell::new(None));
         let note = |report| match report {
             Report::Changed(_) => {}
@@ -159,35 +141,24 @@ impl<'a> Workloads<'a> {
                 first_failure.borrow_mut().get_or_insert(failure.about(format!("{object} was not started")));
             }
         };
-        Workloads { report: &note, ..self.clone() }.activate(options).await?;
+        work(&Workloads { report: &note, ..self.clone() }).await?;
         first_failure.take().map_or(Ok(warnings.take()), Err)
     }
 
-    /// Returns once the claims are at rest. With `all`, also parks what no migration put there.
-    pub async fn deactivate(&self, all: bool) -> Result<()> {
-        let (mut stopping, mut uids) = (Vec::new(), HashSet::new());
-        for (kind, workloads) in self.workloads().await? {
-            for workload in workloads {
-                let is_a_parked_ones = workload.owners().iter().any(|owner| uids.contains(&owner.uid));
-                if all || is_migrated(&workload) || is_a_parked_ones && kind.id() == JOB {
-                    uids.insert(workload.uid().to_owned());
-                    stopping.push((kind.clone(), workload));
-                }
-            }
-        }
-        let is_running = |(kind, workload): &&(Kind, Object)| self.is_on(kind, workload);
-        self.safeguard(&stopping.iter().filter(is_running).collect::<Vec<_>>(), Persist::Yes).await?;
-        self.step_down().await?;
-        for (kind, webhook) in self.webhooks().await? {
-            self.park(&kind, &webhook).await;
-        }
-        for (kind, workload) in &stopping {
-            self.park(kind, workload).await;
-            self.delete_named_pods(kind, workload).await?;
-        }
-        self.hold_bare_pods(all).await?;
-        self.await_idle_claims(all).await?;
-        self.release_claims(Afterwards::StillParked).await
+    /// Whether any copy here has ever been started, by any means that leaves a trace.
+    pub async fn has_run(&self) -> Result<bool> {
+        let (mark, all) =
+            tokio::try_join!(read_mark_if_allowed(self.cluster, self.namespace), self.list_with_claims())?;
+        let has_run = |(kind, copy): &(Kind, Object)| {
+            let was_turned = |switches: Switches| {
+                switches.are_on(copy)
+                    || copy.annotation(keys::SOURCE_CLUSTER).is_some() && switches.were_turned_by_hand(copy)
+            };
+            copy.annotation(keys::STARTED).is_some()
+                || is_migrated(copy) && Switches::of(kind, copy, &self.registry).is_ok_and(was_turned)
+        };
+        Ok(mark.active != Active::Undecided
+            || all.iter().filter(|(kind, one)| is_its_own(kind, one)).any(has_run))
     }
 
     /// Returns once all that it would start is ready, or gives the first that is not.
@@ -215,8 +186,18 @@ impl<'a> Workloads<'a> {
         Switches::of(kind, workload, &self.registry).is_ok_and(|switches| switches.are_on(workload))
     }
 
+    /// Whether it is parked, and an activation would turn it on.
+    pub fn can_start(&self, kind: &Kind, workload: &Object) -> bool {
+        Switches::of(kind, workload, &self.registry).is_ok_and(|switches| {
+            let mut started = workload.clone();
+            switches.unpark(&mut started);
+            is_its_own(kind, workload) && !switches.are_on(workload) && switches.are_on(&started)
+        })
+    }
+
     fn chooses(&self, object: &Object) -> bool {
-        self.cutover.map_or_else(|| is_migrated(object), |run| object.annotation(keys::CUTOVER) == Some(run))
+        let is_wanted = || is_migrated(object) && object.annotation(keys::RETIRED).is_none();
+        self.cutover.map_or_else(is_wanted, |run| object.annotation(keys::CUTOVER) == Some(run))
     }
 
     async fn workloads(&self) -> Result<Vec<(&Kind, Vec<Object>)>> {
@@ -237,12 +218,12 @@ impl<'a> Workloads<'a> {
     }
 
     async fn list(&self, kind: &Kind) -> Result<Vec<Object>> {
-        // Suspending a CronJob does not stop the Jobs that it has begun.
-        let is_its_own = |object: &Object| {
-            if kind.id() == JOB { !select::is_wrapped(object) } else { !select::is_replica(kind, object) }
-        };
         let query = Query::within(kind, self.namespace);
-        match self.cluster.list_as_if_served(&query, |object| Some(object).filter(is_its_own)).await {
+        match self
+            .cluster
+            .list_as_if_served(&query, |object| Some(object).filter(|object| is_its_own(kind, object)))
+            .await
+        {
             // No default role covers custom kinds, so most users have none of most of them.
             Err(error) if error.is_forbidden() && kind.group.contains('.') => {
                 self.warn(format!("you may not list {}, so any there are were left", kind.resource()));
@@ -275,50 +256,6 @@ impl<'a> Workloads<'a> {
         Ok(())
     }
 
-    async fn start(&self, kind: &Kind, workload: &Object) {
-        let started = self.switch(kind, workload, |switches, object| {
-            switches.unpark(object);
-            if switches.are_on(object) {
-                object.annotate(keys::STARTED, "true");
-            }
-        });
-        if started.await && kind.id() == ("batch", "CronJob") {
-            let name = workload.name();
-            self.warn(format!("CronJob {name} may at once fire a run that it missed while parked"));
-        }
-    }
-
-    async fn park(&self, kind: &Kind, workload: &Object) {
-        self.switch(kind, workload, |switches, object| {
-            if switches.are_on(object) && !select::is_finished(kind, object) {
-                switches.park(object);
-                object.annotate(keys::STARTED, "true");
-            }
-        })
-        .await;
-    }
-
-    /// Returns whether that turned the workload on or off.
-    async fn switch(&self, kind: &Kind, workload: &Object, edit: impl Fn(&Switches, &mut Object)) -> bool {
-        let (reference, mut is_turned) = (workload.reference(kind), false);
-        let edit = |object: &mut Object| {
-            let switches = Switches::of(kind, object, &self.registry).map_err(Failure::permanent)?;
-            let was_on = switches.are_on(object);
-            edit(&switches, object);
-            is_turned = was_on != switches.are_on(object);
-            Ok(())
-        };
-        match self.cluster.modify(&reference, edit).await {
-            Ok(_) if is_turned => (self.report)(Report::Changed(reference)),
-            Ok(_) => {}
-            Err(failure) => {
-                (self.report)(Report::Failed(reference, failure));
-                return false;
-            }
-        }
-        is_turned
-    }
-
     /// Some operators only stop managing their pods when they are paused.
     async fn delete_named_pods(&self, kind: &Kind, resource: &Object) -> Result<()> {
         let Ok(Some(registered)) = self.registry.find(kind) else { return Ok(()) };
@@ -334,4 +271,10 @@ impl<'a> Workloads<'a> {
 
 fn is_migrated(object: &Object) -> bool {
     object.annotation(keys::PARKED).is_some() || keys::is_true(object.annotation(keys::MIGRATED))
+}
+
+/// A replica follows its owner, whose annotations it may have copied. But suspending a CronJob does not stop
+/// the Jobs that it has begun.
+fn is_its_own(kind: &Kind, object: &Object) -> bool {
+    if kind.is(&Kind::JOB) { !select::is_wrapped(object) } else { !select::is_replica(kind, object) }
 }

@@ -96,15 +96,20 @@ impl Workloads<'_> {
             let is_its_own = |claim: &Object| claim.uid() == volume.text("/spec/claimRef/uid");
             match live {
                 Some(claim) if is_its_own(&claim) => {}
-                Some(claim) if !["", volume.name()].contains(&claim.text("/spec/volumeName")) => {
-                    let (claim, volume) = (claim.name(), volume.name());
-                    self.warn(format!(
-                        "claim {claim} was replaced while it was parked; what it held is kept in volume {volume}"
-                    ));
-                }
+                // Its release says so.
+                Some(claim) if !["", volume.name()].contains(&claim.text("/spec/volumeName")) => {}
                 _ => {
                     let unbound = json!({"spec": {"claimRef": {"uid": null, "resourceVersion": null}}});
-                    self.cluster.patch(&volume.reference(&Kind::VOLUME), &unbound).await?;
+                    let reference = volume.reference(&Kind::VOLUME);
+                    self.cluster.patch(&reference, &unbound).await?;
+                    // Until the binder has seen that, it would provision an empty volume for the claim.
+                    let is_seen = |now: Option<&Object>| {
+                        now.is_none_or(|now| {
+                            now.text("/status/phase") == "Available"
+                                || !now.at("/spec/claimRef/uid").is_null()
+                        })
+                    };
+                    self.cluster.wait_until(&reference, PATIENCE, is_seen).await?;
                     lost.push(saved);
                 }
             }
@@ -112,7 +117,19 @@ impl Workloads<'_> {
         Ok(lost)
     }
 
+    /// Follows the start. An operator that is still acting on the stop would delete them again, and that
+    /// would use up their volumes' reservations.
     pub(super) async fn create_again(&self, lost: &[Object]) -> Result<()> {
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let are_wanted =
+            |all: &[Object]| lost.iter().all(|claim| all.iter().any(|one| one.name() == claim.name()));
+        let (claims, workloads) = (Query::within(&Kind::CLAIM, self.namespace), self.workloads().await?);
+        tokio::select! {
+            found = self.cluster.wait_until_all(&claims, PATIENCE, are_wanted) => drop(found?),
+            seen = self.await_operators(&workloads) => drop(seen?),
+        }
         for claim in lost {
             self.cluster.create_if_absent(&Kind::CLAIM, claim).await?;
             self.warn(format!(
@@ -130,6 +147,18 @@ impl Workloads<'_> {
             tokio::try_join!(self.safeguarded_volumes(), self.cluster.list(&claims).err_into())?;
         let volume_of =
             |claim: &Object| volumes.iter().find(|volume| volume.name() == claim.text("/spec/volumeName"));
+        for volume in &volumes {
+            let saved = safeguard::saved_claim(volume, self.namespace).unwrap_or_default();
+            let is_replaced = |claim: &Object| {
+                claim.name() == saved.name() && !["", volume.name()].contains(&claim.text("/spec/volumeName"))
+            };
+            if all.iter().any(is_replaced) {
+                let (claim, volume) = (saved.name(), volume.name());
+                self.warn(format!(
+                    "claim {claim} was replaced while it was parked; what it held is kept in volume {volume}"
+                ));
+            }
+        }
         let is_safeguarded = |claim: &Object| safeguard::is_anchored(claim) || volume_of(claim).is_some();
         all.retain(is_safeguarded);
         if all.is_empty() || !self.await_calm(&all, afterwards).await? {
@@ -185,11 +214,7 @@ impl Workloads<'_> {
             return Ok(false);
         }
         let awaits_operator = afterwards == Afterwards::Started && operated().next().is_some();
-        let resources = workloads
-            .iter()
-            .filter(|(kind, _)| awaits_operator && safeguard::is_operated(kind, &Object::default()));
-        let resources = resources.flat_map(|(kind, all)| all.iter().map(|one| one.reference(kind)));
-        if try_join_all(resources.map(|resource| self.await_operator(resource))).await?.contains(&false) {
+        if awaits_operator && !self.await_operators(&workloads).await? {
             return Ok(false);
         }
         let is_calm = |pods: &[Object]| {
@@ -202,6 +227,12 @@ impl Workloads<'_> {
         };
         let pods = Query::within(&Kind::POD, self.namespace);
         Ok(is_calm(&self.cluster.wait_until_all(&pods, PATIENCE, is_calm).await?))
+    }
+
+    async fn await_operators(&self, workloads: &[(&Kind, Vec<Object>)]) -> Result<bool, ClusterError> {
+        let resources = workloads.iter().filter(|(kind, _)| safeguard::is_operated(kind, &Object::default()));
+        let resources = resources.flat_map(|(kind, all)| all.iter().map(|one| one.reference(kind)));
+        Ok(!try_join_all(resources.map(|resource| self.await_operator(resource))).await?.contains(&false))
     }
 
     /// Says whether the operator has seen the start. It may still be acting on the stop until then, and

@@ -66,6 +66,9 @@ pub struct FailbackParameter {
     pub discard_stale_writes: bool,
     /// Write straight into the original claims, which are then of no use until it has ended. For when they have no room to stage.
     pub in_place: bool,
+    /// Objects, as KIND/NAME or NAMESPACE/KIND/NAME, whose originals take the standby's state though they have been changed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overwrite_started: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

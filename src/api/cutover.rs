@@ -32,6 +32,9 @@ pub struct CutoverStatus {
     /// The source namespaces in which workloads may have been stopped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
+    /// The workloads that operators are to make again on the destination, as NAMESPACE/KIND/NAME.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rebuilt: Vec<String>,
     /// When the source was last told to stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_timestamp: Option<MicroTime>,
@@ -59,6 +62,12 @@ pub enum CutoverPhase {
     Done,
     RolledBack,
     Resumed,
+}
+
+impl CutoverPhase {
+    pub fn has_stopped_the_source(self) -> bool {
+        matches!(self, Self::Stopping | Self::FinalPass | Self::Switching | Self::Starting | Self::Done)
+    }
 }
 
 impl CutoverStatus {

@@ -62,6 +62,7 @@ pub enum Check {
     Class,
     Conflict,
     GitOps,
+    Jobs,
     NodePort,
     Operator,
     PodSecurity,

@@ -34,15 +34,27 @@ pub const SOURCE_UID: &str = "drover.io/source-uid";
 /// Together these say where an object came from.
 pub const STAMPS: [&str; 4] = [MIGRATED, SOURCE_CLUSTER, SOURCE_NAMESPACE, SOURCE_UID];
 
+/// Of the source's object when it was copied, and of this one when Drover last wrote it.
+pub const SOURCE_DIGEST: &str = "drover.io/source-digest";
+pub const DIGEST: &str = "drover.io/digest";
+/// The annotations that those leave out, since controllers kept them at the source, between commas.
+pub const NOTES: &str = "drover.io/controller-annotations";
+/// On a CronJob's copy: the last slot that its source has run.
+pub const LAST_SCHEDULED: &str = "drover.io/last-schedule-time";
+
 /// What parking overwrote, as a JSON map of pointer to value.
 pub const PARKED: &str = "drover.io/parked";
 /// This copy has run, so its side may hold newer data than the source.
 pub const STARTED: &str = "drover.io/started";
+/// On a standby's workload: the source has lost it, so nothing starts it.
+pub const RETIRED: &str = "drover.io/retired";
 /// Label of a ConfigMap that holds a bare Pod until activation.
 pub const HELD_POD: &str = "drover.io/held-pod";
 
 /// The UID of the cutover that stopped this at the source, or that is to start it on the destination.
 pub const CUTOVER: &str = "drover.io/cutover";
+/// On a workload: changed by each stop, and by the start after it. See [`may_switch`](crate::handover::may_switch).
+pub const FENCING_TOKEN: &str = "drover.io/fencing-token";
 /// On a Migration: its UID, a slash, and which way its cutover has been decided.
 pub const CUTOVER_STATE: &str = "drover.io/cutover-state";
 
@@ -65,6 +77,8 @@ pub const RUN_NOW: &str = "drover.io/run-now";
 pub const TEMPLATE_FIELDS: &str = "drover.io/template-fields";
 /// On a schedule: it was suspended by a failover, and so is resumed by the way back.
 pub const SUSPENDED_BY_FAILOVER: &str = "drover.io/suspended-by-failover";
+/// On that schedule, until its Action is known to have ended: the Action's type, name and UID, between slashes.
+pub const SUSPENDED_FOR: &str = "drover.io/suspended-for";
 /// On a schedule's copy on the destination.
 pub const STATIC_COPY: &str = "stork.libopenstorage.org/static-copy";
 /// On that copy: the source namespaces that have failed over, as a JSON map to their Actions' UIDs.
@@ -120,8 +134,8 @@ pub const MODIFY_SECRET_NAMESPACE: &str = "volume.kubernetes.io/controller-modif
 pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
 
-/// Label of Drover's own objects, which never move: `api`, `cutover`, `domains`, `local`, `mover`,
-/// `pair` or `report`.
+/// Label of Drover's own objects, which never move: `api`, `cutover`, `daemon`, `domains`, `local`,
+/// `mover`, `pair` or `report`.
 pub const COMPONENT: &str = "drover.io/component";
 /// Labels of movers: the Migration's UID, the mover's name, and the keys it was given.
 pub const RUN: &str = "drover.io/run";

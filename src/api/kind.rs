@@ -50,11 +50,13 @@ impl Kind {
     pub const CONFIG_MAP: Self = kind!("", "v1", "ConfigMap", "configmaps");
     pub const CRD: Self =
         kind!("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const CRON_JOB: Self = kind!("batch", "v1", "CronJob", "cronjobs");
     pub const DOMAINS: Self = kind!(STORK, "v1alpha1", "ClusterDomainsStatus", "clusterdomainsstatuses");
     pub const DOMAIN_UPDATE: Self = kind!(STORK, "v1alpha1", "ClusterDomainUpdate", "clusterdomainupdates");
     pub const ENDPOINT_SLICE: Self = kind!("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");
     pub const EVENT: Self = kind!("", "v1", "Event", "events");
     pub const INGRESS_CLASS: Self = kind!("networking.k8s.io", "v1", "IngressClass", "ingressclasses");
+    pub const JOB: Self = kind!("batch", "v1", "Job", "jobs");
     pub const LEASE: Self = kind!("coordination.k8s.io", "v1", "Lease", "leases");
     pub const MIGRATION: Self = kind!(STORK, "v1alpha1", "Migration", "migrations");
     pub const NAMESPACE: Self = kind!("", "v1", "Namespace", "namespaces");

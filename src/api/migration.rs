@@ -61,6 +61,7 @@ pub struct MigrationSpec {
     /// Checks whose blockers count only as warnings.
     pub waive_checks: Vec<Check>,
     /// Delete objects that earlier runs put on the destination and that the source has since lost.
+    /// A cutover does so anyway, but for claims.
     pub purge_deleted_resources: bool,
     /// Keep the cluster and load balancer addresses of Services.
     pub skip_service_update: bool,
@@ -96,8 +97,8 @@ pub struct MigrationSpec {
     /// What to do with a differing destination object that this source did not put there.
     /// Default: the daemon's `migration.on_conflict`.
     pub on_conflict: Option<OnConflict>,
-    /// Workloads and claims, as KIND/NAME or NAMESPACE/KIND/NAME, that may be parked and
-    /// overwritten though they have run on the destination. What they wrote there is lost.
+    /// Objects, as KIND/NAME or NAMESPACE/KIND/NAME, that may be parked, overwritten or purged though
+    /// they have run or been changed on the destination. What was written there is lost.
     pub overwrite_started: Vec<String>,
     /// On the way back to claims that took writes after they were last copied: discard those, if
     /// no snapshot can keep them.
@@ -138,6 +139,10 @@ impl MigrationSpec {
 
     pub fn stops_the_source(&self) -> bool {
         self.cutover || self.brief_stop
+    }
+
+    pub fn purges(&self) -> bool {
+        self.purge_deleted_resources || self.cutover
     }
 
     pub fn skips_deleted_namespaces(&self) -> bool {

@@ -3,7 +3,6 @@
 //! a public format.
 
 mod action;
-mod active_side;
 pub mod age;
 mod app_wrapper;
 mod claims;
@@ -15,6 +14,7 @@ mod forecast;
 pub mod keys;
 mod kind;
 mod lenient;
+mod mark;
 mod migration;
 mod migration_status;
 pub mod names;
@@ -31,7 +31,6 @@ pub use action::{
     ActionResource, ActionSpec, ActionStage, ActionState, ActionStatus, FailbackParameter, FailoverParameter,
     NamespaceOutcome,
 };
-pub use active_side::{Active, ActiveSide};
 pub use app_wrapper::{
     AppWrapper, GenericItem, PendingPod, Requeuing, WrapperCondition, WrapperSpec, WrapperState,
     WrapperStatus,
@@ -55,6 +54,7 @@ pub use forecast::{
 };
 pub(crate) use kind::kind;
 pub use kind::{Kind, KindNames};
+pub use mark::{Active, Author, Mark, Record};
 pub use migration::{Migration, MigrationSpec, OnConflict};
 pub use migration_status::{
     ClassEntry, ClassState, Condition, Consistency, HeldContainer, MigrationStatus, ResourceEntry,

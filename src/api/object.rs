@@ -204,6 +204,12 @@ impl Object {
     }
 }
 
+impl From<Object> for Value {
+    fn from(object: Object) -> Self {
+        object.0
+    }
+}
+
 impl From<Value> for Object {
     fn from(value: Value) -> Self {
         Self(value)

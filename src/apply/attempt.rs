@@ -10,7 +10,7 @@ use tracing::debug;
 use super::order::{Applied, Change, Judge, Order};
 use crate::api::{FieldChange, Kind, Object, keys};
 use crate::cluster::{Cluster, ClusterError, Dependents, Persist};
-use crate::plan::{Item, Step, diff, node_ports};
+use crate::plan::{Item, Objection, Step, diff, node_ports};
 use crate::supervision::{Cause, Failure};
 
 /// How long a deleted object usually takes to go. Longer is left to a back-off, with no permit.
@@ -51,11 +51,21 @@ impl<'a> Attempt<'a> {
         let (stored, change) = match (self.decide(live.as_ref()), live) {
             (Step::Create(object), _) => (self.create(object).await?, Change::Created),
             (Step::Update(object), live) => self.update(object, live.unwrap_or_default()).await?,
+            (Step::Contested(object, objection), live) => {
+                let live = live.unwrap_or_default();
+                if self.would_undo_an_edit(&object, &live).await? {
+                    return self.keep(*objection, &live).await;
+                }
+                self.update(object, live).await?
+            }
             (Step::Keep, live) => (live.unwrap_or_default(), Change::Unchanged),
             (Step::Skip(reason), _) => return Ok(Applied::Skipped(reason.to_string())),
             (Step::Refuse(reason), _) => return Err(Rejection::Conflict(Failure::permanent(reason))),
             (Step::Wait(reason), _) => return Err(Rejection::Conflict(Failure::transient(reason))),
         };
+        if change != Change::Unchanged && !self.is_dry() {
+            self.correct_digest(&stored).await?;
+        }
         debug!(?change, "applied");
         Ok(Applied::Present { uid: stored.uid().to_owned(), change, note: node_ports::note(&stored) })
     }
@@ -109,6 +119,33 @@ impl<'a> Attempt<'a> {
             }
             object = self.with_other_port(&object, &error).ok_or(error)?;
         }
+    }
+
+    /// What looks like an edit may be only what the server's own defaults and webhooks would make again.
+    async fn would_undo_an_edit(&self, update: &Object, live: &Object) -> Result<bool, ClusterError> {
+        let digest =
+            |object: &Object| self.judge.planner().map(|planner| planner.digest(&self.order.item, object));
+        match self.cluster.replace(self.kind(), update, Persist::DryRun).await {
+            Err(error) if error.code() == Some(422) => Ok(true),
+            admitted => Ok(digest(&admitted?) != digest(live)),
+        }
+    }
+
+    async fn keep(&self, Objection { kept, reason }: Objection, live: &Object) -> Result<Applied, Rejection> {
+        let Some(kept) = kept else { return Err(Rejection::Conflict(Failure::permanent(reason))) };
+        if kept != *live && !self.is_dry() {
+            self.cluster.replace(self.kind(), &kept, Persist::Yes).await?;
+        }
+        Ok(Applied::Kept { uid: live.uid().to_owned(), reason })
+    }
+
+    async fn correct_digest(&self, stored: &Object) -> Result<(), ClusterError> {
+        let item = &self.order.item;
+        if let Some(digest) = self.judge.planner().and_then(|planner| planner.corrected_digest(item, stored))
+        {
+            self.cluster.annotate(&item.target, keys::DIGEST, Some(&digest)).await?;
+        }
+        Ok(())
     }
 
     fn with_other_port(&mut self, service: &Object, refusal: &ClusterError) -> Option<Object> {

@@ -19,7 +19,16 @@ pub struct Order {
 
 #[derive(Clone)]
 pub enum Applied {
-    Present { uid: String, change: Change, note: Option<String> },
+    Present {
+        uid: String,
+        change: Change,
+        note: Option<String>,
+    },
+    /// It has been changed on the destination, and stays so.
+    Kept {
+        uid: String,
+        reason: String,
+    },
     Skipped(String),
 }
 

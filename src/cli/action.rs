@@ -63,6 +63,10 @@ pub struct BackArgs {
     /// Write straight into the original claims, which are then of no use until it has ended
     #[arg(long)]
     in_place: bool,
+
+    /// Give this original the standby's state, though it has been changed since the last pass
+    #[arg(long, value_name = "KIND/NAME", value_delimiter = ',')]
+    overwrite_started: Vec<String>,
 }
 
 pub async fn fail_over(
@@ -75,10 +79,15 @@ pub async fn fail_over(
 }
 
 pub async fn fail_back(
-    BackArgs { target, discard_stale_writes, in_place }: BackArgs,
+    BackArgs { target, discard_stale_writes, in_place, overwrite_started }: BackArgs,
     connection: &Flags,
 ) -> anyhow::Result<()> {
-    let parameter = json!({"failbackNamespaces": target.only, "discardStaleWrites": discard_stale_writes, "inPlace": in_place});
+    let parameter = json!({
+        "failbackNamespaces": target.only,
+        "discardStaleWrites": discard_stale_writes,
+        "inPlace": in_place,
+        "overwriteStarted": overwrite_started,
+    });
     act("failback", &target, parameter, connection).await
 }
 

@@ -150,6 +150,13 @@ impl Cluster {
         kube::Config::incluster().is_ok_and(|own| own.cluster_url == *self.server)
     }
 
+    /// The name of this process's pod, if that is in this namespace of this cluster.
+    pub fn own_pod(&self, namespace: &str) -> Option<String> {
+        let own = kube::Config::incluster().ok()?;
+        let is_here = own.cluster_url == *self.server && own.default_namespace == namespace;
+        is_here.then(|| rustix::system::uname().nodename().to_string_lossy().into_owned())
+    }
+
     /// Waits until this server has room for another request, and only then takes a permit of `share`,
     /// so that no other server's work waits for this one.
     pub async fn admit(&self, share: &Share) -> [Permit; 2] {

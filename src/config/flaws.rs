@@ -28,7 +28,8 @@ impl Config {
         };
         let at_least =
             |key, value: Duration, other, least| (key, value >= least, format!("must be at least {other}"));
-        let Self { limits, retry, timeouts, mover, appwrappers, resizer, .. } = self;
+        let Self { leader_election: election, limits, retry, timeouts, mover, appwrappers, resizer, .. } =
+            self;
         let is_image = !mover.image.is_empty() && !mover.image.contains(char::is_whitespace);
         let are_names = |all: &[String]| all.iter().all(|name| names::is_subdomain(name));
 
@@ -43,6 +44,14 @@ impl Config {
         let is_host = |host: &String| !host.is_empty() && !host.contains(['/', ' ']);
         let rules = [
             namespace("admin_namespace", &self.admin_namespace),
+            wait("leader_election.lease_duration", election.lease_duration),
+            wait("leader_election.retry_period", election.retry_period),
+            rule(
+                "leader_election.renew_deadline",
+                election.retry_period < election.renew_deadline
+                    && election.renew_deadline < election.lease_duration,
+                "must be above retry_period, and below lease_duration",
+            ),
             limit("limits.migrations", limits.migrations),
             limit("limits.volumes", limits.volumes),
             limit("limits.applies", limits.applies),
@@ -70,6 +79,7 @@ impl Config {
             wait("timeouts.volume_change", timeouts.volume_change),
             wait("cutover.downtime_limit", self.cutover.downtime_limit),
             wait("cutover.ready_timeout", self.cutover.ready_timeout),
+            wait("cutover.job_timeout", self.cutover.job_timeout),
             wait("cutover.warm_interval", self.cutover.warm_interval),
             wait("rules.command_timeout", self.rules.command_timeout),
             wait("rules.max_hold", self.rules.max_hold),

@@ -61,6 +61,12 @@ pub struct Standby {
 #[derive(Clone, Debug, Deserialize)]
 pub struct LeaderElection {
     pub enabled: bool,
+    #[serde(with = "humantime_serde")]
+    pub lease_duration: Duration,
+    #[serde(with = "humantime_serde")]
+    pub renew_deadline: Duration,
+    #[serde(with = "humantime_serde")]
+    pub retry_period: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -133,6 +139,8 @@ pub struct Cutover {
     pub downtime_limit: Duration,
     #[serde(with = "humantime_serde")]
     pub ready_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub job_timeout: Duration,
     #[serde(with = "humantime_serde")]
     pub warm_interval: Duration,
 }

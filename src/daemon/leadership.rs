@@ -2,17 +2,21 @@
 //!
 //! A candidate times a Lease by how long it has seen it unchanged, so no two clocks need agree.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::json;
+use tokio::runtime::Handle;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::{Cluster, ClusterError, Persist};
+use crate::config::LeaderElection;
 use crate::supervision::Tenure;
 use crate::telemetry::TOTALS;
 
@@ -26,14 +30,17 @@ pub struct Terms {
     pub interval: Duration,
 }
 
-impl Terms {
-    pub const USUAL: Self = Self {
-        duration: Duration::from_secs(15),
-        patience: Duration::from_secs(10),
-        interval: Duration::from_secs(2),
-    };
+impl From<&LeaderElection> for Terms {
+    fn from(settings: &LeaderElection) -> Self {
+        Self {
+            duration: settings.lease_duration,
+            patience: settings.renew_deadline,
+            interval: settings.retry_period,
+        }
+    }
 }
 
+#[derive(Clone)]
 pub struct Election {
     cluster: Cluster,
     /// `None` when elections are off.
@@ -71,16 +78,38 @@ impl Election {
         while let Some(elected) = self.stopping.run_until_cancelled(self.campaign(lease)).await {
             info!(lease = lease.name, "leading");
             is_leading.set(1);
-            let tenure = Tenure::until(elected + self.terms.patience);
-            tokio::select! {
+            let (tenure, term) =
+                (Arc::new(Tenure::until(elected + self.terms.patience)), CancellationToken::new());
+            let (mut renewal, renewing) = (self.renew_apart(lease, &tenure, &term), term.drop_guard());
+            let is_done = tokio::select! {
                 biased;
-                () = self.keep(lease, &tenure) => {}
-                () = self.usurped(lease) => {}
-                () = tenure.cover(work()) => return self.resign(lease).await,
+                _ = &mut renewal => false,
+                () = self.usurped(lease) => false,
+                () = tenure.cover(work()) => true,
+            };
+            drop(renewing);
+            tenure.end_now();
+            if is_done {
+                // A late renewal would take the Lease again.
+                let _ = renewal.await;
+                return self.resign(lease).await;
             }
             is_leading.set(0);
             warn!(lease = lease.name, "no longer leading");
         }
+    }
+
+    /// On a thread of its own, so that busy actors cannot make it late.
+    fn renew_apart(
+        &self,
+        lease: &ObjectRef,
+        tenure: &Arc<Tenure>,
+        term: &CancellationToken,
+    ) -> JoinHandle<()> {
+        let (election, lease, tenure, term) = (self.clone(), lease.clone(), tenure.clone(), term.clone());
+        spawn_blocking(move || {
+            Handle::current().block_on(term.run_until_cancelled(election.keep(&lease, &tenure)));
+        })
     }
 
     /// Sooner than the next renewal would find out.

@@ -78,7 +78,8 @@ impl Root {
         let the_rest = async || {
             tokio::join!(
                 migration::serve_the_rest(&shared),
-                only_if(has_standby, standby::serve_domains(&shared))
+                only_if(has_standby, standby::serve_domains(&shared)),
+                only_if(has_standby, standby::fence_for_lost_schedules(&shared))
             );
         };
         let its_own = async || {
@@ -99,8 +100,14 @@ impl Root {
     async fn lead_resizer(&self) {
         let config = self.settings.now();
         if !config.resizer.csi_address.is_empty()
-            && let Err(failure) =
-                sidecar::resize(&self.source, &config, Terms::USUAL, &self.stopping, || ()).await
+            && let Err(failure) = sidecar::resize(
+                &self.source,
+                &config,
+                (&config.leader_election).into(),
+                &self.stopping,
+                || (),
+            )
+            .await
         {
             error!(%failure, "the resizer is off");
         }
@@ -113,7 +120,7 @@ impl Root {
     fn election(&self, name: &str) -> Election {
         let config = self.settings.now();
         let lease = config.leader_election.enabled.then(|| Kind::LEASE.at(&config.admin_namespace, name));
-        Election::new(&self.source, lease, Terms::USUAL, &self.stopping)
+        Election::new(&self.source, lease, (&config.leader_election).into(), &self.stopping)
     }
 }
 

@@ -28,6 +28,21 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// One that the source no longer has, so that a receiver can look at its files.
+    pub fn on_destination(run: &RunContext, item: Item) -> Self {
+        let (consumer, node, mount, is_independent, storage, flaw) = Default::default();
+        Self {
+            run: run.clone().into(),
+            item: item.into(),
+            consumer,
+            node,
+            mount,
+            is_independent,
+            storage,
+            flaw,
+        }
+    }
+
     pub fn is_block(&self) -> bool {
         self.item.desired.unpack().text("/spec/volumeMode") == "Block"
     }

@@ -5,6 +5,7 @@ use futures::future::try_join_all;
 use super::context::Clusters;
 use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::cluster::{Cluster, Query};
+use crate::handover;
 use crate::plan::park::{Switches, WORKLOADS};
 use crate::plan::placement::Consumer;
 use crate::plan::{Planner, pods, select};
@@ -50,21 +51,22 @@ impl Usage {
     }
 }
 
-/// The destination's workloads that use the claim, and are running or, with `ever`, have run.
+/// The destination's workloads that use the claim, and keep it from being overwritten.
 pub async fn started_workloads(
     clusters: &Clusters,
     planner: &Planner,
     destination: &Cluster,
     target: &ObjectRef,
-    ever: bool,
+    has_handed_over: bool,
 ) -> Result<Vec<ObjectRef>> {
     let list = async |kind: &Kind| {
         let started = |workload: Object| {
             let is_on =
                 Switches::of(kind, &workload, &planner.registry).is_ok_and(|all| all.are_on(&workload));
             let is_live = !select::is_replica(kind, &workload) && !select::is_finished(kind, &workload);
-            let has_run = is_on || (ever && workload.annotation(keys::STARTED).is_some());
-            (is_live && has_run && pods::uses_claim(&workload, &target.name))
+            let has_run = workload.annotation(keys::STARTED).is_some();
+            let usage = handover::Usage { runs: is_on, has_run, has_handed_over, has_changed: false };
+            (is_live && !usage.may_overwrite() && pods::uses_claim(&workload, &target.name))
                 .then(|| workload.reference(kind))
         };
         destination.list_as_if_served(&Query::within(kind, target.namespace()), started).await

@@ -42,6 +42,18 @@ impl Application {
         Self { members, claims: Vec::new() }.with_dependents(workloads)
     }
 
+    /// Those of the `listing` that have the kinds and names of `objects`, which are on another cluster.
+    pub fn alike(objects: &[(Kind, Object)], listing: &[(Kind, Object)]) -> Self {
+        let names: HashSet<_> = objects.iter().map(|(kind, object)| (kind.id(), object.name())).collect();
+        let alike = || listing.iter().filter(|(kind, object)| names.contains(&(kind.id(), object.name())));
+        let claims =
+            alike().filter(|(kind, _)| kind.is(&Kind::CLAIM)).map(|(_, claim)| claim.name().to_owned());
+        let mut application = Self { members: HashSet::new(), claims: claims.collect() };
+        let writers = listing.iter().filter(|(_, object)| application.claim_written_by(object).is_some());
+        application.members = alike().chain(writers).map(|(_, object)| object.uid().to_owned()).collect();
+        application.with_dependents(listing)
+    }
+
     fn with_dependents(mut self, workloads: &[(Kind, Object)]) -> Self {
         loop {
             let is_new = |object: &&Object| !self.members.contains(object.uid()) && self.has(object);
@@ -64,10 +76,44 @@ impl Application {
         self.claims.iter().map(String::as_str).find(|claim| pods::holds_claim(pod, claim))
     }
 
+    /// The first of its claims that the pods of this workload would write to.
+    pub fn claim_written_by(&self, workload: &Object) -> Option<&str> {
+        let writes =
+            |claim: &&str| pods::writes_claim(workload, claim) && workload.label(keys::MOVER).is_none();
+        self.claims.iter().map(String::as_str).find(writes)
+    }
+
+    /// Whether a stop would cut this Job short, or leave it writing. An AppWrapper sees to its own.
+    pub fn must_wait_for(&self, kind: &Kind, job: &Object) -> bool {
+        let is_at_work =
+            || job.at("/spec/suspend") != true && !job.is_terminating() && !select::is_finished(kind, job);
+        let is_concerned = || self.has(job) || self.claims.iter().any(|claim| pods::uses_claim(job, claim));
+        kind.is(&Kind::JOB) && !select::is_wrapped(job) && is_at_work() && is_concerned()
+    }
+
     /// Whether this pod must be gone before the destination may start.
     pub fn runs_in(&self, pod: &Object) -> bool {
         let is_live = pod.label(keys::MOVER).is_none() && !select::is_finished(&Kind::POD, pod);
         is_live && (self.has(pod) || self.claim_held_by(pod).is_some())
+    }
+}
+
+/// Takes out the daemon, the pod that this process runs in, and whatever owns either. Nobody would be left to
+/// start them again. Gives their UIDs.
+pub fn leave_out_drover(listing: &mut Vec<(Kind, Object)>, own_pod: Option<&str>) -> HashSet<String> {
+    let mut owners = HashSet::new();
+    loop {
+        let is_needed = |(kind, object): &mut (Kind, Object)| {
+            select::is_drovers(object)
+                || owners.contains(object.uid())
+                || kind.is(&Kind::POD) && Some(object.name()) == own_pod
+        };
+        let found: Vec<_> = listing.extract_if(.., is_needed).collect();
+        if found.is_empty() {
+            return owners;
+        }
+        owners.extend(found.iter().map(|(_, object)| object.uid().to_owned()));
+        owners.extend(found.iter().flat_map(|(_, object)| object.owners()).map(|owner| owner.uid));
     }
 }
 
@@ -85,5 +131,30 @@ pub fn is_ready(kind: &Kind, workload: &Object) -> bool {
         }
         ("", "Pod") => ready == "True" || workload.text("/status/phase") == "Succeeded",
         _ => ready.is_null() || ready == "True",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::park::WORKLOADS;
+
+    #[test]
+    fn the_pod_of_this_process_and_its_owners_are_never_listed() {
+        let object = |kind: &Kind, name: &str, owner: &str| {
+            let metadata = json!({"name": name, "uid": name, "ownerReferences": [{"uid": owner}]});
+            (kind.clone(), Object::from(json!({"metadata": metadata})))
+        };
+        let (deployment, set) = (&WORKLOADS[4], &WORKLOADS[6]);
+        let mut listing = vec![
+            object(deployment, "tools", "none"),
+            object(deployment, "web", "none"),
+            object(set, "tools-1", "tools"),
+            object(&Kind::POD, "tools-1-a", "tools-1"),
+        ];
+        leave_out_drover(&mut listing, Some("tools-1-a"));
+        assert_eq!(Vec::from_iter(listing.iter().map(|(_, object)| object.name())), ["web"]);
     }
 }

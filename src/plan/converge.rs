@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::edits::Objection;
 use super::essence::essence;
 use super::park::Switches;
 use super::{Item, Planner, overwrite_entry, select};
@@ -27,6 +28,8 @@ const RECREATABLE: [(&str, &str); 12] = [
 pub enum Step {
     Create(Object),
     Update(Object),
+    /// An update that may be made only if the server would leave the object's content as it is.
+    Contested(Object, Box<Objection>),
     Keep,
     Skip(Refusal),
     Refuse(Refusal),
@@ -85,7 +88,7 @@ impl Planner {
     pub fn decide(&self, item: &Item, links: &Links, live: Option<&Object>) -> Step {
         let desired = item.desired.unpack();
         let Some(live) = live else {
-            return Step::Create(self.signed(self.fresh(item, links, desired)));
+            return Step::Create(self.signed(item, self.fresh(item, links, desired)));
         };
         let kind = &item.target.kind;
         if live.uid() == item.source_uid {
@@ -123,11 +126,15 @@ impl Planner {
             Ok(merged) if is_unchanged(&merged, live, &merged) => Step::Keep,
             Ok(mut merged) => {
                 merged.set("/metadata/resourceVersion", live.at("/metadata/resourceVersion").clone());
-                Step::Update(if merged.annotation(keys::MIGRATED).is_some() {
-                    self.signed(merged)
+                let update = if merged.annotation(keys::MIGRATED).is_some() {
+                    self.signed(item, merged)
                 } else {
                     merged
-                })
+                };
+                match self.objection(item, &update, live).filter(|_| is_ours) {
+                    Some(objection) => Step::Contested(update, objection.into()),
+                    None => Step::Update(update),
+                }
             }
         }
     }
@@ -178,7 +185,10 @@ impl Planner {
         .then(|| Refusal::EarlierClaim(overwrite_entry(&item.target)))
     }
 
-    fn signed(&self, mut object: Object) -> Object {
+    fn signed(&self, item: &Item, mut object: Object) -> Object {
+        if object.annotation(keys::SOURCE_DIGEST).is_some() {
+            object.annotate(keys::DIGEST, &self.digest(item, &object).to_string());
+        }
         self.signature.iter().for_each(|(key, value)| object.annotate(key, value));
         object
     }
@@ -280,7 +290,7 @@ mod tests {
                 &item.target,
                 json!({"metadata": {"uid": "live", "annotations": at_destination}}),
             );
-            matches!(decide(&planner(), &item, &live), Step::Update(_))
+            matches!(decide(&planner(), &item, &live), Step::Update(_) | Step::Contested(..))
         };
         assert!(updates(json!({}), stamps("a", "shop")));
         assert!(updates(json!({}), json!({keys::MIGRATED: "true"})));
@@ -289,6 +299,48 @@ mod tests {
         assert!(!updates(json!({}), stamps("c", "shop")));
         assert!(!updates(json!({}), stamps("a", "other")));
         assert!(!updates(json!({keys::SOURCE_UID: "another"}), json!({})));
+    }
+
+    #[test]
+    fn an_edit_is_kept_in_either_direction_unless_it_is_named_or_only_drift() {
+        let secret = |uid: &str, value: &str| {
+            Object::new(
+                &Kind::SECRET.at("shop", "x"),
+                json!({"metadata": {"uid": uid}, "data": {"key": value}}),
+            )
+        };
+        let outcome = |planner: &Planner, source: &Object, live: &Object, corrects_drift| {
+            let item = Item { corrects_drift, ..planner.item(&Kind::SECRET, source.clone()).unwrap() };
+            match decide(planner, &item, live) {
+                Step::Contested(_, objection) if objection.kept.is_some() => "kept",
+                Step::Contested(..) => "conflict",
+                Step::Update(_) | Step::Keep => "the source's",
+                other => panic!("{other:?}"),
+            }
+        };
+        let (forward, back) = (planner(), Planner { source_cluster: "b".into(), ..planner() });
+        let mut named = planner();
+        named.spec.overwrite_started = vec!["Secret/x".into()];
+        let copy = |value: &str| {
+            let mut copy = created(&forward, &forward.item(&Kind::SECRET, secret("1", "old")).unwrap());
+            copy.set("/metadata/uid", "2");
+            copy.set("/data/key", value);
+            copy
+        };
+        for (at_source, on_destination, expected) in [
+            ("new", "old", "the source's"),
+            ("old", "new", "kept"),
+            ("new", "newer", "conflict"),
+            ("new", "new", "the source's"),
+        ] {
+            let (source, live) = (secret("1", at_source), copy(on_destination));
+            assert_eq!(outcome(&forward, &source, &live, false), expected);
+            assert_eq!(outcome(&back, &copy(at_source), &secret("1", on_destination), false), expected);
+            assert_eq!(
+                [outcome(&named, &source, &live, false), outcome(&forward, &source, &live, true)],
+                ["the source's"; 2]
+            );
+        }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::essence::essence;
 use super::hold;
-use crate::api::{FieldChange, Kind, Object};
+use crate::api::{FieldChange, Kind, Object, keys};
 
 const MOST_FIELDS: usize = 20;
 const LONGEST_VALUE: usize = 100;
@@ -15,7 +15,11 @@ const MASK: &str = "(hidden)";
 pub fn between(kind: &Kind, live: &Object, updated: &Object) -> Vec<FieldChange> {
     // A holder may hold a Secret, and a Secret's annotations often repeat its data.
     let is_secret = kind.is(&Kind::SECRET) || hold::is_holder(live) || hold::is_holder(updated);
-    let (before, after) = (essence(live, &Object::default()), essence(updated, &Object::default()));
+    let [before, after] = [live, updated].map(|object| {
+        let mut object = essence(object, &Object::default());
+        [keys::SOURCE_DIGEST, keys::NOTES].into_iter().for_each(|key| object.remove_annotation(key));
+        object
+    });
     let (mut changes, mut pending) = (Vec::new(), vec![(String::new(), before.at(""), after.at(""))]);
     while let Some((path, old, new)) = pending.pop() {
         match (old, new) {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::digest::{self, Lineage};
 use super::order::{Wave, wave};
 use super::park::{ParkError, Switches};
 use super::select::Verdict;
@@ -25,6 +26,9 @@ pub struct Item {
     pub volume: Option<String>,
     /// The UID of the object that the source's was itself migrated from.
     pub copied_from: Option<String>,
+    pub lineage: Lineage,
+    /// Its destination is known never to have run, so an edit there is only drift.
+    pub corrects_drift: bool,
     pub transformed: Option<Box<Transformed>>,
 }
 
@@ -97,6 +101,8 @@ impl Planner {
         let copied_from = object.annotation(keys::SOURCE_UID).map(str::to_owned);
         let is_bound_claim = kind.is(&Kind::CLAIM) && object.text("/status/phase") == "Bound";
         let volume = is_bound_claim.then(|| object.text("/spec/volumeName").to_owned());
+        let (lineage, mut notes) = (Lineage::of(kind, &object, &self.registry), digest::notes(&object));
+        let last_slot = kind.is(&Kind::CRON_JOB).then(|| last_slot(&object).to_owned());
 
         clean::clean(kind, &mut object, &self.spec);
         if !self.registry.find(kind).map_err(ParkError::Registration)?.is_some_and(|kind| kind.keep_status) {
@@ -105,6 +111,17 @@ impl Planner {
         self.translate(kind, &mut object);
         let transformed = self.transformations.apply(&source, &mut object)?.map(Box::new);
         self.stamp(&mut object, &source, &source_uid);
+        if digest::is_kept_for(kind) && !hold::is_holder(&object) {
+            object.annotate(keys::SOURCE_DIGEST, &lineage.own.to_string());
+            notes.retain(|key| object.annotation(key).is_some());
+            object.set(
+                &Object::annotation_pointer(keys::NOTES),
+                (!notes.is_empty()).then(|| Vec::from_iter(notes).join(",")),
+            );
+        }
+        if let Some(slot) = last_slot.filter(|slot| !slot.is_empty()) {
+            object.annotate(keys::LAST_SCHEDULED, &slot);
+        }
         if is_bound_claim {
             if self.spec.includes_volumes() { CopyState::Pending } else { CopyState::Reattached }
                 .record(&mut object);
@@ -131,6 +148,8 @@ impl Planner {
             owns_claims: false,
             volume,
             copied_from,
+            lineage,
+            corrects_drift: false,
             transformed,
         })
     }
@@ -219,6 +238,8 @@ impl Item {
             owns_claims: false,
             volume: None,
             copied_from: None,
+            lineage: Lineage::default(),
+            corrects_drift: false,
             transformed: None,
         }
     }
@@ -267,6 +288,13 @@ pub fn settle(sightings: Vec<Sighting>, credentials: &HashSet<String>) -> (Vec<I
         }
     }
     (items, omissions)
+}
+
+/// A CronJob that is itself a parked copy has not yet learnt its source's.
+fn last_slot(cron_job: &Object) -> &str {
+    cron_job
+        .text("/status/lastScheduleTime")
+        .max(cron_job.annotation(keys::LAST_SCHEDULED).unwrap_or_default())
 }
 
 /// Those of a Service with a selector, which older clusters do not label as generated.

@@ -5,7 +5,8 @@ use crate::api::{Object, keys};
 /// Set by the server, or written by Drover only to say when.
 const BOOKKEEPING: [&str; 6] =
     ["managedFields", "generation", "creationTimestamp", "selfLink", "resourceVersion", "uid"];
-const SIGNATURE: [&str; 3] = [keys::MIGRATION_NAME, keys::MIGRATION_NAMESPACE, keys::MIGRATION_TIME];
+const SIGNATURE: [&str; 4] =
+    [keys::MIGRATION_NAME, keys::MIGRATION_NAMESPACE, keys::MIGRATION_TIME, keys::DIGEST];
 
 pub(super) fn essence(object: &Object, wanted: &Object) -> Object {
     let mut object = object.clone();

@@ -42,6 +42,23 @@ impl Inventory {
         self.omissions.extend(skipped.map(omission));
     }
 
+    /// Confines the search for orphans to these kinds.
+    pub fn purge_only(&mut self, kinds: &HashSet<(&str, &str)>) {
+        self.presence.values_mut().for_each(|presence| presence.confine_to(kinds));
+    }
+
+    /// For source namespaces whose destinations have never run. A cluster-scoped object serves them all.
+    pub fn correct_drift_in(&mut self, namespaces: &HashSet<String>) {
+        self.presence
+            .iter_mut()
+            .for_each(|(name, presence)| presence.corrects_drift = namespaces.contains(name));
+        let is_all = self.presence.values().all(|presence| presence.corrects_drift);
+        for item in &mut self.items {
+            item.corrects_drift =
+                item.source.namespace.as_ref().map_or(is_all, |own| namespaces.contains(own));
+        }
+    }
+
     /// Stopping a bare Pod has left only its holder at the source, so it is carried as it last ran.
     pub fn restore_bare_pods(&mut self, before: Self) {
         let pods: Vec<Item> =

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::clean::{JOB_UID_LABELS, is_generated_annotation, is_token};
 use super::converge::Refusal;
+use super::managers::{is_a_migrator, managed};
 use super::translate::subject_namespace;
 use super::{Item, Links, Planner, node_ports, safeguard};
 use crate::api::{
@@ -79,9 +80,7 @@ impl Planner {
 
     /// Annotations that the destination's controllers added stay, or the two would fight.
     fn merge_annotations(&self, item: &Item, mut merged: Object, live: &Object) -> Object {
-        let is_a_controller =
-            |manager: &str| !["drover", "stork", "kubectl"].iter().any(|name| manager.starts_with(name));
-        let theirs = managed(live, "annotations", is_a_controller);
+        let theirs = managed(live, "annotations", |one| !is_a_migrator(one) && !one.starts_with("kubectl"));
         let wanted: HashSet<String> = merged.entries(ANNOTATIONS).map(|(key, _)| key.clone()).collect();
         let copy_record = [
             keys::COPY_STATE,
@@ -99,6 +98,7 @@ impl Planner {
         let keeps_mark = item.target.kind.is(&Kind::CLAIM) || !self.may_overwrite(&item.target);
         carry(&mut merged, live, ANNOTATIONS, |key| match key {
             keys::STARTED => keeps_mark,
+            keys::FENCING_TOKEN => true,
             _ if copy_record.contains(&key) => !reattaches,
             _ if key.starts_with(keys::DROVER_PREFIX) => false,
             _ => !wanted.contains(key) && (theirs.contains(key) || is_generated_annotation(key)),
@@ -164,15 +164,6 @@ impl Planner {
             record => merged.annotate(keys::MERGED, &record.to_string()),
         }
     }
-}
-
-/// The keys of one part of `metadata` that certain field managers last wrote.
-fn managed(live: &Object, section: &str, is_wanted: impl Fn(&str) -> bool) -> HashSet<String> {
-    let entries = live.items("/metadata/managedFields").iter();
-    let entries = entries.filter(|entry| is_wanted(entry["manager"].as_str().unwrap_or_default()));
-    let sections =
-        entries.filter_map(|entry| entry["fieldsV1"]["f:metadata"][format!("f:{section}")].as_object());
-    sections.flat_map(|fields| fields.keys()).filter_map(|key| Some(key.get(2..)?.to_owned())).collect()
 }
 
 /// References that the destination's controllers added stay.

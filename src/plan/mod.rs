@@ -6,17 +6,21 @@
 //! those answers make a [`RunPlan`], which a dry run prints and a real run executes.
 
 pub mod application;
+mod arrivals;
 pub mod classes;
 mod clean;
 mod converge;
 pub mod diff;
+mod digest;
 mod draft;
+mod edits;
 mod essence;
 mod finished;
 pub mod fitness;
 pub mod gitops;
 pub mod hold;
 mod inventory;
+mod managers;
 mod merge;
 pub mod needs;
 pub mod node_ports;
@@ -36,8 +40,10 @@ pub mod storage;
 pub mod transform;
 mod translate;
 
+pub use arrivals::Arrivals;
 pub use converge::{Links, Refusal, Step};
 pub use draft::{Item, Omission, Omitted, settle};
+pub use edits::Objection;
 pub use inventory::Inventory;
 pub use order::Wave;
 pub use planner::{Planner, overwrite_entry};

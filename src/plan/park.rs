@@ -16,8 +16,8 @@ const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled
 pub static WORKLOADS: [Kind; 11] = [
     kind!("keda.sh", "v1alpha1", "ScaledObject", "scaledobjects"),
     kind!("keda.sh", "v1alpha1", "ScaledJob", "scaledjobs"),
-    kind!("batch", "v1", "CronJob", "cronjobs"),
-    kind!("batch", "v1", "Job", "jobs"),
+    Kind::CRON_JOB,
+    Kind::JOB,
     kind!("apps", "v1", "Deployment", "deployments"),
     kind!("apps", "v1", "StatefulSet", "statefulsets"),
     kind!("apps", "v1", "ReplicaSet", "replicasets"),

@@ -146,7 +146,7 @@ pub fn spread_over(key: &str, selector: &Value) -> Value {
 pub fn unmoved_volumes(workload: &Object) -> Vec<String> {
     let volumes = pod_spec(workload)["volumes"].as_array().into_iter().flatten();
     let describe = |volume: &Value| {
-        let kind = ["hostPath", "emptyDir"].into_iter().find(|kind| !volume[kind].is_null())?;
+        let kind = ["hostPath", "emptyDir", "ephemeral"].into_iter().find(|kind| !volume[kind].is_null())?;
         Some(format!("{kind} {}", volume["name"].as_str()?))
     };
     volumes.filter_map(describe).collect()

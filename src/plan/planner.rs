@@ -21,6 +21,8 @@ pub struct Planner {
     pub transformations: transform::Transformations,
     /// The UID of the run, if it is a cutover. It marks what that run is to start.
     pub cutover: Option<String>,
+    /// It is one of a schedule's runs.
+    pub keeps_a_standby: bool,
     /// Annotations that say which run last wrote an object. They never cause a write.
     pub signature: Vec<(&'static str, String)>,
 }

@@ -47,6 +47,35 @@ pub fn uses_claim(object: &Object, claim: &str) -> bool {
         || hold::peek(object).is_some_and(|held| mounts(&held))
 }
 
+/// The same, unless each mount of it is read-only.
+pub fn writes_claim(object: &Object, claim: &str) -> bool {
+    let mut volumes = pod_spec(object)["volumes"].as_array().into_iter().flatten();
+    let writes = |volume: &Value| {
+        let source = &volume["persistentVolumeClaim"];
+        source["claimName"] == claim && source["readOnly"] != true && is_mounted_to_write(object, volume)
+    };
+    volumes.any(writes) || ordinal_of(object, claim).is_some()
+}
+
+/// The names of the volumes through which a workload can write to its node's files.
+pub fn writable_host_paths(workload: &Object) -> Vec<&str> {
+    let holds_files =
+        |path: &Value| path.is_object() && path["type"] != "Socket" && path["type"] != "CharDevice";
+    let volumes = pod_spec(workload)["volumes"].as_array().into_iter().flatten();
+    let writable =
+        volumes.filter(|volume| holds_files(&volume["hostPath"]) && is_mounted_to_write(workload, volume));
+    writable.filter_map(|volume| volume["name"].as_str()).collect()
+}
+
+fn is_mounted_to_write(workload: &Object, volume: &Value) -> bool {
+    fn lists<'a>(parent: &'a Value, names: [&'a str; 2]) -> impl Iterator<Item = &'a Value> {
+        names.into_iter().filter_map(|name| parent[name].as_array()).flatten()
+    }
+    let containers = lists(pod_spec(workload), ["containers", "initContainers"]);
+    let mut mounts = containers.flat_map(|container| lists(container, ["volumeMounts", "volumeDevices"]));
+    mounts.any(|mount| mount["name"] == volume["name"] && mount["readOnly"] != true)
+}
+
 /// The containers that have kept a claim mounted since they began. No crash or restore spares them.
 pub fn mount_of(claim: &str, pods: &[Object]) -> String {
     let holders = pods.iter().filter(|pod| holds_claim(pod, claim));

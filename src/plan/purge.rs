@@ -4,23 +4,38 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::json;
 
-use super::park::Switches;
+use super::arrivals::Arrivals;
+use super::digest::{self, Digest};
+use super::edits::is_as_written;
+use super::park::{Switches, WORKLOADS};
 use super::select::{self, Verdict};
 use super::{Planner, hold, overwrite_entry};
 use crate::api::{Kind, Object, ObjectRef, keys};
+use crate::handover::{Edits, Ruling, Usage};
 
 /// Finalizers that only wait, as opposed to deleting something outside the cluster.
 const HARMLESS_FINALIZERS: [&str; 2] =
     ["kubernetes.io/pvc-protection", "service.kubernetes.io/load-balancer-cleanup"];
 
-/// The names in one source namespace, selected or not, of each kind that was listed in full.
+/// What one source namespace has.
 #[derive(Default)]
-pub struct Presence(HashMap<Kind, HashSet<String>>);
+pub struct Presence {
+    /// Selected or not, of each kind that was listed in full.
+    names: HashMap<Kind, HashSet<String>>,
+    /// Kinds that are known to have no orphans.
+    settled: HashSet<Kind>,
+    /// What it once received from the destination, if this is the way back.
+    pub arrivals: Arrivals,
+    /// See [`Item`](super::Item).
+    pub corrects_drift: bool,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Purge {
     Leave,
     Delete,
+    /// A standby's workload that is not to be purged, but to be marked so that no failover starts it.
+    Retire,
     /// Gone from the source, but not safe to delete.
     Spare(String),
     /// The same for a claim, which is to be marked as started: its workloads may be gone by the next run.
@@ -32,20 +47,27 @@ pub enum Purge {
 pub struct ClaimUsage {
     pub pod: Option<String>,
     pub has_started_workloads: bool,
+    /// A file that no pass has put there.
+    pub written: Option<String>,
 }
 
 impl Presence {
     pub fn record(&mut self, kind: &Kind, names: impl Iterator<Item = String>) {
-        self.0.insert(kind.clone(), names.collect());
+        self.names.insert(kind.clone(), names.collect());
     }
 
+    /// Those to look through for orphans.
     pub fn kinds(&self) -> impl Iterator<Item = &Kind> {
-        self.0.keys()
+        self.names.keys().filter(|kind| !self.settled.contains(kind))
+    }
+
+    pub(super) fn confine_to(&mut self, kinds: &HashSet<(&str, &str)>) {
+        self.settled = self.names.keys().filter(|kind| !kinds.contains(&kind.id())).cloned().collect();
     }
 
     /// The kind, if the source is known to have no such object. An unlisted kind is unknown.
     fn lacks(&self, id: (&str, &str), name: &str) -> Option<&Kind> {
-        self.0.iter().find(|(kind, names)| kind.id() == id && !names.contains(name)).map(|(kind, _)| kind)
+        self.names.iter().find(|(kind, names)| kind.id() == id && !names.contains(name)).map(|(kind, _)| kind)
     }
 }
 
@@ -70,17 +92,26 @@ impl Planner {
 
     /// For a claim that [`Self::purge`] would delete.
     pub fn purge_claim(&self, claim: &ObjectRef, usage: &ClaimUsage) -> Purge {
-        match &usage.pod {
-            Some(pod) if self.may_overwrite(claim) => {
+        let ClaimUsage { pod, has_started_workloads, written } = usage;
+        let (runs, has_changed) = (pod.is_some(), written.is_some());
+        let is_unused = Usage { runs, has_run: *has_started_workloads, has_changed, has_handed_over: false }
+            .may_overwrite();
+        match (pod, written) {
+            (Some(pod), _) if self.may_overwrite(claim) => {
                 Purge::Spare(format!("pod {pod} uses it on the destination"))
             }
-            None if self.may_overwrite(claim) || !usage.has_started_workloads => Purge::Delete,
-            _ => Purge::SpareAndMark(has_run_on_destination(claim)),
+            _ if self.may_overwrite(claim) || is_unused => Purge::Delete,
+            (_, Some(file)) => {
+                Purge::SpareAndMark(unless_named(&format!("it has taken writes, such as to {file},"), claim))
+            }
+            _ => Purge::SpareAndMark(unless_named("it has run", claim)),
         }
     }
 
     pub fn purge(&self, kind: &Kind, live: &Object, source_namespace: &str, presence: &Presence) -> Purge {
-        if !self.is_stamped(live, Some(source_namespace)) || presence.lacks(kind.id(), live.name()).is_none()
+        let is_a_copy = self.is_stamped(live, Some(source_namespace));
+        if presence.lacks(kind.id(), live.name()).is_none()
+            || !(is_a_copy || presence.arrivals.has(live.uid()))
         {
             return Purge::Leave;
         }
@@ -90,19 +121,22 @@ impl Planner {
             return Purge::Leave;
         };
         // Controllers copy their own annotations, stamps and all, to what they make.
-        let is_a_copy = !live.owners().is_empty() && select::is_rebuilt_by_owner(kind, live, &self.spec);
-        if is_a_copy
+        let is_a_replica = !live.owners().is_empty() && select::is_rebuilt_by_owner(kind, live, &self.spec);
+        if is_a_replica
             || kind.is(&Kind::SERVICE_ACCOUNT)
             || select::verdict(original_kind, original, &self.spec) != Verdict::Move
         {
             return Purge::Leave;
         }
         let reference = live.reference(kind);
-        let is_running = Switches::of(kind, live, &self.registry).is_ok_and(|switches| switches.are_on(live));
-        let has_run = is_running || live.annotation(keys::STARTED).is_some();
-        let holds_data = kind.is(&Kind::CLAIM) || !live.items("/spec/volumeClaimTemplates").is_empty();
-        if has_run && (holds_data || !self.spec.start_applications) && !self.may_overwrite(&reference) {
-            return Purge::Spare(has_run_on_destination(&reference));
+        if !self.spec.purges() {
+            return if self.runs(kind, live) { Purge::Leave } else { Purge::Retire };
+        }
+        if kind.is(&Kind::CLAIM) && !(self.spec.purge_deleted_resources && is_a_copy) {
+            return Purge::Spare("it is a claim; delete it there, once nobody needs its data".to_owned());
+        }
+        if let Some(doubt) = self.doubt(kind, live, presence).filter(|_| !self.may_overwrite(&reference)) {
+            return Purge::Spare(unless_named(doubt, &reference));
         }
         let mut finalizers = live.items("/metadata/finalizers").iter().filter_map(|name| name.as_str());
         match finalizers.find(|name| !HARMLESS_FINALIZERS.contains(name)) {
@@ -112,11 +146,47 @@ impl Planner {
             None => Purge::Delete,
         }
     }
+
+    pub fn runs(&self, kind: &Kind, live: &Object) -> bool {
+        kind.is(&Kind::POD)
+            || Switches::of(kind, live, &self.registry).is_ok_and(|switches| switches.are_on(live))
+    }
+
+    /// Whether this run looks for orphans of a kind.
+    pub fn seeks_orphans_of(&self, kind: &Kind) -> bool {
+        let is_a_workload =
+            || WORKLOADS.iter().any(|known| known.is(kind)) || self.registry.registration(kind).is_some();
+        self.spec.purges() || self.keeps_a_standby && is_a_workload()
+    }
+
+    /// What an orphan may have that the source never had.
+    fn doubt(&self, kind: &Kind, live: &Object, presence: &Presence) -> Option<&'static str> {
+        let runs = self.runs(kind, live);
+        let holds_data = kind.is(&Kind::CLAIM) || !live.items("/spec/volumeClaimTemplates").is_empty();
+        // A cutover retires a parked workload, and leaves its claims.
+        let has_handed_over = self.spec.cutover && !kind.is(&Kind::CLAIM);
+        let usage = Usage {
+            runs,
+            has_run: live.annotation(keys::STARTED).is_some(),
+            has_changed: false,
+            has_handed_over,
+        };
+        if !usage.may_overwrite() && (holds_data || !self.spec.start_applications) {
+            return Some("it has run");
+        }
+        let is_edited =
+            |found| !is_as_written(live, found) && !presence.arrivals.has_as_it_is(live.uid(), found);
+        let on_destination = digest::is_kept_for(kind)
+            && !hold::is_holder(live)
+            && is_edited(Digest::of(kind, live, &self.registry));
+        let edits = Edits { on_destination, at_source: true, destination_has_run: !presence.corrects_drift };
+        (edits.ruling() != Ruling::Overwrite).then_some("it has been changed")
+    }
 }
 
-fn has_run_on_destination(object: &ObjectRef) -> String {
+fn unless_named(doubt: &str, object: &ObjectRef) -> String {
     format!(
-        "it has run on the destination; to delete it, add {} to spec.overwriteStarted",
+        "{doubt} on the destination; to delete it, add {} to spec.overwriteStarted",
         overwrite_entry(object)
     )
 }

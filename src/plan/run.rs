@@ -1,8 +1,9 @@
 //! The plan of a run: the one value that a dry run prints and a real run executes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem::take;
 
+use super::arrivals::Arrivals;
 use super::converge::{Links, Step};
 use super::draft::Item;
 use super::inventory::Inventory;
@@ -21,6 +22,8 @@ pub struct RunPlan {
     pub withdrawals: Vec<Deletion>,
     /// What the source has lost. These go last.
     pub purges: Vec<Deletion>,
+    /// The UIDs of whatever owns, on the destination, something that the source still has.
+    pub owners: HashSet<String>,
 }
 
 /// What was found on the destination. Each object is judged as it is read, so that none need be kept.
@@ -39,12 +42,16 @@ pub struct Observed {
     pub intent: Intent,
     /// Its copy is a workload that runs already.
     pub is_running: bool,
+    /// The UIDs of its copy's owners.
+    pub owners: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Intent {
     Create,
     Update,
+    /// The destination's has been changed there.
+    Contested,
     Keep {
         uid: String,
         note: Option<String>,
@@ -61,20 +68,57 @@ pub struct Deletion {
     pub target: ObjectRef,
     pub uid: String,
     pub verdict: Purge,
+    pub is_running: bool,
 }
 
 impl Planner {
     pub fn observe(&self, item: &Item, live: Option<&Object>) -> Observed {
-        let Some(live) = live else { return Observed { intent: Intent::Create, is_running: false } };
+        let Some(live) = live else { return Observed { intent: Intent::Create, ..Observed::default() } };
         let intent = match self.decide(item, &Links::at_first(item), Some(live)) {
             Step::Create(_) => Intent::Create,
             Step::Update(_) => Intent::Update,
+            Step::Contested(..) => Intent::Contested,
             Step::Keep => Intent::Keep { uid: live.uid().to_owned(), note: node_ports::note(live) },
             Step::Skip(_) | Step::Refuse(_) | Step::Wait(_) => Intent::Leave,
         };
         let is_running =
             Switches::of(&item.target.kind, live, &self.registry).is_ok_and(|all| all.are_on(live));
-        Observed { intent, is_running }
+        Observed { intent, is_running, owners: live.owners().into_iter().map(|owner| owner.uid).collect() }
+    }
+}
+
+impl Survey {
+    /// A workload that the source has lost, and that runs on the destination, may need any other orphan beside it.
+    pub fn spare_beside_running_orphans(&mut self) {
+        let running = self.orphans.iter().filter(|orphan| orphan.is_running);
+        let running: BTreeMap<_, _> =
+            running.map(|one| (one.target.namespace.clone(), one.target.to_string())).collect();
+        for orphan in self.orphans.iter_mut().filter(|orphan| orphan.verdict == Purge::Delete) {
+            if let Some(user) = running.get(&orphan.target.namespace) {
+                orphan.verdict =
+                    Purge::Spare(format!("{user} runs there, and may need it; delete it by hand"));
+            }
+        }
+    }
+
+    /// The source namespaces in which something is kept that would not be, had its destination never run.
+    pub fn contested<'a>(&'a self, inventory: &'a Inventory) -> BTreeSet<&'a str> {
+        let items = inventory.items.iter().zip(&self.observed);
+        let edited =
+            items.filter(|(_, found)| found.intent == Intent::Contested).map(|(item, _)| &item.source);
+        let spared = self
+            .orphans
+            .iter()
+            .filter(|orphan| matches!(orphan.verdict, Purge::Spare(_)))
+            .map(|orphan| &orphan.source);
+        let mut namespaces = BTreeSet::new();
+        for object in edited.chain(spared.filter(|orphan| !orphan.kind.is(&Kind::CLAIM))) {
+            match &object.namespace {
+                Some(namespace) => drop(namespaces.insert(namespace.as_str())),
+                None => namespaces.extend(inventory.presence.keys().map(String::as_str)),
+            }
+        }
+        namespaces
     }
 }
 
@@ -84,7 +128,7 @@ impl Intent {
             Self::Create => Action::Create,
             Self::Update => Action::Update,
             Self::Keep { .. } => Action::Keep,
-            Self::Leave => Action::Leave,
+            Self::Leave | Self::Contested => Action::Leave,
             Self::Unknown => return None,
         })
     }
@@ -97,11 +141,25 @@ impl RunPlan {
         purges.retain(|orphan| withdrawals.iter().all(|withdrawn| withdrawn.uid != orphan.uid));
         // Claims go first, while the workloads that show whether they have been written to are there.
         purges.sort_by_key(|orphan| !orphan.target.kind.is(&Kind::CLAIM));
-        Self { inventory, observed, withdrawals, purges }
+        let owners = observed.iter().flat_map(|found| found.owners.clone()).collect();
+        Self { inventory, observed, withdrawals, purges, owners }
     }
 
     pub fn objects(&self) -> impl Iterator<Item = (&Item, &Observed)> {
         self.inventory.items.iter().zip(&self.observed)
+    }
+
+    /// By source namespace, what the destination will have of it. Claims count, though they are never purged for that.
+    pub fn arrivals(&self) -> BTreeMap<String, Arrivals> {
+        let mut all: BTreeMap<_, _> =
+            self.inventory.presence.keys().map(|one| (one.clone(), Arrivals::default())).collect();
+        let arrives = |(item, found): &(&Item, &Observed)| !item.is_held() && found.intent != Intent::Leave;
+        for (item, _) in self.objects().filter(arrives) {
+            if let Some(arrivals) = all.get_mut(item.source.namespace()) {
+                arrivals.record(&item.source_uid, item.lineage.own);
+            }
+        }
+        all
     }
 
     /// Takes out the objects, in the order in which they are to be applied.
@@ -143,7 +201,13 @@ mod tests {
     fn claims_are_purged_first_and_nothing_is_deleted_twice() {
         let deletion = |kind: Kind, name: &str| {
             let target = kind.at("shop", name);
-            Deletion { source: target.clone(), target, uid: name.into(), verdict: Purge::Delete }
+            Deletion {
+                source: target.clone(),
+                target,
+                uid: name.into(),
+                verdict: Purge::Delete,
+                is_running: false,
+            }
         };
         let orphans =
             vec![deletion(Kind::SECRET, "a"), deletion(Kind::CONFIG_MAP, "b"), deletion(Kind::CLAIM, "c")];

@@ -113,6 +113,13 @@ pub fn is_replica(kind: &Kind, object: &Object) -> bool {
     }
 }
 
+/// Whether this is Drover's daemon, or a workload that runs it.
+pub fn is_drovers(object: &Object) -> bool {
+    ["/metadata/labels", "/spec/template/metadata/labels"].map(|at| object.at(at)).iter().any(|labels| {
+        labels["app.kubernetes.io/name"] == "drover" && labels["app.kubernetes.io/component"] == "daemon"
+    })
+}
+
 pub fn is_wrapped(object: &Object) -> bool {
     object.label(keys::WRAPPER).is_some()
         && object.owners().iter().any(|owner| owner.kind == Kind::APP_WRAPPER.name)
@@ -179,6 +186,9 @@ fn are_generated_endpoints(endpoints: &Object) -> bool {
 fn reason_to_skip(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Option<&'static str> {
     if opts_out(object) {
         return Some("annotated skip-resource");
+    }
+    if is_drovers(object) {
+        return Some("it runs Drover's own daemon");
     }
     if object.is_terminating() {
         return Some("being deleted at the source");

@@ -19,15 +19,26 @@ pub fn is_a_copy(schedule: &Object) -> bool {
 }
 
 pub fn is_activated(copy: &Object) -> bool {
-    copy.at(ACTIVATED) == true || !failovers(copy).is_empty() || copy.annotation(keys::ACTIVATED).is_some()
+    copy.at(ACTIVATED) == true || has_failed_over(copy) || copy.annotation(keys::ACTIVATED).is_some()
 }
 
 pub fn last_whole_state(schedule: &Object) -> Option<jiff::Timestamp> {
     Some(schedule.parse::<ScheduleStatus>("status").ok()?.last_whole_state?.0)
 }
 
-pub fn failovers(copy: &Object) -> Failovers {
-    copy.annotation(keys::FAILOVERS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+pub fn failovers(copy: &Object) -> Result<Failovers> {
+    serde_json::from_str(copy.annotation(keys::FAILOVERS).unwrap_or("{}")).map_err(|_| {
+        Failure::permanent(format!(
+            "the annotation {} of {} cannot be read, so nothing says what has failed over; correct it",
+            keys::FAILOVERS,
+            copy.reference(&Kind::SCHEDULE)
+        ))
+    })
+}
+
+/// A record that cannot be read may say so.
+fn has_failed_over(copy: &Object) -> bool {
+    !failovers(copy).is_ok_and(|all| all.is_empty())
 }
 
 /// The schedule that it is a copy of.
@@ -42,7 +53,7 @@ pub async fn edit_failovers(
     edit: impl Fn(&mut Failovers),
 ) -> Result<Object> {
     let edit = |copy: &mut Object| {
-        let mut all = failovers(copy);
+        let mut all = failovers(copy)?;
         edit(&mut all);
         copy.set(
             &Object::annotation_pointer(keys::FAILOVERS),
@@ -71,7 +82,8 @@ pub async fn note_activation(
     let feeds_it = |copy: &Object| {
         Template::of(copy).is_ok_and(|Template { spec, .. }| {
             spec.namespaces.iter().any(|name| {
-                spec.destination_namespace(name) == namespace && !failovers(copy).contains_key(name)
+                spec.destination_namespace(name) == namespace
+                    && failovers(copy).is_ok_and(|all| !all.contains_key(name))
             })
         })
     };
@@ -79,7 +91,7 @@ pub async fn note_activation(
         let activated = copy.annotation(keys::ACTIVATED).into_iter().flat_map(|all| all.split(','));
         let others = activated.filter(|other| *other != namespace);
         let started = others.chain(is_started.then_some(namespace)).collect::<Vec<_>>().join(",");
-        copy.set(ACTIVATED, !started.is_empty() || !failovers(copy).is_empty());
+        copy.set(ACTIVATED, !started.is_empty() || has_failed_over(copy));
         copy.set(
             &Object::annotation_pointer(keys::ACTIVATED),
             Some(started).filter(|started| !started.is_empty()),

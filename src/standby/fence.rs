@@ -1,60 +1,116 @@
-//! Parking a source that has been failed over.
+//! Parking a source that has been failed over, by whichever daemon can reach both sides.
 
 use futures::future::join_all;
-use serde_json::json;
+use futures::{StreamExt, stream};
+use tracing::warn;
 
-use crate::activation::{Workloads, mark_side, read_side};
-use crate::api::{Active, ActiveSide, Kind, MigrationSpec, Object, ObjectRef};
+use super::copy::{self, Failovers};
+use crate::activation::{Workloads, ask, has_a_copy_of, read_mark};
+use crate::api::{Active, Author, Kind, MigrationSpec, Object, ObjectRef, Record};
 use crate::cluster::{Cluster, Persist, Query};
+use crate::handover::{Epochs, Request};
 use crate::plan::application::Application;
 use crate::supervision::Result;
 
+const AT_ONCE: usize = 16;
+
 pub struct Fence<'a> {
     pub source: &'a Cluster,
-    pub schedule: &'a ObjectRef,
+    pub standby: &'a Cluster,
+    /// The schedule's, on the standby.
+    pub copy: &'a Object,
     pub spec: &'a MigrationSpec,
     /// Only then may it touch a webhook configuration.
     pub is_admin: bool,
-    pub namespace: &'a str,
-    /// The UID of the Action.
-    pub failover: &'a str,
+    /// Those that this daemon has authority over.
+    pub failovers: Failovers,
+}
+
+#[derive(Default)]
+pub struct Fenced {
+    /// The namespaces that it has just parked.
+    pub parked: Vec<String>,
+    /// Some failover has been recorded, and has yet to mark either side.
+    pub is_pending: bool,
 }
 
 impl Fence<'_> {
-    /// Says whether it had anything to do. Once [finished](Self::finish) it never has, so that
-    /// it cannot park what a failback has started again.
-    pub async fn raise(&self) -> Result<bool> {
-        let mark = read_side(self.source, self.namespace).await?;
-        if mark.failover == self.failover {
-            return Ok(false);
-        }
-        if mark.why_stale().is_none() {
-            let mapped = self.spec.destination_namespace(self.namespace);
-            let other = format!("namespace {mapped} of pair {}", self.spec.cluster_pair);
-            let data = ActiveSide::decision(Active::Elsewhere, &other, self.schedule, &self.spec.selectors);
-            mark_side(self.source, self.namespace, data).await?;
-        }
-        let workloads = Workloads::discover(self.source).await?.for_cutover(self.namespace, self.failover);
-        let workloads = workloads.sparing_webhooks(!self.is_admin);
-        let listing = workloads.list_all().await?;
-        let claims = self.source.list(&Query::within(&Kind::CLAIM, self.namespace)).await?;
-        let running = workloads.running(&listing, &Application::chosen_by(self.spec, &claims, &listing));
-        workloads.safeguard(&running, Persist::Yes).await?;
-        // A workload that cannot be parked must not keep the others running.
-        let mut outcomes = Vec::new();
-        for one_kind in running.chunk_by(|one, other| one.0 == other.0) {
-            let stop = async |one: &&(Kind, Object)| workloads.stop(&[one]).await;
-            outcomes.extend(join_all(one_kind.iter().map(stop)).await);
-        }
-        outcomes.into_iter().collect::<Result<(), _>>().map(|()| true)
+    /// A namespace that cannot be parked does not keep the others running.
+    pub async fn raise(&self) -> Result<Fenced> {
+        let raise =
+            async |(namespace, failover): (&String, &String)| self.raise_in(namespace, failover).await;
+        let outcomes: Vec<_> = stream::iter(&self.failovers).map(raise).buffered(AT_ONCE).collect().await;
+        outcomes.into_iter().try_fold(Fenced::default(), |all, one| {
+            let Fenced { parked, is_pending } = one?;
+            Ok(Fenced { parked: [all.parked, parked].concat(), is_pending: all.is_pending || is_pending })
+        })
     }
 
     /// What it parked, and no failback has brought a newer state of.
     pub async fn still_parked(&self) -> Result<Vec<ObjectRef>> {
-        Workloads::discover(self.source).await?.for_cutover(self.namespace, self.failover).chosen().await
+        let (workloads, mut parked) = (Workloads::discover(self.source).await?, Vec::new());
+        for (namespace, failover) in &self.failovers {
+            parked.extend(workloads.for_cutover(namespace, failover).chosen().await?);
+        }
+        Ok(parked)
     }
 
-    pub async fn finish(&self) -> Result<()> {
-        mark_side(self.source, self.namespace, json!({"failover": self.failover})).await
+    /// Leaves out each namespace that holds no original of the standby's copies. For credentials that
+    /// cannot read which cluster they lead to.
+    pub async fn keep_to_originals(&mut self) -> Result<()> {
+        let (source, standby) =
+            tokio::try_join!(Workloads::discover(self.source), Workloads::discover(self.standby))?;
+        for namespace in Vec::from_iter(self.failovers.keys().cloned()) {
+            let copies =
+                standby.within(self.spec.destination_namespace(&namespace)).list_with_claims().await?;
+            if !has_a_copy_of(&copies, &source.within(&namespace).list_with_claims().await?) {
+                self.failovers.remove(&namespace);
+            }
+        }
+        Ok(())
+    }
+
+    async fn raise_in(&self, namespace: &str, failover: &str) -> Result<Fenced> {
+        let mapped = self.spec.destination_namespace(namespace);
+        let author = Author::new(&copy::original(self.copy), failover);
+        let record = Record::new(author, mapped, &format!("pair {}", self.spec.cluster_pair));
+        let record = Record { selectors: self.spec.selectors.clone(), ..record };
+        let (mark, standbys) =
+            tokio::try_join!(read_mark(self.source, namespace), read_mark(self.standby, mapped))?;
+        if Request::Fence.check(&mark, &record, Epochs::default()).is_err() {
+            return Ok(Fenced::default());
+        }
+        // A planned failover is a cutover, which stops its source itself.
+        if !standbys.is_forced {
+            return Ok(Fenced { is_pending: mark.active != Active::Elsewhere, ..Fenced::default() });
+        }
+        if !self.park(namespace, &record).await? {
+            return Ok(Fenced::default());
+        }
+        warn!("namespace {namespace} has failed over, and its source is parked");
+        Ok(Fenced { parked: vec![namespace.to_owned()], is_pending: false })
+    }
+
+    /// Says whether it had anything to do. Once finished it never has, so that it cannot park what a
+    /// failback has started again.
+    async fn park(&self, namespace: &str, failover: &Record) -> Result<bool> {
+        let (uid, seen) = (&failover.author.uid, Epochs::default());
+        let workloads = Workloads::discover(self.source).await?;
+        let workloads = workloads.for_cutover(namespace, uid).sparing_webhooks(!self.is_admin);
+        let listing = workloads.list_all().await?;
+        if ask(self.source, namespace, Request::Fence, failover, seen).await?.is_err() {
+            return Ok(false);
+        }
+        let claims = self.source.list(&Query::within(&Kind::CLAIM, namespace)).await?;
+        let application = Application::chosen_by(self.spec, &claims, &listing);
+        workloads.safeguard(&workloads.running(&listing, &application), Persist::Yes).await?;
+        // A workload that cannot be parked must not keep the others running.
+        let mut outcomes = Vec::new();
+        for one_kind in workloads.stoppable(&listing, &application).chunk_by(|one, other| one.0 == other.0) {
+            let stop = async |one: &&(Kind, Object)| workloads.stop(&[one], uid).await;
+            outcomes.extend(join_all(one_kind.iter().map(stop)).await);
+        }
+        outcomes.into_iter().collect::<Result<(), _>>()?;
+        ask(self.source, namespace, Request::FinishFence, failover, seen).await.map(|_| true)
     }
 }

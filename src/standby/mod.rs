@@ -8,10 +8,12 @@ mod calendar;
 mod copy;
 mod domains;
 mod fence;
+mod fencing;
 mod history;
 mod peer;
 mod schedule;
 mod schedule_sync;
+mod suspension;
 mod template;
 
 use std::pin::pin;
@@ -22,6 +24,7 @@ use tokio::sync::watch;
 
 pub use self::copy::note_activation;
 pub use self::domains::serve_domains;
+pub use self::fencing::fence_for_lost_schedules;
 use crate::api::Kind;
 use crate::cluster::Query;
 use crate::migration::Shared;

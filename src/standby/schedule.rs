@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tracing::{Instrument, info, info_span};
 
 use super::calendar::Calendar;
+use super::fencing::fence_from_standby;
 use super::schedule_sync::{StandbyState, SyncResult};
 use super::template::Template;
 use super::{copy, history, schedule_sync, template};
@@ -59,7 +60,11 @@ impl Reconciler for Schedules {
         };
         let (mut until_original, mut until_gone) = (updates.clone(), updates.clone());
         let work = async {
-            until_original.wait_for(|schedule| !copy::is_a_copy(schedule)).await.map(drop).ok()?;
+            tokio::select! {
+                biased;
+                found = until_original.wait_for(|schedule| !copy::is_a_copy(schedule)) => found.map(drop).ok()?,
+                never = fence_from_standby(&self.shared, updates.clone()) => match never {},
+            }
             let work = self.shared.supervisor("schedule", &name).sustain(run);
             work.instrument(info_span!("schedule", schedule = %name)).await.is_none().then_some(())
         };

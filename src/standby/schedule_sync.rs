@@ -13,9 +13,8 @@ use tracing::warn;
 use super::fence::Fence;
 use super::peer::connect;
 use super::template::{self, TEMPLATE, Template};
-use super::{copy, history};
-use crate::activation::read_side;
-use crate::api::is_final;
+use super::{copy, suspension};
+use crate::activation::read_mark;
 use crate::api::{Active, Kind, MigrationSpec, Object, ObjectRef, crds, keys};
 use crate::cluster::{Cluster, ClusterError, Query, Severity};
 use crate::controller::Updates;
@@ -86,18 +85,22 @@ impl<'a> ScheduleSync<'a> {
         loop {
             // Look for a failover first, so that no other fault keeps a replaced source running.
             let found = self.peer.get_if_allowed(&self.copy).await?;
-            let (state, has_copy, is_settled) =
-                match found.filter(|copy| copy::is_a_copy(copy) && copy::is_activated(copy)) {
-                    Some(copy) => {
-                        self.check_it_is_ours(&copy).await?;
-                        let fenced = self.park_after_failover(&copy).await;
-                        let trouble = fenced.as_ref().err().map(Failure::to_string);
-                        (StandbyState::Activated(trouble), true, fenced.unwrap_or(false))
-                    }
-                    None => self.keep_standby().await.map(|(state, has_copy)| (state, has_copy, true))?,
-                };
+            let activated = found.filter(|copy| copy::is_a_copy(copy) && copy::is_activated(copy));
+            let (local, is_activated) = (&self.shared.source, activated.is_some());
+            let is_resumed =
+                suspension::settle(local, &self.peer, self.schedule, &self.copy, is_activated).await;
+            let (state, has_copy, is_settled) = match activated {
+                Some(copy) => {
+                    self.check_it_is_ours(&copy).await?;
+                    let fenced = self.park_after_failover(&copy).await;
+                    let trouble = fenced.as_ref().err().map(Failure::to_string);
+                    (StandbyState::Activated(trouble), true, fenced.unwrap_or(false))
+                }
+                None => self.keep_standby().await.map(|(state, has_copy)| (state, has_copy, true))?,
+            };
             publish(state);
-            let pause = if is_settled { self.shared.config().pairs.probe_interval } else { RETRY };
+            let pause =
+                if is_settled && is_resumed? { self.shared.config().pairs.probe_interval } else { RETRY };
             tokio::select! {
                 _ = changes.next(), if has_copy => {}
                 () = sleep(pause) => {}
@@ -132,7 +135,7 @@ impl<'a> ScheduleSync<'a> {
             let fed = spec.namespaces.iter().map(|name| spec.destination_namespace(name));
             for namespace in fed.filter(|namespace| scope.namespaces.contains(*namespace)) {
                 let feeds_it = |cluster: String| Some(&*cluster) == inward.annotation(keys::SOURCE_CLUSTER);
-                if read_side(source, namespace).await?.active != Active::Here
+                if read_mark(source, namespace).await?.active != Active::Here
                     && self.peer.identity().await?.is_none_or(feeds_it)
                 {
                     return Err(Failure::permanent(format!(
@@ -228,35 +231,25 @@ impl<'a> ScheduleSync<'a> {
 
     /// Parks each namespace that has failed over, and says whether that is done for good.
     async fn fence(&self, copy: &Object) -> Result<bool> {
-        let mut failovers = copy::failovers(copy);
+        let mut failovers = copy::failovers(copy)?;
         if failovers.is_empty() {
             return Ok(true);
         }
         let lenient = MigrationSpec { skip_deleted_namespaces: None, ..self.template.spec.clone() };
         let (scope, _) = self.shared.resolve_scope(&lenient, self.own_namespace()).await?;
         failovers.retain(|namespace, _| scope.namespaces.contains(namespace));
-        let (source, schedule) = (&self.shared.source, &self.schedule.reference(&Kind::SCHEDULE));
-        // A cutover that is rolling back would start again what it had stopped.
-        let is_quiet = source.list(&history::runs_of(self.schedule)).await?.iter().all(is_final);
-        let fence = async |(namespace, failover): (&String, &String)| {
-            let is_admin = self.shared.is_admin(self.own_namespace());
-            let fence = Fence { source, schedule, spec: &self.template.spec, is_admin, namespace, failover };
-            if fence.raise().await? && is_quiet {
-                fence.finish().await?;
-                let message = format!("namespace {namespace} has failed over, and is parked here");
-                warn!("{message}");
-                source
-                    .publish_event(schedule, self.schedule.uid(), Severity::Warning, "FailedOver", &message)
-                    .await;
-            }
-            Ok::<_, Failure>(())
-        };
-        let outcomes =
-            futures::stream::iter(&failovers).map(fence).buffered(self.shared.config().limits.migrations);
-        let outcome: Result<()> = outcomes.collect::<Vec<_>>().await.into_iter().collect();
-        outcome
+        let (source, is_admin) = (&self.shared.source, self.shared.is_admin(self.own_namespace()));
+        let fence =
+            Fence { source, standby: &self.peer, copy, spec: &self.template.spec, is_admin, failovers };
+        let fenced = fence.raise().await;
+        let fenced = fenced
             .map_err(|failure| failure.about("the standby has taken over, but this side is not parked"))?;
-        Ok(is_quiet)
+        let (schedule, uid) = (self.schedule.reference(&Kind::SCHEDULE), self.schedule.uid());
+        for namespace in fenced.parked {
+            let message = format!("namespace {namespace} has failed over, and is parked here");
+            source.publish_event(&schedule, uid, Severity::Warning, "FailedOver", &message).await;
+        }
+        Ok(!fenced.is_pending)
     }
 
     fn own_namespace(&self) -> &str {

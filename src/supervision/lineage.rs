@@ -1,8 +1,8 @@
 //! What a task inherits: the actor above it, and the tenure of the leader that it works for.
 
-use std::cell::Cell;
-use std::rc::Rc;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
@@ -13,11 +13,11 @@ tokio::task_local! {
 #[derive(Clone, Default)]
 pub(super) struct Lineage {
     pub actor: Option<u64>,
-    tenure: Option<Rc<Cell<Instant>>>,
+    tenure: Option<Arc<Mutex<Option<Instant>>>>,
 }
 
 /// Until when a leader may act. It ends when this is dropped.
-pub struct Tenure(Rc<Cell<Instant>>);
+pub struct Tenure(Arc<Mutex<Option<Instant>>>);
 
 impl Lineage {
     pub fn current() -> Self {
@@ -35,15 +35,20 @@ impl Lineage {
 
 impl Tenure {
     pub fn until(end: Instant) -> Self {
-        Self(Rc::new(Cell::new(end)))
+        Self(Arc::new(Some(end).into()))
     }
 
     pub fn end(&self) -> Instant {
-        self.0.get()
+        self.0.lock().unwrap_or_else(Instant::now)
     }
 
     pub fn extend(&self, end: Instant) {
-        self.0.set(end);
+        self.0.lock().iter_mut().for_each(|current| *current = end);
+    }
+
+    /// For good.
+    pub fn end_now(&self) {
+        *self.0.lock() = None;
     }
 
     pub async fn cover<F: Future>(&self, work: F) -> F::Output {
@@ -53,13 +58,13 @@ impl Tenure {
     /// Whether the calling task works for a leader whose time is up. A process that was frozen
     /// may wake any of its tasks before the one that would notice.
     pub fn has_lapsed() -> bool {
-        Lineage::current().tenure.is_some_and(|end| end.get() <= Instant::now())
+        Lineage::current().tenure.is_some_and(|end| end.lock().is_none_or(|end| end <= Instant::now()))
     }
 }
 
 impl Drop for Tenure {
     fn drop(&mut self) {
-        self.0.set(Instant::now());
+        self.end_now();
     }
 }
 

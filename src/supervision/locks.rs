@@ -9,12 +9,6 @@ pub trait Conflict {
     fn conflicts_with(&self, other: &Self) -> bool;
 }
 
-impl Conflict for String {
-    fn conflicts_with(&self, other: &Self) -> bool {
-        self == other
-    }
-}
-
 pub struct Locks<K> {
     held: RefCell<Vec<Rc<[K]>>>,
     released: Notify,

@@ -30,3 +30,4 @@ mod tenancy;
 mod transformations;
 mod volumes;
 mod watching;
+mod writers;

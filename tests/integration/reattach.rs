@@ -99,14 +99,14 @@ fn nothing_starts_on_a_disk_that_the_source_still_mounts_unless_forced() {
         .says("Deployment/db", &["still mounted", "forceStart"]);
     assert_mentions(&scene.activate().unwrap_err(), &["--source-context"]);
     let checked = format!("activate -n {} --context dst --source-context src", scene.name);
-    assert_mentions(&drover(&checked).unwrap_err(), &["still mounts it"]);
+    assert_mentions(&drover(&format!("{checked} --skip-source")).unwrap_err(), &["still mounts it"]);
     assert_eq!(replicas(), 0);
     scene.migrate(merged(spec, json!({"forceStart": true}))).succeeded();
     assert_eq!(replicas(), 1);
 
     scene.deactivate().unwrap();
     scene.dst.patch(CLAIM, "data", annotated(json!({}), "drover.io/started", "true"));
-    assert_mentions(&drover(&checked).unwrap_err(), &["still mounts it"]);
+    assert_mentions(&drover(&format!("{checked} --skip-source")).unwrap_err(), &["still mounts it"]);
     scene.src.delete("Deployment", "db");
     until("the source to stop", || scene.src.list("Pod").is_empty());
     drover(&checked).unwrap();

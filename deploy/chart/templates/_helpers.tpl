@@ -12,6 +12,7 @@ labels:
 {{- define "drover.labels" -}}
 app.kubernetes.io/name: drover
 app.kubernetes.io/instance: {{ .Release.Name }}
+drover.io/component: daemon
 {{- end }}
 
 {{- /* A selector cannot be changed, and the first manifests' had no instance. */}}

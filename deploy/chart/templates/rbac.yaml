@@ -79,6 +79,10 @@ rules:
     resources: [migrationschedules, actions, actions/status, clusterdomainsstatuses, clusterdomainsstatuses/status,
       clusterdomainupdates, clusterdomainupdates/status]
     verbs: [patch, update]
+  # A CronJob that a failover starts is told which slot its source ran last.
+  - apiGroups: [batch]
+    resources: [cronjobs/status]
+    verbs: [patch]
   # A schedule starts runs, and deletes old ones.
   - apiGroups: [stork.libopenstorage.org]
     resources: [migrations]

@@ -199,7 +199,7 @@ impl Account {
                 return None;
             }
             State::Successful => {
-                "the copy is parked; `drover activate` on the destination starts it.".to_owned()
+                "the copy is parked; once the source has stopped, `drover activate` on the destination starts it.".to_owned()
             }
             _ if has_switched(&run.migration) => {
                 "the destination is the active side, so do not migrate again; see above.".to_owned()

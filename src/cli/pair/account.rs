@@ -52,6 +52,11 @@ impl<'a> Account<'a> {
             if let Err(error) = self.grant_standby().await {
                 remark!("warning: the pair cannot be used to fail over: {error:#}");
             }
+            let slots =
+                json!([{"apiGroups": ["batch"], "resources": ["cronjobs/status"], "verbs": ["patch"]}]);
+            if let Err(error) = self.grant("-cronjobs", slots).await {
+                remark!("warning: the pair cannot tell a CronJob which slot it has run: {error:#}");
+            }
         }
         self.token().await
     }
@@ -89,7 +94,10 @@ impl<'a> Account<'a> {
         let resources = [&Kind::SCHEDULE.plural, &Kind::MIGRATION.plural];
         self.grant(
             "-standby",
-            json!([{"apiGroups": [Kind::SCHEDULE.group], "resources": resources, "verbs": VERBS}]),
+            json!([
+                {"apiGroups": [Kind::SCHEDULE.group], "resources": resources, "verbs": VERBS},
+                {"apiGroups": [Kind::ACTION.group], "resources": [Kind::ACTION.plural], "verbs": ["get"]},
+            ]),
         )
         .await
     }

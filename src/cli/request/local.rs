@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
-use crate::activation::read_side;
+use crate::activation::read_mark;
 use crate::api::is_final;
 use crate::api::{
-    Active, ActiveSide, ClusterPairSpec, Kind, MigrationSpec, Object, Transport, WAIT_FOR_GO, keys, names,
+    Active, ClusterPairSpec, Kind, Mark, MigrationSpec, Object, Transport, WAIT_FOR_GO, keys, names,
 };
 use crate::cli::connection::Flags;
 use crate::cli::output::remark;
@@ -141,11 +141,11 @@ async fn check_not_cut_over(
 ) -> anyhow::Result<()> {
     let reference = earlier.reference(&Kind::MIGRATION);
     for namespace in namespaces.iter().filter(|_| has_switched(earlier)) {
-        let mark = read_side(source, namespace).await?;
+        let mark = read_mark(source, namespace).await?;
         ensure!(
-            !mark.was_made(Active::Elsewhere, &reference) || mark.is_about_another_part(&spec.selectors),
+            mark.active != Active::Elsewhere || mark.is_about_another_part(&spec.selectors),
             "{reference} has already cut {namespace} over, so this side is stale; to migrate it all the same, delete its ConfigMap {}",
-            ActiveSide::NAME
+            Mark::NAME
         );
     }
     Ok(())

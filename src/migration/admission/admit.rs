@@ -67,6 +67,7 @@ pub async fn admit<'a>(
         rancher_projects: destination.cluster_wide_pair().platform_options.rancher.project_mappings.clone(),
         transformations,
         cutover: spec.cutover.then(|| migration.uid.clone()),
+        keeps_a_standby: migration.last_seen().label(keys::SCHEDULE).is_some(),
         signature: signature(migration),
         spec,
     };

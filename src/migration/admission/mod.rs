@@ -2,11 +2,13 @@
 
 mod admit;
 mod connect;
+mod marks;
 mod refusals;
 mod transformations;
 mod turn;
 
 pub use self::admit::{Admission, admit};
 pub use self::connect::connect;
-pub use self::refusals::{refuse_a_stale_source, refuse_what_is_unsafe};
+pub use self::marks::{ask_past_ended_runs, check_marks, reserve_destination};
+pub use self::refusals::refuse_what_is_unsafe;
 pub use self::turn::Turn;

@@ -1,11 +1,9 @@
 //! Runs that could lose data, or could not work, whatever they hold.
 
-use futures::future::try_join_all;
-
-use crate::activation::{read_side, read_side_if_allowed};
-use crate::api::{ActiveSide, Kind};
+use super::marks::check_marks;
+use crate::api::Kind;
 use crate::cluster::Cluster;
-use crate::migration::context::Clusters;
+use crate::migration::context::{Clusters, RunContext};
 use crate::plan::Planner;
 use crate::supervision::{Failure, Result};
 
@@ -13,12 +11,10 @@ use crate::supervision::{Failure, Result};
 const EVERYDAY: [(&str, &str); 4] =
     [("", "configmaps"), ("", "persistentvolumeclaims"), ("", "secrets"), ("apps", "deployments")];
 
-pub async fn refuse_what_is_unsafe(clusters: &Clusters, planner: &Planner) -> Result<()> {
+pub async fn refuse_what_is_unsafe(run: &RunContext) -> Result<()> {
+    let RunContext { clusters, planner, .. } = run;
     refuse_to_migrate_onto_itself(clusters, planner).await?;
-    tokio::try_join!(
-        refuse_a_stale_source(clusters, planner),
-        refuse_an_active_destination(clusters, planner)
-    )?;
+    check_marks(run).await?;
     check_rights(clusters, planner).await
 }
 
@@ -45,39 +41,6 @@ async fn share_their_default_account(clusters: &Clusters, namespace: &str) -> Re
     Ok(theirs
         .zip(clusters.source().get(&account).await?)
         .is_some_and(|(theirs, ours)| theirs.uid() == ours.uid()))
-}
-
-/// A side that has been cut over holds stale data, which must not reach the active one.
-pub async fn refuse_a_stale_source(clusters: &Clusters, planner: &Planner) -> Result<()> {
-    let check = async |namespace: &String| {
-        let mark = read_side(&clusters.source(), namespace).await?;
-        match mark.why_stale().filter(|_| !mark.is_about_another_part(&planner.spec.selectors)) {
-            Some(reason) => Err(Failure::permanent(format!(
-                "namespace {namespace} may be stale at the source, since {reason}; to migrate it all the same, \
-                 delete its ConfigMap {}",
-                ActiveSide::NAME
-            ))),
-            None => Ok(()),
-        }
-    };
-    try_join_all(planner.namespaces.iter().map(check)).await.map(drop)
-}
-
-/// A failover without the source leaves no mark here until this daemon learns of it.
-async fn refuse_an_active_destination(clusters: &Clusters, planner: &Planner) -> Result<()> {
-    let check = async |namespace: &str| {
-        let mark = read_side_if_allowed(&clusters.destination(Some(namespace)), namespace).await?;
-        if mark.has_taken_over() {
-            return Err(Failure::permanent(format!(
-                "namespace {namespace} failed over to the destination at {}, which is now the active side; \
-                 fail back, or to overwrite it, delete its ConfigMap {} there",
-                mark.time,
-                ActiveSide::NAME
-            )));
-        }
-        Ok(())
-    };
-    try_join_all(planner.destination_namespaces().map(check)).await.map(drop)
 }
 
 async fn check_rights(clusters: &Clusters, planner: &Planner) -> Result<()> {

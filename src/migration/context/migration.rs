@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::shared::Shared;
 use super::store::Store;
-use crate::api::{Kind, Object, ObjectRef};
+use crate::api::{Author, Kind, Object, ObjectRef, names};
 use crate::cluster::Severity;
 use crate::controller::Updates;
 use crate::supervision::Result;
@@ -40,6 +40,15 @@ impl MigrationContext {
 
     pub fn namespace(&self) -> &str {
         self.reference.namespace()
+    }
+
+    pub fn author(&self) -> Author {
+        Author::new(&self.reference, &self.uid)
+    }
+
+    /// A fencing token that no workload has had.
+    pub fn new_token(&self) -> String {
+        names::digest(&[&self.uid, &jiff::Timestamp::now().to_string()])
     }
 
     pub fn is_admin(&self) -> bool {

@@ -30,8 +30,6 @@ pub struct Shared {
     pub(in crate::migration) tenants: PermitsEach,
     /// One run at a time writes to a destination namespace.
     pub(in crate::migration) sites: Locks<Site>,
-    /// One cutover at a time stops a source namespace.
-    pub(in crate::migration) stops: Locks<String>,
     pub stork: Stork,
     pub domain: LocalDomain,
     pub stopping: CancellationToken,
@@ -67,7 +65,6 @@ impl Shared {
             local: None,
             tenants: PermitsEach::new(RUNS_PER_TENANT),
             sites: Locks::new(),
-            stops: Locks::new(),
             stork: Stork::absent(),
             domain: LocalDomain::always_active(),
             stopping: CancellationToken::new(),

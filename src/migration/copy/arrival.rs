@@ -7,13 +7,14 @@ use futures::future::try_join_all;
 use super::reattach::reattach_all;
 use super::unfit::withhold_unfit;
 use super::volumes::Volumes;
-use crate::api::{ATTRIBUTES_CLASS, ClassState, CopyState, Object, keys};
+use crate::api::{ATTRIBUTES_CLASS, ClassState, CopyState, Object, ObjectRef, keys};
+use crate::cluster::Cluster;
 use crate::migration::claim::Claim;
-use crate::migration::context::RunContext;
-use crate::migration::status::VolumeEvent;
+use crate::migration::context::{MigrationContext, RunContext};
+use crate::migration::status::{Reporter, RunEvent, VolumeEvent};
 use crate::migration::volume::VolumeHandle;
 use crate::plan::{Inventory, Links, Step, classes};
-use crate::supervision::{Failure, Result};
+use crate::supervision::Result;
 
 const LATE: &str = "was bound after the volumes had been copied, so its data has not moved; run again";
 
@@ -83,19 +84,28 @@ async fn data_of(run: &RunContext, volume: &VolumeHandle) -> Result<Data> {
     })
 }
 
-/// Waits a while for the destination's resizer, whichever it is, and says how far each attributes class got.
 pub async fn report_classes(volumes: &Volumes) -> Result<()> {
-    let is_decided =
-        |live: &Object| matches!(classes::outcome(live).status, ClassState::Applied | ClassState::Infeasible);
-    let report = async |claim: &Claim| {
-        let destination = claim.run.clusters.destination_of(&claim.item.target);
-        let patience = claim.run.config().timeouts.volume_change;
-        let found =
-            destination.wait_until(&claim.item.target, patience, |live| live.is_none_or(is_decided)).await?;
-        found.iter().for_each(|live| claim.report(VolumeEvent::Class(classes::outcome(live))));
-        Ok::<_, Failure>(())
+    let report = async |Claim { run, item, .. }: &Claim| {
+        let claims = [item.source.clone(), item.target.clone()];
+        report_class(&run.migration, &run.reporter, &run.clusters.destination_of(&item.target), claims).await
     };
     let copied = volumes.all.iter().filter(|volume| volume.skipped.is_none()).map(|volume| &*volume.claim);
     let with_a_class = copied.filter(|claim| !claim.item.desired.unpack().text(ATTRIBUTES_CLASS).is_empty());
     try_join_all(with_a_class.map(report)).await.map(drop)
+}
+
+/// Waits a while for the destination's resizer, whichever it is, and says how far a copy's attributes class got.
+pub async fn report_class(
+    migration: &MigrationContext,
+    reporter: &Reporter,
+    destination: &Cluster,
+    [claim, copy]: [ObjectRef; 2],
+) -> Result<()> {
+    let is_decided =
+        |live: &Object| matches!(classes::outcome(live).status, ClassState::Applied | ClassState::Infeasible);
+    let patience = migration.shared.config().timeouts.volume_change;
+    if let Some(live) = destination.wait_until(&copy, patience, |live| live.is_none_or(is_decided)).await? {
+        reporter.tell(RunEvent::Volume(claim, VolumeEvent::Class(classes::outcome(&live))));
+    }
+    Ok(())
 }

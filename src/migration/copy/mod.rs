@@ -11,7 +11,7 @@ mod reattach;
 mod unfit;
 mod volumes;
 
-pub use self::arrival::{account_for_claims, report_classes};
+pub use self::arrival::{account_for_claims, report_class, report_classes};
 pub use self::claims::read_claims;
 pub use self::live::copy_while_running;
 pub use self::reattach::shared_volume;

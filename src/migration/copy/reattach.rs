@@ -51,7 +51,7 @@ async fn reattach(run: &RunContext, claim: &Item) -> Result<()> {
     remove_replaced_claim(run, claim).await?;
     let blame = |cause| format!("its volume, {}: {cause}", reference.name);
     match run.apply(item).await.map_err(|failure| failure.reword(blame))? {
-        Applied::Skipped(reason) => Err(Failure::permanent(blame(reason))),
+        Applied::Skipped(reason) | Applied::Kept { reason, .. } => Err(Failure::permanent(blame(reason))),
         Applied::Present { change, note, .. } => {
             let (unchanged, transformed_by) = (change == Change::Unchanged, String::new());
             run.reporter.unplanned(reference, Outcome::Migrated { unchanged, note, transformed_by });

@@ -1,8 +1,12 @@
 //! A brief stop: a cutover's final pass, after which the source is brought back instead.
 
+use std::collections::BTreeSet;
+
 use super::downtime::{Downtime, refuse_another_stop};
+use super::driver::Driver;
 use super::rollback::roll_back_unless_switched;
 use super::warm;
+use crate::handover::Cutover;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
 use crate::migration::rules::Rules;
@@ -18,14 +22,16 @@ pub async fn copy_with_a_brief_stop(run: &RunContext, rules: &Rules, volumes: &m
     volumes.prepare().await?;
     warm::warm_up(reporter, volumes).await?;
 
-    let namespaces = claims.iter().filter_map(|claim| claim.item.source.namespace.clone()).collect();
-    let (mut downtime, _) = Downtime::begin(run, rules, volumes, &namespaces).await?;
+    let namespaces: BTreeSet<_> =
+        claims.iter().filter_map(|claim| claim.item.source.namespace.clone()).collect();
+    let driver = Driver::new(migration, reporter, run.spec(), Cutover::FRESH, &namespaces);
+    let (downtime, _) =
+        Downtime::begin(run, rules, volumes, &mut driver.toward(&clusters.remote.cluster)).await?;
     downtime.while_stopped(async |_, reserved| volumes.final_pass(reserved).await).await?;
 
     // What is staged is applied while the application starts.
     let (returned, committed) =
         tokio::join!(roll_back_unless_switched(migration, reporter), volumes.commit());
-    drop(downtime);
     returned.and(committed)?;
     volumes.remove_movers().await
 }

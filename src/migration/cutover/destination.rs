@@ -1,28 +1,37 @@
-//! What follows the point of no return: marking both sides, and starting the destination.
+//! What follows the point of no return: handing over, and starting the destination.
 
 use std::collections::{BTreeSet, HashSet};
 
 use futures::future::{join_all, try_join_all};
 
-use super::rollback::release_claims;
-use crate::activation::{Afterwards, StartOptions, Workloads, mark_side, read_side};
-use crate::api::{Active, ActiveSide, CutoverPhase, Kind, MigrationSpec, Object, ObjectRef, Stage};
+use super::driver::Driver;
+use super::rollback::{release_claims, stopped_namespaces};
+use crate::activation::{Afterwards, StartOptions, Workloads, read_mark, refused};
+use crate::api::{
+    ATTRIBUTES_CLASS, Active, CutoverPhase, Kind, Mark, MigrationSpec, Object, ObjectRef, Stage, keys,
+};
 use crate::cluster::{Cluster, Query};
+use crate::handover::{Cutover, Refusal, Side, Step};
 use crate::migration::admission::connect;
 use crate::migration::context::{Destination, MigrationContext};
+use crate::migration::copy::report_class;
+use crate::migration::movers::{sweep_destination, sweep_source};
 use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
 use crate::plan::application;
+use crate::plan::park::WORKLOADS;
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Cause, Failure, Result};
 
 /// Takes up a cutover that was interrupted past its point of no return.
 pub async fn resume(migration: &MigrationContext, reporter: &Reporter, spec: &MigrationSpec) -> Result<()> {
-    let namespaces = reporter.status().await?.cutover().namespaces.into_iter();
-    let namespaces = namespaces.filter(|namespace| migration.may_touch(namespace)).collect();
+    let namespaces = stopped_namespaces(migration, reporter, spec).await?.into_iter().collect();
     let destination = connect(migration, reporter, spec).await?;
     let start = DestinationStart::new(migration, reporter, spec, &namespaces, &destination);
-    start.check_nobody_went_back().await?;
-    start.run(&start.workloads().await?, &[]).await
+    let mut driver = start.driver(Cutover::SWITCHED);
+    driver.advance_to(Step::ConfirmStopped).await?;
+    start.confirm_source_stopped().await?;
+    driver.advance_to(Step::StartDestination).await?;
+    start.run(&start.workloads().await?, &driver).await
 }
 
 /// The start of an application on the destination.
@@ -46,6 +55,11 @@ impl<'a> DestinationStart<'a> {
         Self { migration, reporter, spec, namespaces, destination: &destination.cluster }
     }
 
+    pub fn driver(&self, cutover: Cutover) -> Driver<'a> {
+        Driver::new(self.migration, self.reporter, self.spec, cutover, self.namespaces)
+            .toward(self.destination)
+    }
+
     /// A new namespace admits no pod until it has its default account.
     pub async fn await_accounts(&self) -> Result<()> {
         let patience = self.migration.shared.config().timeouts.request;
@@ -61,7 +75,7 @@ impl<'a> DestinationStart<'a> {
         let marks =
             self.sides().flat_map(|(original, mapped)| [(source, original), (self.destination, mapped)]);
         let create = async |(cluster, namespace): (&Cluster, &str)| {
-            cluster.create_if_absent(&Kind::CONFIG_MAP, &ActiveSide::blank(namespace)).await
+            cluster.create_if_absent(&Kind::CONFIG_MAP, &Mark::blank(namespace)).await
         };
         Ok(try_join_all(marks.map(create)).await.map(drop)?)
     }
@@ -71,16 +85,13 @@ impl<'a> DestinationStart<'a> {
         Workloads::discover(self.destination).await
     }
 
-    /// While this run was interrupted, somebody may have given up on it.
-    async fn check_nobody_went_back(&self) -> Result<()> {
-        let source = &self.migration.shared.source;
-        let workloads = Workloads::discover(source).await?;
-        for (original, mapped) in self.sides() {
-            self.check_not_parked(mapped).await?;
-            let is_overruled =
-                read_side(source, original).await?.was_made(Active::Here, &self.migration.reference);
-            let revived = workloads.for_cutover(original, &self.migration.uid).first_revived().await?;
-            if let Some(revived) = revived.or(is_overruled.then(|| Kind::NAMESPACE.named(original))) {
+    async fn confirm_source_stopped(&self) -> Result<()> {
+        let workloads = Workloads::discover(&self.migration.shared.source).await?;
+        let token = self.migration.new_token();
+        for namespace in self.namespaces {
+            if let Some(revived) =
+                workloads.for_cutover(namespace, &self.migration.uid).keep_stopped(&token).await?
+            {
                 let problem = "was started again at the source, so the destination was left as it was; see that it is parked";
                 return Err(
                     Failure::permanent(format!("{revived} {problem}")).caused_by(Cause::SourceRestarted)
@@ -91,12 +102,9 @@ impl<'a> DestinationStart<'a> {
     }
 
     async fn check_not_parked(&self, namespace: &str) -> Result<()> {
-        if read_side(self.destination, namespace).await?.was_made(Active::Parked, &self.migration.reference) {
-            return Err(Failure::permanent(format!(
-                "somebody parked namespace {namespace} on the destination before it was ready"
-            )));
-        }
-        Ok(())
+        let is_parked =
+            read_mark(self.destination, namespace).await?.was_made(Active::Parked, &self.migration.uid);
+        if is_parked { Err(refused(namespace, Refusal::Parked)) } else { Ok(()) }
     }
 
     /// What was applied early, and has since been deleted at the source, stays parked.
@@ -111,16 +119,25 @@ impl<'a> DestinationStart<'a> {
         try_join_all(self.sides().map(keep)).await.map(drop)
     }
 
-    /// Returns once the application is ready, with the workloads that its operators are to make
-    /// again. Safe to repeat.
-    pub async fn run(&self, workloads: &Workloads<'_>, rebuilt: &[ObjectRef]) -> Result<()> {
+    /// Returns once the application is ready, with the workloads that its operators are to make again.
+    pub async fn run(&self, workloads: &Workloads<'_>, driver: &Driver<'_>) -> Result<()> {
+        die_if_asked("marked");
+        // No mover writes any more, and one that is slow to go must not keep the application down.
+        let (started, removed) = tokio::join!(self.start(workloads, driver), self.remove_movers());
+        started.and(removed)?;
+        try_join_all(self.sides().map(|(original, mapped)| self.report_classes(original, mapped)))
+            .await
+            .map(drop)
+    }
+
+    async fn start(&self, workloads: &Workloads<'_>, driver: &Driver<'_>) -> Result<()> {
         self.reporter.tell(RunEvent::VolumesDone);
         self.reporter.tell(RunEvent::Entered(Stage::Applications));
-        try_join_all(self.sides().map(|(original, mapped)| self.mark(original, mapped))).await?;
-        die_if_asked("marked");
         self.reporter.cutover(CutoverEvent::Entered(CutoverPhase::Starting));
-        let starts = join_all(self.sides().map(|(_, mapped)| self.start_namespace(workloads, mapped))).await;
-        starts.into_iter().collect::<Result<(), _>>()?;
+        let starts = self.namespaces.iter().map(|original| self.start_namespace(workloads, driver, original));
+        join_all(starts).await.into_iter().collect::<Result<(), _>>()?;
+        let rebuilt = self.reporter.status().await?.cutover().rebuilt;
+        let rebuilt: Vec<_> = rebuilt.iter().filter_map(|entry| self.find_rebuilt(entry)).collect();
         try_join_all(rebuilt.iter().map(|workload| self.await_rebuilt(workload))).await?;
         try_join_all(self.sides().map(|(_, mapped)| self.check_not_parked(mapped))).await?;
 
@@ -129,22 +146,41 @@ impl<'a> DestinationStart<'a> {
         release_claims(self.migration, self.namespaces, Afterwards::StillParked).await
     }
 
-    async fn mark(&self, original: &str, mapped: &str) -> Result<()> {
-        let source = &self.migration.shared.source;
-        let mark = async |cluster: &Cluster, namespace: &str, active: Active, other: String| {
-            let data = ActiveSide::decision(active, &other, &self.migration.reference, &self.spec.selectors);
-            mark_side(cluster, namespace, data).await
-        };
-        let pair = &self.spec.cluster_pair;
-        // Mark the source first: recovery takes an unmarked source to mean that the destination never started.
-        mark(source, original, Active::Elsewhere, format!("namespace {mapped} of pair {pair}")).await?;
-        mark(self.destination, mapped, Active::Here, format!("namespace {original} of the source")).await
+    async fn remove_movers(&self) -> Result<()> {
+        let mapped: Vec<_> = self.sides().map(|(_, mapped)| mapped.to_owned()).collect();
+        tokio::try_join!(
+            sweep_source(self.migration),
+            sweep_destination(self.migration, self.destination, &mapped)
+        )?;
+        self.reporter.tell(RunEvent::MoverNamespaces(Vec::new()));
+        Ok(())
     }
 
-    async fn start_namespace(&self, workloads: &Workloads<'_>, namespace: &str) -> Result<()> {
+    async fn report_classes(&self, original: &str, mapped: &str) -> Result<()> {
+        let has_a_class = |claim: Object| {
+            let is_its_own = claim.annotation(keys::CUTOVER) == Some(&self.migration.uid);
+            (is_its_own && !claim.text(ATTRIBUTES_CLASS).is_empty()).then(|| claim.name().to_owned())
+        };
+        let names = self.destination.list_as(&Query::within(&Kind::CLAIM, mapped), has_a_class).await?;
+        let report = |name: &String| {
+            let claims = [original, mapped].map(|namespace| Kind::CLAIM.at(namespace, name));
+            report_class(self.migration, self.reporter, self.destination, claims)
+        };
+        try_join_all(names.iter().map(report)).await.map(drop)
+    }
+
+    async fn start_namespace(
+        &self,
+        workloads: &Workloads<'_>,
+        driver: &Driver<'_>,
+        original: &str,
+    ) -> Result<()> {
         let MigrationContext { shared, uid, .. } = self.migration;
-        let workloads = workloads.for_cutover(namespace, uid);
-        workloads.activate_all(&StartOptions { source: Some(&shared.source), force: false }).await?;
+        let workloads = workloads.for_cutover(self.spec.destination_namespace(original), uid);
+        let (run, epoch) =
+            (driver.record_for(Side::Destination, original), driver.epoch_of_destination(original));
+        let options = StartOptions { source: Some(&shared.source), force: false };
+        workloads.unattended(async |all| all.start_all(&run, epoch, &options).await).await?;
         die_if_asked("started");
         match workloads.await_ready(shared.config().cutover.ready_timeout).await? {
             None => Ok(()),
@@ -153,6 +189,12 @@ impl<'a> DestinationStart<'a> {
                 self.latest_warning(&late).await.map(|words| format!(": {words}")).unwrap_or_default()
             ))),
         }
+    }
+
+    fn find_rebuilt(&self, entry: &str) -> Option<ObjectRef> {
+        let [namespace, kind, name] = entry.splitn(3, '/').collect::<Vec<_>>()[..] else { return None };
+        let kind = WORKLOADS.iter().find(|known| known.name == kind)?;
+        self.sides().any(|(_, mapped)| mapped == namespace).then(|| kind.at(namespace, name))
     }
 
     async fn await_rebuilt(&self, workload: &ObjectRef) -> Result<()> {

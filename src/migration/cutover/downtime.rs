@@ -1,31 +1,28 @@
 //! The time for which a source is stopped, by a cutover or a brief stop.
 
-use std::collections::BTreeSet;
+use tokio::time::{Instant, timeout};
 
-use tokio::time::timeout;
-
-use super::decision::Decision;
+use super::driver::Driver;
 use super::source::Source;
+use super::{jobs, warm};
 use crate::api::CutoverPhase;
-use crate::migration::admission::refuse_a_stale_source;
+use crate::handover::Step;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
 use crate::migration::rules::Rules;
 use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
 use crate::migration::{planning, preflight};
-use crate::plan::Inventory;
+use crate::plan::{Inventory, overwrite_entry};
 use crate::supervision::faults::die_if_asked;
-use crate::supervision::{Failure, Lock, Permit, Result, Share};
+use crate::supervision::{Failure, Permit, Result, Share};
 
 /// An interrupted cutover is tried once more. Beyond that, each try would only be more downtime.
 const MOST_STOPS: u32 = 2;
 
-pub struct Downtime<'a> {
+pub struct Downtime {
     /// Its requests go ahead of other runs'.
-    pub run: RunContext,
-    pub source: Source,
-    /// Of two cutovers of one application, the second must find the first's mark.
-    _lock: Lock<'a, String>,
+    run: RunContext,
+    source: Source,
     reserved: (Option<Permit>, Share),
 }
 
@@ -38,40 +35,48 @@ pub async fn refuse_another_stop(reporter: &Reporter) -> Result<()> {
     Ok(())
 }
 
-impl<'a> Downtime<'a> {
-    /// Checks the source once more, runs the rules, and records what will have to be undone. It stops
-    /// nothing yet. Also gives what the source has while it still runs.
+impl Downtime {
+    /// Takes hold of the source, checks it once more, lets its Jobs end, and runs the rules. Of the
+    /// application it stops only what begins Jobs. Also gives what the source has while it still runs.
     pub async fn begin(
-        run: &'a RunContext,
+        run: &RunContext,
         rules: &Rules,
-        volumes: &Volumes,
-        namespaces: &BTreeSet<String>,
+        volumes: &mut Volumes,
+        driver: &mut Driver<'_>,
     ) -> Result<(Self, Inventory)> {
-        let RunContext { migration, clusters, planner, reporter } = run;
-        let _lock = migration.shared.stops.take(namespaces.iter().cloned().collect()).await;
-        let reserved = volumes.reserve().await;
-        let inventory = planning::read_with_needs(clusters, planner).await?;
-        refuse_a_stale_source(clusters, planner).await?;
-        preflight::before_a_stop(run, &volumes.claims(), &inventory).await?;
-        let run = run.urgent();
-        let source = Source::new(&run, &inventory, namespaces).await?;
+        let RunContext { clusters, planner, reporter, .. } = run;
+        let namespaces: Vec<_> = driver.namespaces().cloned().collect();
+        reporter.commit(RunEvent::Cutover(CutoverEvent::Holding(namespaces.clone()))).await?;
+        driver.advance_to(Step::StopSource).await?;
+
+        let deadline = Instant::now() + run.config().cutover.job_timeout;
+        let (downtime, inventory) = loop {
+            let reserved = volumes.reserve().await;
+            let inventory = planning::read_with_needs(clusters, planner).await?;
+            preflight::before_a_stop(run, &volumes.claims(), &inventory).await?;
+            let source = Source::new(&run.urgent(), &inventory, &namespaces).await?;
+            if !source.suspend_timers().await? {
+                break (Self { run: run.urgent(), source, reserved }, inventory);
+            }
+            drop(reserved);
+            jobs::await_all(run, source.applications(), deadline).await?;
+            warm::catch_up(reporter, volumes).await?;
+        };
 
         rules.around(async {}).await?.post_rule?;
         die_if_asked("quiesced");
-        reporter
-            .commit(RunEvent::Cutover(CutoverEvent::Stopping(namespaces.iter().cloned().collect())))
-            .await?;
-        Decision::Stopping.take(migration).await?;
-        Ok((Self { run, source, _lock, reserved }, inventory))
+        let rebuilt = downtime.source.rebuilt.iter().map(overwrite_entry).collect();
+        reporter.commit(RunEvent::Cutover(CutoverEvent::Stopping { rebuilt })).await?;
+        Ok((downtime, inventory))
     }
 
     /// Stops the source, and does `work`, which is handed the share for a final pass. It fails at the
     /// downtime limit, and if anything starts the source again.
     pub async fn while_stopped(
-        &mut self,
+        self,
         work: impl AsyncFnOnce(&RunContext, &Share) -> Result<()>,
     ) -> Result<()> {
-        let Self { run, source, reserved: (permit, share), .. } = self;
+        let Self { run, source, reserved: (_, share) } = &self;
         let limit =
             run.spec().cutover_options.downtime_limit().unwrap_or(run.config().cutover.downtime_limit);
         let stopped = async {
@@ -84,8 +89,6 @@ impl<'a> Downtime<'a> {
             }
             source.confirm_stopped().await
         };
-        timeout(limit, stopped).await.map_err(|_| source.overran(limit))??;
-        *permit = None;
-        Ok(())
+        timeout(limit, stopped).await.map_err(|_| source.overran(limit))?
     }
 }

@@ -9,11 +9,13 @@ use std::time::Duration;
 use futures::future::{join_all, select_all, try_join_all};
 use futures::{StreamExt, TryFutureExt};
 
-use crate::api::{Kind, Object, ObjectRef};
+use super::jobs;
+use crate::activation::Workloads;
+use crate::api::{Check, Kind, Object, ObjectRef};
 use crate::cluster::{Change, Persist, Query};
 use crate::migration::context::RunContext;
 use crate::plan::application::Application;
-use crate::plan::{Inventory, pods};
+use crate::plan::{Inventory, pods, select};
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Failure, Result, spawn};
 
@@ -26,6 +28,8 @@ pub struct Source {
     run: RunContext,
     /// By namespace.
     applications: Rc<BTreeMap<String, Application>>,
+    /// The fencing token of this stop.
+    token: String,
     /// On the destination: the running workloads that operators own, and so make again.
     pub rebuilt: Vec<ObjectRef>,
     /// The pods that are yet to go, as `namespace/name`.
@@ -36,7 +40,7 @@ pub struct Source {
 }
 
 impl Source {
-    pub async fn new(run: &RunContext, inventory: &Inventory, namespaces: &BTreeSet<String>) -> Result<Self> {
+    pub async fn new(run: &RunContext, inventory: &Inventory, namespaces: &[String]) -> Result<Self> {
         let cluster = run.clusters.source();
         let workloads = run.workloads(&cluster);
         let survey = async |namespace: &String| {
@@ -56,15 +60,30 @@ impl Source {
         let (applications, rebuilt): (_, Vec<_>) =
             try_join_all(namespaces.iter().map(survey)).await?.into_iter().unzip();
         let (applications, (awaited, has_stopped, claims)) = (Rc::new(applications), Default::default());
-        Ok(Self { run: run.clone(), applications, rebuilt: rebuilt.concat(), awaited, has_stopped, claims })
+        let token = run.migration.new_token();
+        Ok(Self {
+            run: run.clone(),
+            applications,
+            token,
+            rebuilt: rebuilt.concat(),
+            awaited,
+            has_stopped,
+            claims,
+        })
+    }
+
+    pub fn applications(&self) -> &BTreeMap<String, Application> {
+        &self.applications
+    }
+
+    /// Suspends whatever begins Jobs, and says whether any Job is still running.
+    pub async fn suspend_timers(&self) -> Result<bool> {
+        self.unstoppably(suspend_timers).await
     }
 
     /// Returns once none of the application's pods is left.
     pub async fn stop(&self) -> Result<()> {
-        // Carries on if the run is cancelled, so that bringing the source back cannot overtake it.
-        let parking =
-            self.run.migration.creations.track_future(park(self.run.clone(), self.applications.clone()));
-        let Parked { claims, some_vanish_early } = spawn(parking).await.map_err(Failure::transient)??;
+        let Parked { claims, some_vanish_early } = self.unstoppably(park).await?;
         self.claims.replace(claims);
         die_if_asked("parked");
         try_join_all(self.applications.iter().map(|(namespace, one)| self.await_pods(namespace, one)))
@@ -104,9 +123,14 @@ impl Source {
             let claims = Query::within(&Kind::CLAIM, namespace);
             let (listing, claims) = tokio::try_join!(workloads.list_all(), cluster.list(&claims).err_into())?;
             self.check_kept(namespace, &claims)?;
-            let pods = listing.iter().filter(|(kind, pod)| kind.is(&Kind::POD) && application.runs_in(pod));
-            let first = workloads.running(&listing, application).into_iter().chain(pods).next();
-            first.map_or(Ok(()), |(kind, object)| Err(revived(kind, object)))
+            if let Some((kind, object)) = workloads.first_writer(&listing, application) {
+                return Err(revived(kind, object));
+            }
+            if self.run.spec().cutover {
+                self.check_no_newcomer(&workloads, &listing, application)
+            } else {
+                Ok(())
+            }
         };
         try_join_all(self.applications.iter().map(confirm)).await.map(drop)
     }
@@ -121,6 +145,35 @@ impl Source {
         Failure::permanent(format!(
             "at the downtime limit of {limit}, {doing}, or raise cutoverOptions.downtimeLimit"
         ))
+    }
+
+    /// Carries on if the run is cancelled, so that bringing the source back cannot overtake it.
+    async fn unstoppably<T: 'static, F: Future<Output = Result<T>> + 'static>(
+        &self,
+        work: impl FnOnce(RunContext, Rc<BTreeMap<String, Application>>, String) -> F,
+    ) -> Result<T> {
+        let work = work(self.run.clone(), self.applications.clone(), self.token.clone());
+        spawn(self.run.migration.creations.track_future(work)).await.map_err(Failure::transient)?
+    }
+
+    /// What has been deployed since the stop began would run on both sides, or go on writing a claim that has moved.
+    fn check_no_newcomer(
+        &self,
+        workloads: &Workloads<'_>,
+        listing: &[(Kind, Object)],
+        application: &Application,
+    ) -> Result<()> {
+        let spec = self.run.spec();
+        let would_move = |(kind, object): &&(Kind, Object)| {
+            let is_selected = select::wants_kind(kind, spec)
+                && select::verdict(kind, object, spec) == select::Verdict::Move;
+            object.namespace().is_some() && workloads.runs(kind, object) && is_selected
+        };
+        let writers = workloads.outside_writers(listing, application).map(|(kind, object, _)| (kind, object));
+        let writers = writers.filter(|_| !spec.waive_checks.contains(&Check::Writers));
+        let first =
+            listing.iter().filter(would_move).map(|(kind, object)| (kind, object)).chain(writers).next();
+        first.map_or(Ok(()), |(kind, object)| Err(revived(kind, object)))
     }
 
     async fn loss(&self, namespace: &str) -> Failure {
@@ -147,8 +200,8 @@ impl Source {
         };
         self.claims.borrow().iter().find(is_lost).map_or(Ok(()), |claim| {
             Err(Failure::permanent(format!(
-                "{} was deleted once its application had stopped, and has been made again on its own volume; keep its \
-                 operator from that, or register another way to stop it",
+                "{} was deleted once its application had stopped, and its volume is kept for the next claim of \
+                 that name; keep its operator from that, or register another way to stop it",
                 claim.reference(&Kind::CLAIM)
             )))
         })
@@ -186,13 +239,46 @@ struct Parked {
     some_vanish_early: bool,
 }
 
+async fn suspend_timers(
+    run: RunContext,
+    applications: Rc<BTreeMap<String, Application>>,
+    token: String,
+) -> Result<bool> {
+    let cluster = run.clusters.source().impatient(PATIENCE);
+    let workloads = run.workloads(&cluster);
+    let suspend = async |(namespace, application): (&String, &Application)| {
+        let workloads = workloads.for_cutover(namespace, &run.migration.uid);
+        let mut listing = workloads.list_all().await?;
+        let mut timers = workloads.running(&listing, application);
+        // An operator would only resume its own.
+        timers
+            .retain(|(kind, one)| matches!(&*kind.name, "CronJob" | "ScaledJob") && one.owners().is_empty());
+        if !timers.is_empty() {
+            workloads.stop(&timers, &token).await?;
+            listing = workloads.list_all().await?;
+        }
+        Ok::<_, Failure>(jobs::first_running(&run, &listing, application).is_some())
+    };
+    join_all(applications.iter().map(suspend)).await.into_iter().try_fold(false, |any, one| Ok(any | one?))
+}
+
 /// Parks nothing until every claim is safe.
-async fn park(run: RunContext, applications: Rc<BTreeMap<String, Application>>) -> Result<Parked> {
+async fn park(
+    run: RunContext,
+    applications: Rc<BTreeMap<String, Application>>,
+    token: String,
+) -> Result<Parked> {
     let cluster = run.clusters.source().impatient(PATIENCE);
     let workloads = run.workloads(&cluster);
     let prepare = async |namespace: &str, application: &Application| {
         let workloads = workloads.for_cutover(namespace, &run.migration.uid);
         let listing = workloads.list_all().await?;
+        if let Some(job) = jobs::first_running(&run, &listing, application) {
+            return Err(Failure::transient(format!(
+                "{} began just before the stop",
+                job.reference(&Kind::JOB)
+            )));
+        }
         let claims = workloads.safeguard(&workloads.running(&listing, application), Persist::Yes).await?;
         Ok::<_, Failure>((listing, claims))
     };
@@ -200,7 +286,7 @@ async fn park(run: RunContext, applications: Rc<BTreeMap<String, Application>>) 
     let (listing, claims): (Vec<_>, Vec<_>) = prepared.into_iter().collect::<Result<_, _>>()?;
     let park = async |((namespace, application), listing): ((&String, &Application), Vec<(Kind, Object)>)| {
         let workloads = workloads.for_cutover(namespace, &run.migration.uid);
-        workloads.stop(&workloads.running(&listing, application)).await?;
+        workloads.stop(&workloads.stoppable(&listing, application), &token).await?;
         Ok(listing.iter().any(|(_, pod)| pods::vanishes_before_it_stops(pod) && application.runs_in(pod)))
     };
     let outcomes = join_all(applications.iter().zip(listing).map(park)).await;

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::decision::Decision;
 use super::destination::DestinationStart;
 use super::downtime::{Downtime, refuse_another_stop};
 use super::images::ImagePuller;
 use super::warm;
 use crate::api::{CutoverPhase, Object, ObjectRef};
-use crate::migration::admission::Admission;
+use crate::handover::{Cutover, Step};
+use crate::migration::admission::{self, Admission};
 use crate::migration::context::RunContext;
 use crate::migration::copy::{self, Volumes};
 use crate::migration::rules::Rules;
@@ -26,7 +26,7 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
         DestinationStart::new(migration, reporter, &planner.spec, &planner.namespaces, &clusters.remote);
 
     // While the source runs.
-    let images = prepare(run, namespaces, volumes, &start).await?;
+    let (images, known) = prepare(run, namespaces, volumes, &start).await?;
     warm::warm_up(reporter, volumes).await?;
     if images.pull_beside(&volumes.all).await? {
         warm::catch_up(reporter, volumes).await?;
@@ -35,35 +35,28 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
     let workloads = start.workloads().await?;
 
     // Any failure here brings the source back.
-    let (mut downtime, before) = Downtime::begin(run, rules, volumes, &planner.namespaces).await?;
+    let mut driver = start.driver(Cutover::FRESH);
+    let (downtime, before) = Downtime::begin(run, rules, volumes, &mut driver).await?;
     let hand_over = async |run: &RunContext, reserved: &Share| {
-        let targets = send_the_rest(run, volumes, reserved, before).await?;
+        let targets = send_the_rest(run, volumes, reserved, before, known).await?;
         start.keep_only(&workloads, &targets).await
     };
     downtime.while_stopped(hand_over).await?;
 
     // The point of no return.
-    reporter.commit(RunEvent::Cutover(CutoverEvent::Entered(CutoverPhase::Switching))).await?;
-    die_if_asked("copied");
-    Decision::Switched.take(migration).await?;
-    die_if_asked("switched");
+    driver.advance_to(Step::StartDestination).await?;
     turn.give_up();
-
-    // No mover writes any more, and one that is slow to go must not keep the application down.
-    let (started, removed) =
-        tokio::join!(start.run(&workloads, &downtime.source.rebuilt), volumes.remove_movers());
-    drop(downtime);
-    started.and(removed)?;
-    copy::report_classes(volumes).await
+    start.run(&workloads, &driver).await
 }
 
-/// Checks, applies the objects parked, and pulls their images.
+/// Checks, applies the objects parked, and pulls their images. Also gives all of this source's that the
+/// destination then has.
 async fn prepare<'a>(
     run: &'a RunContext,
     namespaces: &[Object],
     volumes: &mut Volumes,
     start: &DestinationStart<'_>,
-) -> Result<ImagePuller<'a>> {
+) -> Result<(ImagePuller<'a>, HashSet<ObjectRef>)> {
     let RunContext { planner, clusters, reporter, .. } = run;
     reporter.cutover(CutoverEvent::Entered(CutoverPhase::Preparing));
     let inventory = planning::read_with_needs(clusters, planner).await?;
@@ -72,10 +65,15 @@ async fn prepare<'a>(
     start.await_accounts().await?;
     let plan = planning::plan(clusters, planner, inventory).await?;
     preflight::before_a_cutover(run, &volumes.claims(), &plan).await?;
-    volumes.adopt_originals().await?;
     start.prepare_marks().await?;
+    admission::reserve_destination(run).await?;
+    volumes.adopt_originals().await?;
 
+    let orphans = plan.purges.into_iter().map(|orphan| orphan.target);
     let (images, mut inventory) = (ImagePuller::new(run, &plan.inventory), plan.inventory);
+    let known = inventory.items.iter().map(|item| item.target.clone()).chain(orphans).collect();
+    // Nothing is deleted for a cutover that may never get to its stop.
+    inventory.purge_only(&HashSet::new());
     if planner.spec.includes_volumes() {
         // The passes make the claims.
         inventory.items.retain(|item| item.volume.is_none());
@@ -85,7 +83,7 @@ async fn prepare<'a>(
     apply_all(run, inventory).await?;
     die_if_asked("applied");
     volumes.prepare().await?;
-    images.pull().await.map(|()| images)
+    images.pull().await.map(|()| (images, known))
 }
 
 /// The final pass, and the objects as they now are. Gives what the application consists of on the destination.
@@ -94,6 +92,7 @@ async fn send_the_rest(
     volumes: &mut Volumes,
     reserved: &Share,
     before: Inventory,
+    known: HashSet<ObjectRef>,
 ) -> Result<HashSet<ObjectRef>> {
     let reading = planning::read_with_needs(&run.clusters, &run.planner);
     let ((), mut inventory) = tokio::try_join!(volumes.final_pass(reserved), reading)?;
@@ -101,6 +100,7 @@ async fn send_the_rest(
     inventory.restore_bare_pods(before);
     copy::account_for_claims(run, volumes, &mut inventory).await?;
     let targets = inventory.items.iter().map(|item| item.target.clone()).collect();
+    inventory.purge_only(&known.difference(&targets).map(|lost| lost.kind.id()).collect());
     apply_all(run, inventory).await.map(|()| targets)
 }
 
@@ -109,6 +109,6 @@ async fn apply_all(run: &RunContext, inventory: Inventory) -> Result<()> {
     let RunContext { planner, clusters, reporter, .. } = run;
     reporter.tell(RunEvent::Recount);
     let plan = planning::plan(clusters, planner, inventory).await?;
-    objects::execute(clusters, planner, reporter, plan).await?;
+    objects::execute(run, plan).await?;
     reporter.status().await?.failed_objects().map_or(Ok(()), |reason| Err(Failure::permanent(reason)))
 }

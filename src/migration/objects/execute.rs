@@ -1,20 +1,23 @@
 //! The order in which a plan is executed.
 
-use std::rc::Rc;
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+use serde_json::json;
 
 use super::{purge, registrations, waves};
-use crate::migration::context::Clusters;
-use crate::migration::status::{Outcome, Reporter, RunEvent};
-use crate::plan::{Planner, RunPlan};
+use crate::api::Kind;
+use crate::cluster::ClusterError;
+use crate::migration::context::RunContext;
+use crate::migration::status::{Outcome, RunEvent};
+use crate::plan::{Arrivals, RunPlan};
 use crate::supervision::Result;
 
 /// What becomes of each object goes to the status. An error is about the run as a whole.
-pub async fn execute(
-    clusters: &Clusters,
-    planner: &Rc<Planner>,
-    reporter: &Reporter,
-    mut plan: RunPlan,
-) -> Result<()> {
+pub async fn execute(run: &RunContext, mut plan: RunPlan) -> Result<()> {
+    let RunContext { clusters, planner, reporter, .. } = run;
+    let has_a_way_back = planner.spec.cutover || planner.keeps_a_standby;
+    let arrivals = if has_a_way_back { plan.arrivals() } else { BTreeMap::new() };
     reporter.tell(RunEvent::Planned(plan.inventory.items.len()));
     for omission in plan.inventory.omissions.drain(..) {
         let outcome = if omission.is_a_failure() { Outcome::Failed } else { Outcome::Skipped };
@@ -23,6 +26,28 @@ pub async fn execute(
     registrations::register(clusters, planner, reporter, &plan.inventory).await;
     purge::withdraw(clusters, planner, &plan.withdrawals).await?;
     waves::apply(clusters, planner, reporter, &mut plan).await;
-    purge::purge(clusters, planner, reporter, &plan).await;
+    purge::purge(run, &plan).await;
+    if !arrivals.is_empty() && reporter.status().await?.failed_objects().is_none() {
+        join_all(arrivals.iter().map(|(namespace, arrivals)| record(run, namespace, arrivals))).await;
+    }
     Ok(())
+}
+
+/// Without the record the way back deletes less, which is no reason to fail.
+async fn record(run: &RunContext, namespace: &str, arrivals: &Arrivals) {
+    let mapped = run.spec().destination_namespace(namespace);
+    let (destination, wanted) =
+        (run.clusters.destination(Some(mapped)).briefly(), arrivals.to_object(mapped));
+    let write = async {
+        let place = Arrivals::place(mapped);
+        match destination.get(&place).await? {
+            Some(stored) if stored.at("/data") == wanted.at("/data") => {}
+            Some(_) => drop(destination.patch(&place, &json!({"data": wanted.at("/data")})).await?),
+            None => drop(destination.create_if_absent(&Kind::CONFIG_MAP, &wanted).await?),
+        }
+        Ok::<_, ClusterError>(())
+    };
+    if let Err(error) = write.await {
+        run.migration.warn("ArrivalsLost", &format!("the way back may not carry deletions: {error}")).await;
+    }
 }

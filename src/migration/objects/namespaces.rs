@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use futures::future::try_join_all;
 
-use crate::activation::mark_refreshed;
+use crate::activation::tell;
 use crate::api::{Kind, Object, ObjectRef};
 use crate::apply::Order;
+use crate::handover::Request;
 use crate::migration::context::Clusters;
 use crate::migration::status::RunStatus;
 use crate::plan::Planner;
@@ -52,7 +53,8 @@ pub async fn mark_as_refreshed(clusters: &Clusters, planner: &Planner, status: &
     if !is_whole || !planner.spec.includes_resources() || !planner.spec.includes_volumes() {
         return Ok(());
     }
-    let mark =
-        async |namespace: &str| mark_refreshed(&clusters.destination(Some(namespace)), namespace).await;
-    Ok(try_join_all(planner.destination_namespaces().map(mark)).await.map(drop)?)
+    let mark = async |namespace: &str| {
+        tell(&clusters.destination(Some(namespace)), namespace, Request::Refresh).await
+    };
+    try_join_all(planner.destination_namespaces().map(mark)).await.map(drop)
 }

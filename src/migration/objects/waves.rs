@@ -68,15 +68,14 @@ impl Waves<'_> {
             }
         };
         let applied = self.await_definition(&item, applied).await;
-        if let Ok(Applied::Present { uid, change, .. }) = &applied {
-            if let Some(known) =
+        if let Ok(Applied::Present { uid, .. } | Applied::Kept { uid, .. }) = &applied
+            && let Some(known) =
                 self.owners.borrow_mut().get_mut(&item.source_uid).filter(|_| !item.is_held())
-            {
-                *known = Some(uid.clone());
-            }
-            if matches!(Links::at_first(&item), Links::Unknown) {
-                return self.unlinked.borrow_mut().push((item, *change));
-            }
+        {
+            *known = Some(uid.clone());
+        }
+        if let (Ok(Applied::Present { change, .. }), Links::Unknown) = (&applied, Links::at_first(&item)) {
+            return self.unlinked.borrow_mut().push((item, *change));
         }
         self.report(&item, applied, held_back);
     }
@@ -161,7 +160,7 @@ impl Waves<'_> {
                     item.transformed.as_ref().map(|change| change.by.clone()).unwrap_or_default();
                 Outcome::Migrated { unchanged: change == Change::Unchanged, note, transformed_by }
             }
-            (Ok(Applied::Skipped(reason)), _) => Outcome::Skipped(reason),
+            (Ok(Applied::Skipped(reason) | Applied::Kept { reason, .. }), _) => Outcome::Skipped(reason),
             (Err(failure), _) => Outcome::Failed(failure.to_string()),
         };
         self.reporter.tell(RunEvent::Object(item.source.clone(), outcome));

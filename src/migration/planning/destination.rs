@@ -1,10 +1,12 @@
 //! Surveying the destination, for what it has of a run's objects and of earlier runs'.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::activation::Workloads;
 use crate::api::{Kind, Object, ObjectRef};
 use crate::apply::claim_users;
 use crate::cluster::Query;
@@ -19,13 +21,46 @@ use crate::supervision::{Failure, Result};
 /// An object whose listing fails is left to its own actor, so that is not worth waiting for.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub async fn plan(clusters: &Clusters, planner: &Planner, inventory: Inventory) -> Result<RunPlan> {
+pub async fn plan(clusters: &Clusters, planner: &Planner, mut inventory: Inventory) -> Result<RunPlan> {
+    let mut found = survey(clusters, planner, &inventory).await?;
+    // Few runs meet an edit, so only those ask whether it is mere drift.
+    let is_idle = async |namespace: &str| {
+        let has_run = has_run(clusters, planner, planner.spec.destination_namespace(namespace)).await?;
+        Ok::<_, Failure>((!has_run).then(|| namespace.to_owned()))
+    };
+    let idle: HashSet<_> = try_join_all(found.contested(&inventory).into_iter().map(is_idle))
+        .await?
+        .into_iter()
+        .flatten()
+        .collect();
+    if !idle.is_empty() {
+        inventory.correct_drift_in(&idle);
+        found = survey(clusters, planner, &inventory).await?;
+    }
+    if !planner.spec.purge_deleted_resources {
+        found.spare_beside_running_orphans();
+    }
+    Ok(RunPlan::build(inventory, found))
+}
+
+async fn survey(clusters: &Clusters, planner: &Planner, inventory: &Inventory) -> Result<Survey> {
     let (observed, withdrawals, (orphans, unlisted)) = tokio::join!(
         observe(clusters, planner, &inventory.items),
         find_withdrawals(clusters, planner, &inventory.omissions),
-        find_orphans(clusters, planner, &inventory),
+        find_orphans(clusters, planner, inventory),
     );
-    Ok(RunPlan::build(inventory, Survey { observed, withdrawals: withdrawals?, orphans, unlisted }))
+    Ok(Survey { observed, withdrawals: withdrawals?, orphans, unlisted })
+}
+
+/// A side that cannot be seen may have.
+async fn has_run(clusters: &Clusters, planner: &Planner, namespace: &str) -> Result<bool> {
+    let destination = clusters.destination(Some(namespace));
+    let workloads =
+        Workloads::knowing(&destination, planner.registry.clone(), clusters.served_by_destination.clone());
+    match workloads.within(namespace).has_run().await {
+        Err(failure) if !failure.is_transient() => Ok(true),
+        answer => answer,
+    }
 }
 
 /// One list for each kind and namespace spares a read for each object.
@@ -77,8 +112,13 @@ async fn find_withdrawals(
         let target = planner.parked_place(source);
         let live = clusters.destination_of(&target).get(&target).await?;
         let (copied, verdict) = (source.clone(), Purge::Delete);
-        let deletion =
-            |live: Object| Deletion { source: copied, target, uid: live.uid().to_owned(), verdict };
+        let deletion = |live: Object| Deletion {
+            source: copied,
+            target,
+            uid: live.uid().to_owned(),
+            verdict,
+            is_running: false,
+        };
         Ok::<_, Failure>(live.filter(|live| planner.is_waiting_copy(source, live)).map(deletion))
     };
     let finished = omissions.iter().filter(|omission| omission.cause == Omitted::Finished);
@@ -93,10 +133,9 @@ async fn find_orphans(
     planner: &Planner,
     inventory: &Inventory,
 ) -> (Vec<Deletion>, Vec<(ObjectRef, String)>) {
-    let namespaces = inventory.presence.iter().filter(|_| planner.spec.purge_deleted_resources);
-    let kinds = namespaces.flat_map(|(namespace, presence)| {
+    let kinds = inventory.presence.iter().flat_map(|(namespace, presence)| {
         let served = presence.kinds().filter_map(|kind| clusters.served_by_destination.preferred(kind.id()));
-        served.map(move |kind| (namespace, presence, kind))
+        served.filter(|kind| planner.seeks_orphans_of(kind)).map(move |kind| (namespace, presence, kind))
     });
     let find = async |(namespace, presence, kind): (&String, &Presence, &Kind)| {
         let found = orphans_of(clusters, planner, namespace, presence, kind).await;
@@ -125,9 +164,15 @@ async fn orphans_of(
         let verdict = Some(planner.purge(kind, &live, namespace, presence))
             .filter(|verdict| *verdict != Purge::Leave)?;
         let (source, target) = (kind.at(namespace, live.name()), live.reference(kind));
-        Some(Deletion { source, target, uid: live.uid().to_owned(), verdict })
+        Some(Deletion {
+            source,
+            target,
+            uid: live.uid().to_owned(),
+            verdict,
+            is_running: planner.runs(kind, &live),
+        })
     };
-    let mut orphans = match destination.list_as(&Query::within(kind, mapped), judge).await {
+    let mut orphans = match destination.list_as_if_served(&Query::within(kind, mapped), judge).await {
         // What these credentials may not create, they have not put there.
         Err(error)
             if error.is_forbidden()
@@ -144,7 +189,7 @@ async fn orphans_of(
     Ok(orphans)
 }
 
-/// Completes the verdict on the object alone. A claim's also depends on what uses it.
+/// Completes the verdict on the object alone. A claim's also depends on what uses it, and in the end on its files.
 pub async fn judge_orphan(
     clusters: &Clusters,
     planner: &Planner,
@@ -158,6 +203,6 @@ pub async fn judge_orphan(
     let pod = claim_users(&destination, orphan).await?.first().map(|pod| pod.name().to_owned());
     let is_decided = pod.is_some() || planner.may_overwrite(orphan);
     let has_started_workloads =
-        !is_decided && !started_workloads(clusters, planner, &destination, orphan, true).await?.is_empty();
-    Ok(planner.purge_claim(orphan, &ClaimUsage { pod, has_started_workloads }))
+        !is_decided && !started_workloads(clusters, planner, &destination, orphan, false).await?.is_empty();
+    Ok(planner.purge_claim(orphan, &ClaimUsage { pod, has_started_workloads, written: None }))
 }

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::api::{Kind, Object};
 use crate::cluster::{Query, Served};
 use crate::migration::context::Clusters;
-use crate::plan::{Inventory, Planner, Presence, select, settle};
+use crate::plan::{Arrivals, Inventory, Planner, Presence, select, settle};
 use crate::supervision::{Failure, Result};
 
 /// Each namespace takes a list for every kind, so a few keep the permits busy.
@@ -85,6 +85,9 @@ async fn read_namespace(
             Err(error) if kind.is(&Kind::CLAIM) => return Err(error.into()),
             Err(error) => inventory.fail(kind.at(namespace, UNKNOWN), error.to_string()),
         }
+    }
+    if planner.spec.purges() {
+        presence.arrivals = Arrivals::of(&source.get(&Arrivals::place(namespace)).await?.unwrap_or_default());
     }
     let pairs = source.list_if_served(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
     let secret_of = |pair: &Object| pair.text("/spec/kubeconfigSecretRef/name").to_owned();

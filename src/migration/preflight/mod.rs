@@ -15,6 +15,7 @@ mod source;
 mod suites;
 mod transformations;
 mod volumes;
+mod writers;
 
 pub use self::suites::{before_a_cutover, before_a_stop, dry_run, report_cheaply};
 pub use self::transformations::check_transformations;

@@ -24,8 +24,17 @@ pub async fn try_plan(checks: &Preflight<'_>, plan: &RunPlan) -> Result<()> {
     for Deletion { source, verdict, .. } in &plan.purges {
         match verdict {
             Purge::Spare(reason) | Purge::SpareAndMark(reason) => {
+                if checks.spec.cutover {
+                    let problem =
+                        format!("the source has lost it, but it stays on the destination, since {reason}");
+                    checks.report(Finding::warning(Check::Conflict, source, problem));
+                }
                 print(checks, Action::Skip, source, &format!("not purged: {reason}"), Vec::new())
             }
+            Purge::Delete if source.kind.is(&Kind::CLAIM) => {
+                print(checks, Action::Purge, source, "unless its files have changed there", Vec::new())
+            }
+            Purge::Retire => {}
             Purge::Delete | Purge::Leave => print(checks, Action::Purge, source, "", Vec::new()),
         }
     }
@@ -61,6 +70,10 @@ async fn try_object(checks: &Preflight<'_>, item: &Item, intent: &Intent) -> Res
                 reason = "by deleting it and creating it again, since a fixed field has changed".into();
             }
         },
+        Some(Ok(Applied::Kept { reason: why, .. })) => {
+            checks.report(Finding::warning(Check::Conflict, source, &why));
+            (action, reason) = (Some(Action::Leave), why);
+        }
         Some(Ok(Applied::Skipped(refusal))) => {
             // The application would start on somebody else's data.
             let severity = if item.volume.is_some() { checks.if_started() } else { FindingSeverity::Warning };

@@ -1,5 +1,7 @@
 //! A workload is accepted even if its pods will not be, so they are tried apart.
 
+use std::collections::BTreeMap;
+
 use super::context::Preflight;
 use crate::api::{Check, Finding, Kind, Object};
 use crate::plan::{Item, placement, pods};
@@ -8,11 +10,35 @@ use crate::supervision::{Cause, Result, try_each};
 pub fn check_unmoved_data(checks: &Preflight<'_>) {
     for (item, workload) in checks.workloads() {
         let volumes = placement::unmoved_volumes(&workload).join(" and ");
-        if !volumes.is_empty() {
+        if let Some(name) = pods::writable_host_paths(&workload).first().filter(|_| checks.spec.cutover) {
+            let problem = format!(
+                "it writes to hostPath {name}, and the data in {volumes} does not move; put it on a claim, or waive \
+                 this check if it can start without"
+            );
+            checks.block(Check::Unmoved, &item.source, problem);
+        } else if !volumes.is_empty() {
             let problem = format!("the data in {volumes} does not move; put it on a claim, if it matters");
             checks.report(Finding::warning(Check::Unmoved, &item.source, problem));
         }
     }
+}
+
+/// A CronJob's copy learns through its status which slot the source ran last.
+pub async fn check_slots(checks: &Preflight<'_>) -> Result<()> {
+    let timers = checks.inventory.items.iter().filter(|item| item.target.kind.is(&Kind::CRON_JOB));
+    let first_of_each: BTreeMap<_, _> = timers.map(|item| (item.target.namespace(), item)).collect();
+    for (namespace, item) in first_of_each.into_iter().filter(|_| checks.spec.cutover) {
+        if !checks
+            .destination_of(&item.target)
+            .may("patch", "batch", "cronjobs/status", Some(namespace))
+            .await?
+        {
+            let problem = "the pair may not patch cronjobs/status, so its last slot could run on both sides; make the \
+                           pair again with `drover pair`, as an administrator";
+            checks.block(Check::Rights, &item.source, problem);
+        }
+    }
+    Ok(())
 }
 
 pub async fn dry_run_pods(checks: &Preflight<'_>) -> Result<()> {

@@ -6,6 +6,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::context::{Preflight, check_for};
+use super::writers::{check_jobs, check_parked_copies, check_pods, check_writers};
 use crate::activation::Workloads;
 use crate::api::{Check, Finding, FindingSeverity, Kind, Object, ObjectRef};
 use crate::cluster::{Persist, Query};
@@ -53,11 +54,21 @@ pub async fn check_source(checks: &Preflight<'_>) -> Result<()> {
     let workloads = run.workloads(&source);
     for namespace in &run.planner.namespaces {
         let workloads = workloads.for_cutover(namespace, &run.migration.uid);
-        let listing = workloads.list_all().await?;
+        let (listing, drovers) = workloads.list_all_but_drover().await?;
         let application = Application::new(checks.inventory.within(namespace), &listing);
         check_operators(checks, namespace, &listing, &application);
         if run.spec().stops_the_source() {
+            for item in checks.inventory.within(namespace).filter(|item| drovers.contains(&item.source_uid)) {
+                let problem =
+                    "this run's own process is in it, and must outlast the stop; annotate it skip-resource";
+                checks.block(Check::Writers, &item.source, problem);
+            }
             check_pods(checks, &listing, &application);
+            check_jobs(checks, &listing, &application);
+            if run.spec().cutover {
+                check_writers(checks, &workloads, &listing, &application);
+                check_parked_copies(checks, &workloads, namespace, &listing, &application).await?;
+            }
             check_webhooks(checks, &listing, &application);
             let dry_run = |(kind, workload): &(Kind, Object)| {
                 dry_run_stop(checks, &workloads, kind.clone(), workload.clone())
@@ -128,24 +139,6 @@ fn check_webhooks(checks: &Preflight<'_>, listing: &[(Kind, Object)], applicatio
             let problem = "once its backend had stopped, it could refuse the writes that bring the source back; cut over from \
                            the admin namespace, or have it ignore failures";
             checks.block(Check::Admission, webhook.reference(kind), problem);
-        }
-    }
-}
-
-fn check_pods(checks: &Preflight<'_>, listing: &[(Kind, Object)], application: &Application) {
-    let pods = listing.iter().filter(|(kind, pod)| kind.is(&Kind::POD) && application.runs_in(pod));
-    for (kind, pod) in pods {
-        if let Some(claim) =
-            application.claim_held_by(pod).filter(|_| !application.has(pod) && !pod.is_terminating())
-        {
-            let problem = format!(
-                "it uses claim {claim}, but does not move, so the run would not stop it; stop it, or include it"
-            );
-            checks.block(Check::Writers, pod.reference(kind), problem);
-        } else if pods::vanishes_before_it_stops(pod) {
-            let problem = "it has no grace period, so it goes from the API before it has stopped, and the cutover \
-                           must allow seconds for that; set terminationGracePeriodSeconds";
-            checks.report(Finding::warning(Check::Writers, pod.reference(kind), problem));
         }
     }
 }

@@ -31,6 +31,7 @@ pub async fn before_a_stop(run: &RunContext, claims: &[Rc<Claim>], inventory: &I
     if run.spec().includes_volumes() {
         check_new_claims(&checks, claims);
     }
+    pods::check_unmoved_data(&checks);
     tokio::try_join!(check_source(&checks), check_gitops(&checks), check_leftovers(&checks))?;
     checks.verdict()
 }
@@ -63,6 +64,7 @@ async fn all<'a>(run: &'a RunContext, claims: &[Rc<Claim>], plan: &'a RunPlan) -
     objects::try_plan(&checks, plan).await?;
     tokio::try_join!(
         pods::dry_run_pods(&checks),
+        pods::check_slots(&checks),
         capacity::check_quotas(&checks, plan),
         capacity::check_capacity(&checks, plan),
         check_schedulers(&checks),

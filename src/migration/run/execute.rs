@@ -3,13 +3,13 @@
 use std::rc::Rc;
 
 use crate::api::{Object, Stage};
+use crate::handover::Decision;
 use crate::migration::admission::{self, Admission};
 use crate::migration::context::{MigrationContext, RunContext};
 use crate::migration::copy::{self, Volumes};
-use crate::migration::cutover::{self, Decision};
 use crate::migration::rules::Rules;
 use crate::migration::status::{Reporter, RunEvent};
-use crate::migration::{objects, planning, preflight};
+use crate::migration::{cutover, objects, planning, preflight};
 use crate::plan::Inventory;
 use crate::supervision::{Failure, Result};
 
@@ -39,7 +39,7 @@ async fn run_stages(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {
 
     // Refuse what could lose data, or could not work.
     let claims = copy::read_claims(run).await?;
-    admission::refuse_what_is_unsafe(clusters, planner).await?;
+    admission::refuse_what_is_unsafe(run).await?;
     preflight::check_transformations(clusters, planner).await?;
     if planner.spec.dry_run {
         let plan =
@@ -60,10 +60,12 @@ async fn run_stages(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {
     planning::add_needs(clusters, planner, &mut inventory).await?;
     if claims.is_empty() {
         preflight::report_cheaply(run, &inventory).await?;
+    } else {
+        admission::check_marks(run).await?;
     }
     copy::account_for_claims(run, &volumes, &mut inventory).await?;
     let plan = planning::plan(clusters, planner, inventory).await?;
-    objects::execute(clusters, planner, reporter, plan).await?;
+    objects::execute(run, plan).await?;
     objects::mark_as_refreshed(clusters, planner, &reporter.status().await?).await?;
     reporter.tell(RunEvent::ResourcesDone);
     copy::report_classes(&volumes).await

@@ -47,8 +47,7 @@ pub async fn finalize(
         }
         return migration.set_finalizer(false).await;
     }
-    let whereabouts =
-        cutover::describe_end(migration, reporter, &spec, matches!(ending, Ending::Cancelled)).await?;
+    let decision = cutover::roll_back_unless_switched(migration, reporter).await?;
     let rule_failure = match rules.clean_up(&spec, cleanup).await {
         Err(failure) if failure.is_transient() => return Err(failure),
         outcome => outcome.err(),
@@ -59,6 +58,8 @@ pub async fn finalize(
     if matches!(ending, Ending::Suspended) {
         return Ok(());
     }
+    let is_cancelled = matches!(ending, Ending::Cancelled);
+    let whereabouts = cutover::describe_end(migration, reporter, &spec, decision, is_cancelled).await?;
     let mut swept = Ok(());
     if !mover_namespaces.is_empty() {
         movers::sweep_source(migration).await?;
@@ -69,7 +70,7 @@ pub async fn finalize(
             reporter.tell(RunEvent::MoverNamespaces(Vec::new()));
         }
     }
-    if matches!(ending, Ending::Cancelled) {
+    if is_cancelled {
         info!("cancelled");
     } else {
         keep_report(migration, reporter).await?;

@@ -24,6 +24,8 @@ pub enum RunEvent {
     Cutover(CutoverEvent),
     ResourcesDone,
     MoverNamespaces(Vec<String>),
+    /// One more of those.
+    MoverNamespace(String),
     /// What the rules have left to undo.
     RuleCleanup(RuleCleanup),
     /// The whole lists are in these ConfigMaps.
@@ -64,8 +66,12 @@ pub enum PreflightEvent {
 pub enum CutoverEvent {
     Entered(CutoverPhase),
     WarmPassEnded,
-    /// The source is about to be stopped in these namespaces.
-    Stopping(Vec<String>),
+    /// The run is about to take hold of these source namespaces.
+    Holding(Vec<String>),
+    /// They are about to be stopped. See [`CutoverStatus`](crate::api::CutoverStatus).
+    Stopping {
+        rebuilt: Vec<String>,
+    },
     SourceStarted {
         after_a_brief_stop: bool,
     },

@@ -127,6 +127,8 @@ impl RunStatus {
             RunEvent::Cutover(event) => return self.record_cutover(event, now),
             RunEvent::ResourcesDone => status.resource_migration_finish_timestamp = Some(Time(now)),
             RunEvent::MoverNamespaces(namespaces) => status.mover_namespaces = namespaces,
+            RunEvent::MoverNamespace(one) if status.mover_namespaces.contains(&one) => {}
+            RunEvent::MoverNamespace(one) => status.mover_namespaces.push(one),
             RunEvent::RuleCleanup(cleanup) => status.rules = cleanup,
             RunEvent::Reported(pages) => status.report_config_maps = pages,
             RunEvent::Ended(failure) => return Some(self.end(failure, now)),
@@ -189,18 +191,18 @@ impl RunStatus {
         match event {
             CutoverEvent::Entered(phase) => cutover.phase = phase,
             CutoverEvent::WarmPassEnded => cutover.warm_passes = cutover.warm_passes.saturating_add(1),
-            CutoverEvent::Stopping(namespaces) => {
-                (cutover.phase, cutover.namespaces) = (CutoverPhase::Stopping, namespaces);
+            CutoverEvent::Holding(namespaces) => cutover.namespaces = namespaces,
+            CutoverEvent::Stopping { rebuilt } => {
+                (cutover.phase, cutover.rebuilt) = (CutoverPhase::Stopping, rebuilt);
                 (cutover.stops, cutover.stop_timestamp) = (cutover.stops + 1, Some(MicroTime(now)));
             }
+            CutoverEvent::SourceStarted { .. } if !cutover.phase.has_stopped_the_source() => {}
             CutoverEvent::SourceStarted { after_a_brief_stop } => {
                 let (phase, total) = match after_a_brief_stop {
                     true => (CutoverPhase::Resumed, &mut cutover.brief_stop_seconds),
                     false => (CutoverPhase::RolledBack, &mut cutover.rolled_back_seconds),
                 };
-                if std::mem::replace(&mut cutover.phase, phase) != phase {
-                    *total = down_for.map(|seconds| seconds + total.unwrap_or(0.0));
-                }
+                (cutover.phase, *total) = (phase, down_for.map(|seconds| seconds + total.unwrap_or(0.0)));
             }
             CutoverEvent::DestinationReady => {
                 (cutover.phase, cutover.downtime_seconds) =

@@ -6,7 +6,7 @@
 use futures::future::try_join_all;
 
 use super::record::{refusal, vanished};
-use crate::activation::read_side_if_allowed;
+use crate::activation::read_mark_if_allowed;
 use crate::api::{Active, CopyState, Kind, Object, ObjectRef, keys};
 use crate::apply::claim_users;
 use crate::cluster::{Cluster, Query};
@@ -23,10 +23,10 @@ pub async fn check_unused(claim: &Claim) -> Result<()> {
     let (planner, target, destination) = (&claim.run.planner, &claim.item.target, claim.destination());
     let live = destination.get(target).await?.unwrap_or_default();
     check_it_is_another_disk(claim, &live).await?;
-    let mut started = started_workloads(&claim.run.clusters, planner, &destination, target, true).await?;
+    let mut started = started_workloads(&claim.run.clusters, planner, &destination, target, false).await?;
     // This side has handed over, so only workloads that are running now block the copy.
     if !started.is_empty() && has_handed_over(claim).await? {
-        started = started_workloads(&claim.run.clusters, planner, &destination, target, false).await?;
+        started = started_workloads(&claim.run.clusters, planner, &destination, target, true).await?;
     }
     let is_marked = live.annotation(keys::STARTED).is_some() && !is_an_original(claim, &live).await?;
     if is_marked || !started.is_empty() {
@@ -155,7 +155,7 @@ async fn check_it_is_another_disk(claim: &Claim, live: &Object) -> Result<()> {
 
 /// Whether the destination's namespace says that its applications have gone elsewhere.
 async fn has_handed_over(claim: &Claim) -> Result<bool> {
-    let mark = read_side_if_allowed(&claim.destination(), claim.destination_namespace()).await?;
+    let mark = read_mark_if_allowed(&claim.destination(), claim.destination_namespace()).await?;
     Ok(mark.active == Active::Elsewhere)
 }
 

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use super::context::{ActionContext, patiently};
 use super::final_sync::{ActiveCluster, as_a_cutover, resume};
-use crate::activation::read_side;
+use crate::activation::read_mark;
 use crate::api::{ActionStage, ActionState, Active, FailbackParameter, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Cluster, Query};
 use crate::migration::has_switched;
 use crate::standby::copy;
 use crate::standby::fence::Fence;
 use crate::standby::template::Template;
-use crate::supervision::{Failure, Result, try_each};
+use crate::supervision::{Failure, Result};
 
 /// A schedule that feeds this cluster, and the namespaces of it that are going back, as the source names them.
 struct Forward {
@@ -49,13 +49,14 @@ impl ActionContext {
         let mut spec = as_a_cutover(back.confined_to(&namespaces)?.fields);
         spec.set("/stageChanges", !request.in_place);
         spec.set("/discardStaleWrites", request.discard_stale_writes.then_some(true));
-        let fences: Vec<_> = forwards.iter().flat_map(|forward| self.fences(&source, forward)).collect();
+        spec.set("/overwriteStarted", Some(request.overwrite_started.clone()).filter(|all| !all.is_empty()));
+        let fences: Vec<_> = forwards.iter().map(|forward| self.fence(&source, forward)).collect();
         let reach_the_switch = async {
             self.suspend(&end).await?;
-            // The source's daemon does this too, but may not have had the time.
-            let raise =
-                async |fence: &Fence<'_>| if fence.raise().await? { fence.finish().await } else { Ok(()) };
-            try_each(&fences, self.shared.config().limits.migrations, raise).await?;
+            // Neither daemon may have had the time.
+            for fence in &fences {
+                fence.raise().await?;
+            }
             self.run(&end, &spec).await
         };
         let cutover = self.resume_unless_switched(&end, reach_the_switch.await).await?;
@@ -83,13 +84,13 @@ impl ActionContext {
     /// The copy has no record of a cutover that no Action saw to its end, but the mark has.
     async fn failed_over(&self, copy: &Object, template: &Template) -> Result<BTreeSet<String>> {
         let local = |source: &String| template.spec.destination_namespace(source).to_owned();
-        let mut active: BTreeSet<_> = copy::failovers(copy).keys().map(local).collect();
+        let mut active: BTreeSet<_> = copy::failovers(copy)?.keys().map(local).collect();
         let by_hand: Vec<_> = copy.annotation(keys::ACTIVATED).unwrap_or_default().split(',').collect();
         for namespace in template.spec.namespaces.iter().map(local) {
             let may_look = namespace == self.namespace() || self.shared.is_admin(self.namespace());
             if may_look && !active.contains(&namespace) && !by_hand.contains(&&*namespace) {
-                let mark = read_side(self.local(), &namespace).await?;
-                active.extend((mark.active == Active::Here && !mark.has_taken_over()).then_some(namespace));
+                let mark = read_mark(self.local(), &namespace).await?;
+                active.extend((mark.active == Active::Here && !mark.is_forced).then_some(namespace));
             }
         }
         Ok(active)
@@ -99,7 +100,7 @@ impl ActionContext {
     async fn active_among(&self, template: &Template) -> Result<BTreeSet<String>> {
         let mut active = BTreeSet::new();
         for namespace in self.shared.resolve_scope(&template.spec, self.namespace()).await?.0.namespaces {
-            if matches!(read_side(self.local(), &namespace).await?.active, Active::Here | Active::Parked) {
+            if matches!(read_mark(self.local(), &namespace).await?.active, Active::Here | Active::Parked) {
                 active.insert(namespace);
             }
         }
@@ -136,15 +137,19 @@ impl ActionContext {
                 let local = template.spec.destination_namespace(source);
                 namespaces.contains(local) && back.spec.destination_namespace(local) == source
             };
-            let mut returning = copy::failovers(&copy);
-            returning.retain(|source, _| is_returning(source));
-            let is_concerned = template.spec.namespaces.iter().any(is_returning);
-            is_concerned.then(|| Forward { original: copy::original(&copy), copy, template, returning })
+            let returning = copy::failovers(&copy).map(|mut all| {
+                all.retain(|source, _| is_returning(source));
+                all
+            });
+            let (is_concerned, original) =
+                (template.spec.namespaces.iter().any(is_returning), copy::original(&copy));
+            is_concerned.then(|| returning.map(|returning| Forward { original, copy, template, returning }))
         };
         let (identity, mut found) = (source.identity().await.map_err(patiently)?, Vec::new());
         for forward in
             self.local().list_as(&Query::within(&Kind::SCHEDULE, self.namespace()), forward).await?
         {
+            let forward = forward?;
             let (key, actual) = match &identity {
                 Some(identity) => (keys::SOURCE_CLUSTER, identity.clone()),
                 None => {
@@ -159,12 +164,20 @@ impl ActionContext {
         Ok(found)
     }
 
-    fn fences<'a>(&self, source: &'a Cluster, forward: &'a Forward) -> impl Iterator<Item = Fence<'a>> {
-        let (schedule, spec, is_admin) =
-            (&forward.original, &forward.template.spec, self.shared.is_admin(self.namespace()));
-        let fence =
-            move |namespace, failover| Fence { source, schedule, spec, is_admin, namespace, failover };
-        forward.returning.iter().map(move |(namespace, failover)| fence(namespace, failover))
+    fn fence<'a>(
+        &'a self,
+        source: &'a Cluster,
+        Forward { copy, template, returning, .. }: &'a Forward,
+    ) -> Fence<'a> {
+        let is_admin = self.shared.is_admin(self.namespace());
+        Fence {
+            source,
+            standby: self.local(),
+            copy,
+            spec: &template.spec,
+            is_admin,
+            failovers: returning.clone(),
+        }
     }
 
     async fn stand_by_again(

@@ -8,8 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::context::{ActionContext, patiently};
 use super::final_sync::{ActiveCluster, as_a_cutover};
-use crate::activation::{StartOptions, Workloads, mark_side};
-use crate::api::{ActionStage, ActionState, ActiveSide, FailoverParameter, Kind, Object, keys};
+use crate::activation::{StartOptions, Workloads};
+use crate::api::{ActionStage, ActionState, Author, FailoverParameter, Kind, Object, Record, keys};
 use crate::cluster::Query;
 use crate::migration::has_switched;
 use crate::standby::copy;
@@ -35,7 +35,7 @@ impl ActionContext {
         let mut namespaces: Namespaces = template.spec.namespaces.iter().map(names).collect();
         let offered = namespaces.iter().map(|(local, _)| local.clone()).collect();
         let chosen = self.choose(offered, &request.failover_namespaces)?;
-        let earlier = copy::failovers(&copy);
+        let earlier = copy::failovers(&copy)?;
         let is_left = |source: &String| earlier.get(source).is_none_or(|action| action == self.action.uid());
         // Starting a side that is active already does no harm, and mends an Action that failed.
         namespaces.retain(|(local, source)| {
@@ -84,7 +84,7 @@ impl ActionContext {
         self.describe_outcome(self.await_end(&end, cutover).await?.as_ref(), namespaces)
     }
 
-    /// Starts the standby without the source, which parks itself when it next reaches this cluster.
+    /// Starts the standby without the source, which is parked once either daemon can reach the other's cluster.
     async fn take_over(
         &self,
         copy: &Object,
@@ -148,10 +148,8 @@ impl ActionContext {
         namespace: &str,
         source: &str,
     ) -> Result<Option<Timestamp>> {
-        let action = self.action.reference(&Kind::ACTION);
-        let mark = ActiveSide::takeover(&format!("namespace {source} of the source"), &action);
-        mark_side(self.local(), namespace, mark).await?;
-        let mut warnings = workloads.activate_all(options).await?;
+        let action = Author::new(&self.action.reference(&Kind::ACTION), self.action.uid());
+        let mut warnings = workloads.seize(&Record::new(action, source, "the source"), options).await?;
         if !workloads.check_rights().await? {
             warnings.push("it has nothing to start".to_owned());
         }

@@ -8,13 +8,13 @@ use futures::StreamExt;
 
 use super::context::{ActionContext, patiently};
 use crate::api::{
-    ActionSpec, ActionStage, ActionState, ActionStatus, CutoverPhase, Kind, MigrationStatus, Object,
+    ActionSpec, ActionStage, ActionState, ActionStatus, Check, CutoverPhase, Kind, MigrationStatus, Object,
     ObjectRef, State, is_final, keys, names,
 };
 use crate::cluster::{Cluster, Dependents, Query};
 use crate::migration::has_switched;
-use crate::standby::history;
 use crate::standby::schedule::run_of;
+use crate::standby::{history, suspension};
 use crate::supervision::{Failure, Result};
 
 /// The cluster that is to be stopped, and its schedule.
@@ -30,10 +30,7 @@ impl ActionContext {
     pub(super) async fn suspend(&self, end: &ActiveCluster<'_>) -> Result<()> {
         self.enter(ActionStage::Initial, "suspending the schedule, and waiting for its run").await?;
         let suspend = |schedule: &mut Object| {
-            if schedule.at("/spec/suspend") != true {
-                schedule.set("/spec/suspend", true);
-                schedule.annotate(keys::SUSPENDED_BY_FAILOVER, "true");
-            }
+            suspension::suspend(schedule, &self.spec.action_type, &self.action);
             Ok(())
         };
         end.cluster.modify(&end.schedule.reference(&Kind::SCHEDULE), suspend).await.map_err(patiently)?;
@@ -89,7 +86,7 @@ impl ActionContext {
     pub(super) async fn run(&self, end: &ActiveCluster<'_>, spec: &Object) -> Result<Option<Object>> {
         let (schedule, action) = (end.schedule, &self.action);
         let stem = names::shortened(schedule.name(), 220);
-        let name = format!("{stem}-lastmile-{}-{:.7}", self.spec.action_type, action.uid());
+        let name = format!("{stem}{}", suspension::run_suffix(&self.spec.action_type, action.uid()));
         let mut run = run_of(schedule, &name, spec);
         run.annotate(keys::LAST_MILE_OF, schedule.name());
         run.remove_annotation(keys::RUN_NOW);
@@ -114,7 +111,7 @@ impl ActionContext {
                 () = tokio::time::sleep(self.shared.config().timeouts.request) => end.cluster.get(run).await.map_err(patiently)?,
                 true = async { updates.wait_for(|_| false).await.is_err() }, if !is_cancelled && last.is_some() => {
                     is_cancelled = true;
-                    Some(end.cluster.annotate(run, keys::CANCEL, Some("its Action was deleted")).await.map_err(patiently)?)
+                    Some(end.cluster.annotate(run, keys::CANCEL, Some(suspension::ACTION_DELETED)).await.map_err(patiently)?)
                 }
             };
             let Some(seen) = seen else { return Ok(last) };
@@ -176,18 +173,22 @@ impl ActionContext {
         let account = format!(
             "every write of the active side has arrived, and the applications were down for {downtime:.1} s"
         );
-        let parts = [&*account, &status.reason].into_iter().chain(all_notes);
+        let findings = status.plan.iter().flat_map(|plan| &plan.findings);
+        let kept: Vec<_> =
+            findings.filter(|one| one.check == Check::Conflict).map(|one| &*one.object).collect();
+        let kept = if kept.is_empty() {
+            String::new()
+        } else {
+            format!("these were kept as they were: {}", kept.join(", "))
+        };
+        let parts = [&*account, &status.reason, &kept].into_iter().chain(all_notes);
         Ok(Vec::from_iter(parts.filter(|part| !part.is_empty())).join("; "))
     }
 }
 
-/// Undoes [`ActionContext::suspend`], and `autoSuspend`.
 pub async fn resume(cluster: &Cluster, schedule: &ObjectRef) -> Result<()> {
     let resume = |schedule: &mut Object| {
-        if schedule.annotation(keys::SUSPENDED_BY_FAILOVER).is_some() {
-            schedule.set("/spec/suspend", false);
-            schedule.remove_annotation(keys::SUSPENDED_BY_FAILOVER);
-        }
+        suspension::resume(schedule);
         Ok(())
     };
     cluster.modify(schedule, resume).await.map(drop).map_err(patiently)

@@ -1,5 +1,7 @@
 //! Databases under load, through each way of copying them.
 
+use std::os::unix::fs::MetadataExt;
+
 use super::bank::{self, Bank};
 use super::*;
 
@@ -7,17 +9,19 @@ use super::*;
 fn on_plain_storage_a_busy_database_needs_a_hold_or_a_stop() {
     let scene = Scene::new("bank");
     let bank = Bank::open(&scene, "standard", &["data"]);
-    let torn = scene.migrate(json!({"startApplications": true})).torn(&[
-        "/data kept changing",
-        "head start",
-        "--brief-stop",
-    ]);
+    // On a busy machine the bank's own pod may get no turn for a whole pass.
+    let volume = scene.src.volume("data");
+    fs::write(volume.join("file"), "").unwrap();
+    let torn = while_writing(&[&volume], || scene.migrate(json!({"startApplications": true})));
+    let torn = torn.torn(&["/data kept changing", "head start", "--brief-stop"]);
     torn.says("Deployment/bank", &["parked instead", "is torn"]);
     assert_mentions(&scene.activate().unwrap_err(), &["claim data is torn", "--force"]);
     assert_eq!(replicas(&scene.dst, "bank"), 0);
 
-    let held = scene.migrate(bank.held()).succeeded();
-    assert!(held.count("totalBytesMigrated") < held.volume()["bytesTotal"].as_u64().unwrap() / 2);
+    let template = scene.dst.volume("data").join("postgres/base/1/1259");
+    let last_change = || fs::metadata(&template).map(|file| (file.ctime(), file.ctime_nsec())).unwrap();
+    let (head_start, held) = (last_change(), scene.migrate(bank.held()).succeeded());
+    assert_eq!(last_change(), head_start);
     assert_eq!(consistencies(&held), ["Held"]);
     bank.assert_copy_is_sound();
 
@@ -32,7 +36,7 @@ fn on_plain_storage_a_busy_database_needs_a_hold_or_a_stop() {
         command.arg("copy").arg(scene.src.volume("data")).arg(scratch.path().join("copy"));
         output(command.env("XDG_STATE_HOME", scratch.path().join("state")))
     };
-    assert_mentions(&copy().unwrap_err(), &["torn"]);
+    assert_mentions(&while_writing(&[&volume], copy).unwrap_err(), &["torn"]);
     scene.migrate(json!({"cutover": true})).succeeded();
     copy().unwrap();
     bank::assert_sound(&scene.src, &scratch.path().join("copy"), &scratch.path().join("copy"));

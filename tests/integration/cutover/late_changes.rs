@@ -33,10 +33,8 @@ fn the_source_is_checked_again_after_a_wait_and_only_one_cutover_takes_it() {
     scene.src.delete("Deployment", "old");
     go(&first).succeeded();
     go(&second).failed(&["the source was not touched", "may be stale"]);
-    assert_eq!(
-        [replicas(&scene.dst, "db"), replicas(&scene.dst, "old"), replicas(&DST.within(&other), "db")],
-        [1, 0, 0]
-    );
+    assert_eq!([replicas(&scene.dst, "db"), replicas(&DST.within(&other), "db")], [1, 0]);
+    assert!(!scene.dst.has("Deployment", "old"));
 }
 
 #[test]
@@ -50,8 +48,10 @@ fn a_kind_that_is_removed_meanwhile_is_no_obstacle() {
         json!({"resources": [registration]}),
     );
     let definition = scene.define(&scene.src, &scene.kind("Gadget"), json!({}));
+    scene.define(&scene.dst, &scene.kind("Gadget"), json!({}));
     let run = waiting(&scene, json!({}));
     SRC.cluster().delete(CRD, &definition);
+    DST.cluster().delete(CRD, &definition);
     go(&run).succeeded();
 }
 
@@ -68,12 +68,19 @@ fn objects_of_a_kind_that_the_cutover_has_brought_are_created_once() {
 }
 
 #[test]
-fn a_source_that_was_started_again_keeps_the_destination_parked() {
+fn in_mid_cutover_only_the_source_can_be_started_and_that_keeps_the_destination_parked() {
     let scene = database("overruled", ":");
     let mut daemon = Daemon::start(&scene, &[("FAULT_KILLS", "switched")]);
     let run = scene.start(cutover(json!({})));
     daemon.await_kill();
-    drover(&format!("activate -n {} --force", scene.name)).unwrap();
+    assert_mentions(
+        &scene.activate_unseen().unwrap_err(),
+        &["nothing shows that the other side has stopped"],
+    );
+    let seen = format!("activate -n {} --context dst --source-context src", scene.name);
+    assert_mentions(&drover(&seen).unwrap_err(), &[&run.name, "in the middle of stopping it"]);
+    drover(&format!("activate -n {}", scene.name)).unwrap();
+    assert_mentions(&drover(&seen).unwrap_err(), &["still runs"]);
     let _daemon = daemon.kill_and_replace(&scene, &[]);
     run.end().failed(&["was started again at the source"]);
     assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [1, 0]);

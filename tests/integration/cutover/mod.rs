@@ -75,10 +75,12 @@ fn a_tenant_waits_warm_goes_on_its_word_and_can_go_back() {
 
     scene.migrate(json!({})).failed(&["may be stale at the source", &run.name]);
     assert_mentions(&drover(&format!("activate -n {name}")).unwrap_err(), &["active side", "--force"]);
+    assert_mentions(&drover(&format!("activate -n {name} --force")).unwrap_err(), &["/db still runs"]);
     scene.deactivate().unwrap();
+    assert_mentions(&scene.activate_unseen().unwrap_err(), &["--source-context", "--skip-source"]);
     drover(&format!("activate -n {name} --force")).unwrap();
     await_log(&scene.src, "data", "start pre release post stop start");
-    assert_mentions(&scene.activate().unwrap_err(), &["was parked after it had taken over", "--force"]);
+    assert_mentions(&scene.activate().unwrap_err(), &["may be stale", "--force"]);
 }
 
 #[test]

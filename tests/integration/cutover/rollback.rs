@@ -14,7 +14,7 @@ fn assert_back(scene: &Scene) {
     assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [1, 0]);
     let annotations = source["metadata"]["annotations"].to_string();
     assert!(!annotations.contains("drover.io") && !annotations.contains("stork"), "{annotations}");
-    assert!(scene.src.get("ConfigMap", MARK)["data"].is_null());
+    assert_eq!(scene.src.get("ConfigMap", MARK)["data"], json!({"epoch": "1"}));
 }
 
 fn await_parking(scene: &Scene) {
@@ -64,9 +64,9 @@ fn a_passed_limit_and_a_cancel_bring_the_source_back() {
         "bare",
         merged(pod("bare"), json!({"spec": {"terminationGracePeriodSeconds": 1}})),
     );
-    let ended = scene.migrate(cutover(json!({"cutoverOptions": {"downtimeLimit": "2s"}})));
+    let ended = scene.migrate(cutover(json!({"cutoverOptions": {"downtimeLimit": "5s"}})));
     assert_eq!(ended.0["cutover"]["phase"], "RolledBack");
-    ended.failed(&["has been started again", "downtime limit of 2s", "had not stopped"]);
+    ended.failed(&["has been started again", "downtime limit of 5s", "had not stopped"]);
     assert_back(&scene);
     scene.src.running("bare", 1);
     assert!(!scene.src.has("ConfigMap", "drover-pod-bare"));

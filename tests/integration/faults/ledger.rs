@@ -13,7 +13,11 @@ const MAPS: usize = 7;
 pub struct Ledger<'a> {
     scene: &'a Scene,
     archive: Vec<u8>,
-    /// The source's log, when it was last read.
+    /// The side that ran when the scenario began, and then the other.
+    sides: [usize; 2],
+    /// Whether it is stopped before the other starts, and all that it wrote goes across.
+    is_orderly: bool,
+    /// Its log, when that was last read.
     so_far: String,
     /// The same, when the scenario began.
     at_first: String,
@@ -39,48 +43,74 @@ impl<'a> Ledger<'a> {
             );
         }
         scene.src.running("db", 1);
-        Self { scene, archive, so_far: String::new(), at_first: String::new() }
+        Self {
+            scene,
+            archive,
+            sides: [0, 1],
+            is_orderly: true,
+            so_far: String::new(),
+            at_first: String::new(),
+        }
     }
 
-    pub fn begin(&mut self) {
-        until("a first write", || !log(&self.scene.src).is_empty());
-        fs::write(self.scene.src.volume("data").join("ruled"), "").unwrap();
-        self.check_source();
-        self.at_first = self.so_far.clone();
+    /// Also changes one object and deletes another, on the `active` side.
+    pub fn begin(&mut self, active: usize, is_orderly: bool) {
+        (self.sides, self.is_orderly) = ([active, 1 - active], is_orderly);
+        let [source, _] = self.places();
+        until("a first write", || log(source).ends_with(&format!("{}\n", NODES[active])));
+        if active == 0 && is_orderly {
+            fs::write(source.volume("data").join("ruled"), "").unwrap();
+        }
+        source.patch("ConfigMap", "map-0", data("changed"));
+        source.delete("ConfigMap", "map-1");
+        self.at_first = log(source);
+        self.so_far = self.at_first.clone();
+    }
+
+    fn places(&self) -> [&'a Place; 2] {
+        self.sides.map(|side| [&self.scene.src, &self.scene.dst][side])
     }
 
     /// The source's data is never lost or altered.
     fn check_source(&mut self) {
-        let (volume, log) = (self.scene.src.volume("data"), log(&self.scene.src));
+        let [source, _] = self.places();
+        let (volume, log) = (source.volume("data"), log(source));
         assert!(
             fs::read(volume.join("archive")).unwrap() == self.archive
                 && fs::read_dir(volume).unwrap().count() == 3
         );
-        assert!(log.starts_with(&self.so_far) && log.lines().all(|line| line.ends_with(NODES[0])), "{log}");
+        let is_its_own = |line: &str| line.ends_with(NODES[self.sides[0]]);
+        assert!(log.starts_with(&self.so_far) && log[self.at_first.len()..].lines().all(is_its_own), "{log}");
         self.so_far = log;
     }
 
-    /// That side runs, with no rule holding it, and the other does not. The two never ran together.
-    pub fn check_runs_only_on(&mut self, side: usize) {
-        let [active, idle] = [side, 1 - side].map(|side| [&self.scene.src, &self.scene.dst][side]);
+    /// One side runs, with no rule holding it, and the other does not. The two never ran together.
+    pub fn check_runs(&mut self, has_moved: bool) {
+        let [source, destination] = self.places();
+        let [active, idle] = if has_moved { [destination, source] } else { [source, destination] };
         let pod = active.running("db", 1).remove(0);
         assert_eq!(
             active.exec(&pod, "main", "for mark in held frozen; do [ ! -e /tmp/$mark ] || echo $mark; done"),
             ""
         );
         assert!(idle.find("Deployment", "db").is_none_or(|db| db["spec"]["replicas"] == 0));
+        let runs =
+            |place: &Place| place.find("Deployment", "new").is_some_and(|new| new["spec"]["replicas"] == 1);
+        assert!(!(runs(source) && runs(destination)));
         let length = log(active).len();
         until("a write", || log(active).len() > length);
         self.check_source();
 
-        if !self.scene.dst.has(CLAIM, "data") {
+        if !destination.has(CLAIM, "data") {
             return;
         }
-        let there = log(&self.scene.dst);
-        let first_there = there.lines().find(|line| line.ends_with(NODES[1]));
-        assert_eq!(first_there.is_some(), side == 1, "{there}");
-        if let Some(first) = first_there {
-            let moment = |line: &str| line.split(' ').next().unwrap().parse::<f64>().unwrap();
+        let (there, moment) =
+            (log(destination), |line: &str| line.split(' ').next().unwrap().parse::<f64>().unwrap());
+        let began = self.at_first.lines().last().map(moment);
+        let first_there =
+            there.lines().find(|line| line.ends_with(NODES[self.sides[1]]) && Some(moment(line)) > began);
+        assert_eq!(first_there.is_some(), has_moved, "{there}");
+        if let Some(first) = first_there.filter(|_| self.is_orderly) {
             assert!(
                 there.starts_with(&(self.so_far.clone() + first)),
                 "writes were lost:\n{}\n{there}",
@@ -92,21 +122,25 @@ impl<'a> Ledger<'a> {
 
     /// Success means complete.
     pub fn check_copy(&self) {
-        let there = &self.scene.dst;
+        let [source, there] = self.places();
         assert!(
             fs::read(there.volume("data").join("archive")).unwrap() == self.archive
                 && there.has("Deployment", "db")
         );
         assert_eq!(annotation(&there.get(CLAIM, "data"), "drover.io/copy-state"), "Complete");
-        assert_eq!(there.names("ConfigMap").iter().filter(|name| name.starts_with("map-")).count(), MAPS);
         assert_ne!(
             fs::read(there.volume("data").join("ruled")).unwrap(),
             b"",
             "it is from before the pre rule"
         );
-        let (copy, original) = (log(there), log(&self.scene.src));
-        assert!(copy.starts_with(&self.at_first), "{}\n{copy}", self.at_first);
-        assert!(copy.starts_with(&original) || original.starts_with(&copy), "{original}\n{copy}");
+        let maps = there.names("ConfigMap").iter().filter(|name| name.starts_with("map-")).count();
+        let objects = (maps, there.get("ConfigMap", "map-0")["data"]["key"] == "changed");
+        assert_eq!(objects, if self.is_orderly { (MAPS - 1, true) } else { (MAPS, false) });
+        let (copy, original) = (log(there), log(source));
+        if self.is_orderly {
+            assert!(copy.starts_with(&self.at_first), "{}\n{copy}", self.at_first);
+            assert!(copy.starts_with(&original) || original.starts_with(&copy), "{original}\n{copy}");
+        }
     }
 }
 

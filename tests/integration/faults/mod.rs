@@ -1,8 +1,9 @@
-//! Seeded faults at random moments in migrations, cutovers and failovers.
+//! Seeded faults at random moments in migrations, cutovers, failovers and failbacks, beside rivals and people.
 //!
 //! `LAB_FAULT_SEEDS=0..200 tests/run faults:: --nocapture` runs those seeds. A seed fixes the
 //! scenario and its blows; the timing of real clusters, and of the seeds beside it, varies.
 
+mod hands;
 mod ledger;
 mod scenario;
 mod storm;
@@ -13,9 +14,9 @@ use parking_lot::Mutex;
 
 use crate::lab::*;
 
-/// Each scenario twice.
-const USUAL_SEEDS: &str = "0..6";
-const AT_ONCE: usize = 6;
+/// Each plot once.
+const USUAL_SEEDS: &str = "0..7";
+const AT_ONCE: usize = 7;
 
 #[test]
 fn the_promises_hold_through_each_schedule_of_faults() {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use tempfile::NamedTempFile;
 
+use super::hands::Hand;
 use super::ledger::Ledger;
 use super::storm::{Blow, Storm, Strike};
 use crate::lab::*;
@@ -18,46 +19,73 @@ enum Plot {
     Migration,
     Cutover,
     Failover,
+    ForcedFailover,
+    Failback,
+    /// Two daemons each run a cutover.
+    Rivals,
+    /// A cutover, and a person.
+    Meddling,
 }
+
+const PLOTS: [Plot; 7] = [
+    Plot::Migration,
+    Plot::Cutover,
+    Plot::Failover,
+    Plot::ForcedFailover,
+    Plot::Failback,
+    Plot::Rivals,
+    Plot::Meddling,
+];
 
 struct Scenario<'a> {
     scene: &'a Scene,
     plot: Plot,
     storm: Storm,
     kubeconfigs: [NamedTempFile; 2],
-    /// The source's, and for a failover the destination's.
+    /// The source's, and for a standby the destination's.
     daemons: Vec<Daemon>,
     struck: Vec<Strike>,
     /// Blows that were due when there was no mover to take them.
     pending: Vec<Strike>,
     tries: usize,
+    /// Yet to act, once the source has been stopped for so many polls.
+    hand: Option<(Hand, usize)>,
 }
 
 /// Panics if a promise is broken. Otherwise says what happened.
 pub fn play(seed: u64) -> String {
     let (scene, mut random) = (Scene::within_turn(&format!("seed-{seed}")), Rng::with_seed(seed));
-    let plot = [Plot::Migration, Plot::Cutover, Plot::Failover][seed as usize % 3];
+    let plot = PLOTS[seed as usize % PLOTS.len()];
     let mut ledger = Ledger::open(&scene);
     let mut scenario = Scenario::set(&scene, plot, &mut random);
-    ledger.begin();
+    let (hand, _rival) = (scenario.hand, (plot == Plot::Rivals).then(|| scenario.start_rival()));
+    ledger.begin(usize::from(plot == Plot::Failback), plot != Plot::ForcedFailover);
     scenario.storm.begin(match plot {
         Plot::Migration => 350,
-        Plot::Cutover => 600,
-        Plot::Failover => 950,
+        Plot::Cutover | Plot::Rivals | Plot::Meddling => 600,
+        Plot::Failover | Plot::Failback => 950,
+        Plot::ForcedFailover => 150,
     });
     let first = scenario.attempt();
     let (spoilt, requests) = scenario.storm.end();
     scenario.pending.clear();
-    assert!(!scenario.struck.is_empty(), "no blow fell: {first:#}");
+    assert!(!scenario.struck.is_empty() || plot == Plot::ForcedFailover, "no blow fell: {first:#}");
     let has_moved = scenario.check(&mut ledger, &first);
     // Past the switch, the remedy is a person's.
     if first["status"] != "Successful" && !has_moved {
+        scenario.hand = None;
         let second = scenario.attempt();
-        assert_eq!(second["status"], "Successful", "{first:#} and then {second:#}");
-        scenario.check(&mut ledger, &second);
+        let has_moved = scenario.check(&mut ledger, &second);
+        assert!(
+            second["status"] == "Successful" || has_moved && plot == Plot::Rivals,
+            "{first:#} and then {second:#}"
+        );
     }
     let (status, reason) = (text(&first["status"]), text(&first["reason"]));
-    format!("{plot:?}, {spoilt} of {requests} requests spoilt, {:?}: {status} {reason}", scenario.struck)
+    format!(
+        "{plot:?} {hand:?}, {spoilt} of {requests} requests spoilt, {:?}: {status} {reason}",
+        scenario.struck
+    )
 }
 
 impl<'a> Scenario<'a> {
@@ -73,11 +101,12 @@ impl<'a> Scenario<'a> {
             struck: Vec::new(),
             pending: Vec::new(),
             tries: 0,
+            hand: (plot == Plot::Meddling).then(|| (Hand::choose(random), random.usize(..20))),
         };
         let transport = if random.bool() { "Auto" } else { "Tunnel" };
         scenario.pair(&scene.src, 1, transport);
         scenario.daemons.push(Daemon::start(scene, &scenario.environment(0)));
-        if plot == Plot::Failover {
+        if matches!(plot, Plot::Failover | Plot::ForcedFailover | Plot::Failback) {
             scene.open(&scene.dst);
             scenario.daemons.push(Daemon::start(scene, &scenario.environment(1)));
             scenario.pair(&scene.dst, 0, transport);
@@ -103,7 +132,21 @@ impl<'a> Scenario<'a> {
                 has_a_copy(&scene.dst)
             });
         }
+        if plot == Plot::Failback {
+            scenario.plot = Plot::Failover;
+            until("a failover", || scenario.attempt()["status"] == "Successful");
+            scenario.plot = plot;
+        }
         scenario
+    }
+
+    /// It is struck by the same faults, but is never killed.
+    fn start_rival(&self) -> Daemon {
+        let selector = format!("test-daemon={}-rival", self.scene.name);
+        Daemon::start(
+            self.scene,
+            &[&self.environment(0)[..], &[("DROVER_WATCH_SELECTOR", &selector)]].concat(),
+        )
     }
 
     fn pair(&self, place: &Place, toward: usize, transport: &str) {
@@ -135,16 +178,31 @@ impl<'a> Scenario<'a> {
     fn attempt(&mut self) -> Value {
         let (scene, name) = (self.scene, format!("try-{}", self.tries));
         self.tries += 1;
-        let failover = json!({"actionType": "failover", "actionParameter": {"failoverParameter": {"migrationScheduleReference": "db"}}});
+        let action = |verb: &str, mut parameter: Value| {
+            parameter["migrationScheduleReference"] = "db".into();
+            (
+                &scene.dst,
+                "Action",
+                json!({"actionType": verb, "actionParameter": {format!("{verb}Parameter"): parameter}}),
+            )
+        };
         let (place, kind, spec) = match self.plot {
             Plot::Migration => (&scene.src, "Migration", self.spec()),
-            Plot::Cutover => (&scene.src, "Migration", merged(self.spec(), json!({"cutover": true}))),
-            Plot::Failover => (&scene.dst, "Action", failover),
+            Plot::Cutover | Plot::Rivals | Plot::Meddling => {
+                (&scene.src, "Migration", merged(self.spec(), json!({"cutover": true})))
+            }
+            Plot::Failover => action("failover", json!({})),
+            Plot::ForcedFailover => action("failover", json!({"skipSourceOperations": true})),
+            Plot::Failback => action("failback", json!({})),
         };
-        place.create(kind, &name, self.mine(spec));
+        place.create(kind, &name, self.mine(spec.clone()));
+        if self.plot == Plot::Rivals {
+            let rival = labelled(json!({"spec": spec}), "test-daemon", &format!("{}-rival", scene.name));
+            place.create(kind, &format!("rival-{name}"), rival);
+        }
         let start = Instant::now();
         loop {
-            for _ in 0..50 {
+            for _ in 0..if self.hand.is_some() { 10 } else { 50 } {
                 self.storm.due().into_iter().for_each(|strike| self.strike(strike));
                 std::thread::sleep(Duration::from_millis(10));
             }
@@ -152,6 +210,13 @@ impl<'a> Scenario<'a> {
             let status = place.get(kind, &name)["status"].take();
             if status["stage"] == "Final" {
                 return status;
+            }
+            if let Some((hand, polls)) = self.hand.take_if(|_| status["cutover"]["stops"].as_u64() > Some(0))
+            {
+                match polls {
+                    0 => hand.play(scene, &name),
+                    _ => self.hand = Some((hand, polls - 1)),
+                }
             }
             assert!(start.elapsed() < PATIENCE, "it hangs after {:?}: {status:#}", self.struck);
         }
@@ -202,10 +267,25 @@ impl<'a> Scenario<'a> {
         let is_settled =
             |run: &Value| run["status"]["stage"] == "Final" && run["metadata"]["finalizers"].is_null();
         until("every run to be cleaned up", || scene.src.list("Migration").iter().all(is_settled));
-        let has_moved =
-            scene.src.find("ConfigMap", MARK).is_some_and(|mark| mark["data"]["active"] == "elsewhere");
+        until("those on the destination too", || {
+            self.plot != Plot::Failback || scene.dst.list("Migration").iter().all(is_settled)
+        });
+        let is = |place: &Place, active: &str| {
+            place.find("ConfigMap", MARK).is_some_and(|mark| mark["data"]["active"] == active)
+        };
+        let has_moved = match self.plot {
+            Plot::Failback => is(&scene.dst, "elsewhere"),
+            Plot::ForcedFailover => is(&scene.dst, "here"),
+            _ => is(&scene.src, "elsewhere"),
+        };
         assert!(!succeeded || has_moved == (self.plot != Plot::Migration), "{status:#}");
-        ledger.check_runs_only_on(has_moved.into());
+        let successes =
+            scene.src.list("Migration").into_iter().filter(|run| run["status"]["status"] == "Successful");
+        assert!(self.plot != Plot::Rivals || successes.count() <= 1);
+        if has_moved && self.plot == Plot::ForcedFailover {
+            until("the source to be parked", || scene.src.list("Pod").is_empty());
+        }
+        ledger.check_runs(has_moved);
         if succeeded || has_moved {
             ledger.check_copy();
         }

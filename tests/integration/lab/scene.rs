@@ -119,7 +119,12 @@ impl Scene {
         self.start(spec).end()
     }
 
+    /// Whether or not the source runs.
     pub fn activate(&self) -> Result<String, String> {
+        drover(&format!("activate -n {} --context dst --skip-source", self.name))
+    }
+
+    pub fn activate_unseen(&self) -> Result<String, String> {
         drover(&format!("activate -n {} --context dst", self.name))
     }
 

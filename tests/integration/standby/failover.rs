@@ -5,13 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::*;
 
-/// A daemon on each cluster, and a tenant's pair each way.
-fn both_ways(scene: &Scene) -> [Daemon; 2] {
-    let daemons = [Daemon::start(scene, &[]), daemon_on_destination(scene)];
-    drover(&format!("pair dst --to dst -n {} --both-ways", scene.name)).unwrap();
-    daemons
-}
-
 /// Makes a pair lead nowhere, and gives what mends it.
 fn break_pair(place: &Place) -> impl FnOnce() {
     let original = place.get("ClusterPair", "dst")["spec"].clone();

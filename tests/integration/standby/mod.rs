@@ -2,6 +2,7 @@
 
 mod domains;
 mod failover;
+mod fencing;
 mod schedules;
 mod snapshots;
 mod staging;
@@ -92,6 +93,13 @@ impl<'a> Schedule<'a> {
 /// It holds no Lease, so that it need not wait for another test's.
 fn daemon_on_destination(scene: &Scene) -> Daemon {
     Daemon::on_destination(scene, &[("DROVER_LEADER_ELECTION__ENABLED", "false")])
+}
+
+/// A daemon on each cluster, and a tenant's pair each way.
+fn both_ways(scene: &Scene) -> [Daemon; 2] {
+    let daemons = [Daemon::start(scene, &[]), daemon_on_destination(scene)];
+    drover(&format!("pair dst --to dst -n {} --both-ways", scene.name)).unwrap();
+    daemons
 }
 
 fn copy_state(scene: &Scene, claim: &str) -> String {

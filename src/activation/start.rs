@@ -1,0 +1,148 @@
+//! Starting a side outside a cutover: gathering the facts for an [`Activation`], and carrying out its steps.
+
+use jiff::Timestamp;
+
+use super::mark::{ask, read_mark, refused};
+use super::other_side::{OtherSide, Startable};
+use super::{StartOptions, Workloads};
+use crate::api::{Author, CopyState, Kind, Mark, Object, Record, keys};
+use crate::cluster::Cluster;
+use crate::handover::{
+    Activation, Epochs, FORCED_FAILOVER, Overrides, Side, Sight, Step, has_a_recorded_stop,
+};
+use crate::supervision::{Failure, Result};
+
+impl Workloads<'_> {
+    /// `drover activate`. The other side is looked for on the cluster that is `named`, or else on those
+    /// that are `paired`. An error means that nothing was started. One object's failure is only reported.
+    pub async fn activate(
+        &self,
+        overrides: Overrides,
+        named: Option<&Cluster>,
+        paired: impl AsyncFnOnce(&Mark) -> Vec<Cluster>,
+    ) -> Result<()> {
+        let (mark, identity) = tokio::try_join!(read_mark(self.cluster, self.namespace), self.identity())?;
+        let mut objects = self.list_startable().await?;
+        let is_unproved = |(kind, object): &(Kind, Object)| {
+            self.is_a_waiting_copy(kind, object)
+                && !has_a_recorded_stop(&mark, object.annotation(keys::CUTOVER))
+        };
+        let activation = Activation { mark: &mark, overrides, has_copies: objects.iter().any(is_unproved) };
+        objects.retain(|object| activation.is_a_return() || is_unproved(object));
+        let this = Startable { mark: mark.clone(), objects, identity, namespace: self.namespace.to_owned() };
+
+        let namespace = this.other_namespace().filter(|_| activation.needs_a_look());
+        let paired = if namespace.is_some() && named.is_none() { paired(&mark).await } else { Vec::new() };
+        let other = match (namespace, named) {
+            (None, _) => None,
+            (Some(namespace), Some(cluster)) => Some(find_named(cluster, namespace, &this).await?),
+            (Some(namespace), None) => self.find_paired(&paired, namespace, &this).await,
+        };
+        let sight = if let Some(other) = &other { other.sight(&this).await? } else { Sight::Unseen };
+        let steps = activation.steps(&sight).map_err(|refusal| refused(self.namespace, refusal))?;
+
+        let source = named.or(other.as_ref().map(|other| other.workloads.cluster));
+        let options = StartOptions { source, force: overrides.force };
+        if other.is_some() {
+            // The other side must not be given up for one that cannot start.
+            self.clone().reporting_to(&|_| ()).fit_claims(&options).await?;
+        }
+        let uid = format!("{}/{}", this.identity, Timestamp::now());
+        let author = Author { uid, name: "`drover activate`".to_owned() };
+        let record = Record::new(author, this.other_namespace().unwrap_or_default(), "the other side");
+        self.carry_out(steps, &record, mark.epoch, other.as_ref(), &options).await
+    }
+
+    /// Starts a standby without its source. Fails if any object does, and gives the warnings.
+    pub async fn seize(&self, failover: &Record, options: &StartOptions<'_>) -> Result<Vec<String>> {
+        self.unattended(async |all| all.carry_out(FORCED_FAILOVER, failover, 0, None, options).await).await
+    }
+
+    /// `epoch` is that of this side's mark, when the steps were chosen.
+    async fn carry_out(
+        &self,
+        steps: &[Step],
+        record: &Record,
+        epoch: u64,
+        other: Option<&OtherSide<'_>>,
+        options: &StartOptions<'_>,
+    ) -> Result<()> {
+        let mut epochs = [other.map_or(0, |other| other.mark.epoch), epoch];
+        for step in steps {
+            match (*step, other) {
+                (Step::Ask(Side::Destination, request), _) => {
+                    let seen = Epochs::facing(Side::Destination, epochs);
+                    let answer = ask(self.cluster, self.namespace, request, record, seen).await?;
+                    epochs[1] = answer.map_err(|refusal| refused(self.namespace, refusal))?.epoch;
+                }
+                (Step::Ask(Side::Source, request), Some(other)) => {
+                    let Workloads { cluster, namespace, .. } = other.workloads;
+                    let heir = Record::new(record.author.clone(), self.namespace, self.cluster.name());
+                    let heir = Record { is_partial: other.has_more(), ..heir };
+                    let answer =
+                        ask(cluster, namespace, request, &heir, Epochs::facing(Side::Source, epochs)).await?;
+                    epochs[0] = answer.map_err(|refusal| refused(namespace, refusal))?.epoch;
+                }
+                (Step::ConfirmStopped, Some(other)) => other.confirm_stopped(&record.author.uid).await?,
+                (Step::StartDestination, _) => self.start_all(record, epochs[1], options).await?,
+                (step, _) => {
+                    return Err(Failure::permanent(format!("an activation cannot carry out {step:?}")));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The first that turns out to be the other side.
+    async fn find_paired<'c>(
+        &self,
+        clusters: &'c [Cluster],
+        namespace: &'c str,
+        this: &Startable,
+    ) -> Option<OtherSide<'c>> {
+        for cluster in clusters {
+            match OtherSide::find(cluster, namespace, this, false).await {
+                Ok(None) => {}
+                Ok(found) => return found,
+                Err(failure) => self.warn(format!("a pair may lead to the other side, but {failure}")),
+            }
+        }
+        None
+    }
+
+    async fn identity(&self) -> Result<String> {
+        let namespace = self.cluster.get_if_allowed(&Kind::NAMESPACE.named(self.namespace)).await?;
+        Ok(namespace.map_or_else(|| Timestamp::now().to_string(), |namespace| namespace.uid().to_owned()))
+    }
+
+    /// The workloads that it chooses, what is held and does not exist, and the claims.
+    async fn list_startable(&self) -> Result<Vec<(Kind, Object)>> {
+        let (mut all, held) = tokio::try_join!(self.list_with_claims(), self.list_held())?;
+        let exists = |(kind, held): &(Kind, Object)| {
+            all.iter().any(|(other, live)| other.is(kind) && live.name() == held.name())
+        };
+        let absent: Vec<_> = held.into_iter().filter(|held| !exists(held)).collect();
+        all.retain(|(kind, object)| kind.is(&Kind::CLAIM) || (!kind.is(&Kind::POD) && self.chooses(object)));
+        Ok([all, absent].concat())
+    }
+
+    fn is_a_waiting_copy(&self, kind: &Kind, object: &Object) -> bool {
+        let is_waiting = match kind.is(&Kind::CLAIM) {
+            true => CopyState::of(object).is_some() && object.annotation(keys::STARTED).is_none(),
+            // What is held has no UID yet.
+            false => object.uid().is_empty() || self.can_start(kind, object),
+        };
+        is_waiting && keys::is_true(object.annotation(keys::MIGRATED))
+    }
+}
+
+async fn find_named<'c>(cluster: &'c Cluster, namespace: &'c str, this: &Startable) -> Result<OtherSide<'c>> {
+    let otherwise = "or to start this side without a look at the other, pass --skip-source";
+    let found = OtherSide::find(cluster, namespace, this, true).await;
+    found.map_err(|failure| failure.reword(|cause| format!("{cause}; mend that, {otherwise}")))?.ok_or_else(|| {
+        Failure::permanent(format!(
+            "--source-context is not the cluster that namespace {} came from or went to; correct that, {otherwise}",
+            this.namespace
+        ))
+    })
+}
