@@ -22,7 +22,8 @@ impl Workloads<'_> {
     pub async fn fit_claims(&self, options: &StartOptions<'_>) -> Result<Vec<Object>> {
         let mut claims = self.list(&Kind::CLAIM).await?;
         claims.retain(|claim| {
-            CopyState::of(claim).is_some() && (self.cutover.is_none() || self.chooses(claim))
+            CopyState::of(claim).is_some()
+                && if self.cutover.is_some() { self.chooses(claim) } else { !self.leaves(claim) }
         });
         if options.force {
             return Ok(claims);

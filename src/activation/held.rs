@@ -13,7 +13,9 @@ impl Workloads<'_> {
     pub(super) async fn create_held(&self) -> Result<()> {
         for selector in hold::SELECTORS {
             for holder in self.cluster.list(&self.holders(selector)).await? {
-                let is_chosen = self.cutover.is_none() || self.chooses(&holder);
+                self.name_retired(&Kind::CONFIG_MAP, std::slice::from_ref(&holder));
+                let is_spared = self.leaves(&holder) || holder.annotation(keys::RETIRED).is_some();
+                let is_chosen = if self.cutover.is_some() { self.chooses(&holder) } else { !is_spared };
                 if is_chosen && let Err(failure) = self.create_from(&holder).await {
                     (self.report)(Report::Failed(holder.reference(&Kind::CONFIG_MAP), failure));
                 }
@@ -31,7 +33,9 @@ impl Workloads<'_> {
         let open = |holder: Object| {
             let mut held = hold::peek(&holder)?;
             held.remove("/metadata/uid");
-            held.set(&Object::annotation_pointer(keys::CUTOVER), holder.annotation(keys::CUTOVER));
+            for key in [keys::CUTOVER, keys::STOPPED_FOR] {
+                held.set(&Object::annotation_pointer(key), holder.annotation(key));
+            }
             Some((self.catalog.preferred(hold::kind_of(&held))?.clone(), held))
         };
         let list = async |selector| self.cluster.list_as(&self.holders(selector), open).await;
@@ -62,6 +66,9 @@ impl Workloads<'_> {
                 created
             }
         };
+        if holder.annotation(keys::STOPPED_FOR).is_some() {
+            self.cluster.annotate(&holder.reference(&Kind::CONFIG_MAP), keys::STOPPED_FOR, None).await?;
+        }
         for (claim, owner) in hold::owned_claims(holder) {
             let (api_version, kind, name) =
                 (kind.api_version(), kind.name.to_string(), created.name().to_owned());
@@ -107,7 +114,8 @@ impl Workloads<'_> {
             )));
         }
         if let Some(run) = self.cutover {
-            self.cluster.annotate(&stored.reference(&Kind::CONFIG_MAP), keys::CUTOVER, Some(run)).await?;
+            let marks = json!({"metadata": {"annotations": {keys::CUTOVER: run, keys::STOPPED_FOR: run}}});
+            self.cluster.patch(&stored.reference(&Kind::CONFIG_MAP), &marks).await?;
         }
         Ok(self.cluster.delete(&Kind::POD, pod, Dependents::Keep).await?)
     }

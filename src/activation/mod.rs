@@ -22,7 +22,7 @@ pub use self::other_side::has_a_copy_of;
 use crate::api::{Active, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Catalog, Cluster, Dependents, Query};
 use crate::plan::park::{Switches, WORKLOADS, dotted};
-use crate::plan::{Registry, application, needs, select};
+use crate::plan::{Registry, application, fitness, hold, needs, select};
 use crate::supervision::{Failure, Result};
 
 /// How long a webhook's backend may take to start.
@@ -44,6 +44,8 @@ pub struct Workloads<'a> {
     catalog: Rc<Catalog>,
     /// Confines it to what one cutover has marked.
     cutover: Option<&'a str>,
+    /// The kinds and names of what it is not to start, and of the claims that only those use.
+    left: Rc<BTreeSet<[String; 2]>>,
     /// Webhooks are cluster-scoped, so a daemon must not touch them for a tenant.
     spares_webhooks: bool,
     report: &'a dyn Fn(Report),
@@ -84,8 +86,17 @@ impl<'a> Workloads<'a> {
 
     /// For a caller that knows the cluster already. It has no namespace, and reports to nobody.
     pub fn knowing(cluster: &'a Cluster, registry: Rc<Registry>, catalog: Rc<Catalog>) -> Self {
-        let report = &|_| ();
-        Self { cluster, namespace: "", registry, catalog, cutover: None, spares_webhooks: false, report }
+        let (report, left) = (&|_| (), Rc::default());
+        Self {
+            cluster,
+            namespace: "",
+            registry,
+            catalog,
+            left,
+            cutover: None,
+            spares_webhooks: false,
+            report,
+        }
     }
 
     pub fn sparing_webhooks(self, spares_webhooks: bool) -> Self {
@@ -103,6 +114,34 @@ impl<'a> Workloads<'a> {
     /// Confined to the objects of a namespace that this run has marked.
     pub fn for_cutover(&self, namespace: &'a str, run: &'a str) -> Self {
         Self { namespace, cutover: Some(run), ..self.clone() }
+    }
+
+    /// The same, but it leaves parked those of `startable` that there is a reason for, and says so.
+    fn leaving(
+        &self,
+        startable: &[(Kind, Object)],
+        reason: impl Fn(&Object) -> Option<&'static str>,
+    ) -> Self {
+        let (claims, workloads): (Vec<_>, Vec<_>) =
+            startable.iter().partition(|(kind, _)| kind.is(&Kind::CLAIM));
+        let (mut left, mut starting) = (Vec::new(), Vec::new());
+        for (kind, workload) in workloads {
+            match reason(workload).filter(|_| self.is_waiting(kind, workload)) {
+                Some(reason) => {
+                    self.warn(format!("{} stays parked, since {reason}", workload.reference(kind)));
+                    left.push(workload);
+                }
+                None => starting.push(workload),
+            }
+        }
+        let is_used_by =
+            |users: &[&Object], claim: &Object| users.iter().any(|one| fitness::may_use(one, claim));
+        let idle = claims
+            .iter()
+            .map(|(_, claim)| claim)
+            .filter(|one| is_used_by(&left, one) && !is_used_by(&starting, one));
+        let left = idle.chain(left.iter().copied()).map(identify).chain(self.left.iter().cloned()).collect();
+        Self { left: Rc::new(left), ..self.clone() }
     }
 
     /// The workloads that it would start.
@@ -195,8 +234,18 @@ impl<'a> Workloads<'a> {
         })
     }
 
+    /// Parked, or held. What is held has no UID yet.
+    fn is_waiting(&self, kind: &Kind, workload: &Object) -> bool {
+        workload.uid().is_empty() || self.can_start(kind, workload)
+    }
+
+    fn leaves(&self, object: &Object) -> bool {
+        !self.left.is_empty() && self.left.contains(&identify(object))
+    }
+
     fn chooses(&self, object: &Object) -> bool {
-        let is_wanted = || is_migrated(object) && object.annotation(keys::RETIRED).is_none();
+        let is_wanted =
+            || is_migrated(object) && object.annotation(keys::RETIRED).is_none() && !self.leaves(object);
         self.cutover.map_or_else(is_wanted, |run| object.annotation(keys::CUTOVER) == Some(run))
     }
 
@@ -267,6 +316,12 @@ impl<'a> Workloads<'a> {
         }
         Ok(())
     }
+}
+
+/// A holder stands for what it holds.
+fn identify(object: &Object) -> [String; 2] {
+    let held = hold::peek(object);
+    ["/kind", "/metadata/name"].map(|field| held.as_ref().unwrap_or(object).text(field).to_owned())
 }
 
 fn is_migrated(object: &Object) -> bool {

@@ -1,14 +1,18 @@
 //! The side that an activation would replace: recognising it, and seeing whether it runs.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
 use super::Workloads;
 use super::mark::read_mark;
 use crate::api::{Active, Kind, Mark, Object, keys};
-use crate::cluster::Cluster;
-use crate::handover::Sight;
+use crate::cluster::{Cluster, Query};
+use crate::handover::{Sight, has_left_apart};
 use crate::plan::application::Application;
 use crate::supervision::{Failure, Result};
+
+/// How long the pods of a side that has just been parked are waited for.
+const SHUTDOWN: Duration = Duration::from_secs(90);
 
 /// What is to be started on this side.
 pub struct Startable {
@@ -24,6 +28,7 @@ pub struct OtherSide<'a> {
     pub workloads: Workloads<'a>,
     pub mark: Mark,
     listing: Vec<(Kind, Object)>,
+    held: Vec<(Kind, Object)>,
     /// The counterparts of what is to be started.
     application: Application,
 }
@@ -65,7 +70,7 @@ impl<'a> OtherSide<'a> {
         is_named: bool,
     ) -> Result<Option<Self>> {
         let workloads = Workloads::discover(cluster).await?.sparing_webhooks(true).within(namespace);
-        let listing = workloads.list_with_claims().await?;
+        let mut listing = workloads.list_with_claims().await?;
         let is_the_other = match (this.has_handed_over(), this.stamps(keys::SOURCE_CLUSTER).next()) {
             (true, _) => has_a_copy_of(&listing, &this.objects),
             (false, Some(origin)) => {
@@ -77,9 +82,15 @@ impl<'a> OtherSide<'a> {
         if !is_the_other {
             return Ok(None);
         }
-        let (application, mark) =
-            (Application::alike(&this.objects, &listing), read_mark(cluster, namespace).await?);
-        Ok(Some(Self { workloads, mark, listing, application }))
+        let application = Application::alike(&this.objects, &listing);
+        if is_stopping(&workloads, &listing, &application) {
+            let have_gone = |pods: &[Object]| !pods.iter().any(|pod| application.runs_in(pod));
+            cluster.wait_until_all(&Query::within(&Kind::POD, namespace), SHUTDOWN, have_gone).await?;
+            listing = workloads.list_with_claims().await?;
+        }
+        let (held, mark) = tokio::try_join!(workloads.list_held(), read_mark(cluster, namespace))?;
+        let application = Application::alike(&this.objects, &listing);
+        Ok(Some(Self { workloads, mark, listing, held, application }))
     }
 
     pub async fn sight(&self, this: &Startable) -> Result<Sight> {
@@ -87,12 +98,39 @@ impl<'a> OtherSide<'a> {
             return Ok(Sight::Running(object.reference(kind).to_string()));
         }
         let (Workloads { cluster, namespace, .. }, theirs) = (&self.workloads, &self.mark.record.author);
-        let is_for_this_side = *theirs == this.mark.record.author
-            || theirs.uid.starts_with(&this.identity)
-            || this.stamps(keys::CUTOVER).any(|run| run == theirs.uid);
+        let is_this_sides = |uid: &str| {
+            uid == this.mark.record.author.uid
+                || uid.starts_with(&this.identity)
+                || this.stamps(keys::CUTOVER).any(|run| run == uid)
+        };
+        let has_gone_on = |(_, own): &&(Kind, Object)| {
+            let stopped_for = self.counterpart(own).and_then(|theirs| theirs.annotation(keys::STOPPED_FOR));
+            has_left_apart(&self.mark, stopped_for.filter(|uid| !is_this_sides(uid)))
+        };
+        if let Some((kind, own)) = this.objects.iter().find(has_gone_on) {
+            return Ok(Sight::GoneOn(kind.at(namespace, own.name()).to_string()));
+        }
+        // Format version 1 kept no UID in a mark.
+        let is_for_this_side =
+            *theirs == this.mark.record.author || !theirs.uid.is_empty() && is_this_sides(&theirs.uid);
         let can_cede =
             !self.listing.is_empty() && cluster.may("update", "", "configmaps", Some(namespace)).await?;
         Ok(Sight::Stopped { mark: self.mark.clone().into(), is_for_this_side, can_cede })
+    }
+
+    /// The object of the same kind and name.
+    pub fn counterpart(&self, own: &Object) -> Option<&Object> {
+        let mut all = self.listing.iter().chain(&self.held).map(|(_, theirs)| theirs);
+        all.find(|theirs| theirs.name() == own.name() && theirs.at("/kind") == own.at("/kind"))
+    }
+
+    /// Whether a workload of this side's was handed over to that one, and has gone no further.
+    pub fn was_the_last_to_run(&self, own: &Object) -> bool {
+        self.counterpart(own).is_some_and(|theirs| {
+            let has_run = theirs.annotation(keys::STARTED).is_some()
+                || theirs.annotation(keys::CUTOVER) == own.annotation(keys::STOPPED_FOR);
+            has_run && theirs.annotation(keys::STOPPED_FOR).is_none()
+        })
     }
 
     /// Whether anything else runs there, which stays.
@@ -114,6 +152,19 @@ impl<'a> OtherSide<'a> {
         }
         self.workloads.keep_parked(&self.workloads.stoppable(&listing, &self.application), token).await
     }
+}
+
+/// Whether all that is left of the application is pods that are on their way out.
+fn is_stopping(workloads: &Workloads<'_>, listing: &[(Kind, Object)], application: &Application) -> bool {
+    let is_going = |pod: &Object| {
+        let is_its_owner =
+            |(_, one): &(Kind, Object)| pod.owners().iter().any(|owner| owner.uid == one.uid());
+        pod.is_terminating() || listing.iter().any(is_its_owner)
+    };
+    // Pods are listed after every workload.
+    workloads
+        .first_writer(listing, application)
+        .is_some_and(|(kind, first)| kind.is(&Kind::POD) && is_going(first))
 }
 
 pub fn has_a_copy_of(copies: &[(Kind, Object)], originals: &[(Kind, Object)]) -> bool {

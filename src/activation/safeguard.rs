@@ -287,3 +287,13 @@ impl Workloads<'_> {
         self.cluster.modify(&claim.reference(&Kind::CLAIM), edit).await
     }
 }
+
+/// From kinds in the order in which they are stopped: those to start before [`Workloads::create_again`], and after.
+///
+/// Where claims are `lost`, operators' resources go first. A StatefulSet that started sooner would make its claim
+/// for an operator that still deletes it, and the one after that would get an empty volume.
+pub(super) fn in_starting_order<'k, T>(all: Vec<(&'k Kind, T)>, lost: &[Object]) -> [Vec<(&'k Kind, T)>; 2] {
+    let goes_first =
+        |(kind, _): &(&Kind, T)| !lost.is_empty() && safeguard::is_operated(kind, &Object::default());
+    all.into_iter().rev().partition(goes_first).into()
+}

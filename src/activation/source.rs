@@ -8,6 +8,7 @@ use futures::future::{join_all, try_join_all};
 use futures::{StreamExt, TryFutureExt, stream};
 
 use super::mark::ask;
+use super::safeguard::in_starting_order;
 use super::{AT_ONCE, Workloads, is_its_own};
 use crate::api::{Kind, Mark, Object, ObjectRef, Record, keys, names};
 use crate::cluster::{Dependents, Persist, Query};
@@ -136,6 +137,7 @@ impl Workloads<'_> {
                     )));
                 }
                 live.annotate(keys::FENCING_TOKEN, token);
+                live.annotate(keys::STOPPED_FOR, self.cutover.unwrap_or(token));
                 Ok(())
             };
             self.cluster.modify(&reference, keep).await.map(drop)
@@ -173,13 +175,19 @@ impl Workloads<'_> {
             return Ok(false);
         };
         let (lost, mut outcomes) = (self.reserve_orphaned_volumes().await?, Vec::new());
-        for (kind, listing) in kinds.into_iter().zip(listings).rev() {
-            let all = listing.inspect_err(|failure| outcomes.push(Err(failure.clone()))).unwrap_or_default();
-            let stopped = stream::iter(all.iter().filter(|workload| self.chooses(workload)));
-            let restarts = stopped.map(|workload| self.restart(kind, workload, &mark));
-            outcomes.extend(restarts.buffered(AT_ONCE).collect::<Vec<_>>().await);
+        let [first, rest] = in_starting_order(kinds.into_iter().zip(listings).collect(), &lost);
+        for (kinds, then_wanted) in [(first, &lost[..]), (rest, &[])] {
+            for (kind, listing) in kinds {
+                let all =
+                    listing.inspect_err(|failure| outcomes.push(Err(failure.clone()))).unwrap_or_default();
+                let is_its_doing =
+                    |one: &&Object| self.chooses(one) || one.annotation(keys::STOPPED_FOR) == self.cutover;
+                let restarts =
+                    stream::iter(all.iter().filter(is_its_doing)).map(|one| self.restart(kind, one, &mark));
+                outcomes.extend(restarts.buffered(AT_ONCE).collect::<Vec<_>>().await);
+            }
+            outcomes.push(self.create_again(then_wanted).await);
         }
-        outcomes.push(self.create_again(&lost).await);
         let holders = self.cluster.list(&self.holders(keys::HELD_POD)).await?;
         for holder in holders.iter().filter(|holder| self.chooses(holder)) {
             outcomes.push(self.restart_pod(holder).await);
@@ -234,6 +242,7 @@ impl Workloads<'_> {
                 self.park_for_cutover(kind, live)?;
             }
             live.annotate(keys::FENCING_TOKEN, token);
+            live.annotate(keys::STOPPED_FOR, self.cutover.unwrap_or(token));
             Ok::<_, Failure>(())
         };
         self.cluster.modify(&listed.reference(kind), stop).await?;
@@ -249,6 +258,9 @@ impl Workloads<'_> {
 
     async fn restart(&self, kind: &Kind, listed: &Object, mark: &Mark) -> Result<()> {
         let restart = |object: &mut Object| {
+            if object.annotation(keys::STOPPED_FOR) == self.cutover {
+                object.remove_annotation(keys::STOPPED_FOR);
+            }
             if !self.chooses(object) {
                 return Ok(());
             }

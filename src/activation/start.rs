@@ -1,16 +1,24 @@
 //! Starting a side outside a cutover: gathering the facts for an [`Activation`], and carrying out its steps.
 
+use std::cell::RefCell;
+
 use jiff::Timestamp;
 
 use super::mark::{ask, read_mark, refused};
 use super::other_side::{OtherSide, Startable};
-use super::{StartOptions, Workloads};
-use crate::api::{Author, CopyState, Kind, Mark, Object, Record, keys};
+use super::{Report, StartOptions, Workloads};
+use crate::api::{Active, Author, CopyState, Kind, Mark, MigrationSpec, Object, Record, keys};
 use crate::cluster::Cluster;
 use crate::handover::{
-    Activation, Epochs, FORCED_FAILOVER, Overrides, Side, Sight, Step, has_a_recorded_stop,
+    Activation, Epochs, FORCED_FAILOVER, Overrides, Side, Sight, Step, has_a_recorded_stop, has_left_apart,
 };
+use crate::plan::select;
 use crate::supervision::{Failure, Result};
+
+const STALE: &str = "it was handed over by itself, and its data here may be stale; cut it back, or to lose what it has \
+                     written since, stop it there and pass --force";
+const UNSEEN: &str =
+    "it was handed over to some other side, and may run there; see that it does not, and pass --skip-source";
 
 impl Workloads<'_> {
     /// `drover activate`. The other side is looked for on the cluster that is `named`, or else on those
@@ -23,9 +31,13 @@ impl Workloads<'_> {
     ) -> Result<()> {
         let (mark, identity) = tokio::try_join!(read_mark(self.cluster, self.namespace), self.identity())?;
         let mut objects = self.list_startable().await?;
+        let is_apart = |object: &Object| has_left_apart(&mark, object.annotation(keys::STOPPED_FOR));
+        let (startable, is_stale) = (objects.clone(), |object: &Object| is_apart(object) && !overrides.force);
+        objects.retain(|(_, object)| !is_stale(object));
         let is_unproved = |(kind, object): &(Kind, Object)| {
             self.is_a_waiting_copy(kind, object)
                 && !has_a_recorded_stop(&mark, object.annotation(keys::CUTOVER))
+                || is_apart(object) && self.is_waiting(kind, object)
         };
         let activation = Activation { mark: &mark, overrides, has_copies: objects.iter().any(is_unproved) };
         objects.retain(|object| activation.is_a_return() || is_unproved(object));
@@ -43,19 +55,57 @@ impl Workloads<'_> {
 
         let source = named.or(other.as_ref().map(|other| other.workloads.cluster));
         let options = StartOptions { source, force: overrides.force };
-        if other.is_some() {
+        let is_unseen =
+            |object: &Object| !other.as_ref().is_some_and(|other| other.was_the_last_to_run(object));
+        let chosen = self.leaving(&startable, |object| match is_apart(object) {
+            true if is_stale(object) => Some(STALE),
+            true if !overrides.skip_source && is_unseen(object) => Some(UNSEEN),
+            _ => None,
+        });
+        if let Some(other) = &other {
             // The other side must not be given up for one that cannot start.
-            self.clone().reporting_to(&|_| ()).fit_claims(&options).await?;
+            chosen.clone().reporting_to(&|_| ()).fit_claims(&options).await?;
+            self.learn_last_slots(&this.objects, other).await?;
         }
         let uid = format!("{}/{}", this.identity, Timestamp::now());
         let author = Author { uid, name: "`drover activate`".to_owned() };
         let record = Record::new(author, this.other_namespace().unwrap_or_default(), "the other side");
-        self.carry_out(steps, &record, mark.epoch, other.as_ref(), &options).await
+        chosen.carry_out(steps, &record, mark.epoch, other.as_ref(), &options).await
+    }
+
+    /// Confined to the copies that a schedule keeps. Also gives a warning for each that is left out.
+    pub async fn kept_by(&self, schedule: &MigrationSpec) -> Result<(Self, Vec<String>)> {
+        let (startable, warnings) = (self.list_startable().await?, RefCell::new(Vec::new()));
+        let is_kept = select::chosen_by(
+            schedule,
+            startable.iter().filter(|(kind, _)| kind.is(&Kind::CLAIM)).map(|(_, claim)| claim),
+        );
+        let note = |report| {
+            warnings.borrow_mut().extend(if let Report::Warning(text) = report { Some(text) } else { None })
+        };
+        let reason = |copy: &Object| {
+            (!is_kept(copy)).then_some("this schedule does not select it, and its source may run")
+        };
+        let left = Workloads { report: &note, ..self.clone() }.leaving(&startable, reason).left;
+        Ok((Self { left, ..self.clone() }, warnings.take()))
     }
 
     /// Starts a standby without its source. Fails if any object does, and gives the warnings.
-    pub async fn seize(&self, failover: &Record, options: &StartOptions<'_>) -> Result<Vec<String>> {
+    pub async fn seize(&self, failover: Record, options: &StartOptions<'_>) -> Result<Vec<String>> {
+        let failover = &Record { is_partial: !self.left.is_empty(), ..failover };
         self.unattended(async |all| all.carry_out(FORCED_FAILOVER, failover, 0, None, options).await).await
+    }
+
+    /// The other side may have run a CronJob since it was copied.
+    async fn learn_last_slots(&self, startable: &[(Kind, Object)], other: &OtherSide<'_>) -> Result<()> {
+        for (kind, timer) in startable.iter().filter(|(kind, _)| kind.is(&Kind::CRON_JOB)) {
+            let slot =
+                other.counterpart(timer).and_then(|theirs| theirs.at("/status/lastScheduleTime").as_str());
+            if slot > timer.annotation(keys::LAST_SCHEDULED) {
+                self.cluster.annotate(&timer.reference(kind), keys::LAST_SCHEDULED, slot).await?;
+            }
+        }
+        Ok(())
     }
 
     /// `epoch` is that of this side's mark, when the steps were chosen.
@@ -78,7 +128,11 @@ impl Workloads<'_> {
                 (Step::Ask(Side::Source, request), Some(other)) => {
                     let Workloads { cluster, namespace, .. } = other.workloads;
                     let heir = Record::new(record.author.clone(), self.namespace, self.cluster.name());
-                    let heir = Record { is_partial: other.has_more(), ..heir };
+                    // If it has handed over already, that was to this side.
+                    let known = Some(&other.mark).filter(|mark| mark.active == Active::Elsewhere);
+                    let other_context =
+                        known.map(|mark| mark.record.other_context.clone()).unwrap_or_default();
+                    let heir = Record { is_partial: other.has_more(), other_context, ..heir };
                     let answer =
                         ask(cluster, namespace, request, &heir, Epochs::facing(Side::Source, epochs)).await?;
                     epochs[0] = answer.map_err(|refusal| refused(namespace, refusal))?.epoch;
@@ -116,21 +170,21 @@ impl Workloads<'_> {
     }
 
     /// The workloads that it chooses, what is held and does not exist, and the claims.
-    async fn list_startable(&self) -> Result<Vec<(Kind, Object)>> {
+    pub async fn list_startable(&self) -> Result<Vec<(Kind, Object)>> {
         let (mut all, held) = tokio::try_join!(self.list_with_claims(), self.list_held())?;
         let exists = |(kind, held): &(Kind, Object)| {
             all.iter().any(|(other, live)| other.is(kind) && live.name() == held.name())
         };
-        let absent: Vec<_> = held.into_iter().filter(|held| !exists(held)).collect();
+        let mut absent: Vec<_> = held.into_iter().filter(|held| !exists(held)).collect();
         all.retain(|(kind, object)| kind.is(&Kind::CLAIM) || (!kind.is(&Kind::POD) && self.chooses(object)));
+        absent.retain(|(_, held)| !self.leaves(held));
         Ok([all, absent].concat())
     }
 
     fn is_a_waiting_copy(&self, kind: &Kind, object: &Object) -> bool {
         let is_waiting = match kind.is(&Kind::CLAIM) {
             true => CopyState::of(object).is_some() && object.annotation(keys::STARTED).is_none(),
-            // What is held has no UID yet.
-            false => object.uid().is_empty() || self.can_start(kind, object),
+            false => self.is_waiting(kind, object),
         };
         is_waiting && keys::is_true(object.annotation(keys::MIGRATED))
     }

@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::mark::{ask, refused, tell};
+use super::safeguard::in_starting_order;
 use super::{AT_ONCE, Afterwards, Report, StartOptions, Workloads, is_migrated};
 use crate::api::{Kind, Object, Record, keys};
 use crate::cluster::Persist;
@@ -24,12 +25,16 @@ impl Workloads<'_> {
         answer.map_err(|refusal| refused(self.namespace, refusal))?;
         let (lost, ()) = tokio::try_join!(self.reserve_orphaned_volumes(), self.take_claims(options))?;
         self.create_held().await?;
-        for (kind, all) in workloads.iter().rev() {
-            self.name_retired(kind, all);
-            let chosen = stream::iter(all.iter().filter(|workload| self.chooses(workload)));
-            chosen.for_each_concurrent(AT_ONCE, |workload| self.start(kind, workload, token)).await;
+        let [first, rest] =
+            in_starting_order(workloads.iter().map(|(kind, all)| (*kind, all)).collect(), &lost);
+        for (kinds, then_wanted) in [(first, &lost[..]), (rest, &[])] {
+            for (kind, all) in kinds {
+                self.name_retired(kind, all);
+                let chosen = stream::iter(all.iter().filter(|workload| self.chooses(workload)));
+                chosen.for_each_concurrent(AT_ONCE, |workload| self.start(kind, workload, token)).await;
+            }
+            self.create_again(then_wanted).await?;
         }
-        self.create_again(&lost).await?;
         for (kind, webhook) in self.webhooks().await? {
             match self.await_backends(&webhook).await {
                 Ok(()) => self.start(&kind, &webhook, token).await,
@@ -71,7 +76,7 @@ impl Workloads<'_> {
         self.release_claims(Afterwards::StillParked).await
     }
 
-    fn name_retired(&self, kind: &Kind, workloads: &[Object]) {
+    pub(super) fn name_retired(&self, kind: &Kind, workloads: &[Object]) {
         for retired in
             workloads.iter().filter(|one| self.cutover.is_none() && one.annotation(keys::RETIRED).is_some())
         {
@@ -95,6 +100,7 @@ impl Workloads<'_> {
                 object.set(&Object::annotation_pointer(keys::FENCING_TOKEN), listed.and(Some(token)));
             }
             switches.unpark(object);
+            object.remove_annotation(keys::STOPPED_FOR);
             if switches.are_on(object) {
                 object.annotate(keys::STARTED, "true");
             }
@@ -102,7 +108,9 @@ impl Workloads<'_> {
         };
         if self.switch(kind, workload, start).await && is_a_timer {
             let name = workload.name();
-            self.warn(format!("CronJob {name} may at once fire a run that it missed while parked"));
+            self.warn(format!(
+                "CronJob {name} may at once fire the last slot that it does not know to have run"
+            ));
         }
     }
 

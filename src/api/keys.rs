@@ -46,13 +46,15 @@ pub const LAST_SCHEDULED: &str = "drover.io/last-schedule-time";
 pub const PARKED: &str = "drover.io/parked";
 /// This copy has run, so its side may hold newer data than the source.
 pub const STARTED: &str = "drover.io/started";
-/// On a standby's workload: the source has lost it, so nothing starts it.
+/// On a standby's copy: the source has lost it, so nothing starts it or takes it back.
 pub const RETIRED: &str = "drover.io/retired";
 /// Label of a ConfigMap that holds a bare Pod until activation.
 pub const HELD_POD: &str = "drover.io/held-pod";
 
 /// The UID of the cutover that stopped this at the source, or that is to start it on the destination.
 pub const CUTOVER: &str = "drover.io/cutover";
+/// On a parked workload: the UID of the run, failover or activation that has stopped it for another side.
+pub const STOPPED_FOR: &str = "drover.io/stopped-for";
 /// On a workload: changed by each stop, and by the start after it. See [`may_switch`](crate::handover::may_switch).
 pub const FENCING_TOKEN: &str = "drover.io/fencing-token";
 /// On a Migration: its UID, a slash, and which way its cutover has been decided.

@@ -36,6 +36,8 @@ pub enum Sight {
     Unseen,
     /// With the first thing that runs there.
     Running(String),
+    /// With the first thing that has been stopped there for some third side.
+    GoneOn(String),
     Stopped {
         mark: Box<Mark>,
         /// If it has handed over, it was to this side.
@@ -63,6 +65,9 @@ impl Activation<'_> {
             }
             _ if !self.needs_a_look() => Ok(ALONE),
             Sight::Running(workload) => Err(Refusal::Running(workload.clone())),
+            Sight::GoneOn(workload) => {
+                Err(Refusal::ThirdSide(format!("{workload} was handed over to another side")))
+            }
             Sight::Unseen => Err(Refusal::Unseen),
             Sight::Stopped { mark, is_for_this_side, can_cede } => match (&mark.holder, mark.active) {
                 (Some(holder), _) => Err(Refusal::Held(holder.clone())),
@@ -80,6 +85,14 @@ impl Activation<'_> {
 pub fn has_a_recorded_stop(mark: &Mark, marked_by: Option<&str>) -> bool {
     // Format version 1 kept no UID in a mark.
     let is_its_run = |run: &str| ["", run].contains(&mark.record.author.uid.as_str());
-    mark.active == Active::Here && (mark.is_forced || marked_by.is_some_and(is_its_run))
+    mark.active == Active::Here
+        && (mark.is_forced && !mark.record.is_partial || marked_by.is_some_and(is_its_run))
         || mark.active != Active::Elsewhere && marked_by.is_some_and(|run| mark.is_held_by(run))
+}
+
+/// Whether a workload that was stopped for the author with this UID may run somewhere that the mark does not tell
+/// of. A mark keeps only the last decision, and a namespace may be handed over in parts. Deleting it overrules this.
+pub fn has_left_apart(mark: &Mark, stopped_for: Option<&str>) -> bool {
+    let is_told_of = |author: &str| mark.is_held_by(author) || mark.was_made(Active::Elsewhere, author);
+    mark.active != Active::Undecided && stopped_for.is_some_and(|author| !is_told_of(author))
 }

@@ -23,7 +23,9 @@ mod refusal;
 mod request;
 mod step;
 
-pub use self::activation::{Activation, FORCED_FAILOVER, Overrides, Sight, has_a_recorded_stop};
+pub use self::activation::{
+    Activation, FORCED_FAILOVER, Overrides, Sight, has_a_recorded_stop, has_left_apart,
+};
 pub use self::cutover::Cutover;
 pub use self::decision::Decision;
 pub use self::overwrite::{Edits, Ruling, Usage};

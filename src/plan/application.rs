@@ -54,6 +54,11 @@ impl Application {
         application.with_dependents(listing)
     }
 
+    pub fn and(mut self, other: Self) -> Self {
+        self.members.extend(other.members);
+        self
+    }
+
     fn with_dependents(mut self, workloads: &[(Kind, Object)]) -> Self {
         loop {
             let is_new = |object: &&Object| !self.members.contains(object.uid()) && self.has(object);

@@ -160,6 +160,7 @@ impl Planner {
             && live.annotation(keys::CUTOVER).is_some();
         is_the_original
             || holds_the_original
+            || item.arrivals.as_ref().is_some_and(|all| all.has(live.uid()))
             || is_storks
             || self.is_stamped(live, item.source.namespace.as_deref())
     }

@@ -1,10 +1,12 @@
 //! From the objects read at the source to the items that a run applies.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
+use super::arrivals::Arrivals;
 use super::digest::{self, Lineage};
 use super::order::{Wave, wave};
-use super::park::{ParkError, Switches};
+use super::park::{ParkError, Switches, has_outlived_its_parking};
 use super::select::Verdict;
 use super::transform::{TransformError, Transformed};
 use super::{Planner, clean, hold, safeguard, select};
@@ -27,6 +29,8 @@ pub struct Item {
     /// The UID of the object that the source's was itself migrated from.
     pub copied_from: Option<String>,
     pub lineage: Lineage,
+    /// What its namespace once received from the destination, in case it has replaced one of those.
+    pub arrivals: Option<Arc<Arrivals>>,
     /// Its destination is known never to have run, so an edit there is only drift.
     pub corrects_drift: bool,
     pub transformed: Option<Box<Transformed>>,
@@ -79,6 +83,13 @@ impl Planner {
                 Omitted::Failed,
                 "its volume is lost at the source; restore it, or delete the claim".to_owned(),
             ),
+            Verdict::Move if self.is_retired(kind, &object) => Fate::Omit(
+                Omitted::Skipped,
+                format!(
+                    "it is a copy of what its own source has deleted; to move it, remove its annotation {}",
+                    keys::RETIRED
+                ),
+            ),
             Verdict::Move => {
                 let rebuilt_by_owner = select::is_rebuilt_by_owner(kind, &object, &self.spec);
                 let selects_pods =
@@ -103,6 +114,9 @@ impl Planner {
         let volume = is_bound_claim.then(|| object.text("/spec/volumeName").to_owned());
         let (lineage, mut notes) = (Lineage::of(kind, &object, &self.registry), digest::notes(&object));
         let last_slot = kind.is(&Kind::CRON_JOB).then(|| last_slot(&object).to_owned());
+        if has_outlived_its_parking(&object) {
+            Switches::of(kind, &object, &self.registry)?.forget(&mut object);
+        }
 
         clean::clean(kind, &mut object, &self.spec);
         if !self.registry.find(kind).map_err(ParkError::Registration)?.is_some_and(|kind| kind.keep_status) {
@@ -149,6 +163,7 @@ impl Planner {
             volume,
             copied_from,
             lineage,
+            arrivals: None,
             corrects_drift: false,
             transformed,
         })
@@ -239,6 +254,7 @@ impl Item {
             volume: None,
             copied_from: None,
             lineage: Lineage::default(),
+            arrivals: None,
             corrects_drift: false,
             transformed: None,
         }

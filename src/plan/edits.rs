@@ -28,7 +28,8 @@ impl Planner {
         let is_the_original = item.copied_from.as_deref() == Some(live.uid());
         let edits = Edits {
             on_destination: !(is_as_written(live, found)
-                || is_the_original && lineage.original == Some(found)),
+                || is_the_original && lineage.original == Some(found)
+                || item.arrivals.as_ref().is_some_and(|all| all.has_as_it_is(live.uid(), found))),
             at_source: !(Digest::noted(live, keys::SOURCE_DIGEST) == Some(lineage.own)
                 || is_the_original && lineage.is_as_copied),
             destination_has_run: !item.corrects_drift,
@@ -74,12 +75,14 @@ pub(super) fn is_as_written(live: &Object, found: Digest) -> bool {
     }
 }
 
-/// Gives what is kept all that a start needs. One that was stopped by hand has saved no count.
+/// Gives what is kept all that a start needs. A count is no edit, so that is the source's.
 fn ready_to_start(mut kept: Object, update: &Object) -> Object {
-    let is_unsaved = kept.annotation(keys::PARKED).is_none() && update.annotation(keys::PARKED).is_some();
-    let saved = [keys::PARKED, keys::REPLICAS].into_iter().filter(|_| is_unsaved);
+    let is_unsaved = kept.annotation(keys::PARKED).is_none();
+    let saved = is_unsaved.then_some(keys::PARKED).into_iter().chain([keys::REPLICAS]);
+    let saved = saved.filter(|_| update.annotation(keys::PARKED).is_some());
     for key in saved.chain([keys::CUTOVER, keys::LAST_SCHEDULED]) {
         update.annotation(key).into_iter().for_each(|value| kept.annotate(key, value));
     }
+    kept.remove_annotation(keys::STOPPED_FOR);
     kept
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::draft::{Item, Omission, Omitted};
 use super::planner::Planner;
-use super::pods;
 use super::purge::Presence;
+use super::{digest, pods};
 use crate::api::{Kind, ObjectRef};
 
 #[derive(Default)]
@@ -40,6 +40,18 @@ impl Inventory {
         let omission =
             |item: Item| Omission { source: item.source, cause: Omitted::Skipped, reason: reason.to_owned() };
         self.omissions.extend(skipped.map(omission));
+    }
+
+    /// An object that was deleted and created again bears no stamp, and may yet have an original.
+    pub fn remember_arrivals(&mut self) {
+        for item in self
+            .items
+            .iter_mut()
+            .filter(|item| item.copied_from.is_none() && digest::is_kept_for(&item.source.kind))
+        {
+            item.arrivals =
+                self.presence.get(item.source.namespace()).map(|presence| presence.arrivals.clone());
+        }
     }
 
     /// Confines the search for orphans to these kinds.

@@ -185,6 +185,9 @@ impl Switch {
     }
 
     fn saved(&self, object: &Object) -> Option<Value> {
+        if has_outlived_its_parking(object) {
+            return None;
+        }
         let record =
             object.annotation(keys::PARKED).and_then(|text| serde_json::from_str::<Value>(text).ok());
         let ours = record.and_then(|record| record.get(&self.pointer).cloned());
@@ -246,6 +249,15 @@ impl Switch {
             (other, _) => other.to_string(),
         }
     }
+}
+
+/// Whether it has been started, and neither Drover nor storkctl has parked it since. If it is off, somebody wants
+/// it so, and what is still saved for storkctl says nothing.
+pub fn has_outlived_its_parking(object: &Object) -> bool {
+    let is_storkctls = |entry: &Value| entry["manager"] == "storkctl";
+    object.annotation(keys::STARTED).is_some()
+        && object.annotation(keys::PARKED).is_none()
+        && !object.items("/metadata/managedFields").iter().any(is_storkctls)
 }
 
 /// The JSON pointer for a dotted path.

@@ -1,15 +1,17 @@
 //! Which destination objects a run may delete.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::arrivals::Arrivals;
 use super::digest::{self, Digest};
 use super::edits::is_as_written;
-use super::park::{Switches, WORKLOADS};
+use super::park::Switches;
 use super::select::{self, Verdict};
-use super::{Planner, hold, overwrite_entry};
+use super::translate::subject_namespace;
+use super::{Item, Planner, hold, overwrite_entry};
 use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::handover::{Edits, Ruling, Usage};
 
@@ -25,7 +27,7 @@ pub struct Presence {
     /// Kinds that are known to have no orphans.
     settled: HashSet<Kind>,
     /// What it once received from the destination, if this is the way back.
-    pub arrivals: Arrivals,
+    pub arrivals: Arc<Arrivals>,
     /// See [`Item`](super::Item).
     pub corrects_drift: bool,
 }
@@ -34,7 +36,8 @@ pub struct Presence {
 pub enum Purge {
     Leave,
     Delete,
-    /// A standby's workload that is not to be purged, but to be marked so that no failover starts it.
+    /// A standby's copy that is not to be purged, but to be marked so that no failover starts it, and no failback
+    /// takes it along.
     Retire,
     /// Gone from the source, but not safe to delete.
     Spare(String),
@@ -122,15 +125,18 @@ impl Planner {
         };
         // Controllers copy their own annotations, stamps and all, to what they make.
         let is_a_replica = !live.owners().is_empty() && select::is_rebuilt_by_owner(kind, live, &self.spec);
-        if is_a_replica
-            || kind.is(&Kind::SERVICE_ACCOUNT)
-            || select::verdict(original_kind, original, &self.spec) != Verdict::Move
-        {
+        if is_a_replica || select::verdict(original_kind, original, &self.spec) != Verdict::Move {
             return Purge::Leave;
         }
         let reference = live.reference(kind);
-        if !self.spec.purges() {
-            return if self.runs(kind, live) { Purge::Leave } else { Purge::Retire };
+        // A failover may come at any time, and could not take rights away itself.
+        if !self.spec.purges() && !kind.is(&Kind::ROLE_BINDING) {
+            return if self.runs(kind, live) || kind.is(&Kind::CLAIM) { Purge::Leave } else { Purge::Retire };
+        }
+        if kind.is(&Kind::SERVICE_ACCOUNT) {
+            return Purge::Spare(
+                "it is an account, which the destination may have added to; delete it there".to_owned(),
+            );
         }
         if kind.is(&Kind::CLAIM) && !(self.spec.purge_deleted_resources && is_a_copy) {
             return Purge::Spare("it is a claim; delete it there, once nobody needs its data".to_owned());
@@ -152,11 +158,33 @@ impl Planner {
             || Switches::of(kind, live, &self.registry).is_ok_and(|switches| switches.are_on(live))
     }
 
-    /// Whether this run looks for orphans of a kind.
-    pub fn seeks_orphans_of(&self, kind: &Kind) -> bool {
-        let is_a_workload =
-            || WORKLOADS.iter().any(|known| known.is(kind)) || self.registry.registration(kind).is_some();
-        self.spec.purges() || self.keeps_a_standby && is_a_workload()
+    /// Whether this run looks for what the source has lost.
+    pub fn seeks_orphans(&self) -> bool {
+        self.spec.purges() || self.keeps_a_standby
+    }
+
+    /// Whether it is a copy that a schedule has retired, and nobody has started or changed it since.
+    pub(super) fn is_retired(&self, kind: &Kind, object: &Object) -> bool {
+        let is_untouched = || {
+            Digest::noted(object, keys::DIGEST)
+                .is_none_or(|noted| noted == Digest::of(kind, object, &self.registry))
+        };
+        object.annotation(keys::RETIRED).is_some() && !self.runs(kind, object) && is_untouched()
+    }
+
+    /// For a ClusterRoleBinding of the destination that the source has lost: takes out the subjects that this run's
+    /// namespaces have added. `None` if there are none.
+    pub fn revocation(&self, mut live: Object) -> Option<Item> {
+        let added: Object = serde_json::from_str(live.annotation(keys::MERGED)?).ok()?;
+        let is_this_runs = |subject: &Value| {
+            subject_namespace(subject)
+                .is_some_and(|name| self.destination_namespaces().any(|own| own == name))
+        };
+        added.items("/subjects").iter().any(is_this_runs).then(|| {
+            live.retain_keys("/metadata", |key| matches!(key, "name" | "labels" | "annotations"));
+            live.remove("/subjects");
+            Item::plain(live.reference(&Kind::CLUSTER_ROLE_BINDING), &live)
+        })
     }
 
     /// What an orphan may have that the source never had.

@@ -2,8 +2,8 @@
 
 use super::clean::is_account_secret;
 pub use super::finished::is_finished;
-use super::safeguard;
 use super::scope::is_job;
+use super::{pods, safeguard};
 use crate::api::{Kind, MigrationSpec, Object, keys};
 
 /// Groups that describe a cluster, or Drover, and not an application.
@@ -76,6 +76,17 @@ pub fn verdict(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Verdict {
         Some(reason) => Verdict::Skip(reason),
         None if is_finished(kind, object) => Verdict::Finished,
         None => Verdict::Move,
+    }
+}
+
+/// Tells the workloads that a spec's selectors choose, and the users of those `claims` that they do.
+pub fn chosen_by<'a>(
+    spec: &'a MigrationSpec,
+    claims: impl Iterator<Item = &'a Object>,
+) -> impl Fn(&Object) -> bool {
+    let claims: Vec<_> = claims.filter(|claim| matches_labels(claim, spec)).collect();
+    move |workload| {
+        matches_labels(workload, spec) || claims.iter().any(|claim| pods::uses_claim(workload, claim.name()))
     }
 }
 

@@ -102,7 +102,14 @@ impl Fence<'_> {
             return Ok(false);
         }
         let claims = self.source.list(&Query::within(&Kind::CLAIM, namespace)).await?;
-        let application = Application::chosen_by(self.spec, &claims, &listing);
+        // The standby also starts the copy of what the schedule has since ceased to select.
+        let standby = Workloads::discover(self.standby).await?;
+        let (standby, _) =
+            standby.within(self.spec.destination_namespace(namespace)).kept_by(self.spec).await?;
+        let mut started = standby.list_startable().await?;
+        started.retain(|(kind, _)| !kind.is(&Kind::CLAIM));
+        let application =
+            Application::chosen_by(self.spec, &claims, &listing).and(Application::alike(&started, &listing));
         workloads.safeguard(&workloads.running(&listing, &application), Persist::Yes).await?;
         // A workload that cannot be parked must not keep the others running.
         let mut outcomes = Vec::new();

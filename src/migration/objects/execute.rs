@@ -10,13 +10,14 @@ use crate::api::Kind;
 use crate::cluster::ClusterError;
 use crate::migration::context::RunContext;
 use crate::migration::status::{Outcome, RunEvent};
-use crate::plan::{Arrivals, RunPlan};
+use crate::plan::{Arrivals, RunPlan, Wave};
 use crate::supervision::Result;
 
 /// What becomes of each object goes to the status. An error is about the run as a whole.
 pub async fn execute(run: &RunContext, mut plan: RunPlan) -> Result<()> {
     let RunContext { clusters, planner, reporter, .. } = run;
-    let has_a_way_back = planner.spec.cutover || planner.keeps_a_standby;
+    let can_be_started = plan.inventory.items.iter().any(|item| item.wave == Wave::Workloads);
+    let has_a_way_back = planner.spec.cutover || planner.keeps_a_standby || can_be_started;
     let arrivals = if has_a_way_back { plan.arrivals() } else { BTreeMap::new() };
     reporter.tell(RunEvent::Planned(plan.inventory.items.len()));
     for omission in plan.inventory.omissions.drain(..) {

@@ -15,7 +15,8 @@ use crate::mover::Contents;
 use crate::plan::{ClaimUsage, Deletion, Item, Planner, Purge, RunPlan, pods};
 use crate::supervision::{Result, try_each};
 
-const RETIRED: &str = "gone from the source, so a failover leaves its copy parked";
+const RETIRED: &str =
+    "gone from the source, so no failover starts its copy, and no failback takes that along";
 
 pub async fn withdraw(clusters: &Clusters, planner: &Planner, withdrawals: &[Deletion]) -> Result<()> {
     let withdraw = async |Deletion { source, target, .. }: &Deletion| {

@@ -135,7 +135,7 @@ async fn find_orphans(
 ) -> (Vec<Deletion>, Vec<(ObjectRef, String)>) {
     let kinds = inventory.presence.iter().flat_map(|(namespace, presence)| {
         let served = presence.kinds().filter_map(|kind| clusters.served_by_destination.preferred(kind.id()));
-        served.filter(|kind| planner.seeks_orphans_of(kind)).map(move |kind| (namespace, presence, kind))
+        served.filter(|_| planner.seeks_orphans()).map(move |kind| (namespace, presence, kind))
     });
     let find = async |(namespace, presence, kind): (&String, &Presence, &Kind)| {
         let found = orphans_of(clusters, planner, namespace, presence, kind).await;

@@ -6,9 +6,9 @@ use futures::future::try_join_all;
 
 use super::source::read_everything;
 use crate::api::{Kind, Object, ObjectRef};
-use crate::cluster::{Query, Served};
+use crate::cluster::{ClusterError, Query, Served};
 use crate::migration::context::Clusters;
-use crate::plan::{Inventory, Omission, Planner, needs, select};
+use crate::plan::{Inventory, Item, Omission, Planner, needs, select};
 use crate::supervision::Result;
 
 pub async fn read_with_needs(clusters: &Clusters, planner: &Planner) -> Result<Inventory> {
@@ -27,6 +27,20 @@ pub async fn add_needs(clusters: &Clusters, planner: &Planner, inventory: &mut I
         if select::wants_kind(kind, &planner.spec) {
             let concerning = |object| planner.concerning(kind, object);
             let found = clusters.source().list_as(&Query::all(kind), concerning).await?;
+            if kind.is(&Kind::CLUSTER_ROLE_BINDING) && planner.seeks_orphans() {
+                let revocation = |live: Object| {
+                    planner
+                        .revocation(live)
+                        .filter(|lost| found.iter().all(|one| one.name() != lost.target.name))
+                };
+                inventory.items.extend(
+                    clusters
+                        .destination(None)
+                        .list_as(&Query::all(kind), revocation)
+                        .await
+                        .or_else(none_if_forbidden)?,
+                );
+            }
             let is_selected =
                 |object: &Object| select::verdict(kind, object, &planner.spec) == select::Verdict::Move;
             found.into_iter().filter(is_selected).for_each(|object| add(planner, inventory, kind, object));
@@ -79,6 +93,11 @@ async fn fetch(
         }
     }
     Ok(added)
+}
+
+/// What the credentials may not list, they have not merged into.
+fn none_if_forbidden(error: ClusterError) -> Result<Vec<Item>, ClusterError> {
+    if error.is_forbidden() { Ok(Vec::new()) } else { Err(error) }
 }
 
 fn add(planner: &Planner, inventory: &mut Inventory, kind: &Kind, object: Object) {

@@ -21,6 +21,7 @@ const UNKNOWN: &str = "*";
 
 pub async fn read_everything(clusters: &Clusters, planner: &Planner) -> Result<Inventory> {
     let mut inventory = read(clusters, planner, |_| true).await?;
+    inventory.remember_arrivals();
     for (group, cause) in clusters.served_by_source.gaps.iter().filter(|_| planner.spec.includes_resources())
     {
         let kind = Kind::discovered(group, "", UNKNOWN, UNKNOWN);
@@ -87,7 +88,8 @@ async fn read_namespace(
         }
     }
     if planner.spec.purges() {
-        presence.arrivals = Arrivals::of(&source.get(&Arrivals::place(namespace)).await?.unwrap_or_default());
+        presence.arrivals =
+            Arrivals::of(&source.get(&Arrivals::place(namespace)).await?.unwrap_or_default()).into();
     }
     let pairs = source.list_if_served(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
     let secret_of = |pair: &Object| pair.text("/spec/kubeconfigSecretRef/name").to_owned();

@@ -3,7 +3,8 @@
 use super::context::Preflight;
 use crate::activation::{Workloads, read_mark};
 use crate::api::{Check, Finding, Kind, Object, keys};
-use crate::handover::has_a_recorded_stop;
+use crate::cluster::Query;
+use crate::handover::{has_a_recorded_stop, has_left_apart};
 use crate::plan::application::Application;
 use crate::plan::pods;
 use crate::supervision::Result;
@@ -69,19 +70,30 @@ pub async fn check_parked_copies(
     listing: &[(Kind, Object)],
     application: &Application,
 ) -> Result<()> {
+    let mark = read_mark(&checks.clusters.source(), namespace).await?;
+    let is_moving =
+        |holder: &Object| checks.inventory.within(namespace).any(|item| item.source_uid == holder.uid());
+    let holders = Query::within(&Kind::CONFIG_MAP, namespace).labelled(keys::HELD_POD);
+    let holders = checks
+        .clusters
+        .source()
+        .list_as(&holders, |one| is_moving(&one).then_some((Kind::CONFIG_MAP, one)))
+        .await?;
+    let parked = listing.iter().filter(|(kind, one)| application.has(one) && workloads.can_start(kind, one));
+    for (kind, one) in
+        parked.chain(&holders).filter(|(_, one)| has_left_apart(&mark, one.annotation(keys::STOPPED_FOR)))
+    {
+        let problem =
+            "it was handed over earlier, and may run there; cut it over from there, or leave it out";
+        checks.block(Check::Writers, one.reference(kind), problem);
+    }
     let has_never_run = |(kind, copy): &&(Kind, Object)| {
         let is_untouched =
             [keys::STARTED, keys::FENCING_TOKEN].iter().all(|key| copy.annotation(key).is_none());
         keys::is_true(copy.annotation(keys::MIGRATED)) && is_untouched && workloads.can_start(kind, copy)
     };
-    let copies: Vec<_> =
-        listing.iter().filter(has_never_run).filter(|(_, copy)| application.has(copy)).collect();
-    if copies.is_empty() {
-        return Ok(());
-    }
-    let mark = read_mark(&checks.clusters.source(), namespace).await?;
-    for (kind, copy) in
-        copies.into_iter().filter(|(_, copy)| !has_a_recorded_stop(&mark, copy.annotation(keys::CUTOVER)))
+    let copies = listing.iter().filter(has_never_run).filter(|(_, copy)| application.has(copy));
+    for (kind, copy) in copies.filter(|(_, copy)| !has_a_recorded_stop(&mark, copy.annotation(keys::CUTOVER)))
     {
         let problem = "it is a parked copy, and nothing shows that its own source has stopped; cut over from there, \
                        or run `drover activate` here first";

@@ -9,7 +9,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::context::{ActionContext, patiently};
 use super::final_sync::{ActiveCluster, as_a_cutover};
 use crate::activation::{StartOptions, Workloads};
-use crate::api::{ActionStage, ActionState, Author, FailoverParameter, Kind, Object, Record, keys};
+use crate::api::{
+    ActionStage, ActionState, Author, FailoverParameter, Kind, MigrationSpec, Object, Record, keys,
+};
 use crate::cluster::Query;
 use crate::migration::has_switched;
 use crate::standby::copy;
@@ -47,7 +49,7 @@ impl ActionContext {
             ));
         }
         if request.skip_source_operations {
-            self.take_over(&copy, namespaces, request).await
+            self.take_over(&copy, &template.spec, namespaces, request).await
         } else {
             self.cut_over(&copy, &template, &namespaces).await
         }
@@ -88,6 +90,7 @@ impl ActionContext {
     async fn take_over(
         &self,
         copy: &Object,
+        spec: &MigrationSpec,
         namespaces: Namespaces,
         request: &FailoverParameter,
     ) -> Result<String> {
@@ -100,7 +103,7 @@ impl ActionContext {
                 self.summarise(&names.0, ActionState::Failed, "no run has brought it here".to_owned());
                 return Ok(None);
             }
-            let workloads = workloads.within(&names.0);
+            let (workloads, _) = workloads.within(&names.0).kept_by(spec).await?;
             let fit = tokio::try_join!(workloads.fit_claims(&options), workloads.check_rights());
             fit.map_err(|failure| {
                 failure
@@ -120,7 +123,8 @@ impl ActionContext {
         self.enter(ActionStage::ScaleUpDestination, "starting the standby").await?;
         self.record_failovers(copy, &namespaces).await?;
         let start = async |(namespace, source): &(String, String)| {
-            let outcome = self.start(&workloads.within(namespace), &options, copy, namespace, source).await;
+            let outcome =
+                self.start(&workloads.within(namespace), &options, (copy, spec), namespace, source).await;
             if let Err(failure) = &outcome {
                 self.summarise(namespace, ActionState::Failed, failure.to_string());
             }
@@ -144,12 +148,13 @@ impl ActionContext {
         &self,
         workloads: &Workloads<'_>,
         options: &StartOptions<'_>,
-        copy: &Object,
+        (copy, spec): (&Object, &MigrationSpec),
         namespace: &str,
         source: &str,
     ) -> Result<Option<Timestamp>> {
         let action = Author::new(&self.action.reference(&Kind::ACTION), self.action.uid());
-        let mut warnings = workloads.seize(&Record::new(action, source, "the source"), options).await?;
+        let (workloads, mut warnings) = workloads.kept_by(spec).await?;
+        warnings.extend(workloads.seize(Record::new(action, source, "the source"), options).await?);
         if !workloads.check_rights().await? {
             warnings.push("it has nothing to start".to_owned());
         }

@@ -14,7 +14,8 @@ fn assert_back(scene: &Scene) {
     assert_eq!([replicas(&scene.src, "db"), replicas(&scene.dst, "db")], [1, 0]);
     let annotations = source["metadata"]["annotations"].to_string();
     assert!(!annotations.contains("drover.io") && !annotations.contains("stork"), "{annotations}");
-    assert_eq!(scene.src.get("ConfigMap", MARK)["data"], json!({"epoch": "1"}));
+    // The hold is let go only once the source is back.
+    scene.src.wait("ConfigMap", MARK, |mark| mark["data"] == json!({"epoch": "1"}));
 }
 
 fn await_parking(scene: &Scene) {

@@ -16,7 +16,7 @@ use crate::lab::*;
 
 /// Each plot once.
 const USUAL_SEEDS: &str = "0..7";
-const AT_ONCE: usize = 7;
+const AT_ONCE: usize = 10;
 
 #[test]
 fn the_promises_hold_through_each_schedule_of_faults() {

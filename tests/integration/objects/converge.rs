@@ -41,7 +41,8 @@ fn a_later_run_writes_only_what_differs_and_does_so_in_place() {
     assert_eq!(scene.dst.get("ConfigMap", "drifted")["data"]["key"], "1");
     assert_eq!(
         proxy.seen(|seen| seen.writes()).iter().map(|seen| &seen.method).collect::<Vec<_>>(),
-        ["PUT"; 2]
+        ["PUT", "PUT", "PATCH"],
+        "the last is of the record of arrivals"
     );
 }
 

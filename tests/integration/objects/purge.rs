@@ -38,10 +38,21 @@ fn purge_deletes_only_what_this_source_put_there_within_this_runs_filters() {
         ended.with_status("Purged"),
         ["ConfigMap/drover-pod-bare", "ConfigMap/lost", "Deployment/parked"]
     );
-    assert_eq!(ended.with_status("Skipped"), ["ConfigMap/cloud", "Deployment/running"]);
+    assert_eq!(
+        ended.with_status("Skipped"),
+        ["ConfigMap/cloud", "Deployment/running", "ServiceAccount/account"]
+    );
     assert_eq!(
         scene.dst.names("ConfigMap"),
-        ["cloud", "kube-root-ca.crt", "of-another-source", "relabelled", "resident", "unselected"]
+        [
+            "cloud",
+            "drover-arrivals",
+            "kube-root-ca.crt",
+            "of-another-source",
+            "relabelled",
+            "resident",
+            "unselected"
+        ]
     );
     assert_eq!(scene.dst.names("Deployment"), ["running"]);
     assert!(scene.dst.has("Secret", "of-an-excluded-kind") && scene.dst.has("ServiceAccount", "account"));

@@ -81,3 +81,41 @@ fn an_action_that_is_deleted_while_its_daemon_is_down_is_undone_by_the_source() 
     schedule.wait(|schedule| schedule["spec"]["suspend"] == false);
     assert_eq!(replicas(&scene.dst, "db"), 0);
 }
+
+#[test]
+fn a_forced_failover_starts_only_what_it_fences_and_what_was_deleted_does_not_come_back() {
+    let scene = Scene::new("selected");
+    let ours = |body: Value| labelled(body, "team", "a");
+    ["web", "renounced", "old"]
+        .into_iter()
+        .for_each(|app| drop(scene.src.create("Deployment", app, ours(workload(1, pod(app))))));
+    scene.src.create("Deployment", "theirs", workload(1, pod("theirs")));
+    scene.src.create("Pod", "bare", ours(pod("bare")));
+    scene.src.create("Secret", "leaked", ours(json!({})));
+    scene.src.create(
+        "RoleBinding",
+        "guest",
+        ours(binding("ClusterRole", "view", json!([account("default", "guest")]))),
+    );
+    scene.migrate(json!({})).succeeded();
+    let _daemons = both_ways(&scene);
+    let schedule = Schedule::new(&scene, &scene.name, json!({"selectors": {"team": "a"}})).established();
+    let lost = [("Deployment", "old"), ("Pod", "bare"), ("Secret", "leaked"), ("RoleBinding", "guest")];
+    lost.into_iter().for_each(|(kind, name)| scene.src.delete(kind, name));
+    scene.src.patch("Deployment", "renounced", json!({"metadata": {"labels": null}}));
+    assert_eq!(schedule.run_now().end().succeeded().with_status("Purged"), ["RoleBinding/guest"]);
+
+    assert_mentions(
+        &schedule.act("failover", "--skip-source").unwrap(),
+        &["/theirs stays parked", "bare stays parked"],
+    );
+    ["web", "renounced"]
+        .into_iter()
+        .for_each(|app| drop(scene.src.wait("Deployment", app, |it| it["spec"]["replicas"] == 0)));
+    assert_mentions(&scene.activate_unseen().unwrap_err(), &["/theirs still runs"]);
+    assert_eq!([replicas(&scene.src, "theirs"), replicas(&scene.dst, "theirs")], [1, 0]);
+    assert!(!scene.dst.has("Pod", "bare"));
+
+    schedule.act("failback", "--overwrite-started Deployment/renounced").unwrap();
+    assert_eq!(lost.map(|(kind, name)| scene.src.has(kind, name)), [false; 4]);
+}

@@ -14,3 +14,23 @@ const LINGER: &str = "until rm /data/go; do sleep 0.1; done";
 fn value(place: &Place, name: &str) -> Value {
     place.get("ConfigMap", name)["data"]["key"].take()
 }
+
+fn cron_job(pod: Value) -> Value {
+    json!({"spec": {"schedule": "0 0 29 2 *", "jobTemplate": job(pod)}})
+}
+
+fn patch_status(place: &Place, kind: &str, name: &str, status: Value) {
+    let mut kubectl = std::process::Command::new("kubectl");
+    kubectl.args([
+        "--context",
+        place.side.context,
+        "-n",
+        &place.namespace,
+        "patch",
+        kind,
+        name,
+        "--subresource",
+        "status",
+    ]);
+    output(kubectl.args(["--type", "merge", "--patch", &json!({"status": status}).to_string()])).unwrap();
+}

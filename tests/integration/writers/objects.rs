@@ -55,7 +55,11 @@ fn a_cutover_carries_deletions_and_spares_claims() {
         "guest",
         binding("ClusterRole", "admin", json!([account("default", "guest")])),
     );
+    let everywhere = binding("ClusterRole", "view", json!([account(&scene.name, "default")]));
+    scene.create_outside(&SRC.cluster(), "ClusterRoleBinding", &scene.name, everywhere);
+    scene.discard_later(&DST.cluster(), "ClusterRoleBinding", &scene.name);
     scene.migrate(json!({})).succeeded();
+    SRC.cluster().delete("ClusterRoleBinding", &scene.name);
     scene.dst.create("ConfigMap", "its-own", data("theirs"));
     [(CLAIM, "old"), ("Deployment", "old"), ("RoleBinding", "guest")]
         .into_iter()
@@ -69,6 +73,7 @@ fn a_cutover_carries_deletions_and_spares_claims() {
     let ended = scene.migrate(json!({"cutover": true})).succeeded();
     until("its dependents to be let go", || !scene.dst.has("Deployment", "old"));
     assert!(scene.dst.get(CLAIM, "old")["metadata"]["ownerReferences"].is_null());
+    assert!(DST.cluster().get("ClusterRoleBinding", &scene.name)["subjects"].is_null());
     assert_eq!(ended.with_status("Purged"), ["Deployment/old", "RoleBinding/guest"]);
     ended.says("PersistentVolumeClaim/old", &["not purged", "it is a claim"]);
     assert!(

@@ -1,12 +1,6 @@
 //! What a cutover must stop, wait for, or refuse.
 
-use std::process::Command;
-
 use super::*;
-
-fn cron_job(pod: Value) -> Value {
-    json!({"spec": {"schedule": "0 0 29 2 *", "jobTemplate": job(pod)}})
-}
 
 #[test]
 fn whatever_would_run_on_both_sides_or_lack_its_data_ends_a_cutover() {
@@ -36,12 +30,7 @@ fn whatever_would_run_on_both_sides_or_lack_its_data_ends_a_cutover() {
 fn a_running_job_is_waited_for_and_its_slot_is_not_run_again() {
     let (scene, slot) = (Scene::new("slots"), jiff::Timestamp::now().strftime("%FT%TZ").to_string());
     let timer = scene.src.create("CronJob", "billing", cron_job(pod("billing")));
-    let patch_status = |kind: &str, name: &str, status: Value| {
-        let mut kubectl = Command::new("kubectl");
-        kubectl.args(["--context", "src", "-n", &scene.name, "patch", kind, name, "--subresource", "status"]);
-        output(kubectl.args(["--type", "merge", "--patch", &json!({"status": status}).to_string()])).unwrap();
-    };
-    patch_status("cronjob", "billing", json!({"lastScheduleTime": slot}));
+    patch_status(&scene.src, "cronjob", "billing", json!({"lastScheduleTime": slot}));
     let mut work = pod("billing");
     work["spec"]["containers"][0]["command"] =
         json!(["sh", "-c", "until [ -e /tmp/done ]; do sleep 0.2; done"]);
@@ -105,18 +94,7 @@ fn a_run_that_has_lost_its_status_still_brings_the_source_back() {
     let mut daemon = Daemon::start(&scene, &[("FAULT_KILLS", "parked")]);
     let run = scene.start(json!({"cutover": true, "waiveChecks": ["Scheduler"]}));
     daemon.await_kill();
-    let mut kubectl = Command::new("kubectl");
-    kubectl.args([
-        "--context",
-        "src",
-        "-n",
-        ADMIN,
-        "patch",
-        "migrations.stork.libopenstorage.org",
-        &run.name,
-    ]);
-    output(kubectl.args(["--subresource", "status", "--type", "merge", "--patch", r#"{"status": null}"#]))
-        .unwrap();
+    patch_status(&run.place, "migrations.stork.libopenstorage.org", &run.name, Value::Null);
     run.place.patch("Migration", &run.name, annotated(json!({}), "drover.io/cancel", "a test"));
     assert_eq!(replicas(&scene.src, "web"), 0);
     let _daemon = daemon.kill_and_replace(&scene, &[]);
