@@ -159,10 +159,11 @@ impl<'a> Scenario<'a> {
         );
     }
 
-    fn environment(&self, side: usize) -> [(&str, &str); 2] {
+    fn environment(&self, side: usize) -> [(&str, &str); 3] {
         [
             ("KUBECONFIG", self.kubeconfigs[side].path().to_str().unwrap()),
             ("DROVER_RETRY__GIVE_UP_AFTER", "2m"),
+            ("DROVER_APPWRAPPERS__ENABLED", "false"),
         ]
     }
 

@@ -98,7 +98,7 @@ impl Storm {
     /// Says how many requests it spoilt, of how many.
     pub fn end(&self) -> (usize, usize) {
         let weather = &mut *self.weather.lock();
-        (weather.length, weather.strikes) = (0, Vec::new());
+        (weather.length, weather.strikes, weather.dark_until) = (0, Vec::new(), [Instant::now(); 2]);
         (weather.spoilt, weather.count)
     }
 }
