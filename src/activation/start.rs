@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::mark::{ask, read_mark, refused};
 use super::other_side::{OtherSide, Startable};
-use super::{Report, StartOptions, Workloads};
+use super::{Report, StartOptions, Workloads, is_its_own};
 use crate::api::{Active, Author, CopyState, Kind, Mark, MigrationSpec, Object, Record, keys};
 use crate::cluster::Cluster;
 use crate::handover::{
@@ -33,7 +33,9 @@ impl Workloads<'_> {
         let mut objects = self.list_startable().await?;
         let is_apart = |object: &Object| has_left_apart(&mark, object.annotation(keys::STOPPED_FOR));
         let (startable, is_stale) = (objects.clone(), |object: &Object| is_apart(object) && !overrides.force);
-        objects.retain(|(_, object)| !is_stale(object));
+        let fresh =
+            self.clone().reporting_to(&|_| ()).leaving(&startable, |one| is_stale(one).then_some(STALE));
+        objects.retain(|(_, object)| !fresh.leaves(object));
         let is_unproved = |(kind, object): &(Kind, Object)| {
             self.is_a_waiting_copy(kind, object)
                 && !has_a_recorded_stop(&mark, object.annotation(keys::CUTOVER))
@@ -176,7 +178,10 @@ impl Workloads<'_> {
             all.iter().any(|(other, live)| other.is(kind) && live.name() == held.name())
         };
         let mut absent: Vec<_> = held.into_iter().filter(|held| !exists(held)).collect();
-        all.retain(|(kind, object)| kind.is(&Kind::CLAIM) || (!kind.is(&Kind::POD) && self.chooses(object)));
+        all.retain(|(kind, object)| {
+            kind.is(&Kind::CLAIM)
+                || (!kind.is(&Kind::POD) && is_its_own(kind, object) && self.chooses(object))
+        });
         absent.retain(|(_, held)| !self.leaves(held));
         Ok([all, absent].concat())
     }

@@ -134,6 +134,8 @@ impl Workloads<'_> {
         self.switch(kind, workload, |switches, object| {
             if switches.are_on(object) && !select::is_finished(kind, object) {
                 switches.park(object);
+                // Its operator may have started it since it was handed over.
+                object.remove_annotation(keys::STOPPED_FOR);
                 object.annotate(keys::STARTED, "true");
             }
             Ok(())

@@ -32,6 +32,12 @@ impl Arrivals {
         self.0.insert(names::digest(&[uid]), content(uid, digest));
     }
 
+    /// For a run that has brought only a part of its namespace.
+    pub fn beside(self, mut earlier: Self) -> Self {
+        earlier.0.extend(self.0);
+        earlier
+    }
+
     pub fn has(&self, uid: &str) -> bool {
         self.0.contains_key(&names::digest(&[uid]))
     }

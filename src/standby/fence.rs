@@ -6,11 +6,11 @@ use tracing::warn;
 
 use super::copy::{self, Failovers};
 use crate::activation::{Workloads, ask, has_a_copy_of, read_mark};
-use crate::api::{Active, Author, Kind, MigrationSpec, Object, ObjectRef, Record};
+use crate::api::{Active, Author, Kind, MigrationSpec, Object, ObjectRef, Record, keys};
 use crate::cluster::{Cluster, Persist, Query};
 use crate::handover::{Epochs, Request};
 use crate::plan::application::Application;
-use crate::supervision::Result;
+use crate::supervision::{Failure, Result};
 
 const AT_ONCE: usize = 16;
 
@@ -46,11 +46,22 @@ impl Fence<'_> {
         })
     }
 
-    /// What it parked, and no failback has brought a newer state of.
-    pub async fn still_parked(&self) -> Result<Vec<ObjectRef>> {
+    /// After a failback, gives what is still parked. Whatever of that the standby lacks has gone nowhere, and may
+    /// be started here.
+    pub async fn lift(&self) -> Result<Vec<ObjectRef>> {
         let (workloads, mut parked) = (Workloads::discover(self.source).await?, Vec::new());
         for (namespace, failover) in &self.failovers {
-            parked.extend(workloads.for_cutover(namespace, failover).chosen().await?);
+            for workload in workloads.for_cutover(namespace, failover).chosen().await? {
+                let copy = workload.kind.at(self.spec.destination_namespace(namespace), &workload.name);
+                if self.standby.get(&copy).await?.is_none() {
+                    let edit = |live: &mut Object| {
+                        live.remove_annotation(keys::STOPPED_FOR);
+                        Ok::<_, Failure>(())
+                    };
+                    self.source.modify(&workload, edit).await?;
+                }
+                parked.push(workload);
+            }
         }
         Ok(parked)
     }

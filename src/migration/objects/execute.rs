@@ -29,19 +29,24 @@ pub async fn execute(run: &RunContext, mut plan: RunPlan) -> Result<()> {
     waves::apply(clusters, planner, reporter, &mut plan).await;
     purge::purge(run, &plan).await;
     if !arrivals.is_empty() && reporter.status().await?.failed_objects().is_none() {
-        join_all(arrivals.iter().map(|(namespace, arrivals)| record(run, namespace, arrivals))).await;
+        join_all(arrivals.into_iter().map(|(namespace, arrivals)| record(run, namespace, arrivals))).await;
     }
     Ok(())
 }
 
 /// Without the record the way back deletes less, which is no reason to fail.
-async fn record(run: &RunContext, namespace: &str, arrivals: &Arrivals) {
-    let mapped = run.spec().destination_namespace(namespace);
-    let (destination, wanted) =
-        (run.clusters.destination(Some(mapped)).briefly(), arrivals.to_object(mapped));
+async fn record(run: &RunContext, namespace: String, arrivals: Arrivals) {
+    let spec = run.spec();
+    let mapped = spec.destination_namespace(&namespace);
+    let is_partial = !(spec.selectors.is_empty()
+        && spec.exclude_selectors.is_empty()
+        && spec.exclude_resource_types.is_empty());
+    let (destination, place) = (run.clusters.destination(Some(mapped)).briefly(), Arrivals::place(mapped));
     let write = async {
-        let place = Arrivals::place(mapped);
-        match destination.get(&place).await? {
+        let stored = destination.get(&place).await?;
+        let earlier = stored.as_ref().filter(|_| is_partial).map(Arrivals::of).unwrap_or_default();
+        let wanted = arrivals.beside(earlier).to_object(mapped);
+        match stored {
             Some(stored) if stored.at("/data") == wanted.at("/data") => {}
             Some(_) => drop(destination.patch(&place, &json!({"data": wanted.at("/data")})).await?),
             None => drop(destination.create_if_absent(&Kind::CONFIG_MAP, &wanted).await?),

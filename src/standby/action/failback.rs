@@ -64,7 +64,7 @@ impl ActionContext {
         let mut left = Vec::new();
         if cutover.as_ref().is_some_and(has_switched) {
             for fence in &fences {
-                left.extend(fence.still_parked().await?.iter().map(ToString::to_string));
+                left.extend(fence.lift().await?.iter().map(ToString::to_string));
             }
             for forward in &forwards {
                 self.stand_by_again(&source, forward).await?;

@@ -54,6 +54,12 @@ struct Scenario<'a> {
 
 /// Panics if a promise is broken. Otherwise says what happened.
 pub fn play(seed: u64) -> String {
+    // A blow that is meant for a mover may come after the last has gone.
+    (0..4).find_map(|_| play_once(seed)).expect("no blow fell")
+}
+
+/// `None` if the promises held, but against no blow.
+fn play_once(seed: u64) -> Option<String> {
     let (scene, mut random) = (Scene::within_turn(&format!("seed-{seed}")), Rng::with_seed(seed));
     let plot = PLOTS[seed as usize % PLOTS.len()];
     let mut ledger = Ledger::open(&scene);
@@ -69,7 +75,6 @@ pub fn play(seed: u64) -> String {
     let first = scenario.attempt();
     let (spoilt, requests) = scenario.storm.end();
     scenario.pending.clear();
-    assert!(!scenario.struck.is_empty() || plot == Plot::ForcedFailover, "no blow fell: {first:#}");
     let has_moved = scenario.check(&mut ledger, &first);
     // Past the switch, the remedy is a person's.
     if first["status"] != "Successful" && !has_moved {
@@ -82,10 +87,10 @@ pub fn play(seed: u64) -> String {
         );
     }
     let (status, reason) = (text(&first["status"]), text(&first["reason"]));
-    format!(
-        "{plot:?} {hand:?}, {spoilt} of {requests} requests spoilt, {:?}: {status} {reason}",
-        scenario.struck
-    )
+    let struck = &scenario.struck;
+    (!struck.is_empty() || plot == Plot::ForcedFailover).then(|| {
+        format!("{plot:?} {hand:?}, {spoilt} of {requests} requests spoilt, {struck:?}: {status} {reason}")
+    })
 }
 
 impl<'a> Scenario<'a> {

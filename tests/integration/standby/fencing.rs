@@ -25,6 +25,7 @@ fn the_standby_parks_a_source_that_has_no_daemon_and_the_failback_keeps_edits_an
     scene.src.patch("Deployment", "web", json!({"spec": {"minReadySeconds": 1}}));
     scene.src.patch("Deployment", "halted", json!({"spec": {"minReadySeconds": 1, "replicas": 0}}));
     scene.src.create("ConfigMap", "newer", data("at the source"));
+    scene.src.create("Deployment", "later", workload(1, pod("later")));
     schedule.act("failover", "--skip-source").unwrap();
     scene.src.wait("Deployment", "web", |web| web["spec"]["replicas"] == 0);
 
@@ -46,6 +47,9 @@ fn the_standby_parks_a_source_that_has_no_daemon_and_the_failback_keeps_edits_an
         [replicas(&scene.src, "web"), replicas(&scene.src, "halted"), replicas(&scene.dst, "web")],
         [1, 1, 0]
     );
+    assert_eq!(replicas(&scene.src, "later"), 0);
+    drover(&format!("activate -n {}", scene.name)).unwrap();
+    assert_eq!(replicas(&scene.src, "later"), 1);
 }
 
 #[test]

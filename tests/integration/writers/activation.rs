@@ -62,13 +62,18 @@ fn a_part_that_has_left_by_itself_is_started_nowhere_else() {
     let (name, third) = (&scene.name, DST.within(&format!("{}-c", scene.name)));
     scene.discard_later(&DST.cluster(), "Namespace", &third.namespace);
     for app in ["a", "b"] {
-        scene.src.create("Deployment", app, labelled(workload(1, pod(app)), "app", app));
+        scene.src.create(CLAIM, app, labelled(claim(), "app", app));
+        let pod = merged(pod_on(app, app), json!({"spec": {"terminationGracePeriodSeconds": 1}}));
+        scene.src.create("Deployment", app, labelled(workload(1, pod), "app", app));
+        scene.src.running(app, 1);
     }
     let to_a_third = json!({"namespaceMapping": {name: third.namespace}});
     scene.migrate(json!({"cutover": true})).succeeded();
     drover(&format!("migrate {name} --local --context dst --to src --cutover -l app=a")).unwrap();
 
-    assert_mentions(&drover(&format!("activate -n {name}")).unwrap(), &["/b stays parked", "--force"]);
+    drover(&format!("deactivate -n {name}")).unwrap();
+    let started = drover(&format!("activate -n {name} --source-context dst")).unwrap();
+    assert_mentions(&started, &[&format!("Started Deployment {name}/a"), "/b stays parked", "--force"]);
     assert_mentions(
         &drover(&format!("activate -n {name} --force --source-context dst")).unwrap_err(),
         &["/b still runs"],
