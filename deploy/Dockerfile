@@ -9,6 +9,8 @@ RUN cargo build --release --locked
 
 # The same Debian release as above, so the binary finds the glibc that it was linked against.
 FROM debian:bookworm-slim AS runtime
+# For a cluster whose certificate is from a public authority, and whose kubeconfig therefore names none.
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates && rm -r /var/lib/apt/lists
 COPY --from=build /drover/target/release/drover /usr/local/bin/drover
 
 # As root, like the stock image, since most drivers let nobody else connect to their socket.

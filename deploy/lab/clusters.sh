@@ -69,12 +69,13 @@ restart_api_server() {
 }
 
 launch_cluster() {
-  local cluster=$1 mode=$2 directory=$LAB_STATE/$1 keeper
+  local cluster=$1 mode=$2 directory=$LAB_STATE/$1 keeper tools
+  tools=$(tools_of "${cluster%-2}")
   # The checksum keeps apart the cgroups of labs that run side by side.
   cgroup_directories "drover-lab-$(cksum <<<"$LAB_STATE" | cut -d' ' -f1)-$cluster" >"$directory/cgroups"
   (
     join_cgroups "$directory/cgroups"
-    exec env --ignore-environment PATH="$PATH" LAB_STATE="$LAB_STATE" \
+    exec env --ignore-environment PATH="${tools:+$tools/bin:}$PATH" LAB_STATE="$LAB_STATE" \
       setsid unshare --net --mount --uts --ipc --cgroup --pid --fork --kill-child --mount-proc \
       tini -- "$LAB_SOURCES/boot" "$cluster" "$mode"
   ) </dev/null &>"$directory/boot.log" {LOCK}>&- &

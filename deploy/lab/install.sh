@@ -6,6 +6,7 @@ KUBERNETES_RELEASES=${LAB_KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 
 HELM_VERSION=4.2.0
+HELM_3_VERSION=3.19.0
 HELM_RELEASES=${LAB_HELM_RELEASES:-https://get.helm.sh}
 
 POSTGRES_SIGN='/usr/lib/postgresql/*/bin/initdb'
@@ -61,6 +62,20 @@ missing_packages() {
 have_kubernetes() {
   local program
   for program in "${KUBERNETES_PROGRAMS[@]}"; do have "$program" || return; done
+}
+
+# Prints where a cluster's own version of Kubernetes is installed, if it has been given one.
+tools_of() {
+  local variable=LAB_${1^^}_KUBERNETES
+  [[ -z ${!variable:-} ]] || echo "$LAB_TOOLS/kubernetes-${!variable}"
+}
+
+missing_versions() {
+  local cluster tools
+  for cluster in "${CLUSTERS[@]}"; do
+    tools=$(tools_of "$cluster")
+    [[ -z $tools || -x $tools/bin/kubelet ]] || echo "${tools##*-}"
+  done | sort --unique
 }
 
 install_packages() {
@@ -121,23 +136,31 @@ download_helm() (
 )
 
 install_helm() {
-  say "will install Helm in $LAB_TOOLS"
-  [[ -z $1 ]] || ! install_with_conda "$1" kubernetes-helm || return 0
+  say "will install Helm ${HELM_VERSION%%.*} in $LAB_TOOLS"
+  [[ -z $1 ]] || ! install_with_conda "$1" "kubernetes-helm=${HELM_VERSION%%.*}" || return 0
   mkdir -p "$LAB_TOOLS/bin"
   download_helm
 }
 
+install_helm_3() {
+  HELM_VERSION=$HELM_3_VERSION LAB_TOOLS=$LAB_TOOLS/helm-3 install_helm "$1"
+  mkdir -p "$LAB_TOOLS/bin"
+  ln -sf "$LAB_TOOLS/helm-3/bin/helm" "$LAB_TOOLS/bin/helm3"
+}
+
 install_missing() {
-  local packages conda sign origin=$KUBERNETES_RELEASES lacks_helm=false
+  local packages versions version conda sign lacks_helm_3=false origin=$KUBERNETES_RELEASES lacks_helm=false
   if [[ ${1:-} == --for-tests ]]; then
     for sign in "${!TEST_PACKAGE_OF[@]}"; do PACKAGE_OF[$sign]=${TEST_PACKAGE_OF[$sign]}; done
-    have helm || lacks_helm=true
+    [[ $(helm version --short 2>/dev/null) == v4* ]] || lacks_helm=true
+    have helm3 || lacks_helm_3=true
   fi
   mapfile -t packages < <(missing_packages)
+  mapfile -t versions < <(missing_versions)
   conda=$(type -P micromamba || type -P mamba || type -P conda || true)
   [[ -z $conda ]] || origin="conda-forge, with ${conda##*/}"
 
-  if ((${#packages[@]} == 0)) && have_kubernetes && ! $lacks_helm; then
+  if ((${#packages[@]} + ${#versions[@]} == 0)) && have_kubernetes && ! $lacks_helm && ! $lacks_helm_3; then
     say "everything is installed"
     return
   fi
@@ -147,4 +170,9 @@ install_missing() {
   ((${#packages[@]} == 0)) || install_packages "${packages[@]}"
   have_kubernetes || install_kubernetes "$conda"
   ! $lacks_helm || install_helm "$conda"
+  ! $lacks_helm_3 || install_helm_3 "$conda"
+  for version in "${versions[@]}"; do
+    say "will install Kubernetes $version in $LAB_TOOLS, from $origin"
+    KUBERNETES_VERSION=$version LAB_TOOLS=$LAB_TOOLS/kubernetes-$version install_kubernetes "$conda"
+  done
 }

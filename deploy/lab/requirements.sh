@@ -12,7 +12,7 @@ require_owned_by_root() {
 require_programs() {
   local missing
   mapfile -t missing < <(missing_packages)
-  have_kubernetes || missing+=(Kubernetes)
+  have_kubernetes && [[ -z $(missing_versions) ]] || missing+=(Kubernetes)
   ((${#missing[@]} == 0)) || die "this machine lacks ${missing[*]}; run '$LAB install'"
 }
 

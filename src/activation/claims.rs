@@ -9,7 +9,7 @@ use crate::api::{CopyState, Kind, Object, keys};
 use crate::apply::claim_users;
 use crate::cluster::Query;
 use crate::plan::fitness::{self, Instants};
-use crate::plan::pods;
+use crate::plan::{NeededClaims, hold, pods};
 use crate::supervision::{Failure, Result, try_each};
 
 /// How long a controller may take to start stopping its next pod.
@@ -21,6 +21,13 @@ impl Workloads<'_> {
     /// The claims that it would start on, if they are all fit for that.
     pub async fn fit_claims(&self, options: &StartOptions<'_>) -> Result<Vec<Object>> {
         let mut claims = self.list(&Kind::CLAIM).await?;
+        // A cutover has looked before its stop.
+        if self.cutover.is_none() && !options.force {
+            let has_never_run = |one: &&Object| one.annotation(keys::STARTED).is_none();
+            let chosen = self.list_chosen().await?;
+            let unmet = chosen.iter().filter(has_never_run).find_map(|one| NeededClaims::unmet(one, &claims));
+            unmet.map_or(Ok(()), |lack| Err(unless_forced(lack)))?;
+        }
         claims.retain(|claim| {
             CopyState::of(claim).is_some()
                 && if self.cutover.is_some() { self.chooses(claim) } else { !self.leaves(claim) }
@@ -29,11 +36,7 @@ impl Workloads<'_> {
             return Ok(claims);
         }
         if claims.iter().any(|claim| fitness::flaw(claim).is_some()) || !Instants::of(&claims).all_agree() {
-            let holders = self.holders(keys::HELD_POD);
-            let workloads = self.workloads().await?.into_iter().flat_map(|(_, all)| all);
-            let chosen: Vec<_> =
-                workloads.chain(self.cluster.list(&holders).await?).filter(|one| self.chooses(one)).collect();
-            let all = claims.clone();
+            let (chosen, all) = (self.list_chosen().await?, claims.clone());
             for claim in claims.extract_if(.., |claim| fitness::is_a_newcomer(claim, &all, &chosen)) {
                 self.warn(format!(
                     "claim {} has never arrived whole, and nothing here uses it",
@@ -49,6 +52,16 @@ impl Workloads<'_> {
             self.check_source_has_stopped(claim, options).await?;
         }
         Ok(claims)
+    }
+
+    /// The workloads that it would start, and the holders of those that it would create.
+    async fn list_chosen(&self) -> Result<Vec<Object>> {
+        let mut all: Vec<_> = self.workloads().await?.into_iter().flat_map(|(_, all)| all).collect();
+        for selector in hold::SELECTORS {
+            all.extend(self.cluster.list(&self.holders(selector)).await?);
+        }
+        all.retain(|one| self.chooses(one));
+        Ok(all)
     }
 
     /// Marks none unless all are fit. Once marked, no run overwrites them unless told to by name.

@@ -66,6 +66,7 @@ impl Workloads<'_> {
                 created
             }
         };
+        self.give_fields_back(kind, [&created]).await;
         if holder.annotation(keys::STOPPED_FOR).is_some() {
             self.cluster.annotate(&holder.reference(&Kind::CONFIG_MAP), keys::STOPPED_FOR, None).await?;
         }

@@ -185,6 +185,7 @@ impl Workloads<'_> {
                 let restarts =
                     stream::iter(all.iter().filter(is_its_doing)).map(|one| self.restart(kind, one, &mark));
                 outcomes.extend(restarts.buffered(AT_ONCE).collect::<Vec<_>>().await);
+                self.give_fields_back(kind, &all).await;
             }
             outcomes.push(self.create_again(then_wanted).await);
         }
@@ -196,6 +197,7 @@ impl Workloads<'_> {
             // Restore the webhook even if its backend is late, or requests would go unchecked.
             let _ = self.await_backends(&webhook).await;
             outcomes.push(self.restart(&kind, &webhook, &mark).await);
+            self.give_fields_back(&kind, [&webhook]).await;
         }
         outcomes.into_iter().collect::<Result<()>>().map(|()| true)
     }

@@ -12,7 +12,7 @@ use crate::api::{Kind, Object, Record, keys};
 use crate::cluster::Persist;
 use crate::handover::{Epochs, Request, may_switch};
 use crate::plan::park::Switches;
-use crate::plan::select;
+use crate::plan::{ownership, select};
 use crate::supervision::{Failure, Result};
 
 impl Workloads<'_> {
@@ -40,6 +40,10 @@ impl Workloads<'_> {
                 Ok(()) => self.start(&kind, &webhook, token).await,
                 Err(failure) => (self.report)(Report::Failed(webhook.reference(&kind), failure)),
             }
+            self.give_fields_back(&kind, [&webhook]).await;
+        }
+        for (kind, all) in &workloads {
+            self.give_fields_back(kind, all).await;
         }
         self.release_claims(Afterwards::Started).await
     }
@@ -74,6 +78,28 @@ impl Workloads<'_> {
         self.hold_bare_pods(all).await?;
         self.await_idle_claims(all).await?;
         self.release_claims(Afterwards::StillParked).await
+    }
+
+    /// Leaves what parking overwrote to its managers again, on those that have since been started.
+    pub(super) async fn give_fields_back<'o>(
+        &self,
+        kind: &Kind,
+        listed: impl IntoIterator<Item = &'o Object>,
+    ) {
+        let give_back = async |one: &Object| {
+            let edit = |live: &mut Object| {
+                ownership::give_back(live);
+                Ok::<_, Failure>(())
+            };
+            let reference = one.reference(kind);
+            if let Err(failure) = self.cluster.modify(&reference, edit).await {
+                self.warn(format!(
+                    "a server-side apply of {reference} may need --force-conflicts once: {failure}"
+                ));
+            }
+        };
+        let borrowers = listed.into_iter().filter(|one| one.annotation(keys::LENT_FIELDS).is_some());
+        stream::iter(borrowers).for_each_concurrent(AT_ONCE, give_back).await;
     }
 
     pub(super) fn name_retired(&self, kind: &Kind, workloads: &[Object]) {

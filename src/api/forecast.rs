@@ -17,6 +17,9 @@ pub struct Forecast {
     /// What would become of each object. Only a dry run lists these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<PlannedChange>,
+    /// What is no part of the application, or was not asked for, by kind and reason.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_behind: Vec<LeftBehind>,
     /// What the probe measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Estimate>,
@@ -34,6 +37,16 @@ pub struct Counts {
     pub create: u64,
     pub skip: u64,
     pub keep: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LeftBehind {
+    pub kind: String,
+    pub reason: String,
+    pub count: u64,
+    /// As many as fit, each with its namespace.
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,13 +74,16 @@ pub enum Check {
     Capacity,
     Class,
     Conflict,
+    Field,
     GitOps,
     Jobs,
     NodePort,
     Operator,
     PodSecurity,
     Quota,
+    Reference,
     Rights,
+    Rollout,
     Scheduler,
     Unmoved,
     Volume,

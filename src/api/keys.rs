@@ -44,6 +44,12 @@ pub const LAST_SCHEDULED: &str = "drover.io/last-schedule-time";
 
 /// What parking overwrote, as a JSON map of pointer to value.
 pub const PARKED: &str = "drover.io/parked";
+/// The `managedFields` entries for what parking overwrote, as JSON. They are given back after the start.
+pub const LENT_FIELDS: &str = "drover.io/lent-fields";
+/// On a workload's copy: the claims that it must not be started without, as JSON.
+pub const NEEDED_CLAIMS: &str = "drover.io/needed-claims";
+/// Begins the labels that hold Drover's annotations, on an object that has no room for them.
+pub const OVERFLOW_PREFIX: &str = "drover.io/annotations-";
 /// This copy has run, so its side may hold newer data than the source.
 pub const STARTED: &str = "drover.io/started";
 /// On a standby's copy: the source has lost it, so nothing starts it or takes it back.
@@ -127,6 +133,12 @@ pub const COPY_STAGE: &str = "drover.io/copy-stage";
 /// The mover's record of the last pass that ended.
 pub const COPY_CHECKPOINT: &str = "drover.io/copy-checkpoint";
 
+/// On a claim whose author did not name its volume.
+pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+
+/// On a destination claim that somebody else made: it was empty, and has been taken for the copy.
+pub const ADOPTED: &str = "drover.io/adopted";
+
 /// On a claim that has the copy's attributes class: the one to give it afterwards.
 pub const FINAL_CLASS: &str = "drover.io/final-attributes-class";
 
@@ -160,6 +172,11 @@ pub const FINISHED_ITEMS: &str = "drover.io/finished-items";
 /// On a wrapper's copy in another cluster: the original's UID.
 pub const DISPATCHED_FROM: &str = "drover.io/dispatched-from";
 pub const REMOTE_FINALIZER: &str = "drover.io/remote-copy";
+
+/// Whether a label, annotation or finalizer is Drover's or Stork's.
+pub fn is_a_migrators(key: &str) -> bool {
+    key.starts_with(DROVER_PREFIX) || key.starts_with(STORK_PREFIX)
+}
 
 /// Whether an annotation says yes, in any spelling that Stork accepts.
 pub fn is_true(value: Option<&str>) -> bool {

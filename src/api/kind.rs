@@ -58,10 +58,12 @@ impl Kind {
     pub const INGRESS_CLASS: Self = kind!("networking.k8s.io", "v1", "IngressClass", "ingressclasses");
     pub const JOB: Self = kind!("batch", "v1", "Job", "jobs");
     pub const LEASE: Self = kind!("coordination.k8s.io", "v1", "Lease", "leases");
+    pub const LIMIT_RANGE: Self = kind!("", "v1", "LimitRange", "limitranges");
     pub const MIGRATION: Self = kind!(STORK, "v1alpha1", "Migration", "migrations");
     pub const NAMESPACE: Self = kind!("", "v1", "Namespace", "namespaces");
     pub const NAMESPACED_POLICY: Self =
         kind!(STORK, "v1alpha1", "NamespacedSchedulePolicy", "namespacedschedulepolicies");
+    pub const NETWORK_POLICY: Self = kind!("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
     pub const NODE: Self = kind!("", "v1", "Node", "nodes");
     pub const POD: Self = kind!("", "v1", "Pod", "pods");
     pub const POLICY: Self = kind!(STORK, "v1alpha1", "SchedulePolicy", "schedulepolicies");

@@ -19,6 +19,7 @@ mod migration;
 mod migration_status;
 pub mod names;
 mod object;
+pub mod overflow;
 mod packed;
 mod registration;
 mod rule;
@@ -50,7 +51,8 @@ pub use domain::{
     UpdateStatus,
 };
 pub use forecast::{
-    Action, Check, Counts, Estimate, FieldChange, Finding, FindingSeverity, Forecast, PlannedChange,
+    Action, Check, Counts, Estimate, FieldChange, Finding, FindingSeverity, Forecast, LeftBehind,
+    PlannedChange,
 };
 pub(crate) use kind::kind;
 pub use kind::{Kind, KindNames};

@@ -32,6 +32,8 @@ pub struct Trace {
     pub fields: Vec<FieldChange>,
     /// What the server said of each node port that had to be given up.
     pub refused_ports: Vec<String>,
+    /// The paths of the fields that the server did not keep.
+    pub dropped: Vec<String>,
 }
 
 pub enum Rejection {
@@ -48,7 +50,7 @@ impl<'a> Attempt<'a> {
     pub async fn run(&mut self) -> Result<Applied, Rejection> {
         let target = &self.order.item.target;
         let live = if self.order.believed_absent { None } else { self.cluster.get(target).await? };
-        let (stored, change) = match (self.decide(live.as_ref()), live) {
+        let (stored, mut change) = match (self.decide(live.as_ref()), live) {
             (Step::Create(object), _) => (self.create(object).await?, Change::Created),
             (Step::Update(object), live) => self.update(object, live.unwrap_or_default()).await?,
             (Step::Contested(object, objection), live) => {
@@ -66,8 +68,14 @@ impl<'a> Attempt<'a> {
         if change != Change::Unchanged && !self.is_dry() {
             self.correct_digest(&stored).await?;
         }
+        if self.carry_managers(&stored).await? && change == Change::Unchanged {
+            change = Change::Updated;
+        }
         debug!(?change, "applied");
-        Ok(Applied::Present { uid: stored.uid().to_owned(), change, note: node_ports::note(&stored) })
+        let notes: Vec<_> =
+            node_ports::note(&stored).into_iter().chain(self.trace.describe_dropped()).collect();
+        let note = (!notes.is_empty()).then(|| notes.join("; "));
+        Ok(Applied::Present { uid: stored.uid().to_owned(), change, note })
     }
 
     fn kind(&self) -> &'a Kind {
@@ -86,7 +94,10 @@ impl<'a> Attempt<'a> {
         self.stand_in.into_iter().for_each(|namespace| object.set("/metadata/namespace", namespace));
         loop {
             let error = match self.cluster.create(self.kind(), &object, self.persist).await {
-                Ok(stored) => return self.with_status(&object, stored).await,
+                Ok(stored) => {
+                    self.read_back(&object, &stored);
+                    return self.with_status(&object, stored).await;
+                }
                 // Admission comes before a taken name is noticed.
                 Err(error) if self.is_dry() && error.is_conflict() => return Ok(object),
                 Err(error) => error,
@@ -148,6 +159,40 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
+    /// Says whether it had to.
+    async fn carry_managers(&self, stored: &Object) -> Result<bool, ClusterError> {
+        let with_managers = |live: &Object| self.judge.planner()?.with_managers(&self.order.item, live);
+        let Some(owned) = with_managers(stored) else { return Ok(false) };
+        if self.is_dry() {
+            return Ok(true);
+        }
+        match self.cluster.replace(self.kind(), &owned, Persist::Yes).await {
+            // Its controller is quick to write a status.
+            Err(error) if error.is_conflict() => {}
+            written => return written.map(|_| true),
+        }
+        let edit = |live: &mut Object| {
+            with_managers(live).into_iter().for_each(|owned| *live = owned);
+            Ok(())
+        };
+        self.cluster.modify(&self.order.item.target, edit).await.map(|_| true)
+    }
+
+    fn read_back(&mut self, sent: &Object, stored: &Object) {
+        self.trace.dropped = diff::dropped(sent, stored);
+        if !self.trace.dropped.is_empty() {
+            // The rest was the destination's own.
+            let of_the_source = diff::dropped(&self.order.item.desired.unpack(), stored);
+            // A server leaves out most fields that are false or 0, which only a transformation would send.
+            let changes = self.order.item.transformed.iter().flat_map(|transformed| &transformed.fields);
+            let zeros: Vec<_> = changes
+                .filter(|change| ["false", "0"].contains(&&*change.to))
+                .map(|change| &change.path)
+                .collect();
+            self.trace.dropped.retain(|path| of_the_source.contains(path) && !zeros.contains(&path));
+        }
+    }
+
     fn with_other_port(&mut self, service: &Object, refusal: &ClusterError) -> Option<Object> {
         let retry = self.judge.planner().and(node_ports::without(service, &refusal.taken_node_port()?))?;
         self.trace.refused_ports.push(refusal.status()?.message.clone());
@@ -161,6 +206,7 @@ impl<'a> Attempt<'a> {
         live: &Object,
     ) -> Result<Option<Object>, ClusterError> {
         let admitted = self.cluster.replace(self.kind(), object, Persist::DryRun).await?;
+        self.read_back(object, &admitted);
         if self.judge.planner().is_some_and(|planner| planner.would_change_nothing(object, &admitted, live)) {
             return Ok(None);
         }
@@ -185,7 +231,12 @@ impl<'a> Attempt<'a> {
         // A StatefulSet's pods and claims are adopted by its successor.
         let is_stateful = self.order.item.owns_claims || self.kind().id() == ("apps", "StatefulSet");
         let dependents = if is_stateful { Dependents::Keep } else { Dependents::Delete };
-        self.cluster.delete(self.kind(), live, dependents).await?;
+        if self.kind().is(&Kind::CLAIM) {
+            // It may have been bound since.
+            self.cluster.delete_if_unchanged(self.kind(), live).await?;
+        } else {
+            self.cluster.delete(self.kind(), live, dependents).await?;
+        }
         self.cluster.wait_until(&self.order.item.target, MOMENT, |live| live.is_none()).await?;
         self.create(object).await
     }
@@ -197,6 +248,12 @@ impl<'a> Attempt<'a> {
             self.cluster.write_status(&self.order.item.target, stored.uid(), status.clone()).await?;
         }
         Ok(stored)
+    }
+}
+
+impl Trace {
+    pub fn describe_dropped(&self) -> Option<String> {
+        (!self.dropped.is_empty()).then(|| format!("the destination drops {}", self.dropped.join(", ")))
     }
 }
 

@@ -6,13 +6,14 @@ use super::{Demand, Node, PodSet, Resources};
 
 pub struct Vacancy {
     node: Node,
-    labels: Value,
+    /// Its name and labels.
+    metadata: Value,
     free: Resources,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Misfit {
-    /// No usable node has its labels, and only taints that it tolerates.
+    /// No usable node is allowed, and has only taints that it tolerates.
     Nowhere,
     /// So many of its pods are left over.
     NoRoom(u64),
@@ -22,7 +23,8 @@ impl Vacancy {
     /// `used` must count the node's pods, as [`slot`] does.
     pub fn if_usable(node: &Value, used: &Resources) -> Option<Self> {
         let free = Resources::parse(&node["status"]["allocatable"]).unwrap_or_default().less(used);
-        Some(Self { node: Node::if_usable(node)?, labels: node["metadata"]["labels"].clone(), free })
+        let metadata = json!({"name": node["metadata"]["name"], "labels": node["metadata"]["labels"]});
+        Some(Self { node: Node::if_usable(node)?, metadata, free })
     }
 
     fn take(&mut self, cost: &Resources) -> bool {
@@ -39,13 +41,22 @@ pub fn slot(cost: &Resources) -> Resources {
     [cost, &Resources::parse(&json!({"pods": 1})).unwrap_or_default()].into_iter().sum()
 }
 
-/// Gives each pod the first node with room. A `daemon` wants one pod on each node instead.
-pub fn place(set: &PodSet, selector: &Value, daemon: bool, nodes: &mut [Vacancy]) -> Option<Misfit> {
+/// Whether any node would take these pods, if it had room.
+pub fn has_a_node(set: &PodSet, allows: impl Fn(&Value) -> bool, nodes: &[Vacancy]) -> bool {
+    let demand = Demand(vec![set.clone()]);
+    nodes.iter().any(|node| node.node.is_open_to(&demand) && allows(&node.metadata))
+}
+
+/// Gives each pod the first node with room whose metadata it `allows`. A `daemon` wants one pod on each node instead.
+pub fn place(
+    set: &PodSet,
+    allows: impl Fn(&Value) -> bool,
+    daemon: bool,
+    nodes: &mut [Vacancy],
+) -> Option<Misfit> {
     let (demand, cost) = (Demand(vec![set.clone()]), slot(&set.each));
-    let is_selected =
-        |labels: &Value| selector.as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value);
     let mut open: Vec<_> =
-        nodes.iter_mut().filter(|node| node.node.is_open_to(&demand) && is_selected(&node.labels)).collect();
+        nodes.iter_mut().filter(|node| node.node.is_open_to(&demand) && allows(&node.metadata)).collect();
     let mut left = if daemon { open.len() as u64 } else { set.count };
     if open.is_empty() && left > 0 {
         return Some(Misfit::Nowhere);
@@ -78,10 +89,11 @@ mod tests {
             each: Resources::parse(&json!({"cpu": cpu})).unwrap(),
             tolerations: vec![],
         };
+        let within = |zone: &'static str| move |node: &Value| node["labels"]["zone"] == zone;
         let nodes = &mut [node("a"), node("b")];
-        assert_eq!(place(&pods(1, 1), &json!({"zone": "c"}), false, nodes), Some(Misfit::Nowhere));
-        assert_eq!(place(&pods(3, 2), &Value::Null, false, nodes), Some(Misfit::NoRoom(1)));
-        assert_eq!(place(&pods(1, 1), &json!({"zone": "a"}), false, nodes), None);
-        assert_eq!(place(&pods(1, 1), &Value::Null, true, nodes), Some(Misfit::NoRoom(1)));
+        assert_eq!(place(&pods(1, 1), within("c"), false, nodes), Some(Misfit::Nowhere));
+        assert_eq!(place(&pods(3, 2), |_| true, false, nodes), Some(Misfit::NoRoom(1)));
+        assert_eq!(place(&pods(1, 1), within("a"), false, nodes), None);
+        assert_eq!(place(&pods(1, 1), |_| true, true, nodes), Some(Misfit::NoRoom(1)));
     }
 }

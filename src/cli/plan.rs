@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use super::connection::Flags;
 use super::output::{Format, plain, say};
 use super::request::{Purpose, Request};
-use crate::api::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, State};
+use crate::api::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, LeftBehind, State};
 
 const WARNINGS: u8 = 3;
 const BLOCKERS: u8 = 4;
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long)]
     probe: bool,
 
-    /// The format; `wide` also lists the objects that would not change
+    /// The format; `wide` also lists the objects that would not change, and names those that are left behind
     #[arg(long, short, default_value = "table", value_name = "FORMAT")]
     output: Format,
     #[command(flatten)]
@@ -75,6 +75,7 @@ pub fn show(plan: &Forecast, format: Format) {
             "{unlisted} more are counted but not listed; plan fewer namespaces at once to see them.\n"
         ));
     }
+    show_left_behind(&plan.left_behind, format);
     plan.estimate.iter().for_each(|estimate| say(describe_estimate(estimate)));
     say(format_args!(
         "Objects: {create} to create, {update} to update, {purge} to purge, {keep} unchanged, {leave} left alone, {skip} skipped"
@@ -89,6 +90,15 @@ pub fn show_findings(findings: &[Finding]) -> usize {
         vec![format!("{severity:?}"), format!("{check:?}"), plain(object), text]
     };
     table(&["FINDING", "CHECK", "OBJECT", "CAUSE"], findings.iter().map(row).collect())
+}
+
+pub fn show_left_behind(all: &[LeftBehind], format: Format) {
+    let row = |LeftBehind { kind, reason, count, names }: &LeftBehind| {
+        let names = names.iter().filter(|_| format == Format::Wide);
+        let lines: Vec<_> = [reason].into_iter().chain(names).map(|line| plain(line)).collect();
+        vec![plain(kind), count.to_string(), lines.join("\n")]
+    };
+    table(&["LEFT BEHIND", "COUNT", "REASON"], all.iter().map(row).collect());
 }
 
 fn table(header: &[&str], rows: Vec<Vec<String>>) -> usize {

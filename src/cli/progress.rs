@@ -6,7 +6,9 @@ use std::io::{IsTerminal, stderr};
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::{plain, remark, say};
-use crate::api::{ClassEntry, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age};
+use crate::api::{
+    ClassEntry, FindingSeverity, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age,
+};
 
 const LISTED: usize = 20;
 
@@ -77,7 +79,10 @@ pub fn summarise(status: &MigrationStatus, for_more: &str) {
     for entry in notable.iter().take(LISTED) {
         say(plain(&format!("{:<10} {}: {}", entry.status.to_string(), entry.object(), entry.reason)));
     }
-    if notable.len() > LISTED {
+    let findings = status.plan.iter().flat_map(|plan| &plan.findings);
+    let warnings: Vec<_> = findings.filter(|finding| finding.severity == FindingSeverity::Warning).collect();
+    warnings.iter().take(LISTED).for_each(|warning| say(plain(&format!("{:<10} {warning}", "Warning"))));
+    if notable.len().max(warnings.len()) > LISTED {
         say(format_args!("There are more: `{for_more}` has them all."));
     }
     tally(status);

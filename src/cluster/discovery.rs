@@ -14,6 +14,7 @@ use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, Method};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, APIResourceList, ObjectMeta};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Cluster;
 use super::error::{Problem, Result};
@@ -98,6 +99,18 @@ impl Cluster {
             }
         }
         Ok(catalog)
+    }
+
+    /// The 34 of Kubernetes 1.34, unless it will not say.
+    pub async fn minor_version(&self) -> Result<Option<u32>> {
+        match self.call::<Value>("read the version", Call::new(Method::GET, "/version".into())).await {
+            // Some providers append a plus.
+            Ok(version) => {
+                Ok(version["minor"].as_str().and_then(|minor| minor.trim_end_matches('+').parse().ok()))
+            }
+            Err(error) if error.is_verdict() => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     async fn index(&self) -> Result<Arc<[GroupVersion]>, Problem> {
@@ -190,6 +203,10 @@ impl Catalog {
 
     pub fn kinds(&self) -> impl Iterator<Item = &Served> {
         self.kinds.values()
+    }
+
+    pub fn versions(&self) -> impl Iterator<Item = &Kind> {
+        self.kinds().flat_map(|served| &served.versions)
     }
 
     /// The kind in the version that this cluster prefers, if it serves it at all.

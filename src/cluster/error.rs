@@ -138,6 +138,10 @@ fn describe(status: &Status) -> String {
     match (status.code, status.message.as_str()) {
         (401, _) => "unauthorised: the credentials were refused, and may have expired; renew them".to_owned(),
         (code, "") => format!("the server answered with HTTP status {code}"),
+        (_, message) if wording::is_about_a_managed_namespace(message) => format!(
+            "{message}; GKE Autopilot lets nobody write there, so choose another admin_namespace, and pass it to \
+             `drover pair --admin-namespace`"
+        ),
         (_, message) => message.to_owned(),
     }
 }
@@ -239,6 +243,13 @@ mod tests {
             assert_eq!(refused(code, None, "").retry_after(), None, "{code}");
         }
         assert_eq!(refused(429, Some("7"), "").retry_after(), Some(Duration::from_secs(7)));
+    }
+
+    #[test]
+    fn autopilots_refusal_of_the_admin_namespace_has_a_remedy() {
+        let body =
+            r#"{"kind": "Status", "message": "GKE Warden authz [denied by managed-namespaces-limitation]"}"#;
+        assert!(refused(403, None, body).to_string().contains("choose another admin_namespace"));
     }
 
     #[test]

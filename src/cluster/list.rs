@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::error::{Problem, Result};
 use super::transport::{Call, collection_url};
 use super::{Cluster, ClusterError};
-use crate::api::{Kind, Object};
+use crate::api::{Kind, Object, overflow};
 
 /// How often a list may start over because its continue token expired.
 const RESTARTS: usize = 5;
@@ -110,6 +110,7 @@ impl Cluster {
                     return Err(ClusterError { action, cause: Problem::Garbled, given_up: None });
                 };
                 object.set_kind(&query.kind);
+                overflow::gather(&mut object);
                 kept.extend(digest(object));
             }
             if kept.len() > query.most {

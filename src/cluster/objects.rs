@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::error::Result;
 use super::transport::{Call, collection_url, object_url};
 use super::{Cluster, ClusterError};
-use crate::api::{Kind, Object, ObjectRef};
+use crate::api::{Kind, Object, ObjectRef, overflow};
 
 const FIELD_MANAGER: &str = "drover";
 
@@ -27,7 +27,7 @@ pub enum Dependents {
 
 impl Cluster {
     pub async fn get(&self, object: &ObjectRef) -> Result<Option<Object>> {
-        found(self.call(&format!("read {object}"), Call::new(Method::GET, object_url(object))).await)
+        found(self.object(&format!("read {object}"), Call::new(Method::GET, object_url(object))).await)
     }
 
     /// What the credentials may not read counts as absent.
@@ -39,8 +39,9 @@ impl Cluster {
     }
 
     pub async fn create(&self, kind: &Kind, body: &Object, persist: Persist) -> Result<Object> {
-        let call = write(Method::POST, collection_url(kind, body.namespace()), persist).sending(body);
-        self.call(&format!("create {}", body.reference(kind)), call).await
+        let call = write(Method::POST, collection_url(kind, body.namespace()), persist)
+            .sending(&overflow::spill(body));
+        self.object(&format!("create {}", body.reference(kind)), call).await
     }
 
     /// Finds out whether the object would be admitted. That comes before a taken name is noticed.
@@ -62,8 +63,8 @@ impl Cluster {
     /// Fails with a conflict unless the object is still at the body's `resourceVersion`.
     pub async fn replace(&self, kind: &Kind, body: &Object, persist: Persist) -> Result<Object> {
         let object = body.reference(kind);
-        self.call(&format!("update {object}"), write(Method::PUT, object_url(&object), persist).sending(body))
-            .await
+        let call = write(Method::PUT, object_url(&object), persist).sending(&overflow::spill(body));
+        self.object(&format!("update {object}"), call).await
     }
 
     /// Reads the object and writes what `edit` makes of it, again if somebody else wrote
@@ -110,13 +111,23 @@ impl Cluster {
     }
 
     /// `None` removes it.
-    pub async fn annotate(&self, object: &ObjectRef, key: &str, value: Option<&str>) -> Result<Object> {
-        self.patch(object, &json!({"metadata": {"annotations": {key: value}}})).await
+    pub async fn annotate(&self, object: &ObjectRef, key: &str, value: Option<&str>) -> Result<()> {
+        match self.patch(object, &json!({"metadata": {"annotations": {key: value}}})).await {
+            Ok(patched) if patched.annotation(key) == value => return Ok(()),
+            Err(error) if error.code() != Some(422) => return Err(error),
+            _ => {}
+        }
+        // Only a whole write reaches annotations that have overflowed.
+        let edit = |live: &mut Object| {
+            live.set(&Object::annotation_pointer(key), value);
+            Ok::<_, ClusterError>(())
+        };
+        self.modify(object, edit).await.map(drop)
     }
 
     pub async fn patch_as(&self, object: &ObjectRef, patch: &Value, persist: Persist) -> Result<Object> {
         let call = write(Method::PATCH, object_url(object), persist).of_type("application/merge-patch+json");
-        self.call(&format!("update {object}"), call.sending(patch)).await
+        self.object(&format!("update {object}"), call.sending(patch)).await
     }
 
     /// A strategic merge patch, which only built-in kinds take.
@@ -198,6 +209,12 @@ impl Cluster {
     pub async fn identity(&self) -> Result<Option<String>> {
         let found = self.get_if_allowed(&Kind::NAMESPACE.named("kube-system")).await?;
         Ok(found.map(|namespace| namespace.uid().to_owned()))
+    }
+
+    async fn object(&self, action: &str, call: Call) -> Result<Object> {
+        let mut object = self.call(action, call).await?;
+        overflow::gather(&mut object);
+        Ok(object)
     }
 }
 

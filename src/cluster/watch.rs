@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::error::{Problem, Result};
 use super::{Cluster, Query};
-use crate::api::{Object, ObjectRef};
+use crate::api::{Object, ObjectRef, overflow};
 
 pub enum Change {
     /// A full listing follows, up to `Relisted`. Deletions since the last one were not reported.
@@ -41,6 +41,7 @@ impl Cluster {
         let whole = move |object: DynamicObject| {
             let mut object = Object::from(json!(object));
             object.set_kind(&kind);
+            overflow::gather(&mut object);
             object
         };
         watcher(api, settings).default_backoff().filter_map(move |event| {

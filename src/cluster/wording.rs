@@ -6,7 +6,7 @@
 use crate::supervision::Cause;
 
 /// The first that matches applies.
-const PHRASES: [(Cause, &[&str]); 21] = [
+const PHRASES: [(Cause, &[&str]); 22] = [
     // The validation packages under pkg/apis.
     (
         Cause::Immutable,
@@ -53,6 +53,7 @@ const PHRASES: [(Cause, &[&str]); 21] = [
     (Cause::UnknownField, &["unknown field"]),
     // Drover's own, which are read back only from a stored status.
     (Cause::Panic, &["panicked"]),
+    (Cause::Unauthorised, &["the credentials were refused"]),
     (Cause::GaveUp, &["gave up after"]),
     (Cause::Unreachable, &["unreachable"]),
 ];
@@ -82,6 +83,11 @@ pub(super) fn node_port_in(text: &str) -> Option<String> {
 /// Policies and webhooks word this as they please.
 pub fn names_namespace(text: &str, namespace: &str) -> bool {
     text.contains(&format!("{namespace} namespace")) || text.contains(&format!("namespace {namespace}"))
+}
+
+/// GKE Autopilot's, as quoted in cert-manager/cert-manager#3713.
+pub(super) fn is_about_a_managed_namespace(text: &str) -> bool {
+    text.contains("managed-namespaces-limitation") || text.contains("GKEAutopilot authz: the namespace")
 }
 
 /// An admission webhook's failure comes as a 500.

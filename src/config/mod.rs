@@ -142,6 +142,8 @@ pub struct Cutover {
     #[serde(with = "humantime_serde")]
     pub job_timeout: Duration,
     #[serde(with = "humantime_serde")]
+    pub schedule_timeout: Duration,
+    #[serde(with = "humantime_serde")]
     pub warm_interval: Duration,
 }
 
@@ -150,6 +152,7 @@ pub struct Mover {
     pub image: String,
     pub image_pull_policy: PullPolicy,
     pub image_pull_secrets: Vec<String>,
+    pub architecture: String,
     pub per_node: usize,
     #[serde(with = "humantime_serde")]
     pub sweep_interval: Duration,

@@ -3,9 +3,11 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::context::RunContext;
 use super::status::{RunEvent, VolumeEvent};
-use crate::api::State;
+use crate::api::{Object, State};
 use crate::cluster::Cluster;
 use crate::plan::Item;
 use crate::plan::placement::Consumer;
@@ -15,6 +17,12 @@ pub struct Claim {
     pub run: Rc<RunContext>,
     pub item: Arc<Item>,
     pub consumer: Consumer,
+    /// The same on the destination, as it is transformed.
+    pub successor: Consumer,
+    /// Of its volume, which may be larger than it asked for.
+    pub capacity: String,
+    /// What a sender must tolerate to reach that volume by itself. `None` if no node is left that could.
+    pub way_to_its_volume: Option<Vec<Value>>,
     /// The source node on which a pod was using it.
     pub node: Option<String>,
     /// What kept it mounted there. See [`mount_of`](crate::plan::pods::mount_of).
@@ -30,11 +38,14 @@ pub struct Claim {
 impl Claim {
     /// One that the source no longer has, so that a receiver can look at its files.
     pub fn on_destination(run: &RunContext, item: Item) -> Self {
-        let (consumer, node, mount, is_independent, storage, flaw) = Default::default();
+        let (consumer, successor, capacity, node, mount, is_independent, storage, flaw) = Default::default();
         Self {
             run: run.clone().into(),
             item: item.into(),
             consumer,
+            successor,
+            capacity,
+            way_to_its_volume: None,
             node,
             mount,
             is_independent,
@@ -49,6 +60,17 @@ impl Claim {
 
     pub fn allows(&self, access_mode: &str) -> bool {
         self.item.desired.unpack().items("/spec/accessModes").contains(&access_mode.into())
+    }
+
+    pub fn capacity_in_bytes(&self) -> u64 {
+        Object::from(Value::from(self.capacity.as_str())).bytes("")
+    }
+
+    /// Whether somebody wrote it, and so may apply it again.
+    pub fn is_authored(&self) -> bool {
+        let is_from_a_template =
+            !self.consumer.family.is_empty() && !self.consumer.names(&self.item.source.name);
+        !is_from_a_template && self.item.owners.iter().all(|owner| owner.controller != Some(true))
     }
 
     pub fn destination_namespace(&self) -> &str {

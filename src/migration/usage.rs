@@ -7,8 +7,8 @@ use crate::api::{Kind, Object, ObjectRef, keys};
 use crate::cluster::{Cluster, Query};
 use crate::handover;
 use crate::plan::park::{Switches, WORKLOADS};
-use crate::plan::placement::Consumer;
-use crate::plan::{Planner, pods, select};
+use crate::plan::placement::{self, Consumer};
+use crate::plan::{Planner, hold, pods, select};
 use crate::supervision::{Failure, Result};
 
 /// The workloads of one namespace that use claims, and then its pods that do.
@@ -31,8 +31,16 @@ impl Usage {
         Ok(Self(try_join_all(kinds.filter(|_| !claims.is_empty()).map(list)).await?.concat()))
     }
 
-    pub fn consumer_of(&self, claim: &str) -> Consumer {
-        Consumer::of(claim, &self.0).unwrap_or_default()
+    /// As it is at the source, and as it will be on the destination.
+    pub fn consumers_of(&self, claim: &str, clusters: &Clusters, planner: &Planner) -> [Consumer; 2] {
+        let Some(user) = placement::user_of(claim, &self.0) else { return Default::default() };
+        let running = self.0.iter().filter(|pod| pod.text("/status/phase") == "Running");
+        let consumer = Consumer::of(claim, user, placement::user_of(claim, running));
+        let kind = clusters.served_by_source.preferred(hold::kind_of(user));
+        let copy = kind.and_then(|kind| planner.item(kind, user.clone()).ok());
+        let moved =
+            consumer.moved(claim, &copy.map_or_else(|| user.clone(), |copy| planner.running_form(&copy)));
+        [consumer, moved]
     }
 
     /// The UIDs of whatever owns the users of a claim.

@@ -27,7 +27,8 @@ impl Application {
     /// a caller that has made no inventory.
     pub fn chosen_by(spec: &MigrationSpec, claims: &[Object], workloads: &[(Kind, Object)]) -> Self {
         let is_selected = |kind: &Kind, object: &Object| {
-            !select::opts_out(object) && select::verdict(kind, object, spec) != select::Verdict::Ignore
+            !select::opts_out(object)
+                && !matches!(select::verdict(kind, object, spec), select::Verdict::Ignore(_))
         };
         let claims: Vec<_> = claims.iter().filter(|claim| is_selected(&Kind::CLAIM, claim)).collect();
         let is_a_writer = |object: &Object| {

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 use crate::api::{
     CLAIM_CAPACITY, CLAIM_SIZE, Kind, MigrationSpec, Object, RECLAIM_POLICY, WrapperStatus, keys,
 };
-use crate::capacity::quantity;
 
-pub const JOB_UID_LABELS: [&str; 2] = ["controller-uid", "batch.kubernetes.io/controller-uid"];
+/// A server adds these, and which of them depends on its version.
+pub const JOB_LABELS: [&str; 4] =
+    ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
 const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
-const GENERATED_ANNOTATIONS: [&str; 16] = [
+const GENERATED_ANNOTATIONS: [&str; 19] = [
     "autoscaling.alpha.kubernetes.io/conditions",
     "autoscaling.alpha.kubernetes.io/current-metrics",
     "batch.kubernetes.io/job-tracking",
@@ -18,10 +19,13 @@ const GENERATED_ANNOTATIONS: [&str; 16] = [
     "deployment.kubernetes.io/",
     "deprecated.daemonset.template.generation",
     "endpoints.kubernetes.io/",
+    "k8s.ovn.org/pod-networks",
     "k8s.v1.cni.cncf.io/network-status",
+    "k8s.v1.cni.cncf.io/networks-status",
     "kubernetes.io/service-account.uid",
+    "openshift.io/host.generated",
     "pv.kubernetes.io/bind-completed",
-    "pv.kubernetes.io/bound-by-controller",
+    keys::BOUND_BY_CONTROLLER,
     "volume.beta.kubernetes.io/storage-provisioner",
     keys::NODE_EXPANSION_NOT_REQUIRED,
     "volume.kubernetes.io/selected-node",
@@ -56,6 +60,18 @@ fn is_stamp(key: &str) -> bool {
 
 /// Leaves the status alone: some registered kinds keep theirs.
 pub fn clean(kind: &Kind, object: &mut Object, spec: &MigrationSpec) {
+    // Only these annotations tell the cluster's choice from the author's.
+    if kind.is(&Kind::CLAIM)
+        && object.annotation(keys::BOUND_BY_CONTROLLER).is_some()
+        && spec.includes_volumes()
+    {
+        object.remove("/spec/volumeName");
+    }
+    if kind.id() == ("route.openshift.io", "Route")
+        && object.annotation("openshift.io/host.generated") == Some("true")
+    {
+        object.remove("/spec/host");
+    }
     object.retain_keys("/metadata", |key| matches!(key, "name" | "namespace" | "labels" | "annotations"));
     object.retain_keys("/metadata/annotations", |key| !is_generated_annotation(key) && !is_stamp(key));
     object.retain_keys("/metadata/labels", |key| {
@@ -67,7 +83,6 @@ pub fn clean(kind: &Kind, object: &mut Object, spec: &MigrationSpec) {
             object.retain_keys("/metadata/labels", |key| key != "kubernetes.io/metadata.name");
         }
         ("", "Service") => service(object, spec),
-        ("", "ServiceAccount") => account(object),
         // The destination issues its own token and certificate authority.
         ("", "Secret") if is_token(object) => drop(object.remove("/data")),
         ("", "PersistentVolumeClaim") => claim(object, spec),
@@ -76,7 +91,7 @@ pub fn clean(kind: &Kind, object: &mut Object, spec: &MigrationSpec) {
         ("batch", "Job") if object.at("/spec/manualSelector") != true => {
             object.remove("/spec/selector");
             for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
-                object.retain_keys(labels, |key| !JOB_UID_LABELS.contains(&key));
+                object.retain_keys(labels, |key| !JOB_LABELS.contains(&key));
             }
         }
         ("rbac.authorization.k8s.io", "ClusterRole") if !object.at("/aggregationRule").is_null() => {
@@ -129,33 +144,18 @@ fn wrapper(wrapper: &mut Object) {
     }
 }
 
-fn account(account: &mut Object) {
-    let name = account.name().to_owned();
-    for list in ["/secrets", "/imagePullSecrets"] {
-        account.retain_items(list, |secret| {
-            !is_account_secret(&name, secret["name"].as_str().unwrap_or_default())
-        });
-    }
-}
-
 fn claim(claim: &mut Object, spec: &MigrationSpec) {
     if let Some(class) = claim.annotation(LEGACY_CLASS).map(str::to_owned) {
         claim.remove_annotation(LEGACY_CLASS);
         claim.set("/spec/storageClassName", class);
     }
-    claim.remove("/spec/dataSource");
-    claim.remove("/spec/dataSourceRef");
     if claim.text("/status/phase") != "Bound" {
         claim.remove("/spec/volumeName");
-        return;
-    }
-    claim.remove("/spec/selector");
-    if spec.includes_volumes() {
-        claim.remove("/spec/volumeName");
-        // A volume may be larger than its claim asked for, and that full.
-        let capacity = claim.text(CLAIM_CAPACITY).to_owned();
-        if quantity::parse(&capacity) > quantity::parse(claim.text(CLAIM_SIZE)) {
-            claim.set(CLAIM_SIZE, capacity);
+    } else if spec.includes_volumes() {
+        // A device is copied whole, however little its claim asked for.
+        if claim.text("/spec/volumeMode") == "Block" && claim.bytes(CLAIM_CAPACITY) > claim.bytes(CLAIM_SIZE)
+        {
+            claim.set(CLAIM_SIZE, claim.at(CLAIM_CAPACITY).clone());
         }
     } else if claim.at("/spec/storageClassName").is_null() {
         // Otherwise the destination would fill in its default class, which the volume lacks.
@@ -209,13 +209,6 @@ fn definition(definition: &mut Object) {
     }
 }
 
-/// A pull secret or token that the cluster made for one of its accounts.
-pub fn is_account_secret(account: &str, secret: &str) -> bool {
-    secret
-        .strip_prefix(account)
-        .is_some_and(|rest| rest.starts_with("-dockercfg-") || rest.starts_with("-token-"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -236,17 +229,34 @@ mod tests {
     }
 
     #[test]
-    fn a_copied_claim_asks_for_all_the_room_that_it_had() {
-        let mut claim = Object::from(json!({
-            "metadata": {"annotations": {LEGACY_CLASS: "old", "pv.kubernetes.io/bind-completed": "yes"}},
-            "spec": {"volumeName": "pv", "dataSource": {}, "resources": {"requests": {"storage": "1Gi"}}},
-            "status": {"phase": "Bound", "capacity": {"storage": "2G"}},
-        }));
-        clean(&Kind::CLAIM, &mut claim, &MigrationSpec::default());
-        assert_eq!(
-            claim.at("/spec"),
-            &json!({"storageClassName": "old", "resources": {"requests": {"storage": "2G"}}})
-        );
-        assert_eq!(claim.at("/metadata"), &json!({}));
+    fn a_copied_claim_keeps_what_its_author_wrote_but_a_device_needs_all_its_room() {
+        for (mode, size) in [("Filesystem", "1Gi"), ("Block", "2G")] {
+            let spec = |size: &str| json!({"volumeMode": mode, "dataSource": {}, "selector": {}, "resources": {"requests": {"storage": size}}});
+            let mut claim = Object::from(json!({
+                "metadata": {"annotations": {LEGACY_CLASS: "old", keys::BOUND_BY_CONTROLLER: "yes"}},
+                "spec": spec("1Gi"),
+                "status": {"phase": "Bound", "capacity": {"storage": "2G"}},
+            }));
+            claim.set("/spec/volumeName", "pv");
+            clean(&Kind::CLAIM, &mut claim, &MigrationSpec::default());
+            assert_eq!(claim.remove("/spec/storageClassName"), Some("old".into()));
+            assert_eq!([claim.at("/spec"), claim.at("/metadata")], [&spec(size), &json!({})]);
+        }
+    }
+
+    #[test]
+    fn a_route_keeps_only_a_host_that_its_author_chose() {
+        for (is_generated, host) in [("true", ""), ("false", "shop.example.com")] {
+            let annotations = json!({"openshift.io/host.generated": is_generated});
+            let mut route =
+                json!({"metadata": {"annotations": annotations}, "spec": {"host": "shop.example.com"}})
+                    .into();
+            clean(
+                &Kind::discovered("route.openshift.io", "v1", "Route", "routes"),
+                &mut route,
+                &Default::default(),
+            );
+            assert_eq!(route.text("/spec/host"), host);
+        }
     }
 }

@@ -4,8 +4,10 @@ use serde_json::Value;
 
 use super::edits::Objection;
 use super::essence::essence;
+use super::ownership::Ownership;
 use super::park::Switches;
-use super::{Item, Planner, overwrite_entry, select};
+use super::supply::is_an_unbound_copy;
+use super::{Item, Planner, finalizers, overwrite_entry, select};
 use crate::api::{CopyState, Kind, Object, OnConflict, Owner, keys};
 
 /// Kinds that hold no data and reach nothing outside the cluster when they are deleted.
@@ -51,6 +53,11 @@ pub enum Refusal {
         "the destination has a different one that {0}; delete it there, or set spec.onConflict to Skip or Overwrite"
     )]
     Foreign(String),
+    #[error(
+        "the destination has a claim of that name that {0}, and its data may be somebody else's; map the namespace \
+         to another, or set spec.onConflict to Skip"
+    )]
+    Occupied(String),
     #[error("the destination has a different one that {0}, and spec.onConflict is Skip")]
     LeftAlone(String),
     #[error(
@@ -64,7 +71,8 @@ pub enum Refusal {
     )]
     EarlierClaim(String),
     #[error(
-        "its {field} is {found} on the destination, and cannot become {wanted}; delete it there, or change the mapping"
+        "its {field} is {found} on the destination, and cannot become {wanted}; change the mapping, or delete it there \
+         once nobody needs its data"
     )]
     Fixed { field: &'static str, found: Value, wanted: Value },
     #[error("it is being deleted on the destination{0}")]
@@ -100,7 +108,7 @@ impl Planner {
         if live.is_terminating() {
             return Step::Wait(Refusal::Terminating(blockers(live)));
         }
-        let is_ours = self.is_ours(item, live);
+        let is_ours = self.is_ours(item, live) || desired.annotation(keys::ADOPTED).is_some();
         if is_ours && let Some(refusal) = self.guard(item, &desired, live) {
             return Step::Refuse(refusal);
         }
@@ -116,6 +124,9 @@ impl Planner {
                 return Step::Keep;
             }
             match self.on_conflict {
+                OnConflict::Fail if kind.is(&Kind::CLAIM) => {
+                    return Step::Refuse(Refusal::Occupied(provenance(live)));
+                }
                 OnConflict::Fail => return Step::Refuse(Refusal::Foreign(provenance(live))),
                 OnConflict::Skip => return Step::Skip(Refusal::LeftAlone(provenance(live))),
                 OnConflict::Overwrite => {}
@@ -147,7 +158,28 @@ impl Planner {
     /// Whether a change to an immutable field may be made by deleting the object and creating it again.
     pub fn may_recreate(&self, item: &Item, live: &Object) -> bool {
         let kind = &item.target.kind;
-        RECREATABLE.contains(&kind.id()) && self.is_ours(item, live) && !select::is_finished(kind, live)
+        let loses_nothing =
+            RECREATABLE.contains(&kind.id()) || kind.is(&Kind::CLAIM) && is_an_unbound_copy(live);
+        loses_nothing
+            && self.is_ours(item, live)
+            && !select::is_finished(kind, live)
+            && !finalizers::has_any(live)
+    }
+
+    /// Whether a claim that somebody made beforehand may take this item's data, should it turn out empty.
+    pub fn may_adopt(&self, item: &Item, live: &Object) -> bool {
+        let is_copied = item.volume.is_some() && self.spec.includes_volumes();
+        let is_nobodys_copy = live.annotation(keys::MIGRATED).is_none() && live.uid() != item.source_uid;
+        is_copied && is_nobodys_copy && self.on_conflict != OnConflict::Skip && !self.is_ours(item, live)
+    }
+
+    /// The stored object with the field managers that its source has. `None` if it has them, or is not Drover's.
+    pub fn with_managers(&self, item: &Item, stored: &Object) -> Option<Object> {
+        let managers = item
+            .managers
+            .as_ref()
+            .filter(|_| stored.uid() != item.source_uid && self.is_ours(item, stored))?;
+        Ownership::parse(managers.unpack().items("")).carry_to(stored)
     }
 
     pub fn is_ours(&self, item: &Item, live: &Object) -> bool {
@@ -215,14 +247,11 @@ fn is_unchanged(one: &Object, other: &Object, wanted: &Object) -> bool {
 fn looks_the_same(merged: &Object, live: &Object) -> bool {
     let bare = |object| {
         let mut object = essence(object, merged);
-        let is_a_tools = |key: &str| {
-            [keys::DROVER_PREFIX, keys::STORK_PREFIX, "kubectl.kubernetes.io/"]
-                .iter()
-                .any(|prefix| key.starts_with(prefix))
-        };
+        let is_a_tools = |key: &str| keys::is_a_migrators(key) || key.starts_with("kubectl.kubernetes.io/");
         object.retain_keys("/metadata/annotations", |key| !is_a_tools(key));
         object.retain_keys("/metadata/labels", |key| !is_a_tools(key));
         object.remove("/metadata/ownerReferences");
+        object.remove(finalizers::FINALIZERS);
         object
     };
     bare(merged) == bare(live)

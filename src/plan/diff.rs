@@ -1,6 +1,6 @@
-//! The fields that an update would change, in a form that is safe to show.
+//! The fields that an update would change, or that a server has dropped, in a form that is safe to show.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
@@ -17,7 +17,9 @@ pub fn between(kind: &Kind, live: &Object, updated: &Object) -> Vec<FieldChange>
     let is_secret = kind.is(&Kind::SECRET) || hold::is_holder(live) || hold::is_holder(updated);
     let [before, after] = [live, updated].map(|object| {
         let mut object = essence(object, &Object::default());
-        [keys::SOURCE_DIGEST, keys::NOTES].into_iter().for_each(|key| object.remove_annotation(key));
+        [keys::SOURCE_DIGEST, keys::NOTES, keys::LENT_FIELDS, keys::NEEDED_CLAIMS]
+            .into_iter()
+            .for_each(|key| object.remove_annotation(key));
         object
     });
     let (mut changes, mut pending) = (Vec::new(), vec![(String::new(), before.at(""), after.at(""))]);
@@ -46,6 +48,40 @@ pub fn between(kind: &Kind, live: &Object, updated: &Object) -> Vec<FieldChange>
         changes.push(FieldChange { path, from: String::new(), to: String::new() });
     }
     changes
+}
+
+/// The paths of the fields that were sent and not stored. A server drops without a word those whose feature is off.
+pub fn dropped(sent: &Object, stored: &Object) -> Vec<String> {
+    let mut found = Vec::new();
+    for (key, value) in sent.entries("").filter(|(key, _)| !["status", "stringData"].contains(&key.as_str()))
+    {
+        find_dropped(value, &stored.at("")[key], &|| format!(".{key}"), &mut found);
+    }
+    found.truncate(MOST_FIELDS);
+    found
+}
+
+fn find_dropped(sent: &Value, stored: &Value, path: &dyn Fn() -> String, found: &mut Vec<String>) {
+    match (sent, stored) {
+        _ if sent == stored || sent == "" => {}
+        (Value::Object(fields), _) => {
+            for (key, value) in fields {
+                find_dropped(value, &stored[key], &|| format!("{}.{key}", path()), found);
+            }
+        }
+        (Value::Array(items), Value::Array(kept)) if kept.len() >= items.len() => {
+            // Admission may have put items of its own among them.
+            let names: HashSet<_> = items.iter().map(|item| &item["name"]).collect();
+            let kept: Vec<_> = kept.iter().filter(|item| names.contains(&item["name"])).collect();
+            for (index, (item, kept)) in
+                items.iter().zip(&kept).enumerate().filter(|_| kept.len() == items.len())
+            {
+                find_dropped(item, kept, &|| format!("{}[{index}]", path()), found);
+            }
+        }
+        (Value::Array(items), _) => found.extend((!items.is_empty()).then(path)),
+        _ => found.extend(stored.is_null().then(path)),
+    }
 }
 
 fn show(value: &Value, is_masked: bool) -> String {
@@ -84,5 +120,21 @@ mod tests {
             |value: &str| json!({"metadata": {"annotations": {"applied": value}}, "data": {"key": value}});
         let expected = [".data.key (hidden)>(hidden)", ".metadata.annotations.applied (hidden)>(hidden)"];
         assert_eq!(lines(&Kind::SECRET, secret("old"), secret("new")), expected);
+    }
+
+    #[test]
+    fn only_what_was_sent_and_not_stored_is_dropped() {
+        let pod = |containers: Value, more: Value| {
+            Object::from(json!({"spec": {"containers": containers}, "more": more}))
+        };
+        let sent = pod(
+            json!([{"name": "app", "restartPolicy": "Always", "resources": {}}]),
+            json!({"a": false, "b": "", "c": [1, 2]}),
+        );
+        let stored = pod(json!([{"name": "proxy"}, {"name": "app", "defaulted": 1}]), json!({"c": [1]}));
+        let mut found = dropped(&sent, &stored);
+        found.sort();
+        assert_eq!(found, [".more.a", ".more.c", ".spec.containers[0].restartPolicy"]);
+        assert_eq!(dropped(&sent, &sent), [""; 0]);
     }
 }

@@ -24,8 +24,7 @@ impl Digest {
         }
         clean(kind, &mut content, &MigrationSpec::default());
         let noted = notes(object);
-        let is_authored =
-            |key: &str| ![keys::DROVER_PREFIX, keys::STORK_PREFIX].iter().any(|ours| key.starts_with(ours));
+        let is_authored = |key: &str| !keys::is_a_migrators(key);
         content.retain_keys("/metadata/annotations", |key| is_authored(key) && !noted.contains(key));
         content.retain_keys("/metadata/labels", is_authored);
         content.retain_keys("/metadata", |key| matches!(key, "labels" | "annotations"));
@@ -99,7 +98,7 @@ mod tests {
         let planner = Planner::default();
         let digest = |object: &Object| Digest::of(&Kind::SERVICE, object, &planner.registry);
         let with = |object: &Object, manager: &str, key: &str, fields: Value| {
-            let mut entry = Object::from(json!({"manager": manager, "fieldsV1": fields}));
+            let mut entry = Object::from(json!({"manager": manager, "time": "now", "fieldsV1": fields}));
             entry.set(&format!("/fieldsV1/f:metadata/f:annotations/f:{key}"), json!({}));
             let mut object = object.clone();
             object.set("/metadata/managedFields", json!([entry]));

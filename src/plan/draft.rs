@@ -1,15 +1,18 @@
-//! From the objects read at the source to the items that a run applies.
+//! From one object of the source to the item that a run applies.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::arrivals::Arrivals;
 use super::digest::{self, Lineage};
+use super::helm::UnreadableRelease;
+use super::managers::ENTRIES;
 use super::order::{Wave, wave};
+use super::ownership::Ownership;
 use super::park::{ParkError, Switches, has_outlived_its_parking};
-use super::select::Verdict;
+use super::remarks::Remark;
+use super::skew::Support;
 use super::transform::{TransformError, Transformed};
-use super::{Planner, clean, hold, safeguard, select};
+use super::{Planner, clean, finalizers, hold, safeguard};
 use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, keys};
 
 /// One object that is meant to move.
@@ -20,6 +23,9 @@ pub struct Item {
     /// Where it goes, which for a held object is a ConfigMap.
     pub target: ObjectRef,
     pub desired: Packed,
+    /// The `managedFields` that it is to have, where they matter.
+    pub managers: Option<Packed>,
+    pub remarks: Vec<Remark>,
     pub wave: Wave,
     /// Its owners, by their UIDs at the source.
     pub owners: Vec<Owner>,
@@ -42,6 +48,8 @@ pub enum DraftError {
     Park(#[from] ParkError),
     #[error(transparent)]
     Transform(#[from] TransformError),
+    #[error(transparent)]
+    Release(#[from] UnreadableRelease),
 }
 
 /// An object that will not be applied, and has an entry that says why.
@@ -60,49 +68,7 @@ pub enum Omitted {
     TransformationFailed,
 }
 
-/// What one object comes to by itself, before the rest of its namespace is considered.
-pub struct Sighting {
-    pub source: ObjectRef,
-    fate: Fate,
-}
-
-enum Fate {
-    Move { item: Box<Item>, rebuilt_by_owner: bool, selects_pods: bool },
-    Omit(Omitted, String),
-    Ignore,
-}
-
 impl Planner {
-    pub fn sight(&self, kind: &Kind, object: Object) -> Sighting {
-        let source = object.reference(kind);
-        let fate = match select::verdict(kind, &object, &self.spec) {
-            Verdict::Ignore => Fate::Ignore,
-            Verdict::Skip(reason) => Fate::Omit(Omitted::Skipped, reason.to_owned()),
-            Verdict::Finished => Fate::Omit(Omitted::Finished, "finished, and must not run again".to_owned()),
-            Verdict::Move if kind.is(&Kind::CLAIM) && object.text("/status/phase") == "Lost" => Fate::Omit(
-                Omitted::Failed,
-                "its volume is lost at the source; restore it, or delete the claim".to_owned(),
-            ),
-            Verdict::Move if self.is_retired(kind, &object) => Fate::Omit(
-                Omitted::Skipped,
-                format!(
-                    "it is a copy of what its own source has deleted; to move it, remove its annotation {}",
-                    keys::RETIRED
-                ),
-            ),
-            Verdict::Move => {
-                let rebuilt_by_owner = select::is_rebuilt_by_owner(kind, &object, &self.spec);
-                let selects_pods =
-                    kind.is(&Kind::SERVICE) && object.entries("/spec/selector").next().is_some();
-                match self.item(kind, object) {
-                    Ok(item) => Fate::Move { item: Box::new(item), rebuilt_by_owner, selects_pods },
-                    Err(error) => Fate::Omit(error.cause(), error.to_string()),
-                }
-            }
-        };
-        Sighting { source, fate }
-    }
-
     /// The object as the destination should have it, whether or not it would be selected.
     pub fn item(&self, kind: &Kind, mut object: Object) -> Result<Item, DraftError> {
         if kind.is(&Kind::CLAIM) {
@@ -114,15 +80,19 @@ impl Planner {
         let volume = is_bound_claim.then(|| object.text("/spec/volumeName").to_owned());
         let (lineage, mut notes) = (Lineage::of(kind, &object, &self.registry), digest::notes(&object));
         let last_slot = kind.is(&Kind::CRON_JOB).then(|| last_slot(&object).to_owned());
+        let (ownership, (guards, left)) = (Ownership::of(&object), finalizers::sort(&object));
+        let remarks = self.remarks_about(kind, &object, &left);
         if has_outlived_its_parking(&object) {
             Switches::of(kind, &object, &self.registry)?.forget(&mut object);
         }
 
         clean::clean(kind, &mut object, &self.spec);
+        object.set(finalizers::FINALIZERS, (!guards.is_empty()).then_some(guards));
         if !self.registry.find(kind).map_err(ParkError::Registration)?.is_some_and(|kind| kind.keep_status) {
             object.remove("/status");
         }
-        self.translate(kind, &mut object);
+        self.skew.forget_defaults(kind, &mut object);
+        self.translate(kind, &mut object)?;
         let transformed = self.transformations.apply(&source, &mut object)?.map(Box::new);
         self.stamp(&mut object, &source, &source_uid);
         if digest::is_kept_for(kind) && !hold::is_holder(&object) {
@@ -140,6 +110,8 @@ impl Planner {
             if self.spec.includes_volumes() { CopyState::Pending } else { CopyState::Reattached }
                 .record(&mut object);
         }
+        let is_served = |version: &str| self.skew.support(kind.id(), version) == Support::Served;
+        object.set(ENTRIES, ownership.map(|all| all.for_copy(&object, is_served).render()));
         let (target, wave) = (object.reference(kind), wave(kind, &object));
         let (target, mut object) = if self.spec.start_applications {
             (target, self.started(kind, object))
@@ -151,12 +123,15 @@ impl Planner {
         if let Some(run) = self.cutover.as_ref().filter(|_| is_to_be_started) {
             object.annotate(keys::CUTOVER, run);
         }
+        let managers = object.remove(ENTRIES).map(|entries| Object::from(entries).pack());
         let desired = object.pack();
         Ok(Item {
             source,
             source_uid,
             target,
             desired,
+            managers,
+            remarks,
             wave,
             owners,
             owns_claims: false,
@@ -176,8 +151,10 @@ impl Planner {
             return Ok(None);
         }
         object.remove_annotation(keys::STARTED);
-        let (target, object) = self.parked(&item.source, object)?;
-        Ok(Some(Item { target, desired: object.pack(), ..item.clone() }))
+        object.set(ENTRIES, item.managers.as_ref().map(Packed::unpack));
+        let (target, mut object) = self.parked(&item.source, object)?;
+        let managers = object.remove(ENTRIES).and(item.managers.clone());
+        Ok(Some(Item { target, desired: object.pack(), managers, ..item.clone() }))
     }
 
     /// The item as it would be once it was started.
@@ -228,7 +205,7 @@ impl Planner {
 impl DraftError {
     pub fn cause(&self) -> Omitted {
         match self {
-            Self::Park(_) => Omitted::Failed,
+            Self::Park(_) | Self::Release(_) => Omitted::Failed,
             Self::Transform(_) => Omitted::TransformationFailed,
         }
     }
@@ -249,6 +226,8 @@ impl Item {
             wave: wave(&target.kind, object),
             target,
             desired: object.pack(),
+            managers: None,
+            remarks: Vec::new(),
             owners: Vec::new(),
             owns_claims: false,
             volume: None,
@@ -263,47 +242,18 @@ impl Item {
     pub fn is_held(&self) -> bool {
         self.source.kind != self.target.kind
     }
-}
 
-/// Decides what depends on an object's neighbours. `credentials` names the Secrets that the
-/// namespace's ClusterPairs refer to.
-pub fn settle(sightings: Vec<Sighting>, credentials: &HashSet<String>) -> (Vec<Item>, Vec<Omission>) {
-    let (mut moving, mut selecting) = (HashSet::new(), HashSet::new());
-    let mut owned_claims: HashMap<String, BTreeMap<String, Owner>> = HashMap::new();
-    for Sighting { source, fate } in &sightings {
-        let Fate::Move { item, selects_pods, .. } = fate else { continue };
-        moving.insert(item.source_uid.clone());
-        selecting.extend(selects_pods.then(|| source.name.clone()));
-        for owner in item.owners.iter().filter(|_| source.kind.is(&Kind::CLAIM)) {
-            owned_claims.entry(owner.uid.clone()).or_default().insert(source.name.clone(), owner.clone());
-        }
+    pub fn edit(&mut self, edit: impl FnOnce(&mut Object)) {
+        let mut desired = self.desired.unpack();
+        edit(&mut desired);
+        self.desired = desired.pack();
     }
-    let (mut items, mut omissions) = (Vec::new(), Vec::new());
-    for Sighting { source, fate } in sightings {
-        let (mut item, rebuilt_by_owner) = match fate {
-            Fate::Move { item, rebuilt_by_owner, .. } => (*item, rebuilt_by_owner),
-            Fate::Omit(cause, reason) => {
-                omissions.push(Omission { source, cause, reason });
-                continue;
-            }
-            Fate::Ignore => continue,
-        };
-        let mut skip =
-            |reason| omissions.push(Omission { source: source.clone(), cause: Omitted::Skipped, reason });
-        if source.kind.is(&Kind::SECRET) && credentials.contains(&source.name) {
-            skip("holds a ClusterPair's credentials".to_owned());
-        } else if let Some(owner) =
-            item.owners.iter().find(|owner| rebuilt_by_owner && moving.contains(&owner.uid))
-        {
-            skip(format!("its owner, {} {}, will make it again", owner.kind, owner.name));
-        } else if !are_managed_endpoints(&item, &selecting) {
-            if let Some(claims) = owned_claims.get(&item.source_uid) {
-                note_claims(&mut item, claims);
-            }
-            items.push(item);
-        }
+
+    /// Its remarks, and any others, as one text.
+    pub fn describe(&self, more: impl IntoIterator<Item = String>) -> String {
+        let remarks = self.remarks.iter().map(|remark| remark.text.clone());
+        more.into_iter().filter(|text| !text.is_empty()).chain(remarks).collect::<Vec<_>>().join("; ")
     }
-    (items, omissions)
 }
 
 /// A CronJob that is itself a parked copy has not yet learnt its source's.
@@ -311,20 +261,4 @@ fn last_slot(cron_job: &Object) -> &str {
     cron_job
         .text("/status/lastScheduleTime")
         .max(cron_job.annotation(keys::LAST_SCHEDULED).unwrap_or_default())
-}
-
-/// Those of a Service with a selector, which older clusters do not label as generated.
-fn are_managed_endpoints(item: &Item, selecting: &HashSet<String>) -> bool {
-    item.source.kind.id() == ("", "Endpoints")
-        && selecting.contains(&item.source.name)
-        && item.desired.unpack().annotation(keys::INCLUDE_RESOURCE).is_none()
-}
-
-fn note_claims(owner: &mut Item, claims: &BTreeMap<String, Owner>) {
-    owner.owns_claims = true;
-    if owner.is_held() {
-        let mut holder = owner.desired.unpack();
-        hold::set_owned_claims(&mut holder, claims);
-        owner.desired = holder.pack();
-    }
 }

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use super::Registry;
+use super::managers::ENTRIES;
+use super::{Registry, ownership};
 use crate::api::{Kind, Object, Owner, keys, names};
 
 const STASH_LABEL: &str = "stash-cr";
@@ -23,7 +24,10 @@ pub fn wrap(kind: &Kind, object: &Object) -> Object {
     let name = names::prefixed(&prefix, object.name(), 253);
     let reference = Kind::CONFIG_MAP.at(object.namespace().unwrap_or_default(), &name);
     let mut holder = Object::new(&reference, json!({"data": {"name": object.name()}}));
-    holder.set(OBJECT, object.at("").to_string());
+    let mut held = object.clone();
+    ownership::lend(&mut held, [""].into_iter());
+    held.remove(ENTRIES);
+    holder.set(OBJECT, held.at("").to_string());
     if is_pod {
         holder.set_label(keys::HELD_POD, "true");
     } else {
@@ -45,6 +49,7 @@ pub fn wrap_running_pod(pod: &Object) -> Object {
     };
     let mut held = pod.clone();
     super::clean::clean(&Kind::POD, &mut held, &Default::default());
+    held.set(ENTRIES, pod.at(ENTRIES).clone());
     held.remove("/status");
     stamp(&mut held);
     let mut holder = wrap(&Kind::POD, &held);
@@ -79,7 +84,7 @@ pub fn open(holder: &Object, registry: &Registry) -> Result<Object, String> {
     if object.namespace().is_some_and(|namespace| Some(namespace) != holder.namespace()) {
         return Err("it holds an object of another namespace".to_owned());
     }
-    object.retain_keys("/metadata", |key| matches!(key, "name" | "labels" | "annotations"));
+    object.retain_keys("/metadata", |key| matches!(key, "name" | "labels" | "annotations" | "finalizers"));
     object.set("/metadata/namespace", holder.namespace());
     Ok(object)
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::draft::{Item, Omission, Omitted};
+use super::left_behind::Tally;
 use super::planner::Planner;
 use super::purge::Presence;
 use super::{digest, pods};
@@ -12,6 +13,9 @@ use crate::api::{Kind, ObjectRef};
 pub struct Inventory {
     pub items: Vec<Item>,
     pub omissions: Vec<Omission>,
+    pub left_behind: Tally,
+    /// In a cutover, the workloads and pods that operators will make again. They are tried, and never applied.
+    pub rebuilt: Vec<Item>,
     /// By source namespace.
     pub presence: BTreeMap<String, Presence>,
     /// Workloads that were meant to start and must not, by source UID, with the reason.
@@ -98,6 +102,8 @@ impl Inventory {
     pub fn absorb(mut self, other: Self) -> Self {
         self.items.extend(other.items);
         self.omissions.extend(other.omissions);
+        self.left_behind.absorb(other.left_behind);
+        self.rebuilt.extend(other.rebuilt);
         self.presence.extend(other.presence);
         self
     }

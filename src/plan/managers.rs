@@ -6,38 +6,62 @@ use serde_json::Value;
 
 use crate::api::Object;
 
-/// The keys of one part of `metadata` that certain field managers last wrote.
-pub fn managed(live: &Object, section: &str, is_wanted: impl Fn(&str) -> bool) -> HashSet<String> {
-    let entries = live.items("/metadata/managedFields").iter().filter(|entry| is_wanted(manager(entry)));
+pub const ENTRIES: &str = "/metadata/managedFields";
+
+/// The keys of one part of `metadata` that certain entries have.
+pub fn managed(live: &Object, section: &str, is_wanted: impl Fn(&Value) -> bool) -> HashSet<String> {
+    let entries = live.items(ENTRIES).iter().filter(|entry| is_wanted(entry));
     let sections =
         entries.filter_map(|entry| entry["fieldsV1"]["f:metadata"][format!("f:{section}")].as_object());
-    sections.flat_map(|fields| fields.keys()).filter_map(|key| Some(key.get(2..)?.to_owned())).collect()
+    let keys = sections.flat_map(|fields| fields.keys());
+    keys.filter_map(|key| Some(key.get(2..)?.trim_matches('"').to_owned())).collect()
 }
 
 /// The annotations of managers that have written nothing else, as controllers do when they keep notes.
 pub fn notes(live: &Object) -> HashSet<String> {
-    let is_an_authors = |entry: &&Value| {
+    managed(live, "annotations", |entry| !is_an_authors(live, entry))
+}
+
+/// Whether an entry's manager says what the object is to be, and does not merely react to it.
+pub fn is_an_authors(live: &Object, entry: &Value) -> bool {
+    let has_content = |entry: &Value| {
         let mut sections = entry["fieldsV1"].as_object().into_iter().flatten().map(|(section, _)| section);
         sections.any(|section| section != "f:metadata" && section != "f:status")
     };
-    let authors: HashSet<_> =
-        live.items("/metadata/managedFields").iter().filter(is_an_authors).map(manager).collect();
-    let is_a_persons_tool = |manager: &str| manager.starts_with("kubectl") || manager == "helm";
-    managed(live, "annotations", |one| {
-        !authors.contains(one) && !is_a_migrator(one) && !is_a_persons_tool(one)
-    })
+    let mut its_own = live.items(ENTRIES).iter().filter(|other| manager(other) == manager(entry));
+    is_a_migrators(entry) || is_a_persons_tool(entry) || its_own.any(has_content)
+}
+
+/// The entries that have the field at a pointer through maps.
+pub fn owners_of<'a>(live: &'a Object, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    let path = pointer.replace('/', "/f:");
+    live.items(ENTRIES).iter().filter(move |entry| entry["fieldsV1"].pointer(&path).is_some())
 }
 
 /// Whether nothing but its status has been written by anybody else.
 pub fn has_only_migrators(live: &Object) -> bool {
-    let mut entries = live.items("/metadata/managedFields").iter();
-    entries.all(|entry| is_a_migrator(manager(entry)) || entry["subresource"] == "status")
+    live.items(ENTRIES).iter().all(|entry| is_a_migrators(entry) || entry["subresource"] == "status")
 }
 
-pub fn is_a_migrator(manager: &str) -> bool {
-    manager.starts_with("drover") || manager.starts_with("stork")
+/// Whether it is for what Drover or Stork has written.
+pub fn is_a_migrators(entry: &Value) -> bool {
+    is_drovers(entry) || manager(entry).starts_with("stork")
 }
 
-fn manager(entry: &Value) -> &str {
+/// Whether it is for what Drover has written, in its own name or in a source's manager's.
+pub fn is_drovers(entry: &Value) -> bool {
+    manager(entry) == "drover" || is_carried(entry)
+}
+
+/// Drover carries an entry with no time, and the server gives it one when its manager writes.
+pub fn is_carried(entry: &Value) -> bool {
+    entry["time"].is_null()
+}
+
+pub fn is_a_persons_tool(entry: &Value) -> bool {
+    manager(entry).starts_with("kubectl") || manager(entry) == "helm"
+}
+
+pub fn manager(entry: &Value) -> &str {
     entry["manager"].as_str().unwrap_or_default()
 }

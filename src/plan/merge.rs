@@ -4,11 +4,12 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::clean::{JOB_UID_LABELS, is_generated_annotation, is_token};
+use super::clean::{JOB_LABELS, is_generated_annotation, is_token};
 use super::converge::Refusal;
-use super::managers::{is_a_migrator, managed};
+use super::managers::{is_a_migrators, is_a_persons_tool, is_drovers, managed};
+use super::supply::is_an_unbound_copy;
 use super::translate::subject_namespace;
-use super::{Item, Links, Planner, node_ports, safeguard};
+use super::{Item, Links, Planner, finalizers, node_ports, safeguard};
 use crate::api::{
     ATTRIBUTES_CLASS, CLAIM_CAPACITY, CLAIM_SIZE, CURRENT_CLASS, CopyState, Kind, Object, RESIZE_STATE, keys,
 };
@@ -45,7 +46,7 @@ impl Planner {
             _ => self.merge_annotations(item, desired, live),
         };
         merged.set("/metadata/generateName", live.at("/metadata/generateName").clone());
-        merged.set("/metadata/finalizers", live.at("/metadata/finalizers").clone());
+        finalizers::merge(&mut merged, live);
         link(&mut merged, links, live);
         match kind.id() {
             ("", "Namespace") => keep(&mut merged, live, "/spec"),
@@ -58,7 +59,8 @@ impl Planner {
             ("", "Pod") => pod(&mut merged, live),
             ("", "PersistentVolumeClaim") => {
                 // Several classes may have been mapped to the one that it comes back from.
-                if item.copied_from.as_deref() == Some(live.uid()) {
+                let is_the_original = item.copied_from.as_deref() == Some(live.uid());
+                if is_the_original || merged.annotation(keys::ADOPTED).is_some() {
                     keep(&mut merged, live, "/spec/storageClassName");
                 }
                 claim(&mut merged, live)?;
@@ -67,7 +69,7 @@ impl Planner {
             ("batch", "Job") if merged.at("/spec/selector").is_null() => {
                 keep(&mut merged, live, "/spec/selector");
                 for labels in [LABELS, "/spec/template/metadata/labels"] {
-                    carry(&mut merged, live, labels, |key| JOB_UID_LABELS.contains(&key));
+                    carry(&mut merged, live, labels, |key| JOB_LABELS.contains(&key));
                 }
             }
             ("rbac.authorization.k8s.io", "ClusterRole") if merged.at("/rules").is_null() => {
@@ -80,7 +82,8 @@ impl Planner {
 
     /// Annotations that the destination's controllers added stay, or the two would fight.
     fn merge_annotations(&self, item: &Item, mut merged: Object, live: &Object) -> Object {
-        let theirs = managed(live, "annotations", |one| !is_a_migrator(one) && !one.starts_with("kubectl"));
+        let theirs =
+            managed(live, "annotations", |entry| !is_a_migrators(entry) && !is_a_persons_tool(entry));
         let wanted: HashSet<String> = merged.entries(ANNOTATIONS).map(|(key, _)| key.clone()).collect();
         let copy_record = [
             keys::COPY_STATE,
@@ -98,7 +101,7 @@ impl Planner {
         let keeps_mark = item.target.kind.is(&Kind::CLAIM) || !self.may_overwrite(&item.target);
         carry(&mut merged, live, ANNOTATIONS, |key| match key {
             keys::STARTED => keeps_mark,
-            keys::FENCING_TOKEN => true,
+            keys::FENCING_TOKEN | keys::ADOPTED => true,
             _ if copy_record.contains(&key) => !reattaches,
             _ if key.starts_with(keys::DROVER_PREFIX) => false,
             _ => !wanted.contains(key) && (theirs.contains(key) || is_generated_annotation(key)),
@@ -114,7 +117,7 @@ impl Planner {
             merged.retain_keys(LABELS, |key| !key.starts_with("pod-security.kubernetes.io/"));
         }
         for (pointer, section) in [(LABELS, "labels"), (ANNOTATIONS, "annotations")] {
-            let mut ours = managed(live, section, |manager| manager == "drover");
+            let mut ours = managed(live, section, is_drovers);
             // Another source may have written them.
             ours.retain(|_| {
                 live.annotation(keys::SOURCE_CLUSTER).is_none_or(|cluster| cluster == self.source_cluster)
@@ -169,7 +172,7 @@ impl Planner {
 /// References that the destination's controllers added stay.
 fn link(merged: &mut Object, links: &Links, live: &Object) {
     let Links::Known(wanted) = links else { return keep(merged, live, OWNERS) };
-    let ours = managed(live, "ownerReferences", |manager| manager == "drover");
+    let ours = managed(live, "ownerReferences", is_drovers);
     let mut owners = live.owners();
     owners.retain(|owner| {
         let is_replaced = wanted.iter().any(|new| (&new.kind, &new.name) == (&owner.kind, &owner.name));
@@ -225,13 +228,19 @@ fn pod(merged: &mut Object, live: &Object) {
     }
 }
 
-/// A claim is never replaced to change it. It can only grow, or change its attributes class.
+/// A bound claim is never replaced to change it. It can only grow, or change its attributes class.
 fn claim(merged: &mut Object, live: &Object) -> Result<(), Refusal> {
+    let is_copied = CopyState::of(merged) == Some(CopyState::Pending);
     for field in ["storageClassName", "volumeMode", "volumeName"] {
         let (found, wanted) = (&live.at("/spec")[field], &merged.at("/spec")[field]);
-        if !wanted.is_null() && found != wanted {
-            return Err(Refusal::Fixed { field, found: found.clone(), wanted: wanted.clone() });
+        if wanted.is_null() || found == wanted || (is_copied && field == "volumeName") {
+            continue;
         }
+        // The server then refuses the update, and the claim is made anew.
+        if is_copied && is_an_unbound_copy(live) {
+            return Ok(());
+        }
+        return Err(Refusal::Fixed { field, found: found.clone(), wanted: wanted.clone() });
     }
     let wanted = merged.clone();
     keep(merged, live, "/spec");

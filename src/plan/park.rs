@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Registry;
+use super::{Registry, managers, ownership};
 use crate::api::{Kind, Object, Suspend, SuspendType, keys, kind};
 
 const REPLICAS: &str = "/spec/replicas";
@@ -113,12 +113,8 @@ impl Switches {
 
     /// Whether anybody but Drover was the last to turn one, though it may be off again.
     pub fn were_turned_by_hand(&self, object: &Object) -> bool {
-        let manages = |entry: &Value, switch: &Switch| {
-            entry["fieldsV1"].pointer(&switch.pointer.replace('/', "/f:")).is_some()
-        };
-        let mut others =
-            object.items("/metadata/managedFields").iter().filter(|entry| entry["manager"] != "drover");
-        others.any(|entry| self.0.iter().any(|switch| manages(entry, switch)))
+        let mut owners = self.0.iter().flat_map(|switch| managers::owners_of(object, &switch.pointer));
+        owners.any(|entry| !managers::is_drovers(entry))
     }
 
     /// Takes away what [`Self::unpark`] leaves for storkctl.
@@ -145,6 +141,7 @@ impl Switches {
             saved.insert(switch.pointer.clone(), original);
         }
         if self.exist() {
+            ownership::lend(object, self.0.iter().map(|switch| switch.pointer.as_str()));
             object.annotate(keys::PARKED, &Value::Object(saved).to_string());
         }
     }

@@ -2,13 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::pods::{pod_spec, uses_claim};
+use super::pods::{pod_spec, template, uses_claim};
 use super::select::is_finished;
+use super::selectors::{REQUIRED, selects};
+use super::stand_ins;
 use crate::api::{Kind, Object, keys};
 
 const ANTI_AFFINITY: &str = "/affinity/podAntiAffinity";
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+/// The SELinux level that OpenShift gives a namespace's pods.
+const LEVEL: &str = "openshift.io/sa.scc.mcs";
 
 /// The pod that uses a claim, or would if it were running.
 #[derive(Clone, Default)]
@@ -21,28 +24,53 @@ pub struct Consumer {
     pod: Object,
     /// Left by a StatefulSet that was scaled down, so it need not keep away from the others.
     is_leftover: bool,
+    /// The security context of the container that has the claim, with what it takes from its pod's.
+    context: Object,
 }
 
 impl Consumer {
-    /// `candidates` are workloads first and then pods, since a template says what its author
-    /// meant, and a pod also what became of it in this cluster.
-    pub fn of(claim: &str, candidates: &[Object]) -> Option<Self> {
-        let is_its_user = |candidate: &&Object| {
-            candidate.label(keys::MOVER).is_none()
-                && !is_finished(&Kind::POD, candidate)
-                && uses_claim(candidate, claim)
-        };
-        Some(Self::new(candidates.iter().find(is_its_user)?, claim))
+    /// `user` is a workload where there is one, since a template says what its author meant. But only a
+    /// `running` pod shows as whom admission and its image have it run.
+    pub fn of(claim: &str, user: &Object, running: Option<&Object>) -> Self {
+        let meant = Self::new(user, claim);
+        Self { context: running.map_or(meant.context, |pod| security_context(pod, claim)), ..meant }
+    }
+
+    /// The same replica on the destination, where `copy` takes its user's place.
+    pub fn moved(&self, claim: &str, copy: &Object) -> Self {
+        let Self { pod, mut context, .. } = Self::new(copy, claim);
+        for field in ["/runAsUser", "/runAsGroup", "/fsGroup", "/supplementalGroups"] {
+            if context.at(field).is_null() {
+                context.set(field, self.context.at(field).clone());
+            }
+        }
+        Self { pod, context, ..self.clone() }
+    }
+
+    /// Takes the namespace's SELinux level, if that has one, and if it must or has none of its own.
+    pub fn within(mut self, namespace: &Object, must: bool) -> Self {
+        if let Some(level) = namespace.annotation(LEVEL).filter(|_| must || self.se_linux_options().is_null())
+        {
+            self.context.set("/seLinuxOptions/level", level);
+        }
+        self
     }
 
     /// The replica of `user` that has this claim, or else its first.
     pub fn new(user: &Object, claim: &str) -> Self {
-        let templates = ["/spec/jobTemplate/spec/template", "/spec/template", ""];
-        let labels = templates
-            .iter()
-            .map(|at| user.at(&format!("{at}/metadata/labels")))
-            .find(|labels| !labels.is_null());
-        let pod = Object::from(json!({"metadata": {"labels": labels}, "spec": pod_spec(user)}));
+        let metadata = template(user).map(|template| &template["metadata"]);
+        let mut pod = Object::from(json!({"metadata": metadata, "spec": pod_spec(user)}));
+        pod.retain_keys("/metadata", |section| matches!(section, "labels" | "annotations"));
+        // A pod's own say only where the source has put it.
+        if user.text("/kind") == Kind::POD.name {
+            pod.remove("/spec/nodeName");
+            pod.retain_items(&format!("/spec/affinity/nodeAffinity/{REQUIRED}/nodeSelectorTerms"), |term| {
+                term["matchFields"].is_null()
+            });
+            pod.retain_keys(&format!("/spec/affinity/nodeAffinity/{REQUIRED}"), |_| true);
+        }
+        stand_ins::ask_the_scheduler(&mut pod);
+        pod.retain_keys("/spec/nodeSelector", |key| key != keys::PARKED);
         let ordinal = claim.rsplit('-').next().and_then(|ordinal| ordinal.parse::<u64>().ok());
         let ordinal = ordinal
             .filter(|_| !user.items("/spec/volumeClaimTemplates").is_empty() && !uses_claim(&pod, claim));
@@ -53,16 +81,26 @@ impl Consumer {
             family: user.owners().into_iter().next().map_or(user.uid().to_owned(), |owner| owner.uid),
             replica: format!("{}-{}", user.uid(), ordinal.unwrap_or(first)),
             is_leftover: ordinal.is_some_and(|ordinal| ordinal >= first.saturating_add(replicas)),
+            context: security_context(user, claim),
             pod,
         }
     }
 
-    pub fn tolerations(&self) -> &Value {
-        self.pod.at("/spec/tolerations")
+    pub fn spec(&self) -> &Value {
+        self.pod.at("/spec")
+    }
+
+    pub fn metadata(&self) -> &Value {
+        self.pod.at("/metadata")
+    }
+
+    /// Whether its pod names this claim itself, and has not got it from a template.
+    pub fn names(&self, claim: &str) -> bool {
+        uses_claim(&self.pod, claim)
     }
 
     pub fn se_linux_options(&self) -> &Value {
-        self.pod.at("/spec/securityContext/seLinuxOptions")
+        self.context.at("/seLinuxOptions")
     }
 
     /// Whether it says anything about where it must run.
@@ -79,19 +117,13 @@ impl Consumer {
         for field in ["/tolerations", "/nodeSelector", "/affinity/nodeAffinity"] {
             spec.set(field, self.pod.at(&format!("/spec{field}")).clone());
         }
-        spec.retain_keys("/nodeSelector", |key| key != keys::PARKED);
-        // These name a node of the source.
-        spec.retain_items(&format!("/affinity/nodeAffinity/{REQUIRED}/nodeSelectorTerms"), |term| {
-            term["matchFields"].is_null()
-        });
-        spec.retain_keys(&format!("/affinity/nodeAffinity/{REQUIRED}"), |_| true);
         if self.is_leftover {
             return spec;
         }
         let among_fellows = |term: &Value, fields: &[&str]| {
             let mut translated = Object::from(json!({"labelSelector": fellows}));
             fields.iter().for_each(|field| translated.set(&format!("/{field}"), term[field].clone()));
-            selects(&term["labelSelector"], &self.pod).then(|| json!(translated))
+            selects(&term["labelSelector"], self.pod.at("/metadata/labels")).then(|| json!(translated))
         };
         let terms = |strength: &str| self.pod.items(&format!("/spec{ANTI_AFFINITY}/{strength}")).iter();
         let required = terms(REQUIRED).filter_map(|term| among_fellows(term, &["topologyKey"]));
@@ -121,20 +153,43 @@ impl Consumer {
         spec
     }
 
-    /// A pod security context with this pod's user and groups, if it names a user other than root.
-    pub fn identity(&self) -> Option<Value> {
-        let shared = self.pod.at("/spec/securityContext");
-        let containers =
-            self.pod.items("/spec/containers").iter().map(|container| &container["securityContext"]);
-        let own = containers.chain([shared]).find(|context| context["runAsUser"].as_u64() > Some(0))?;
-        let group = if own["runAsGroup"].is_null() { &shared["runAsGroup"] } else { &own["runAsGroup"] };
-        Some(json!({
-            "runAsUser": own["runAsUser"],
-            "runAsGroup": group,
-            "fsGroup": shared["fsGroup"],
-            "supplementalGroups": shared["supplementalGroups"],
-        }))
+    /// Its security context, if that has a user other than root.
+    pub fn identity(&self) -> Option<&Value> {
+        (self.context.at("/runAsUser").as_u64() > Some(0)).then(|| self.context.at(""))
     }
+}
+
+/// The first of these that uses a claim, or would.
+pub fn user_of<'a>(claim: &str, candidates: impl IntoIterator<Item = &'a Object>) -> Option<&'a Object> {
+    let is_its_user = |one: &&Object| {
+        one.label(keys::MOVER).is_none() && !is_finished(&Kind::POD, one) && uses_claim(one, claim)
+    };
+    candidates.into_iter().find(is_its_user)
+}
+
+fn security_context(user: &Object, claim: &str) -> Object {
+    let spec = Object::from(pod_spec(user).clone());
+    let is_the_claims = |mount: &Value| {
+        let volume = spec.items("/volumes").iter().find(|volume| volume["name"] == mount["name"]);
+        // What a template makes is not among the volumes.
+        volume.is_none_or(|volume| volume["persistentVolumeClaim"]["claimName"] == claim)
+    };
+    let has_it =
+        |container: &&Value| container["volumeMounts"].as_array().into_iter().flatten().any(is_the_claims);
+    let containers = spec.items("/containers");
+    let container = containers.iter().find(has_it).or(containers.first()).unwrap_or(&Value::Null);
+    let status =
+        user.items("/status/containerStatuses").iter().find(|status| status["name"] == container["name"]);
+    let seen = status.map_or(&Value::Null, |status| &status["user"]["linux"]);
+    let mut context = Object::from(json!({"runAsUser": seen["uid"], "runAsGroup": seen["gid"]}));
+    for (field, value) in [spec.at("/securityContext"), &container["securityContext"]]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flatten()
+    {
+        context.set(&format!("/{field}"), value.clone());
+    }
+    context
 }
 
 /// A preference that the selected pods be spread over the values of a node label.
@@ -150,24 +205,6 @@ pub fn unmoved_volumes(workload: &Object) -> Vec<String> {
         Some(format!("{kind} {}", volume["name"].as_str()?))
     };
     volumes.filter_map(describe).collect()
-}
-
-fn selects(selector: &Value, pod: &Object) -> bool {
-    let holds = |rule: &Value| {
-        let value = pod.label(rule["key"].as_str().unwrap_or_default());
-        let is_listed = value
-            .is_some_and(|value| rule["values"].as_array().is_some_and(|all| all.contains(&value.into())));
-        match rule["operator"].as_str() {
-            Some("In") => is_listed,
-            Some("NotIn") => !is_listed,
-            Some("Exists") => value.is_some(),
-            _ => value.is_none(),
-        }
-    };
-    let mut labels = selector["matchLabels"].as_object().into_iter().flatten();
-    selector.is_object()
-        && labels.all(|(key, value)| pod.label(key) == value.as_str())
-        && selector["matchExpressions"].as_array().into_iter().flatten().all(holds)
 }
 
 #[cfg(test)]
@@ -190,7 +227,7 @@ mod tests {
 
     #[test]
     fn the_claims_of_one_replica_go_together() {
-        let replica = |claim| Consumer::of(claim, &[set(2)]).map(|consumer| consumer.replica);
+        let replica = |claim| user_of(claim, [&set(2)]).map(|user| Consumer::new(user, claim).replica);
         assert_eq!(replica("data-db-1"), replica("log-db-1"));
         assert_ne!(replica("data-db-1"), replica("data-db-0"));
         assert_eq!(replica("data-other-0"), None);
@@ -200,13 +237,29 @@ mod tests {
     fn only_live_replicas_keep_apart_and_only_from_each_other() {
         let fellows = json!({"matchLabels": {"family": "x"}});
         let apart = |claim| {
-            Consumer::of(claim, &[set(2)])
-                .unwrap()
+            Consumer::new(&set(2), claim)
                 .constraints(&fellows)
                 .at(&format!("{ANTI_AFFINITY}/{REQUIRED}"))
                 .clone()
         };
         assert_eq!(apart("data-db-1"), json!([{"topologyKey": "zone", "labelSelector": fellows}]));
         assert_eq!(apart("data-db-2"), Value::Null);
+    }
+
+    #[test]
+    fn on_openshift_the_running_pod_gives_the_user_and_each_namespace_its_level() {
+        let namespace = |level: &str| Object::from(json!({"metadata": {"annotations": {LEVEL: level}}}));
+        let own = json!({"name": "db", "volumeMounts": [{"name": "data"}], "securityContext": {"runAsUser": 1000650000}});
+        let containers = json!([{"name": "proxy", "securityContext": {"runAsUser": 1337}}, own]);
+        let spec =
+            json!({"containers": containers, "securityContext": {"seLinuxOptions": {"level": "s0:c26,c5"}}});
+        let source = Consumer::of("data-db-0", &set(1), Some(&json!({"spec": spec}).into()))
+            .within(&namespace("s0:c1,c2"), false);
+        let copy = source.moved("data-db-0", &set(1)).within(&namespace("s0:c9,c4"), true);
+        assert_eq!([&source, &copy].map(|one| one.identity().unwrap()["runAsUser"].clone()), [1000650000; 2]);
+        assert_eq!(
+            [&source, &copy].map(|one| one.se_linux_options()["level"].clone()),
+            ["s0:c26,c5", "s0:c9,c4"]
+        );
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::{Registry, transform};
+use super::{Registry, Skew, transform};
 use crate::api::{MigrationSpec, ObjectRef, OnConflict};
 
 /// Everything that decides what one run does with an object.
@@ -17,6 +17,7 @@ pub struct Planner {
     pub is_admin: bool,
     pub on_conflict: OnConflict,
     pub registry: Rc<Registry>,
+    pub skew: Skew,
     pub rancher_projects: BTreeMap<String, String>,
     pub transformations: transform::Transformations,
     /// The UID of the run, if it is a cutover. It marks what that run is to start.

@@ -8,21 +8,24 @@ use super::finished::is_finished;
 use super::hold;
 use crate::api::{Kind, Object, keys};
 
-/// The pod spec of a Pod or a workload, or null.
-pub fn pod_spec(object: &Object) -> &Value {
-    let places = ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"];
-    places
-        .iter()
-        .map(|place| object.at(place))
-        .find(|spec| spec["containers"].is_array())
-        .unwrap_or(&Value::Null)
+/// Where a Pod or a workload has its pod's `metadata` and `spec`, as a JSON pointer.
+pub fn template_pointer(object: &Object) -> Option<&'static str> {
+    let places = ["", "/spec/template", "/spec/jobTemplate/spec/template"];
+    places.into_iter().find(|place| object.at(place)["spec"]["containers"].is_array())
 }
 
-/// A pod as the workload would make it, for admission to judge. `None` if it has no template.
-pub fn sample(workload: &Object) -> Option<Object> {
-    let templates = ["/spec/jobTemplate/spec/template", "/spec/template", ""];
-    let template =
-        templates.map(|at| workload.at(at)).into_iter().find(|at| at["spec"]["containers"].is_array())?;
+pub fn template(object: &Object) -> Option<&Value> {
+    template_pointer(object).map(|place| object.at(place))
+}
+
+/// The pod spec of a Pod or a workload, or null.
+pub fn pod_spec(object: &Object) -> &Value {
+    template(object).map_or(&Value::Null, |template| &template["spec"])
+}
+
+/// A pod as the workload would make it for one replica. `None` if it has no template.
+pub fn sample(workload: &Object, ordinal: u64) -> Option<Object> {
+    let template = template(workload)?;
     let (labels, annotations) = (&template["metadata"]["labels"], &template["metadata"]["annotations"]);
     let metadata = json!({"generateName": "drover-plan-", "labels": labels, "annotations": annotations});
     let mut pod = Object::from(json!({"metadata": metadata, "spec": template["spec"]}));
@@ -30,8 +33,10 @@ pub fn sample(workload: &Object) -> Option<Object> {
     let stamped = workload.items("/spec/volumeClaimTemplates").iter().map(|claim| &claim["metadata"]["name"]);
     let stamped: Vec<_> = stamped.collect();
     pod.retain_items("/spec/volumes", |volume| !stamped.contains(&&volume["name"]));
-    let claims =
-        stamped.iter().map(|name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}}));
+    let claims = stamped.iter().map(|name| {
+        let claim = format!("{}-{}-{ordinal}", name.as_str().unwrap_or_default(), workload.name());
+        json!({"name": name, "persistentVolumeClaim": {"claimName": claim}})
+    });
     pod.set("/spec/volumes", pod.items("/spec/volumes").iter().cloned().chain(claims).collect::<Value>());
     Some(pod)
 }

@@ -9,6 +9,7 @@ use super::arrivals::Arrivals;
 use super::digest::{self, Digest};
 use super::edits::is_as_written;
 use super::park::Switches;
+use super::remarks::Remark;
 use super::select::{self, Verdict};
 use super::translate::subject_namespace;
 use super::{Item, Planner, hold, overwrite_entry};
@@ -124,8 +125,9 @@ impl Planner {
             return Purge::Leave;
         };
         // Controllers copy their own annotations, stamps and all, to what they make.
-        let is_a_replica = !live.owners().is_empty() && select::is_rebuilt_by_owner(kind, live, &self.spec);
-        if is_a_replica || select::verdict(original_kind, original, &self.spec) != Verdict::Move {
+        if select::rebuilder(kind, live, &self.spec).is_some()
+            || select::verdict(original_kind, original, &self.spec) != Verdict::Move
+        {
             return Purge::Leave;
         }
         let reference = live.reference(kind);
@@ -183,7 +185,8 @@ impl Planner {
         added.items("/subjects").iter().any(is_this_runs).then(|| {
             live.retain_keys("/metadata", |key| matches!(key, "name" | "labels" | "annotations"));
             live.remove("/subjects");
-            Item::plain(live.reference(&Kind::CLUSTER_ROLE_BINDING), &live)
+            let remarks = vec![Remark::plain("the source has lost it, so its subjects are taken out")];
+            Item { remarks, ..Item::plain(live.reference(&Kind::CLUSTER_ROLE_BINDING), &live) }
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem::take;
 
 use super::arrivals::Arrivals;
-use super::converge::{Links, Step};
+use super::converge::{Links, Refusal, Step};
 use super::draft::Item;
 use super::inventory::Inventory;
 use super::node_ports;
@@ -56,6 +56,8 @@ pub enum Intent {
         uid: String,
         note: Option<String>,
     },
+    /// A claim that was made beforehand is in its place, and is filled if it is empty.
+    Adopt,
     /// Something else is in its place.
     Leave,
     /// The destination would not say. The attempt finds out why.
@@ -78,6 +80,8 @@ impl Planner {
             Step::Create(_) => Intent::Create,
             Step::Update(_) => Intent::Update,
             Step::Contested(..) => Intent::Contested,
+            Step::Keep if self.with_managers(item, live).is_some() => Intent::Update,
+            Step::Refuse(Refusal::Occupied(_)) if self.may_adopt(item, live) => Intent::Adopt,
             Step::Keep => Intent::Keep { uid: live.uid().to_owned(), note: node_ports::note(live) },
             Step::Skip(_) | Step::Refuse(_) | Step::Wait(_) => Intent::Leave,
         };
@@ -126,7 +130,7 @@ impl Intent {
     pub fn action(&self) -> Option<Action> {
         Some(match self {
             Self::Create => Action::Create,
-            Self::Update => Action::Update,
+            Self::Update | Self::Adopt => Action::Update,
             Self::Keep { .. } => Action::Keep,
             Self::Leave | Self::Contested => Action::Leave,
             Self::Unknown => return None,

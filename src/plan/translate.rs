@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::Planner;
+use super::helm::{self, UnreadableRelease};
 use crate::api::{ATTRIBUTES_CLASS, Kind, Object};
 
 const RANCHER_PROJECT: &str = "field.cattle.io/projectId";
 
 impl Planner {
-    pub(super) fn translate(&self, kind: &Kind, object: &mut Object) {
-        self.map_namespaces(kind, object);
-        self.map_storage_classes(kind, object);
-        self.map_attributes_classes(kind, object);
+    pub(super) fn translate(&self, kind: &Kind, object: &mut Object) -> Result<(), UnreadableRelease> {
+        if helm::is_a_release(kind, object) {
+            self.translate_release(kind, object)?;
+        }
+        self.map_names(kind, object);
         self.map_rancher_keys(object);
         if !self.spec.scheduler_name_mapping.is_empty() {
             // Pod specs lie at any depth in custom resources.
@@ -23,6 +25,29 @@ impl Planner {
                 }
             });
         }
+        Ok(())
+    }
+
+    fn translate_release(&self, kind: &Kind, record: &mut Object) -> Result<(), UnreadableRelease> {
+        let spec = &self.spec;
+        let mappings =
+            [&spec.namespace_mapping, &spec.storage_class_mapping, &spec.volume_attributes_class_mapping];
+        if mappings.iter().all(|mapping| mapping.is_empty()) && !self.skew.has_lost_a_version() {
+            return Ok(());
+        }
+        let translate = |kind: &Kind, manifest: &mut Object| {
+            self.map_names(kind, manifest);
+            self.skew.update_manifest(manifest);
+        };
+        // Under its own namespace, one that is left as it is can do no harm.
+        helm::rewrite(kind, record, &spec.namespace_mapping, &translate)
+            .or_else(|error| if spec.namespace_mapping.is_empty() { Ok(()) } else { Err(error) })
+    }
+
+    fn map_names(&self, kind: &Kind, object: &mut Object) {
+        self.map_namespaces(kind, object);
+        self.map_storage_classes(kind, object);
+        self.map_attributes_classes(kind, object);
     }
 
     fn map_namespaces(&self, kind: &Kind, object: &mut Object) {

@@ -20,6 +20,7 @@ pub enum Cause {
     Panic,
     GaveUp,
     Unreachable,
+    Unauthorised,
     /// Somebody started a cutover's source again after its switch.
     SourceRestarted,
 

@@ -104,7 +104,7 @@ fn a_registration_pauses_every_type_of_path_and_is_exactly_undone() {
     let database = scene.src.create(&kind, "db", json!({"spec": running}));
     scene.src.patch(&kind, "db/status", json!({"status": {"members": ["db-0"]}}));
     scene.src.create(&kind, "odd", json!({"spec": {}}));
-    scene.src.create("StatefulSet", "db", owned_by(workload(3, idle_pod("db")), &database));
+    scene.src.create("StatefulSet", "db", controlled_by(workload(3, idle_pod("db")), &database));
     scene.src.create("Secret", "generated", owned_by(data("MQ=="), &database));
     let proxy = Proxy::to(&DST, |_| Fault::None);
 

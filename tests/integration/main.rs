@@ -2,6 +2,7 @@
 
 mod activation;
 mod appwrappers;
+mod arrival;
 mod bad_input;
 mod commands;
 mod consistency;
@@ -28,6 +29,7 @@ mod standby;
 mod stork;
 mod tenancy;
 mod transformations;
+mod versions;
 mod volumes;
 mod watching;
 mod writers;

@@ -1,55 +1,8 @@
 //! `drover plan` and `spec.dryRun`.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 
 use crate::lab::*;
-
-struct Plan {
-    code: i32,
-    report: Value,
-}
-
-fn plan(scene: &Scene, flags: &str) -> Plan {
-    let arguments = format!("plan {} -p dst -n {ADMIN} -o json {flags}", scene.name);
-    let output = Command::new(DROVER).args(arguments.split_whitespace()).output().unwrap();
-    let report = serde_json::from_slice(&output.stdout);
-    let report = report.unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)));
-    Plan { code: output.status.code().unwrap(), report }
-}
-
-impl Plan {
-    #[track_caller]
-    fn finds(&self, severity: &str, check: &str, words: &[&str]) -> &Self {
-        let is_it = |finding: &Value| {
-            let text = finding.to_string();
-            finding["severity"] == severity
-                && finding["check"] == check
-                && words.iter().all(|word| text.contains(word))
-        };
-        assert!(
-            items(&self.report["findings"]).iter().any(is_it),
-            "no {check} with {words:?}: {:#}",
-            self.report
-        );
-        self
-    }
-
-    /// As `Action name`.
-    fn changes(&self) -> Vec<String> {
-        let name = |change: &Value| text(&change["object"]).rsplit('/').next().unwrap().to_owned();
-        items(&self.report["changes"])
-            .iter()
-            .map(|change| format!("{} {}", text(&change["action"]), name(change)))
-            .collect()
-    }
-
-    fn writes(&self) -> BTreeSet<String> {
-        let writes =
-            |change: &String| ["Create", "Update", "Purge"].iter().any(|verb| change.starts_with(verb));
-        self.changes().into_iter().filter(writes).collect()
-    }
-}
 
 fn with_spec(fields: Value) -> Value {
     workload(
@@ -258,7 +211,7 @@ fn what_would_not_fit_not_move_or_fight_the_move_is_named() {
     }
     scene.src.create(flux, "apps", json!({"spec": {}}));
     let database = scene.src.create(&kind, "orders", json!({}));
-    scene.src.create("Deployment", "orders", owned_by(with_spec(json!({})), &database));
+    scene.src.create("Deployment", "orders", controlled_by(with_spec(json!({})), &database));
 
     let copy = plan(&scene, "");
     assert_eq!(copy.code, 3, "{:#}", copy.report);

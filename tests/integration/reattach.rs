@@ -159,7 +159,7 @@ fn a_resource_that_cannot_be_parked_stays_behind_while_the_source_mounts_its_dis
     bind(&scene, "a");
     scene.define(&scene.src, &scene.kind("Database"), json!({}));
     let database = scene.src.create(&scene.kind("Database"), "db", json!({}));
-    scene.src.create("StatefulSet", "db", owned_by(workload(1, idle_user()), &database));
+    scene.src.create("StatefulSet", "db", controlled_by(workload(1, idle_user()), &database));
     until("a source pod", || !scene.src.list("Pod").is_empty());
     scene
         .migrate(reattaching(&scene, json!({})))

@@ -61,9 +61,12 @@ impl Account {
             if run.migration.at("/spec/dryRun") == true {
                 say("");
                 plan::show(forecast, self.format);
-            } else if !found.is_empty() {
+            } else if !found.is_empty() || self.format == Format::Wide {
                 say("");
                 plan::show_findings(&found);
+                if self.format == Format::Wide {
+                    plan::show_left_behind(&forecast.left_behind, self.format);
+                }
             }
         }
         self.show_volumes();

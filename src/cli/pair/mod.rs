@@ -20,6 +20,8 @@ use crate::cluster::{Cluster, wording};
 use crate::supervision::Cause;
 
 pub const NO_DAEMON: &str = "this cluster does not serve Drover's API; deploy the daemon there first";
+const NEW_TOKEN_REFUSED: &str = ". A proxy may not take account tokens: Rancher's needs JWT Authentication on for the \
+    cluster, and GKE's DNS endpoint needs Kubernetes tokens enabled. Or give the API server's own address, with --server";
 /// Long enough for a daemon to be elected, and then to find a destination unreachable.
 const PROBE_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -127,11 +129,12 @@ async fn pair(args: &Args, source: &Cluster, far: &Flags) -> anyhow::Result<()> 
     let pair = args.store(source, account.namespace(), server, &token).await?;
     let status = await_probe(source, &pair).await?;
     let is_ready = [status.scheduler_status, status.storage_status] == [PairState::Ready; 2];
-    let hint = if wording::causes_in(&status.reason).any(|cause| cause == Cause::Unreachable) {
-        "; --server gives the daemon another address"
-    } else {
-        ""
-    };
+    let hint = wording::causes_in(&status.reason).find_map(|cause| match cause {
+        Cause::Unreachable => Some("; --server gives the daemon another address"),
+        Cause::Unauthorised => Some(NEW_TOKEN_REFUSED),
+        _ => None,
+    });
+    let hint = hint.unwrap_or_default();
     ensure!(is_ready, "the daemon cannot use the destination: {}{hint}", plain(&status.reason));
     say(format_args!("{} is ready", pair.reference(&Kind::CLUSTER_PAIR)));
     Ok(())

@@ -12,8 +12,7 @@ use crate::cluster::Query;
 use crate::migration::context::{Clusters, MigrationContext, RunContext, Site};
 use crate::migration::rules::Rules;
 use crate::migration::status::{Outcome, Reporter, RunEvent};
-use crate::plan::Registry;
-use crate::plan::{Planner, scope, select};
+use crate::plan::{Planner, Registry, Skew, scope, select};
 use crate::supervision::{Failure, Lock, Result};
 
 pub struct Admission<'a> {
@@ -51,11 +50,12 @@ pub async fn admit<'a>(
     reporter.tell(RunEvent::Entered(Stage::Initial));
 
     let registrations = Query::all(&Kind::REGISTRATION);
-    let (source_cluster, registrations, served_by_source, served_by_destination) = tokio::try_join!(
+    let (source_cluster, registrations, served_by_source, served_by_destination, minor) = tokio::try_join!(
         shared.source.identity(),
         shared.source.list_if_served(&registrations),
         shared.source.discover(select::wants_group),
         destination.cluster.discover(select::wants_group),
+        destination.cluster.minor_version(),
     )?;
     let unknown_source = || Failure::permanent("the daemon may not read namespace kube-system; grant that");
     let planner = Planner {
@@ -64,6 +64,7 @@ pub async fn admit<'a>(
         is_admin: migration.is_admin(),
         on_conflict: spec.on_conflict.unwrap_or(shared.config().migration.on_conflict),
         registry: Registry::new(registrations).into(),
+        skew: Skew::new(served_by_source.versions(), served_by_destination.versions(), minor),
         rancher_projects: destination.cluster_wide_pair().platform_options.rancher.project_mappings.clone(),
         transformations,
         cutover: spec.cutover.then(|| migration.uid.clone()),

@@ -61,9 +61,7 @@ pub async fn account_for_claims(
     inventory.fail_where(|item| late.contains(&item.source_uid).then(|| format!("it {LATE}")));
     // Claims are applied before workloads, so the mark is there before the first write.
     for item in inventory.items.iter_mut().filter(|item| starting.contains(&item.source_uid)) {
-        let mut claim = item.desired.unpack();
-        claim.annotate(keys::STARTED, "true");
-        item.desired = claim.pack();
+        item.edit(|claim| claim.annotate(keys::STARTED, "true"));
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Has new claims bound where their application can use them.
 //!
 //! Many volumes are made in the zone of their first pod, for good. Receivers come one claim at a
-//! time, and would part the claims of one pod or pile replicas together. So a stand-in for each
+//! time, and would part the claims of one pod or pile replicas together. So a pod for each
 //! replica goes first, with all its claims and its constraints.
 
 use std::collections::BTreeMap;
@@ -12,9 +12,9 @@ use futures::future::try_join_all;
 use crate::api::{Object, names};
 use crate::migration::claim::Claim;
 use crate::migration::context::RunContext;
-use crate::migration::movers::{Manifest, MoverPod};
+use crate::migration::movers::{MoverPod, Movers};
 use crate::migration::volume::ensure_destination_claim;
-use crate::supervision::{Failure, Result, try_each};
+use crate::supervision::{Result, try_each};
 
 /// The claims of each replica of one workload.
 type Family<'a> = BTreeMap<&'a str, Vec<&'a Claim>>;
@@ -27,7 +27,7 @@ pub async fn bind_as_the_application_would(run: &RunContext, claims: &[Rc<Claim>
     }
     let needs_care = |family: &Family| {
         let mut claims = family.values().flatten();
-        claims.next().is_some_and(|first| first.consumer.is_particular()) || claims.next().is_some()
+        claims.next().is_some_and(|first| first.successor.is_particular()) || claims.next().is_some()
     };
     let families = families.into_values().filter(needs_care);
     try_each(families, run.config().limits.volumes, |family| bind(run, family)).await
@@ -54,33 +54,21 @@ async fn bind(run: &RunContext, mut family: Family<'_>) -> Result<()> {
     }
     // Replicas are kept apart only from those that exist, so none leaves until all are placed.
     let replicas = family.iter().filter(|(_, claims)| !claims.is_empty());
-    let stand_ins = try_join_all(replicas.map(|(replica, claims)| place(run, replica, claims))).await?;
-    try_join_all(stand_ins.iter().map(MoverPod::clear)).await.map(drop)
+    let binders = try_join_all(replicas.map(|(replica, claims)| place(run, replica, claims))).await?;
+    try_join_all(binders.iter().map(MoverPod::clear)).await.map(drop)
 }
 
 async fn place(run: &RunContext, replica: &str, claims: &[&Claim]) -> Result<MoverPod> {
     let (first, uid) = (claims[0], &run.migration.uid);
     let name = format!("drover-bind-{}", names::digest(&[uid, replica]));
-    let stand_in = MoverPod::new(&run.migration, first.destination(), &first.item.target, name);
-    if stand_in.get().await?.is_none() {
-        let transfer = names::digest(&[uid, &first.consumer.family]);
-        let manifest = Manifest { run, pod: &stand_in.pod, transfer: &transfer, consumer: &first.consumer };
-        let names: Vec<_> = claims.iter().map(|claim| claim.item.target.name.as_str()).collect();
-        stand_in.create_pod(manifest.stand_in(&names), &first.consumer).await?;
-    }
+    let names: Vec<_> = claims.iter().map(|claim| claim.item.target.name.as_str()).collect();
+    let binder =
+        Movers::start_binder(first, name, &names::digest(&[uid, &first.consumer.family]), &names).await?;
     for Claim { item, .. } in claims.iter().copied() {
-        let patience = run.config().timeouts.mover_start;
-        let found =
-            stand_in.cluster.wait_until(&item.target, patience, |claim| claim.is_none_or(is_bound)).await?;
-        if found.is_some_and(|claim| !is_bound(&claim)) {
-            let cause = stand_in.why_pending(&stand_in.get().await?.unwrap_or_default()).await?;
-            return Err(Failure::permanent(format!(
-                "{} has no place on the destination that suits its workload: {cause}",
-                item.source
-            )));
-        }
+        let bound = binder.await_binding(&item.target.name, run.config().timeouts.mover_start).await;
+        bound.map_err(|failure| failure.about(&item.source))?;
     }
-    Ok(stand_in)
+    Ok(binder)
 }
 
 fn is_bound(claim: &Object) -> bool {

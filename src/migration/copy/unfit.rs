@@ -7,7 +7,7 @@ use crate::cluster::Query;
 use crate::migration::context::RunContext;
 use crate::migration::usage::Usage;
 use crate::plan::fitness::{self, Instants};
-use crate::plan::{Inventory, Item, Wave};
+use crate::plan::{Inventory, Item, NeededClaims, Wave};
 use crate::supervision::Result;
 
 /// Takes out the namespaces that keep their last whole state, and holds back those that may not
@@ -44,6 +44,14 @@ pub async fn withhold_unfit(run: &RunContext, inventory: &mut Inventory) -> Resu
                 withhold_unparkable_owners(run, inventory, &claim, &reason).await?;
             }
             unfit.insert(namespace.clone());
+        }
+        // Reattached claims arrive with the objects.
+        for workload in workloads.iter().filter(|_| !spec.force_start && spec.includes_volumes()) {
+            if let Some(lack) = NeededClaims::unmet(workload, &claims) {
+                let uid = workload.annotation(keys::SOURCE_UID).unwrap_or_default();
+                let reason = format!("{lack}, or pass --force (spec.forceStart)");
+                inventory.hold_back(&run.planner, |item| item.source_uid == uid, &reason);
+            }
         }
     }
     Ok(unfit)

@@ -12,8 +12,8 @@ use crate::migration::claim::Claim;
 use crate::migration::context::RunContext;
 use crate::migration::movers::{sweep_destination, sweep_source};
 use crate::migration::status::{RunEvent, VolumeEvent};
-use crate::migration::volume::{Batch, Pass, VolumeHandle};
-use crate::supervision::{Failure, Permit, Permits, Result, Share};
+use crate::migration::volume::{Batch, Pass, VolumeHandle, ensure_destination_claim};
+use crate::supervision::{Failure, Permit, Permits, Result, Share, try_each};
 
 pub struct Volumes {
     run: Rc<RunContext>,
@@ -49,8 +49,28 @@ impl Volumes {
     }
 
     pub async fn prepare(&mut self) -> Result<()> {
+        self.open().await?;
+        self.bind().await
+    }
+
+    /// Finishes what an earlier run has left half committed.
+    pub async fn open(&mut self) -> Result<()> {
         self.allow_movers().await?;
-        try_join_all(self.by_namespace().map(|volumes| commit::resume(&volumes[0].claim))).await?;
+        try_join_all(self.by_namespace().map(|volumes| commit::resume(&volumes[0].claim))).await.map(drop)
+    }
+
+    /// On the destination, ahead of the passes that would.
+    pub async fn create_claims(&self) -> Result<()> {
+        let create = async |VolumeHandle { claim, .. }: &VolumeHandle| {
+            ensure_destination_claim(claim, false)
+                .await
+                .map(drop)
+                .map_err(|failure| failure.about(&claim.item.source))
+        };
+        try_each(&self.all, self.run.config().limits.volumes, create).await
+    }
+
+    pub async fn bind(&self) -> Result<()> {
         binding::bind_as_the_application_would(&self.run, &self.claims()).await
     }
 

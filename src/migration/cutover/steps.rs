@@ -1,11 +1,11 @@
 //! The steps of a cutover, in their order.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use super::destination::DestinationStart;
 use super::downtime::{Downtime, refuse_another_stop};
-use super::images::ImagePuller;
-use super::warm;
+use super::{images, warm};
 use crate::api::{CutoverPhase, Object, ObjectRef};
 use crate::handover::{Cutover, Step};
 use crate::migration::admission::{self, Admission};
@@ -14,9 +14,11 @@ use crate::migration::copy::{self, Volumes};
 use crate::migration::rules::Rules;
 use crate::migration::status::{CutoverEvent, RunEvent};
 use crate::migration::{objects, planning, preflight};
-use crate::plan::Inventory;
+use crate::plan::{Inventory, Wave};
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Failure, Result, Share};
+
+const PROOF_LASTS: Duration = Duration::from_secs(120);
 
 pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut Volumes) -> Result<()> {
     let Admission { run, namespaces, turn, .. } = admitted;
@@ -26,12 +28,17 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
         DestinationStart::new(migration, reporter, &planner.spec, &planner.namespaces, &clusters.remote);
 
     // While the source runs.
-    let (images, known) = prepare(run, namespaces, volumes, &start).await?;
+    let mut known = prepare(run, namespaces, volumes, &start).await?;
+    let proved = Instant::now();
     warm::warm_up(reporter, volumes).await?;
-    if images.pull_beside(&volumes.all).await? {
+    // Either can take hours, in which both clusters change.
+    if warm::await_go(run, volumes, turn).await? || proved.elapsed() > PROOF_LASTS {
+        let inventory = planning::read_with_needs(clusters, planner).await?;
+        known.extend(inventory.items.iter().map(|item| item.target.clone()));
+        let workloads = apply_parked(run, volumes, inventory).await?;
+        prove_it_will_run(run, &workloads).await?;
         warm::catch_up(reporter, volumes).await?;
     }
-    warm::await_go(run, volumes, turn).await?;
     let workloads = start.workloads().await?;
 
     // Any failure here brings the source back.
@@ -49,14 +56,14 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
     start.run(&workloads, &driver).await
 }
 
-/// Checks, applies the objects parked, and pulls their images. Also gives all of this source's that the
+/// Checks, applies the objects parked, and proves that they will run. Gives all of this source's that the
 /// destination then has.
-async fn prepare<'a>(
-    run: &'a RunContext,
+async fn prepare(
+    run: &RunContext,
     namespaces: &[Object],
     volumes: &mut Volumes,
     start: &DestinationStart<'_>,
-) -> Result<(ImagePuller<'a>, HashSet<ObjectRef>)> {
+) -> Result<HashSet<ObjectRef>> {
     let RunContext { planner, clusters, reporter, .. } = run;
     reporter.cutover(CutoverEvent::Entered(CutoverPhase::Preparing));
     let inventory = planning::read_with_needs(clusters, planner).await?;
@@ -70,20 +77,34 @@ async fn prepare<'a>(
     volumes.adopt_originals().await?;
 
     let orphans = plan.purges.into_iter().map(|orphan| orphan.target);
-    let (images, mut inventory) = (ImagePuller::new(run, &plan.inventory), plan.inventory);
-    let known = inventory.items.iter().map(|item| item.target.clone()).chain(orphans).collect();
+    let known = plan.inventory.items.iter().map(|item| item.target.clone()).chain(orphans).collect();
+    let workloads = apply_parked(run, volumes, plan.inventory).await?;
+    die_if_asked("applied");
+    volumes.open().await?;
+    volumes.create_claims().await?;
+    // The stand-ins come first, so that new volumes are made where the application fits.
+    prove_it_will_run(run, &workloads).await?;
+    volumes.bind().await.map(|()| known)
+}
+
+/// Gives the workloads.
+async fn apply_parked(run: &RunContext, volumes: &Volumes, mut inventory: Inventory) -> Result<Inventory> {
+    let items = inventory.items.iter().filter(|item| item.wave == Wave::Workloads).cloned().collect();
+    let rebuilt = std::mem::take(&mut inventory.rebuilt);
     // Nothing is deleted for a cutover that may never get to its stop.
     inventory.purge_only(&HashSet::new());
-    if planner.spec.includes_volumes() {
+    if run.spec().includes_volumes() {
         // The passes make the claims.
         inventory.items.retain(|item| item.volume.is_none());
     } else {
         copy::account_for_claims(run, volumes, &mut inventory).await?;
     }
-    apply_all(run, inventory).await?;
-    die_if_asked("applied");
-    volumes.prepare().await?;
-    images.pull().await.map(|()| (images, known))
+    apply_all(run, inventory).await.map(|()| Inventory { items, rebuilt, ..Inventory::default() })
+}
+
+async fn prove_it_will_run(run: &RunContext, inventory: &Inventory) -> Result<()> {
+    let placements = preflight::place_stand_ins(run, inventory).await?;
+    images::pull(run, inventory, &placements).await
 }
 
 /// The final pass, and the objects as they now are. Gives what the application consists of on the destination.

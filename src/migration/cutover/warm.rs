@@ -45,10 +45,11 @@ pub async fn catch_up(reporter: &Reporter, volumes: &mut Volumes) -> Result<()> 
 }
 
 /// Under `waitForGo`, keeps the copy warm until somebody clears that. Other runs have its turn meanwhile.
-pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) -> Result<()> {
+/// Says whether it had to wait.
+pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) -> Result<bool> {
     let RunContext { migration, reporter, clusters, .. } = run;
     if has_go(&migration.last_seen()) {
-        return Ok(());
+        return Ok(false);
     }
     turn.give_up();
     let how = format!("drover proceed {} -n {}", migration.reference.name, migration.namespace());
@@ -59,7 +60,8 @@ pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) 
     }
     *turn = Turn::take(migration, reporter, &clusters.remote).await;
     reporter.tell(RunEvent::Entered(Stage::Volumes));
-    catch_up(reporter, volumes).await
+    reporter.cutover(CutoverEvent::Entered(CutoverPhase::Warming));
+    Ok(true)
 }
 
 async fn pass(reporter: &Reporter, volumes: &mut Volumes) -> Result<u64> {

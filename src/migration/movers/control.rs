@@ -33,8 +33,8 @@ pub async fn inspect(claim: &Claim, receiver: &MoverPod, checkpoint: Option<&str
     connect(claim, receiver).await?.inspect(checkpoint).await.map_err(|error| failure(claim, error))
 }
 
-pub async fn measure(claim: &Claim, movers: &Movers, enough: u64) -> Result<u64> {
-    connect(claim, &movers.sender).await?.measure(enough).await.map_err(|error| failure(claim, error))
+pub async fn measure(claim: &Claim, sender: &MoverPod, enough: u64) -> Result<u64> {
+    connect(claim, sender).await?.measure(enough).await.map_err(|error| failure(claim, error))
 }
 
 pub async fn commit(claim: &Claim, receiver: &MoverPod, checkpoint: &str) -> Result<PassReport> {

@@ -2,16 +2,17 @@
 
 use serde_json::{Value, json};
 
+use super::host::{ARCHITECTURE, Host, OS};
 use crate::api::{DirectOptions, Kind, Object, ObjectRef, keys};
 use crate::apply::movers;
 use crate::migration::context::RunContext;
 use crate::mover::{DATA_PORT, KeyFiles};
 use crate::plan::placement::{Consumer, spread_over};
-use crate::supervision::Cause;
+use crate::plan::selectors::{REQUIRED, node_named};
 
 const VOLUME_PATH: &str = "/volume";
 const KEYS_PATH: &str = "/keys";
-const CONTAINER: &str = "/spec/containers/0";
+pub(super) const CONTAINER: &str = "/spec/containers/0";
 const NOBODY: u32 = 65532;
 
 pub struct Manifest<'a> {
@@ -26,6 +27,8 @@ pub struct Manifest<'a> {
 pub struct Attachment<'a> {
     pub claim: &'a str,
     pub is_block: bool,
+    /// What a sender must tolerate to reach it.
+    pub tolerations: &'a [Value],
 }
 
 impl Manifest<'_> {
@@ -46,18 +49,28 @@ impl Manifest<'_> {
         )
     }
 
-    /// `beside` is a pod that has the claim mounted, whose node the sender must share.
-    pub fn sender(&self, volume: &Attachment, beside: Option<&Object>) -> Object {
+    /// It must share the node of a pod that has the claim mounted.
+    pub fn sender(&self, volume: &Attachment, host: Option<&Host>) -> Object {
         let mut pod = self.mover("send", volume, &["DAC_OVERRIDE"]);
         // Read-only in the claim too, or the kubelet might relabel the application's files.
         pod.set("/spec/volumes/1/persistentVolumeClaim/readOnly", true);
         if !volume.is_block {
             pod.set(&format!("{CONTAINER}/volumeMounts/1/readOnly"), true);
         }
-        pod.set("/spec/securityContext/seLinuxOptions", self.consumer.se_linux_options().clone());
-        if let Some(neighbour) = beside {
-            pod.set("/spec/tolerations", neighbour.at("/spec/tolerations").clone());
-            pod.set("/spec/affinity", on_node(neighbour.text("/spec/nodeName")));
+        // A cluster that is being left is often cordoned, and its volumes may be on no other node.
+        let cordon =
+            json!({"key": "node.kubernetes.io/unschedulable", "operator": "Exists", "effect": "NoSchedule"});
+        let own = host
+            .map_or_else(|| [pod.items("/spec/tolerations"), volume.tolerations].concat(), Host::tolerations);
+        pod.set("/spec/tolerations", own.into_iter().chain([cordon]).collect::<Value>());
+        if let Some(host) = host {
+            pod.set(
+                &format!("/spec/affinity/nodeAffinity/{REQUIRED}/nodeSelectorTerms"),
+                json!([node_named(host.name())]),
+            );
+            for resource in host.lacks(pod.at("/spec")) {
+                pod.set(&format!("{CONTAINER}/resources/requests/{resource}"), "0");
+            }
         }
         pod
     }
@@ -72,7 +85,7 @@ impl Manifest<'_> {
 
     /// What it is sent goes when it does.
     pub fn scratch_receiver(&self) -> Object {
-        let mut pod = self.receiver(&Attachment { claim: "", is_block: false });
+        let mut pod = self.receiver(&Attachment { claim: "", is_block: false, tolerations: &[] });
         pod.set("/spec/volumes/1", json!({"name": "volume", "emptyDir": {}}));
         pod
     }
@@ -90,18 +103,15 @@ impl Manifest<'_> {
         let originals = ["initContainers", "containers"].into_iter().filter_map(|list| spec[list].as_array());
         pod.set("/spec/containers", originals.flatten().enumerate().map(container).collect::<Value>());
         let constraints = self.consumer.constraints(&json!({"matchLabels": {keys::TRANSFER: self.transfer}}));
+        pod.remove("/spec/nodeSelector");
         for (field, value) in constraints.entries("") {
             pod.set(&format!("/spec/{field}"), value.clone());
         }
         // Only a preference, since the application too may be unable to run there.
-        let preference = |node| {
-            let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
-            json!([{"weight": 100, "preference": term}])
-        };
         if let Some(node) = node {
             pod.set(
                 "/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution",
-                preference(node),
+                json!([{"weight": 100, "preference": node_named(node)}]),
             );
             pod.remove("/spec/topologySpreadConstraints");
         }
@@ -114,7 +124,7 @@ impl Manifest<'_> {
     }
 
     /// Takes the application's place before the scheduler, and mounts nothing.
-    pub fn stand_in(&self, claims: &[&str]) -> Object {
+    pub fn binder(&self, claims: &[&str]) -> Object {
         let mut pod = self.on_destination(self.bare_pod(&["drover", "mover", "wait"]));
         let fellows = json!({"matchLabels": {keys::TRANSFER: self.transfer}});
         for (field, value) in self.consumer.constraints(&fellows).entries("") {
@@ -148,6 +158,7 @@ impl Manifest<'_> {
         // No fsGroup: mounting would then change the owners of the application's files.
         pod.set("/spec/securityContext/runAsUser", 0);
         pod.set("/spec/securityContext/runAsGroup", 0);
+        pod.set("/spec/securityContext/seLinuxOptions", self.consumer.se_linux_options().clone());
         pod
     }
 
@@ -166,10 +177,17 @@ impl Manifest<'_> {
                 "capabilities": {"drop": ["ALL"]},
             },
         });
+        let mut nodes = json!({OS: "linux"});
+        let its_own = self.consumer.spec()["nodeSelector"][ARCHITECTURE].as_str();
+        if let Some(architecture) = Some(&*settings.architecture).filter(|name| !name.is_empty()).or(its_own)
+        {
+            nodes[ARCHITECTURE] = architecture.into();
+        }
         let spec = json!({
+            "nodeSelector": nodes,
             "imagePullSecrets": settings.image_pull_secrets.iter().map(|name| json!({"name": name})).collect::<Value>(),
             "priorityClassName": settings.priority_class,
-            "tolerations": self.consumer.tolerations(),
+            "tolerations": self.consumer.spec()["tolerations"],
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
             "containers": [container],
         });
@@ -202,48 +220,4 @@ impl Manifest<'_> {
         object.annotate(keys::MIGRATION_NAMESPACE, migration.namespace());
         object
     }
-}
-
-pub fn forbids_root(refusal: Option<Cause>) -> bool {
-    matches!(refusal, Some(Cause::PodSecurity | Cause::SecurityContextConstraint))
-}
-
-/// A pod that asks for less, if that might answer the refusal.
-pub fn scaled_down(pod: &Object, refusal: Option<Cause>, consumer: &Consumer) -> Option<Object> {
-    let mut retry = pod.clone();
-    if matches!(refusal, Some(Cause::QuotaExceeded | Cause::QuotaUnmet | Cause::LimitRange)) {
-        let least = json!({"cpu": "250m", "memory": "256Mi"});
-        for container in retry.items_mut("/spec/containers") {
-            container.insert("resources".into(), json!({"requests": least, "limits": least}));
-        }
-    }
-    if let Some(identity) = consumer.identity().filter(|_| forbids_root(refusal)) {
-        run_as(&mut retry, &identity);
-    }
-    (retry != *pod).then_some(retry)
-}
-
-fn run_as(pod: &mut Object, identity: &Value) {
-    let mut set = |field: &str, value: Value| pod.set(&format!("/spec/securityContext/{field}"), value);
-    let listed = identity["supplementalGroups"].as_array().into_iter().flatten();
-    set(
-        "supplementalGroups",
-        listed.chain([&identity["fsGroup"]]).filter(|group| !group.is_null()).cloned().collect(),
-    );
-    set("runAsUser", identity["runAsUser"].clone());
-    set("runAsGroup", identity["runAsGroup"].clone());
-    set("runAsNonRoot", true.into());
-    // A new volume belongs to root, until an fsGroup opens it as it will for the application.
-    if pod.text(&format!("{CONTAINER}/command/2")) == "receive" && !identity["fsGroup"].is_null() {
-        pod.set("/spec/securityContext/fsGroup", identity["fsGroup"].clone());
-        pod.set("/spec/securityContext/fsGroupChangePolicy", "OnRootMismatch");
-    }
-    pod.remove(&format!("{CONTAINER}/securityContext/capabilities/add"));
-}
-
-/// By affinity, since `nodeName` would skip the scheduler and its checks.
-fn on_node(node: &str) -> Option<Value> {
-    let term = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
-    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
-    (!node.is_empty()).then(|| json!({"nodeAffinity": required}))
 }

@@ -1,6 +1,8 @@
 //! Drover's own pods: making them, talking to them, and removing them.
 
+mod admission;
 pub mod control;
+mod host;
 mod manifests;
 mod orphans;
 mod pair;
@@ -9,7 +11,9 @@ mod rights;
 mod route;
 mod sweep;
 mod tunnel;
+mod variants;
 
+pub use self::host::{Host, way_to};
 pub use self::manifests::Manifest;
 pub use self::orphans::sweep_orphans;
 pub use self::pair::Movers;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tracing::{info, warn};
 
+use super::host::Host;
 use super::manifests::{Attachment, Manifest};
 use super::orphans::live_run_of;
 use super::pod::{MoverPod, has_ended};
@@ -51,21 +52,57 @@ impl Movers {
         let receiver = Self::receiver_of(claim);
         yield_to_other_run(claim, receiver.get().await?.as_ref()).await?;
         receiver.clear().await?;
-        let manifest = manifest(claim, &receiver, "inspection");
+        let manifest = receiving(claim, &receiver, "inspection");
         let keys = TransferKeys::generate().map_err(Failure::permanent)?;
         receiver.create(Kind::SECRET, manifest.secret(&keys.receiver)).await?;
-        receiver.create_pod(manifest.receiver(&attachment(claim)), &claim.consumer).await?;
+        receiver.create_pod(manifest.receiver(&attachment(claim)), &claim.successor).await?;
         receiver.await_running(claim.run.config().timeouts.mover_start).await?;
         Ok(receiver)
+    }
+
+    /// For measuring the source's files, `beside` a pod that has them mounted.
+    pub async fn start_lone_sender(claim: &Claim, beside: Option<&Object>) -> Result<MoverPod> {
+        let (sender, keys) = (Self::sender_of(claim), TransferKeys::generate().map_err(Failure::permanent)?);
+        sender.clear().await?;
+        let (manifest, host) =
+            (sending(claim, &sender, "measurement"), Host::of(&sender.cluster, beside).await?);
+        sender.create(Kind::SECRET, manifest.secret(&keys.sender)).await?;
+        sender.create_pod(manifest.sender(&attachment(claim), host.as_ref()), &claim.consumer).await?;
+        sender.await_running(claim.run.config().timeouts.mover_start).await?;
+        Ok(sender)
     }
 
     /// Gives each side's refusal of its mover, if there would be one.
     pub async fn dry_run(claim: &Claim, namespace: &str) -> Result<[Option<Failure>; 2]> {
         let (sender, receiver, volume) =
             (Self::sender_of(claim), scratch_receiver(claim, namespace), attachment(claim));
-        let [sending, receiving] = [&sender, &receiver].map(|mover| manifest(claim, mover, "dry-run"));
-        let at_the_source = sender.dry_run_pod(sending.sender(&volume, None), &claim.consumer).await?;
-        Ok([at_the_source, receiver.dry_run_pod(receiving.receiver(&volume), &claim.consumer).await?])
+        let pods = [
+            sending(claim, &sender, "dry-run").sender(&volume, None),
+            receiving(claim, &receiver, "dry-run").receiver(&volume),
+        ];
+        let [senders, receivers] = pods;
+        Ok([
+            sender.dry_run_pod(senders, &claim.consumer).await?,
+            receiver.dry_run_pod(receivers, &claim.successor).await?,
+        ])
+    }
+
+    pub fn sample_receiver(claim: &Claim) -> Object {
+        receiving(claim, &Self::receiver_of(claim), "sample").receiver(&attachment(claim))
+    }
+
+    /// A pod that has the destination bind these claims where the application would. It mounts none.
+    pub async fn start_binder(
+        claim: &Claim,
+        name: String,
+        family: &str,
+        claims: &[&str],
+    ) -> Result<MoverPod> {
+        let binder = MoverPod::new(&claim.run.migration, claim.destination(), &claim.item.target, name);
+        if binder.get().await?.is_none() {
+            binder.create_pod(receiving(claim, &binder, family).binder(claims), &claim.successor).await?;
+        }
+        Ok(binder)
     }
 
     pub fn sender_of(claim: &Claim) -> MoverPod {
@@ -114,7 +151,7 @@ async fn create(
     let transfer = names::digest(&[&claim.run.migration.uid, &Timestamp::now().to_string()]);
     if pair.transport != Transport::Tunnel {
         let listener = if pair.direct.listener == Listener::Source { sender } else { receiver };
-        match listener.create(Kind::SERVICE, manifest(claim, listener, &transfer).service(&pair.direct)).await
+        match listener.create(Kind::SERVICE, sending(claim, listener, &transfer).service(&pair.direct)).await
         {
             Err(failure) if pair.transport == Transport::Auto && !failure.is_transient() => {
                 warn!(%failure, "no Service, so the copy will use the tunnel");
@@ -123,12 +160,14 @@ async fn create(
         }
     }
     let (sending, receiving, volume) =
-        (manifest(claim, sender, &transfer), manifest(claim, receiver, &transfer), attachment(claim));
+        (sending(claim, sender, &transfer), receiving(claim, receiver, &transfer), attachment(claim));
     receiver.create(Kind::SECRET, receiving.secret(&keys.receiver)).await?;
     let pod = if claim.run.spec().probe { receiving.scratch_receiver() } else { receiving.receiver(&volume) };
-    receiver.create_pod(pod, &claim.consumer).await?;
+    receiver.create_pod(pod, &claim.successor).await?;
     sender.create(Kind::SECRET, sending.secret(&keys.sender)).await?;
-    let mut pod = sending.sender(&Attachment { claim: snapshot.unwrap_or(volume.claim), ..volume }, beside);
+    let host = Host::of(&sender.cluster, beside).await?;
+    let mut pod =
+        sending.sender(&Attachment { claim: snapshot.unwrap_or(volume.claim), ..volume }, host.as_ref());
     if snapshot.is_some() {
         // A filesystem that was caught in use must be able to replay its journal.
         pod.remove("/spec/volumes/1/persistentVolumeClaim/readOnly");
@@ -144,12 +183,17 @@ fn scratch_receiver(claim: &Claim, namespace: &str) -> MoverPod {
     MoverPod::new(migration, claim.destination(), &Kind::CLAIM.at(namespace, &name), name.clone())
 }
 
-fn manifest<'a>(claim: &'a Claim, mover: &'a MoverPod, transfer: &'a str) -> Manifest<'a> {
+fn sending<'a>(claim: &'a Claim, mover: &'a MoverPod, transfer: &'a str) -> Manifest<'a> {
     Manifest { run: &claim.run, pod: &mover.pod, transfer, consumer: &claim.consumer }
 }
 
+fn receiving<'a>(claim: &'a Claim, mover: &'a MoverPod, transfer: &'a str) -> Manifest<'a> {
+    Manifest { consumer: &claim.successor, ..sending(claim, mover, transfer) }
+}
+
 fn attachment(claim: &Claim) -> Attachment<'_> {
-    Attachment { claim: &claim.item.source.name, is_block: claim.is_block() }
+    let tolerations = claim.way_to_its_volume.as_deref().unwrap_or_default();
+    Attachment { claim: &claim.item.source.name, is_block: claim.is_block(), tolerations }
 }
 
 /// The run of another daemon may be writing to this claim.

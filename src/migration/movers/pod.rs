@@ -1,18 +1,15 @@
 //! One of Drover's pods beside a claim: creating it, waiting for it, and removing it.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
-use super::manifests::{forbids_root, scaled_down};
 use crate::api::{Kind, Object, ObjectRef};
 use crate::apply::movers;
 use crate::cluster::{Cluster, ClusterError, Persist};
 use crate::migration::context::MigrationContext;
-use crate::plan::placement::Consumer;
 use crate::plan::select;
-use crate::supervision::{Cause, Failure, Result, spawn};
+use crate::supervision::{Failure, Result, spawn};
 
 /// How long a deleted pod may take to go before its actor gives its permit back.
 const DEPARTURE: Duration = Duration::from_secs(30);
@@ -40,54 +37,6 @@ impl MoverPod {
         let creation = async move { cluster.create(&kind, &object, Persist::Yes).await };
         let created = spawn(self.creations.track_future(creation)).await.map_err(Failure::transient)?;
         created.map(drop).map_err(ClusterError::into_write_failure)
-    }
-
-    pub async fn create_pod(&self, pod: Object, consumer: &Consumer) -> Result<()> {
-        Self::negotiate(pod, consumer, async |pod| self.create(Kind::POD, pod).await).await
-    }
-
-    /// Gives the refusal, if there would be one. No answer is an error.
-    pub async fn dry_run_pod(&self, pod: Object, consumer: &Consumer) -> Result<Option<Failure>> {
-        // A run that is taken up again may have it already, and a quota would count it twice.
-        if self.cluster.get_if_allowed(&self.pod).await?.is_some() {
-            return Ok(None);
-        }
-        let is_verdict = Cell::new(true);
-        let dry_run = async |pod| {
-            let outcome = self.cluster.dry_run_creation(&Kind::POD, &pod).await;
-            outcome
-                .inspect_err(|error| is_verdict.set(error.is_verdict() && !error.is_passing()))
-                .map_err(ClusterError::into_write_failure)
-        };
-        match Self::negotiate(pod, consumer, dry_run).await {
-            Err(failure) if !is_verdict.get() => Err(failure),
-            outcome => Ok(outcome.err()),
-        }
-    }
-
-    /// Asks for less each time that a namespace's policy refuses it.
-    async fn negotiate(
-        mut pod: Object,
-        consumer: &Consumer,
-        submit: impl AsyncFn(Object) -> Result<()>,
-    ) -> Result<()> {
-        while let Err(failure) = submit(pod.clone()).await {
-            pod = match scaled_down(&pod, failure.cause(), consumer) {
-                Some(retry) => retry,
-                // Other movers may be about to leave.
-                None if failure.cause() == Some(Cause::QuotaExceeded) => {
-                    return Err(Failure::transient(failure).caused_by(Cause::QuotaExceeded));
-                }
-                None if forbids_root(failure.cause()) => {
-                    return Err(Failure::permanent(format!(
-                        "a mover must run as root or as its workload's user; set runAsUser on the workload, or \
-                         allow Pod Security's baseline level in the namespace: {failure}"
-                    )).caused_by(failure.cause()));
-                }
-                None => return Err(failure),
-            };
-        }
-        Ok(())
     }
 
     /// A pod that has gone since it started is no reason to give up: the next attempt makes another.
@@ -136,6 +85,22 @@ impl MoverPod {
             return Err(Failure::permanent(format!("{who} did not start: {cause}")));
         }
         Ok(pod)
+    }
+
+    /// For a binder. Gives that claim of its namespace, once it is bound, unless it has gone.
+    pub async fn await_binding(&self, claim: &str, patience: Duration) -> Result<Option<Object>> {
+        let (claim, is_bound) = (Kind::CLAIM.at(self.pod.namespace(), claim), |claim: &Object| {
+            claim.text("/status/phase") == "Bound"
+        });
+        let found = self.cluster.wait_until(&claim, patience, |claim| claim.is_none_or(is_bound)).await?;
+        if found.as_ref().is_none_or(is_bound) {
+            return Ok(found);
+        }
+        let cause =
+            Self { claim, ..self.clone() }.why_pending(&self.get().await?.unwrap_or_default()).await?;
+        Err(Failure::permanent(format!(
+            "it has no place on the destination that suits its workload: {cause}"
+        )))
     }
 
     /// The pod, and what keeps it from running, if that shows.

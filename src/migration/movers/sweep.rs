@@ -32,7 +32,7 @@ pub async fn sweep_destination(
     namespaces: &[String],
 ) -> Result<()> {
     let clear = async |namespace: &String| {
-        sweep(migration, cluster, Some(namespace), &[]).await?;
+        sweep(migration, cluster, Some(namespace), &[Kind::CLAIM]).await?;
         match set_final_classes(cluster, &Query::within(&Kind::CLAIM, namespace).labelled(of_run(migration)))
             .await
         {

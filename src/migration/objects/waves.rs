@@ -14,7 +14,7 @@ use crate::apply::{Applied, Change, Order};
 use crate::migration::context::Clusters;
 use crate::migration::status::{Outcome, Reporter, RunEvent};
 use crate::plan::{Intent, Item, Links, Planner, RunPlan, Wave, hold, needs, placement};
-use crate::supervision::{Failure, Result};
+use crate::supervision::{Cause, Failure, Result};
 
 /// How many objects may be backing off before the rest of their wave waits for them.
 const BACKING_OFF: usize = 256;
@@ -91,7 +91,16 @@ impl Waves<'_> {
                 }
             }
         }
-        let mut applied = self.apply(Order { links: Links::Known(links), ..Order::new(item.clone()) }).await;
+        let order = |links: Vec<Owner>| Order { links: Links::Known(links), ..Order::new(item.clone()) };
+        let mut applied = self.apply(order(links.clone())).await;
+        // Where admission enforces owners' rights, blocking takes `update` on the owner's finalizers.
+        let is_forbidden = applied.as_ref().is_err_and(|failure| failure.cause() == Some(Cause::Forbidden));
+        if is_forbidden && links.iter().any(|owner| owner.block_owner_deletion == Some(true)) {
+            links.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
+            dropped =
+                Some("it does not block its owner's deletion, since the pair may not set that".to_owned());
+            applied = self.apply(order(links)).await;
+        }
         if let Ok(Applied::Present { change, note, .. }) = &mut applied {
             *change = if *change == Change::Unchanged { first_change } else { *change };
             *note = note.take().or(dropped);
@@ -155,7 +164,8 @@ impl Waves<'_> {
                 Outcome::Failed(format!("it was parked instead of started, because {reason}"))
             }
             (Ok(Applied::Present { change, note, .. }), None) => {
-                let note = note.or_else(|| unmoved_data(item));
+                let note = Some(item.describe(note.into_iter().chain(unmoved_data(item))))
+                    .filter(|text| !text.is_empty());
                 let transformed_by =
                     item.transformed.as_ref().map(|change| change.by.clone()).unwrap_or_default();
                 Outcome::Migrated { unchanged: change == Change::Unchanged, note, transformed_by }

@@ -38,8 +38,10 @@ pub async fn read(
 ) -> Result<Inventory> {
     let namespaced = clusters.served_by_source.kinds().filter(|served| served.namespaced);
     let kinds = namespaced.map(|served| version_to_read(clusters, served));
-    let kinds: Vec<_> =
-        kinds.filter(|kind| select::wants_kind(kind, &planner.spec) && is_wanted(kind)).collect();
+    // Even where claims stay, their workloads must say that they need them.
+    let is_read =
+        |kind: &&Kind| is_wanted(kind) && (select::wants_kind(kind, &planner.spec) || kind.is(&Kind::CLAIM));
+    let kinds: Vec<_> = kinds.filter(is_read).collect();
     let count = Cell::new(0);
     let namespaces = stream::iter(&planner.namespaces)
         .map(|namespace| read_namespace(clusters, planner, namespace, &kinds, &count));
@@ -78,7 +80,9 @@ async fn read_namespace(
     for (kind, listing) in kinds.iter().zip(try_join_all(kinds.iter().map(list)).await?) {
         match listing {
             Ok(found) => {
-                presence.record(kind, found.iter().map(|sighting| sighting.source.name.clone()));
+                if select::wants_kind(kind, &planner.spec) {
+                    presence.record(kind, found.iter().map(|sighting| sighting.source.name.clone()));
+                }
                 sightings.extend(found);
             }
             // Its CRD was deleted a moment ago.
@@ -93,9 +97,8 @@ async fn read_namespace(
     }
     let pairs = source.list_if_served(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
     let secret_of = |pair: &Object| pair.text("/spec/kubeconfigSecretRef/name").to_owned();
-    let (items, omissions) = settle(sightings, &pairs.iter().map(secret_of).collect::<HashSet<_>>());
-    let presence = [(namespace.to_owned(), presence)].into();
-    Ok(inventory.absorb(Inventory { items, omissions, presence, ..Default::default() }))
+    inventory.presence.insert(namespace.to_owned(), presence);
+    Ok(inventory.absorb(settle(sightings, &pairs.iter().map(secret_of).collect::<HashSet<_>>())))
 }
 
 fn too_many(cause: impl Display) -> Failure {

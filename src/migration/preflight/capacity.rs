@@ -1,13 +1,18 @@
 //! Whether the application would fit the destination's quotas and nodes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::rc::Rc;
+
+use serde_json::json;
 
 use super::context::Preflight;
 use crate::api::{Check, Finding, Kind, Object};
 use crate::capacity::fit::{self, Misfit, Vacancy};
-use crate::capacity::{Demand, Resources, pod_cost};
+use crate::capacity::{Demand, PodSet, Resources, pod_cost};
 use crate::cluster::Query;
-use crate::plan::{Intent, Item, RunPlan, pods, quota, select};
+use crate::migration::claim::Claim;
+use crate::migration::movers::Movers;
+use crate::plan::{Intent, Item, RunPlan, pods, quota, select, selectors, stand_ins};
 use crate::supervision::Result;
 
 pub async fn check_quotas(checks: &Preflight<'_>, plan: &RunPlan) -> Result<()> {
@@ -44,35 +49,58 @@ pub async fn check_quotas(checks: &Preflight<'_>, plan: &RunPlan) -> Result<()> 
     Ok(())
 }
 
-/// Goes by requests, taints and node selectors, and not by affinity.
-pub async fn check_capacity(checks: &Preflight<'_>, plan: &RunPlan) -> Result<()> {
+/// An estimate, by requests, taints and the choice of nodes. A cutover goes on to ask the scheduler.
+pub async fn check_capacity(checks: &Preflight<'_>, plan: &RunPlan, claims: &[Rc<Claim>]) -> Result<()> {
     let mut sets = Vec::new();
-    for (item, workload) in starting(checks, plan) {
-        let selector = &pods::pod_spec(&workload)["nodeSelector"];
+    for (item, mut workload) in starting(checks, plan) {
+        stand_ins::ask_the_scheduler(&mut workload);
+        let spec = pods::pod_spec(&workload);
+        let selector = json!({"nodeSelector": spec["nodeSelector"], "affinity": spec["affinity"]});
         let demand = Demand::of(workload.at("")).unwrap_or_default();
         sets.extend(demand.0.into_iter().map(|set| (item, set, selector.clone())));
     }
-    let nodes = if sets.is_empty() { None } else { vacancies(checks).await? };
+    let nodes = if sets.is_empty() && claims.is_empty() { None } else { vacancies(checks).await? };
     let Some(mut nodes) = nodes else { return Ok(()) };
+    check_receivers(checks, claims, &nodes);
     // Those with the least choice go first.
     let is_daemon = |item: &Item| item.source.kind.id() == ("apps", "DaemonSet");
     sets.sort_by_key(|(item, set, _)| {
         std::cmp::Reverse((is_daemon(item), set.each.thousandths("memory"), set.each.thousandths("cpu")))
     });
     for (item, set, selector) in sets {
-        let problem = match fit::place(&set, &selector, is_daemon(item), &mut nodes) {
+        let problem = match fit::place(&set, |node| selectors::allows_node(&selector, node), is_daemon(item), &mut nodes) {
             None => continue,
+            // The scheduler may make room.
+            Some(Misfit::NoRoom(_)) if !checks.spec.dry_run && !is_daemon(item) => continue,
             Some(Misfit::Nowhere) => {
-                "no ready node of the destination has the labels that it selects, and only taints that it tolerates".to_owned()
+                "no ready node of the destination has the name and the labels that it asks for, and only taints that it tolerates".to_owned()
             }
             Some(Misfit::NoRoom(left)) => {
                 format!("{left} of its pods, of {} each, would find no room on the destination", fit::slot(&set.each))
             }
         };
-        let problem = format!("{problem}; add nodes, or waive this check if an autoscaler will");
+        let problem =
+            format!("{problem}; transform it, add nodes, or waive this check if an autoscaler will");
         checks.report(Finding::new(checks.if_started(), Check::Capacity, &item.source, problem));
     }
     Ok(())
+}
+
+fn check_receivers(checks: &Preflight<'_>, claims: &[Rc<Claim>], nodes: &[Vacancy]) {
+    let has_no_node = |claim: &&Rc<Claim>| {
+        let pod = Movers::sample_receiver(claim);
+        let (each, tolerations) = (Resources::default(), pod.items("/spec/tolerations").to_vec());
+        !fit::has_a_node(
+            &PodSet { count: 1, each, tolerations },
+            |node| selectors::allows_node(pod.at("/spec"), node),
+            nodes,
+        )
+    };
+    if let Some(claim) = claims.iter().find(has_no_node) {
+        let problem = "no ready node of the destination suits its mover, which needs Linux and tolerates what its workload \
+                       does; transform the workload, add nodes, or waive this check if an autoscaler will";
+        checks.block(Check::Capacity, &claim.item.source, problem);
+    }
 }
 
 async fn vacancies(checks: &Preflight<'_>) -> Result<Option<Vec<Vacancy>>> {
@@ -97,7 +125,7 @@ async fn vacancies(checks: &Preflight<'_>) -> Result<Option<Vec<Vacancy>>> {
 fn starting<'a>(checks: &Preflight<'a>, plan: &RunPlan) -> impl Iterator<Item = (&'a Item, Object)> {
     let running: HashSet<_> =
         plan.objects().filter(|(_, found)| found.is_running).map(|(item, _)| &item.source_uid).collect();
-    checks.workloads().filter(move |(item, _)| {
+    checks.all_workloads().filter(move |(item, _)| {
         !running.contains(&item.source_uid) && item.source.kind.id() != ("batch", "CronJob")
     })
 }

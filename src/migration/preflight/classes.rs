@@ -12,7 +12,7 @@ use crate::plan::{Item, Wave};
 use crate::supervision::{Failure, Result};
 
 /// A kind of class, the field that names one, a field that is always beside that, and a remedy.
-const CLASSES: [(Kind, &str, &str, &str); 5] = [
+pub(super) const CLASSES: [(Kind, &str, &str, &str); 5] = [
     (Kind::STORAGE_CLASS, "storageClassName", "resources", ", or map it with spec.storageClassMapping"),
     (
         Kind::ATTRIBUTES_CLASS,

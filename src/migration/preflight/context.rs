@@ -86,6 +86,12 @@ impl<'a> Preflight<'a> {
         items.map(|item| (item, self.run.planner.running_form(item)))
     }
 
+    /// Those, and what their operators will make.
+    pub fn all_workloads(&self) -> impl Iterator<Item = (&'a Item, Object)> {
+        let rebuilt = self.inventory.rebuilt.iter().map(|item| (item, self.run.planner.running_form(item)));
+        self.workloads().chain(rebuilt)
+    }
+
     /// A blocker if this run starts the copy, and otherwise a warning.
     pub fn if_started(&self) -> FindingSeverity {
         FindingSeverity::blocker_if(self.spec.cutover || self.spec.start_applications)

@@ -8,7 +8,7 @@ use crate::api::{Check, Finding, FindingSeverity, Kind, Object, ObjectRef, names
 use crate::cluster::Query;
 use crate::migration::claim::Claim;
 use crate::migration::usage::Usage;
-use crate::plan::{Item, fitness, pods, select};
+use crate::plan::{Item, fitness, network_policies, pods, select};
 use crate::supervision::Result;
 
 pub async fn check_leftovers(checks: &Preflight<'_>) -> Result<()> {
@@ -29,10 +29,11 @@ pub async fn check_leftovers(checks: &Preflight<'_>) -> Result<()> {
             for claim in left.iter().filter(is_needed) {
                 let copy = Kind::CLAIM.at(checks.spec.destination_namespace(namespace), claim.name());
                 let copy = checks.destination_of(&copy).get_if_allowed(&copy).await?;
-                let is_meant =
-                    select::opts_out(claim) && copy.as_ref().and_then(fitness::flaw_as_it_stands).is_none();
+                let is_meant = select::opts_out(claim)
+                    && copy.is_some_and(|copy| fitness::flaw_as_it_stands(&copy).is_none());
                 let problem = format!(
-                    "it uses claim {}, which does not move, so it would start without that data; include the claim",
+                    "it uses claim {}, which does not move, so it would start without that data; include the claim, \
+                     or annotate it skip-resource and create one there",
                     claim.name()
                 );
                 let severity = if is_meant { FindingSeverity::Warning } else { checks.if_started() };
@@ -63,6 +64,43 @@ async fn check_required_objects(
                 "it needs {kind} {name}, which does not move; include that, or create it on the destination"
             );
             checks.report(Finding::new(checks.if_started(), Check::Unmoved, &item.source, problem));
+        }
+    }
+    Ok(())
+}
+
+/// A policy that stays, and covers pods that move.
+pub async fn check_network_policies(checks: &Preflight<'_>) -> Result<()> {
+    let policies = checks.inventory.items.iter().filter(|item| item.source.kind.is(&Kind::NETWORK_POLICY));
+    let moving: HashSet<_> = policies.map(|item| &item.source).collect();
+    for namespace in checks.run.planner.namespaces.iter().filter(|_| checks.spec.includes_resources()) {
+        let is_split = moving.iter().any(|policy| policy.namespace() == namespace);
+        let query = Query::within(&Kind::NETWORK_POLICY, namespace);
+        for policy in checks.clusters.source().list_if_allowed(&query).await? {
+            let source = policy.reference(&Kind::NETWORK_POLICY);
+            let is_covered = |(item, workload): &(&Item, Object)| {
+                item.source.namespace() == namespace && network_policies::covers(&policy, workload)
+            };
+            if moving.contains(&source)
+                || policy.is_terminating()
+                || !is_split && !checks.workloads().any(|one| is_covered(&one))
+            {
+                continue;
+            }
+            let copy = Kind::NETWORK_POLICY.at(checks.spec.destination_namespace(namespace), policy.name());
+            if checks.destination_of(&copy).get_if_allowed(&copy).await?.is_some() {
+                continue;
+            }
+            let is_vital = is_split && checks.workloads().any(|one| is_covered(&one));
+            let effect = if is_split {
+                "the policies that move may deny what it allows"
+            } else {
+                "nothing isolates its pods"
+            };
+            let problem =
+                format!("it does not move, so {effect}; include it, or create it on the destination");
+            let severity = if is_vital { checks.if_started() } else { FindingSeverity::Warning };
+            checks.report(Finding::new(severity, Check::Unmoved, source, problem));
         }
     }
     Ok(())

@@ -32,3 +32,25 @@ pub async fn check_namespaces(checks: &Preflight<'_>) -> Result<()> {
     }
     Ok(())
 }
+
+/// OpenShift gives each namespace a range of users, and a pod that must take one cannot use another's files.
+pub async fn check_user_ranges(checks: &Preflight<'_>) -> Result<()> {
+    const RANGE: &str = "openshift.io/sa.scc.uid-range";
+    let with_claims: BTreeSet<_> =
+        checks.inventory.bound_claims().map(|claim| claim.source.namespace()).collect();
+    for name in with_claims {
+        let [old, new] =
+            [name, checks.spec.destination_namespace(name)].map(|name| Kind::NAMESPACE.named(name));
+        let original = checks.clusters.source().get_if_allowed(&old).await?.unwrap_or_default();
+        let Some(theirs) = original.annotation(RANGE) else { continue };
+        let copy = checks.clusters.destination(None).get_if_allowed(&new).await?.unwrap_or_default();
+        if let Some(other) = copy.annotation(RANGE).filter(|other| *other != theirs) {
+            let problem = format!(
+                "its users are {theirs} at the source and {other} on the destination, so its files would belong to \
+                 none of its pods; copy its openshift.io/sa.scc annotations there, or set spec.waiveOwnership"
+            );
+            checks.report(Finding::warning(Check::PodSecurity, old, problem));
+        }
+    }
+    Ok(())
+}

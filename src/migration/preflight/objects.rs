@@ -47,13 +47,30 @@ pub async fn try_plan(checks: &Preflight<'_>, plan: &RunPlan) -> Result<()> {
     try_each(plan.objects(), at_once, |(item, found)| try_object(checks, item, &found.intent)).await
 }
 
+pub fn report_remarks(checks: &Preflight<'_>) {
+    for item in &checks.inventory.items {
+        let warnings = item
+            .remarks
+            .iter()
+            .filter_map(|remark| Some(Finding::warning(remark.check?, &item.source, &remark.text)));
+        warnings.for_each(|warning| checks.report(warning));
+    }
+}
+
 async fn try_object(checks: &Preflight<'_>, item: &Item, intent: &Intent) -> Result<()> {
     let (source, mut action, mut reason) = (&item.source, intent.action(), String::new());
-    let (outcome, Trace { mut fields, refused_ports }) = match intent {
-        Intent::Keep { .. } => (None, Trace::default()),
+    let (outcome, trace) = match intent {
+        Intent::Keep { .. } | Intent::Adopt => (None, Trace::default()),
         _ if !is_served(checks, &item.target.kind) => (None, Trace::default()),
         _ => attempt(checks, item, intent).await,
     };
+    if let Some(loss) = trace.describe_dropped() {
+        let problem = format!(
+            "{loss}; turn that feature on there, take the field out by a transformation, or waive this check"
+        );
+        checks.report(Finding::new(checks.if_started(), Check::Field, source, problem));
+    }
+    let Trace { mut fields, refused_ports, .. } = trace;
     for said in refused_ports {
         let problem =
             format!("it would get another node port, since {said}; free that port, or tell its clients");
@@ -77,7 +94,9 @@ async fn try_object(checks: &Preflight<'_>, item: &Item, intent: &Intent) -> Res
         Some(Ok(Applied::Skipped(refusal))) => {
             // The application would start on somebody else's data.
             let severity = if item.volume.is_some() { checks.if_started() } else { FindingSeverity::Warning };
-            let problem = format!("{refusal}; delete it there, if the source's should take its place");
+            let remedy =
+                if item.volume.is_some() { "map the namespace to another" } else { "delete it there" };
+            let problem = format!("{refusal}; {remedy}, if the source's is needed");
             checks.report(Finding::new(severity, Check::Conflict, source, problem));
             (action, reason) = (Some(Action::Leave), refusal);
         }
@@ -94,6 +113,7 @@ async fn try_object(checks: &Preflight<'_>, item: &Item, intent: &Intent) -> Res
     if let Some(change) = item.transformed.as_ref().filter(|_| action == Some(Action::Create)) {
         (reason, fields) = (format!("transformed by {}", change.by), change.fields.clone());
     }
+    let reason = item.describe([reason]);
     action.into_iter().for_each(|action| print(checks, action, source, &reason, std::mem::take(&mut fields)));
     Ok(())
 }

@@ -41,8 +41,26 @@ pub async fn check_slots(checks: &Preflight<'_>) -> Result<()> {
     Ok(())
 }
 
+/// A Deployment that is created paused gets no ReplicaSet, and so no pod.
+pub async fn check_rollouts(checks: &Preflight<'_>) -> Result<()> {
+    let is_paused = |(item, workload): &(&Item, Object)| {
+        item.source.kind.id() == ("apps", "Deployment")
+            && workload.at("/spec/paused") == true
+            && workload.at("/spec/replicas") != 0
+    };
+    for (item, _) in checks.workloads().filter(is_paused) {
+        let copy = checks.destination_of(&item.target).get_if_allowed(&item.target).await?;
+        if copy.is_none_or(|copy| copy.annotation("deployment.kubernetes.io/revision").is_none()) {
+            let problem = "its rollout is paused, so its copy would make no pods; run `kubectl rollout resume`, or take \
+                           spec.paused out by a transformation";
+            checks.report(Finding::new(checks.if_started(), Check::Rollout, &item.source, problem));
+        }
+    }
+    Ok(())
+}
+
 pub async fn dry_run_pods(checks: &Preflight<'_>) -> Result<()> {
-    let samples = checks.workloads().filter_map(|(item, workload)| Some((item, pods::sample(&workload)?)));
+    let samples = checks.workloads().filter_map(|(item, workload)| Some((item, pods::sample(&workload, 0)?)));
     try_each(samples, checks.clusters.parallelism(), |(item, pod)| dry_run_pod(checks, item, pod)).await
 }
 

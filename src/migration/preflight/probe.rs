@@ -48,9 +48,10 @@ pub async fn measure(checks: &Preflight<'_>, claims: &[Rc<Claim>]) {
 
 async fn estimate(Preflight { run, absent, .. }: &Preflight<'_>, claims: &[Rc<Claim>]) -> Result<Estimate> {
     // The sample is real data, and only administrators can reach into that namespace.
+    let admin_namespace = &run.config().admin_namespace;
     let namespace_for = |claim: &Claim| {
         let own = claim.destination_namespace();
-        if absent.contains(own) { "kube-system" } else { own }.to_owned()
+        if absent.contains(own) { admin_namespace } else { own }.to_owned()
     };
     let namespaces: BTreeSet<_> = claims.iter().map(|claim| namespace_for(claim)).collect();
     run.reporter.commit(RunEvent::MoverNamespaces(Vec::from_iter(namespaces))).await?;
@@ -90,10 +91,10 @@ async fn read(claim: &Claim, namespace: &str, link: &tokio::sync::Mutex<bool>) -
     }
     let _permit = claim.run.volume_permits().acquire().await;
     let movers = Movers::start_probe(claim, users.first(), namespace).await?;
-    let bytes = control::measure(claim, &movers, 0).await?;
+    let bytes = control::measure(claim, &movers.sender, 0).await?;
     // Again, since a final pass finds the directories cached by the warm ones.
     let start = Instant::now();
-    control::measure(claim, &movers, 0).await?;
+    control::measure(claim, &movers.sender, 0).await?;
     let mut measured = Measurement { bytes, walk: start.elapsed(), start_seconds, sample: None };
     let mut is_known = link.lock().await;
     if !*is_known {

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use super::classes::{check_classes, check_schedulers};
 use super::context::Preflight;
-use super::leftovers::{check_leftovers, check_mappings, check_new_claims};
+use super::leftovers::{check_leftovers, check_mappings, check_network_policies, check_new_claims};
+use super::references::{check_mentions, check_references};
 use super::source::{check_gitops, check_source};
-use super::{capacity, namespaces, objects, pods, probe, volumes};
+use super::{capacity, census, namespaces, objects, pods, probe, volumes};
 use crate::api::{Check, Finding, Stage};
 use crate::migration::claim::Claim;
 use crate::migration::context::RunContext;
@@ -32,7 +33,12 @@ pub async fn before_a_stop(run: &RunContext, claims: &[Rc<Claim>], inventory: &I
         check_new_claims(&checks, claims);
     }
     pods::check_unmoved_data(&checks);
-    tokio::try_join!(check_source(&checks), check_gitops(&checks), check_leftovers(&checks))?;
+    tokio::try_join!(
+        check_source(&checks),
+        check_gitops(&checks),
+        check_leftovers(&checks),
+        pods::check_rollouts(&checks)
+    )?;
     checks.verdict()
 }
 
@@ -52,7 +58,19 @@ pub async fn dry_run(run: &RunContext, claims: &[Rc<Claim>], plan: &RunPlan) -> 
 
 async fn cheap(checks: &Preflight<'_>) -> Result<()> {
     pods::check_unmoved_data(checks);
-    tokio::try_join!(check_classes(checks), check_mappings(checks), check_gitops(checks)).map(drop)
+    objects::report_remarks(checks);
+    check_mentions(checks);
+    tokio::try_join!(
+        census::report_left_behind(checks),
+        check_classes(checks),
+        check_references(checks),
+        check_mappings(checks),
+        check_network_policies(checks),
+        check_gitops(checks),
+        pods::check_rollouts(checks),
+        namespaces::check_user_ranges(checks),
+    )
+    .map(drop)
 }
 
 async fn all<'a>(run: &'a RunContext, claims: &[Rc<Claim>], plan: &'a RunPlan) -> Result<Preflight<'a>> {
@@ -66,7 +84,7 @@ async fn all<'a>(run: &'a RunContext, claims: &[Rc<Claim>], plan: &'a RunPlan) -
         pods::dry_run_pods(&checks),
         pods::check_slots(&checks),
         capacity::check_quotas(&checks, plan),
-        capacity::check_capacity(&checks, plan),
+        capacity::check_capacity(&checks, plan, claims),
         check_schedulers(&checks),
         check_source(&checks),
         check_leftovers(&checks),

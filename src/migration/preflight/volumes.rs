@@ -1,25 +1,29 @@
 //! What would make a copy fail, found before anything is written.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use futures::future::try_join_all;
 
 use super::context::{Preflight, check_for};
-use crate::api::{ATTRIBUTES_CLASS, Check, Finding, FindingSeverity, Kind, Object, keys};
+use super::supply::check_supply;
+use crate::api::{Check, Finding, FindingSeverity, Kind, ObjectRef, keys};
 use crate::apply::claim_users;
-use crate::cluster::Query;
 use crate::migration::claim::Claim;
 use crate::migration::context::RunContext;
 use crate::migration::copy::shared_volume;
-use crate::migration::movers::{Movers, missing_mover_right};
+use crate::migration::movers::{Host, Movers, missing_mover_right};
+use crate::migration::status::{PreflightEvent, RunEvent};
 use crate::migration::volume::{guard, record};
-use crate::plan::{Item, classes};
+use crate::plan::Item;
 use crate::supervision::{Failure, Result};
 
 /// The volume checks of a plain run, so that it does not copy for hours before it meets a blocker.
 pub async fn refuse_uncopyable(run: &RunContext, claims: &[Rc<Claim>]) -> Result<()> {
     let findings = check_cheaply(run, claims).await?;
+    for change in findings.iter().filter(|finding| finding.check == Check::Field) {
+        run.reporter.tell(RunEvent::Preflight(PreflightEvent::Finding(change.clone())));
+    }
     let blocker = findings.iter().find(|finding| finding.severity == FindingSeverity::Blocker);
     blocker.map_or(Ok(()), |finding| Err(Failure::permanent(finding)))
 }
@@ -54,8 +58,13 @@ async fn check_pass(checks: &Preflight<'_>, claim: &Claim) -> Result<()> {
                 format!("pod {} uses it on the destination; stop that, with `drover deactivate`", pod.name());
             checks.block(Check::Conflict, source, problem);
         }
-        let problem = "whether its files there were changed since the last pass shows only when a mover reads \
-                       them; the run looks before it writes";
+        let problem = if run.planner.may_adopt(&claim.item, &live) {
+            "somebody has made a claim of that name there, which is filled if a mover finds it empty; the run looks \
+             before it writes"
+        } else {
+            "whether its files there were changed since the last pass shows only when a mover reads them; the run \
+             looks before it writes"
+        };
         checks.report(Finding::unchecked(Check::Volume, source, problem));
     }
     let is_still = run.spec().stops_the_source()
@@ -84,6 +93,7 @@ async fn check_cheaply(run: &RunContext, claims: &[Rc<Claim>]) -> Result<Vec<Fin
     }
     let access = try_join_all(claims.iter().map(|claim| check_access(claim))).await?;
     let mut findings: Vec<_> = access.into_iter().flatten().collect();
+    findings.extend(check_hosts(run, claims).await?);
     let destination = &run.clusters.remote.cluster;
     if missing_mover_right(destination, None).await?.is_some() {
         let namespaces: BTreeSet<_> = claims.iter().flat_map(|claim| &claim.item.target.namespace).collect();
@@ -97,55 +107,23 @@ async fn check_cheaply(run: &RunContext, claims: &[Rc<Claim>]) -> Result<Vec<Fin
             }));
         }
     }
-    let classes = Classes::read(run).await?;
-    if classes.storage.is_none() {
-        let problem = "the pair may not list classes, so a missing one would show only when a claim does not bind; \
-                       plan with an administrator's pair";
-        findings.push(Finding::unchecked(Check::Class, Kind::STORAGE_CLASS, problem));
-    }
-    for claim in claims.iter().map(|claim| &claim.item) {
-        let problems =
-            [missing_storage_class(run, claim, &classes).await?, unsuitable_class(run, claim, &classes)];
-        let blocker = |problem| Finding::blocker(Check::Class, &claim.source, problem);
-        findings.extend(problems.into_iter().flatten().map(blocker));
-    }
+    findings.extend(check_supply(run, claims).await?);
     Ok(findings)
 }
 
-/// The destination's. `None` where the pair may not list them: a missing class then shows when the
-/// receiver cannot start.
-struct Classes {
-    storage: Option<Vec<Object>>,
-    attributes: Option<Vec<Object>>,
-}
-
-impl Classes {
-    async fn read(run: &RunContext) -> Result<Self> {
-        let list = async |kind: &Kind| {
-            let Some(kind) = run.clusters.served_by_destination.preferred(kind.id()) else {
-                return Ok(Some(Vec::new()));
-            };
-            match run.clusters.destination(None).list(&Query::all(kind)).await {
-                Err(error) if error.is_forbidden() => Ok(None),
-                classes => classes.map(Some),
-            }
-        };
-        let (storage, attributes) = (Kind::STORAGE_CLASS, Kind::ATTRIBUTES_CLASS);
-        let (storage, attributes) = tokio::try_join!(list(&storage), list(&attributes))?;
-        Ok(Self { storage, attributes })
-    }
-
-    fn storage_of(&self, claim: &Object) -> Option<&Object> {
-        let is_default = |class: &&Object| {
-            let mut annotations = class.entries("/metadata/annotations");
-            annotations.any(|(key, value)| key.ends_with("kubernetes.io/is-default-class") && value == "true")
-        };
-        let mut all = self.storage.iter().flatten();
-        match claim.at("/spec/storageClassName").as_str() {
-            Some(name) => all.find(|class| class.name() == name),
-            None => all.filter(is_default).max_by_key(|class| class.created()),
-        }
-    }
+/// Names the first claim on each node that no sender could run on.
+async fn check_hosts(run: &RunContext, claims: &[Rc<Claim>]) -> Result<Vec<Finding>> {
+    let read_in_place =
+        claims.iter().rev().filter(|claim| claim.storage.method.is_none() || run.spec().stops_the_source());
+    let by_node: BTreeMap<_, _> =
+        read_in_place.filter_map(|claim| Some((claim.node.as_ref()?, &claim.item.source))).collect();
+    let (source, config) = (run.clusters.source(), run.config());
+    let check = async |claim: &ObjectRef| {
+        let host = Host::of(&source, claim_users(&source, claim).await?.first()).await?;
+        let obstacle = host.and_then(|host| host.obstacle(&config.mover.architecture));
+        Ok::<_, Failure>(obstacle.map(|problem| Finding::blocker(Check::Volume, claim, problem)))
+    };
+    Ok(try_join_all(by_node.into_values().map(check)).await?.into_iter().flatten().collect())
 }
 
 async fn check_access(claim: &Claim) -> Result<Option<Finding>> {
@@ -155,6 +133,10 @@ async fn check_access(claim: &Claim) -> Result<Option<Finding>> {
     if let Some(flaw) = claim.flaw.as_ref().filter(|_| claim.node.is_none() && !claim.run.spec().force_start)
     {
         return Ok(Some(blocker(format!("at the source, {flaw}, or pass --force"))));
+    }
+    if claim.node.is_none() && claim.way_to_its_volume.is_none() {
+        let problem = "no ready Linux node of the source can reach its volume; bring its node back, or annotate it skip-resource";
+        return Ok(Some(blocker(problem.to_owned())));
     }
     if claim.storage.mounts_once {
         let Some(pod) = claim_users(&claim.run.clusters.source(), source).await?.into_iter().next() else {
@@ -186,45 +168,4 @@ async fn check_access(claim: &Claim) -> Result<Option<Finding>> {
     );
     let is_writable = claim.allows("ReadWriteOnce") || claim.allows("ReadWriteMany");
     Ok((!is_writable).then(|| blocker(problem)))
-}
-
-async fn missing_storage_class(run: &RunContext, claim: &Item, classes: &Classes) -> Result<Option<String>> {
-    let desired = claim.desired.unpack();
-    let Some(known) = classes.storage.as_ref().filter(|_| classes.storage_of(&desired).is_none()) else {
-        return Ok(None);
-    };
-    let lack = match desired.at("/spec/storageClassName").as_str() {
-        None => "no default storage class".to_owned(),
-        Some("") => return Ok(None),
-        Some(name) => format!("no storage class {name:?}"),
-    };
-    if run.clusters.destination_of(&claim.target).get(&claim.target).await?.is_some() {
-        return Ok(None);
-    }
-    let known = known.iter().map(Object::name).collect::<Vec<_>>().join(", ");
-    Ok(Some(format!("the destination has {lack}; map it with spec.storageClassMapping to one of [{known}]")))
-}
-
-fn unsuitable_class(run: &RunContext, claim: &Item, classes: &Classes) -> Option<String> {
-    let desired = claim.desired.unpack();
-    let (last, first) = (desired.text(ATTRIBUTES_CLASS), &run.spec().volume_attributes_class_during_copy);
-    let provisioner = classes.storage_of(&desired).map(|class| class.text("/provisioner"));
-    let unsuitability = |name: &str| {
-        classes::unsuitability(name, provisioner, classes.attributes.as_ref().filter(|_| !name.is_empty())?)
-    };
-    let problem = if let Some(problem) = unsuitability(last) {
-        format!(
-            "{problem}; create it, or map it to another or to \"\" with spec.volumeAttributesClassMapping"
-        )
-    } else if let Some(problem) = unsuitability(first) {
-        format!("{problem}; create it, or change spec.volumeAttributesClassDuringCopy")
-    } else if last.is_empty() && !first.is_empty() {
-        format!(
-            "it has no attributes class to return to, and Kubernetes cannot take {first} away again; give it one by \
-             mapping \"\" in spec.volumeAttributesClassMapping"
-        )
-    } else {
-        return None;
-    };
-    Some(problem)
 }

@@ -3,8 +3,8 @@
 use actix::Message;
 
 use crate::api::{
-    ClassEntry, Consistency, CutoverPhase, Estimate, Finding, NetworkPath, ObjectRef, PlannedChange,
-    RuleCleanup, Stage, State,
+    ClassEntry, Consistency, CutoverPhase, Estimate, Finding, LeftBehind, NetworkPath, ObjectRef,
+    PlannedChange, RuleCleanup, Stage, State,
 };
 
 #[derive(Message)]
@@ -60,6 +60,7 @@ pub enum VolumeEvent {
 pub enum PreflightEvent {
     Finding(Finding),
     Change(PlannedChange),
+    LeftBehind(Vec<LeftBehind>),
     Estimate(Estimate),
 }
 

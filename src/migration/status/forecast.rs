@@ -7,6 +7,7 @@ use crate::api::{Action, Counts, Finding, FindingSeverity, Forecast, PlannedChan
 /// A dry run has no entries for volumes and objects, and so has their room.
 const DRY_RUN_BYTES: (usize, usize) = (80 << 10, 140 << 10);
 const REAL_RUN_BYTES: (usize, usize) = (12 << 10, 0);
+const LEFT_BEHIND_BYTES: usize = 12 << 10;
 
 pub fn record(forecast: &mut Forecast, event: PreflightEvent) {
     let Counts { blockers, warnings, unchecked, purge, update, leave, create, skip, keep } =
@@ -37,6 +38,11 @@ pub fn record(forecast: &mut Forecast, event: PreflightEvent) {
             forecast
                 .changes
                 .extend(has_room(count).then_some(PlannedChange { reason: brief(change.reason), ..change }));
+        }
+        PreflightEvent::LeftBehind(mut all) => {
+            let room = LEFT_BEHIND_BYTES / 2 / all.len().max(1);
+            all.iter_mut().for_each(|some| some.names = fitting(&some.names, room));
+            forecast.left_behind = fitting(&all, LEFT_BEHIND_BYTES);
         }
         PreflightEvent::Estimate(estimate) => forecast.estimate = Some(estimate),
     }

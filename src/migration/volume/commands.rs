@@ -83,7 +83,6 @@ pub struct Reading {
     pub changed: Option<String>,
     /// The UIDs of the pods that used the claim meanwhile.
     pub users: Vec<String>,
-    pub receivers_node: String,
     /// By all its passes so far.
     pub bytes_sent: u64,
     /// See [`PassReport`](crate::mover::PassReport).

@@ -1,22 +1,90 @@
 //! The claim on the destination, as it is to be while data is written to it.
 
-use super::guard;
 use super::record::vanished;
-use crate::api::{ATTRIBUTES_CLASS, Object, keys};
+use super::{blank_volume, guard, room};
+use crate::api::{ATTRIBUTES_CLASS, Kind, Object, keys};
 use crate::apply::Applied;
+use crate::cluster::{ClusterError, Query};
 use crate::migration::claim::Claim;
+use crate::migration::context::Clusters;
+use crate::migration::movers::{Movers, control};
+use crate::mover::Contents;
 use crate::plan::Item;
+use crate::plan::supply::{DATA_SOURCES, Supply};
 use crate::supervision::Result;
 
 /// Creates or converges it. The inner error says why it is to be left alone.
 pub async fn ensure_destination_claim(claim: &Claim, is_urgent: bool) -> Result<Result<Object, String>> {
-    guard::check_unused(claim).await?;
-    let item = with_the_class_for_copying(claim, latest(claim).await?);
+    let live = guard::check_unused(claim).await?;
+    let mut item = with_the_class_for_copying(claim, latest(claim).await?);
+    let mut desired = item.desired.unpack();
+    match &live {
+        Some(live) if claim.run.planner.may_adopt(&item, live) => desired
+            .set(&Object::annotation_pointer(keys::ADOPTED), is_empty(claim, live).await?.then_some("true")),
+        Some(live) if !live.text("/spec/volumeName").is_empty() => {}
+        _ => prepare_creation(claim, &mut desired, live.is_none()).await?,
+    }
+    item.desired = desired.pack();
     let run = if is_urgent { &claim.run.urgent() } else { &*claim.run };
     if let Applied::Skipped(reason) = run.apply(item).await? {
         return Ok(Err(reason));
     }
     claim.destination().get(&claim.item.target).await?.ok_or_else(vanished).map(Ok)
+}
+
+/// Reads no more than these claims need.
+pub async fn read_supply(clusters: &Clusters, claims: &[Object]) -> Result<Supply> {
+    let destination = clusters.destination(None);
+    let if_allowed = |listing: Result<Vec<Object>, ClusterError>| match listing {
+        Err(error) if error.is_forbidden() => Ok(None),
+        listing => listing.map(Some),
+    };
+    let classes = if_allowed(destination.list(&Query::all(&Kind::STORAGE_CLASS)).await)?;
+    let mut supply = Supply { classes, ..Supply::default() };
+    let has_a_source = claims.iter().any(|claim| DATA_SOURCES.iter().any(|field| !claim.at(field).is_null()));
+    if has_a_source || claims.iter().any(|claim| supply.depends_on_volumes(claim)) {
+        let is_free = |volume: &Object| matches!(volume.text("/status/phase"), "Available" | "Pending");
+        supply.volumes = if_allowed(
+            destination.list_as(&Query::all(&Kind::VOLUME), |one| Some(one).filter(is_free)).await,
+        )?;
+    }
+    if has_a_source {
+        supply.may_rebind = destination.may("update", "", &Kind::VOLUME.plural, None).await?;
+    }
+    Ok(supply)
+}
+
+/// Changes what could not hold on the destination, and says what that is.
+pub fn fit(claim: &Claim, supply: &Supply, desired: &mut Object) -> Vec<String> {
+    let class = desired.text("/spec/storageClassName");
+    let is_remapped = claim.run.spec().storage_class_mapping.values().any(|mapped| mapped == class);
+    supply.fit(desired, is_remapped, claim.is_authored())
+}
+
+async fn prepare_creation(claim: &Claim, desired: &mut Object, is_absent: bool) -> Result<()> {
+    let supply = read_supply(&claim.run.clusters, std::slice::from_ref(desired)).await?;
+    let can_grow = supply.class_of(desired).is_some_and(|class| class.at("/allowVolumeExpansion") == true);
+    if is_absent && !can_grow {
+        room::ask_for_enough(claim, desired).await?;
+    }
+    fit(claim, &supply, desired);
+    if is_absent && supply.would_populate(desired) {
+        let volume = blank_volume::reserve(claim, desired).await?;
+        desired.set("/spec/volumeName", volume);
+        // Or a later move would take that name for its author's choice.
+        desired.annotate(keys::BOUND_BY_CONTROLLER, "yes");
+    }
+    Ok(())
+}
+
+/// One that is not bound yet is looked into once it is, as every new copy is.
+async fn is_empty(claim: &Claim, live: &Object) -> Result<bool> {
+    if live.text("/status/phase") != "Bound" {
+        return Ok(DATA_SOURCES.iter().all(|field| live.at(field).is_null()));
+    }
+    let receiver = Movers::start_lone_receiver(claim).await?;
+    let contents = control::inspect(claim, &receiver, None).await?;
+    receiver.clear().await.map(|()| contents == Contents::Empty)
 }
 
 /// Reads the source's claim again, since it may have grown since the run began.

@@ -18,8 +18,9 @@ use crate::plan::park::{Switches, WORKLOADS};
 use crate::plan::{overwrite_entry, pods};
 use crate::supervision::{Failure, Result};
 
-/// Refuses a claim that has been in use, unless told to by name. Then it stops its users.
-pub async fn check_unused(claim: &Claim) -> Result<()> {
+/// Refuses a claim that has been in use, unless told to by name. Then it stops its users. Gives the claim,
+/// if there is one.
+pub async fn check_unused(claim: &Claim) -> Result<Option<Object>> {
     let (planner, target, destination) = (&claim.run.planner, &claim.item.target, claim.destination());
     let live = destination.get(target).await?.unwrap_or_default();
     check_it_is_another_disk(claim, &live).await?;
@@ -48,7 +49,7 @@ pub async fn check_unused(claim: &Claim) -> Result<()> {
             "pod {} uses the claim on the destination; stop it there, with `drover deactivate` or by hand",
             pod.name()
         ))),
-        None => Ok(()),
+        None => Ok(Some(live).filter(|live| !live.uid().is_empty())),
     }
 }
 
@@ -103,6 +104,16 @@ pub async fn check_contents(claim: &Claim, receiver: &MoverPod) -> Result<()> {
     };
     let finding =
         format!("the destination's volume holds data that no migration put there, such as {example}");
+    if live.annotation(keys::COPY_CHECKPOINT).is_none()
+        && !is_unfinished
+        && claim.item.copied_from.as_deref() != Some(live.uid())
+    {
+        return Err(Failure::permanent(format!(
+            "{finding}, which may be somebody else's; make volume {} Retain, and then delete the claim there, so that \
+             the next run gives it another",
+            live.text("/spec/volumeName")
+        )));
+    }
     Err(refusal(&finding, &overwrite_entry(target)))
 }
 

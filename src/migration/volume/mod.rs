@@ -3,6 +3,7 @@
 //! [`pass`] says what happens when a mover dies.
 
 mod actor;
+mod blank_volume;
 mod commands;
 mod destination_claim;
 mod finish;
@@ -18,7 +19,7 @@ mod state;
 mod transfer;
 
 pub use self::commands::{Finish, Pass, Priority, Reading, ReverseSync};
-pub use self::destination_claim::ensure_destination_claim;
+pub use self::destination_claim::{ensure_destination_claim, fit, read_supply};
 pub use self::handle::VolumeHandle;
 pub use self::snapshot::Snapshot;
 pub use self::state::Batch;

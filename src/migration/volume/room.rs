@@ -5,6 +5,7 @@ use tracing::warn;
 
 use super::record::vanished;
 use crate::api::{CLAIM_CAPACITY, CLAIM_SIZE, Object, RESIZE_ERROR, RESIZE_PENDING, RESIZE_STATE, State};
+use crate::apply::claim_users;
 use crate::migration::claim::Claim;
 use crate::migration::movers::{Movers, control};
 use crate::supervision::Result;
@@ -26,9 +27,9 @@ pub async fn make(claim: &Claim, movers: &Movers, is_first_pass: bool) -> Result
     let (destination, target) = (claim.destination(), &claim.item.target);
     let live = destination.get(target).await?.ok_or_else(vanished)?;
     // Some storage lets a volume hold more than its claim says. The new one may not.
-    if is_first_pass && !claim.is_block() {
-        let promised = live.bytes(CLAIM_CAPACITY).max(live.bytes(CLAIM_SIZE));
-        let usage = control::measure(claim, movers, promised).await?;
+    let promised = live.bytes(CLAIM_CAPACITY).max(live.bytes(CLAIM_SIZE));
+    if (is_first_pass || claim.capacity_in_bytes() > promised) && !claim.is_block() {
+        let usage = control::measure(claim, &movers.sender, promised).await?;
         if usage > promised {
             let size = format!("{}Mi", usage.saturating_add(usage / 10).div_ceil(1 << 20));
             let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
@@ -36,11 +37,41 @@ pub async fn make(claim: &Claim, movers: &Movers, is_first_pass: bool) -> Result
                 Err(error) if error.is_forbidden() => {
                     warn!(%error, size, "the source holds more than its claim says")
                 }
-                patched => drop(patched?),
+                Ok(_) => tell_of_enlargement(claim, &size).await,
+                Err(error) => return Err(error.into()),
             }
         }
     }
     Ok(())
+}
+
+/// For a claim that could not grow later, and whose source's volume is larger than it asks for.
+pub async fn ask_for_enough(claim: &Claim, desired: &mut Object) -> Result<()> {
+    // The filesystem takes some.
+    let usable = desired.bytes(CLAIM_SIZE) / 10 * 9;
+    if claim.capacity_in_bytes() <= desired.bytes(CLAIM_SIZE) {
+        return Ok(());
+    }
+    let users = claim_users(&claim.source(), &claim.item.source).await?;
+    if users.is_empty() || !claim.storage.mounts_once {
+        let sender = Movers::start_lone_sender(claim, users.first()).await?;
+        let usage = control::measure(claim, &sender, usable).await?;
+        sender.clear().await?;
+        if usage <= usable {
+            return Ok(());
+        }
+    }
+    desired.set(CLAIM_SIZE, claim.capacity.as_str());
+    tell_of_enlargement(claim, &claim.capacity).await;
+    Ok(())
+}
+
+async fn tell_of_enlargement(claim: &Claim, size: &str) {
+    let message = format!(
+        "the copy of {} asks for {size}, to hold its data; put that in its manifest",
+        claim.item.source
+    );
+    claim.run.migration.warn("ClaimEnlarged", &message).await;
 }
 
 /// The rest of the growth, which the kubelet does once the receiver has mounted it.

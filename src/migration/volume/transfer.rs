@@ -86,7 +86,6 @@ pub async fn run(
         changed: report.changed,
         rereads_end_in: report.rereads_end_in,
         users: users.iter().map(|pod| pod.uid().to_owned()).collect(),
-        receivers_node: movers.receivers_pod.text("/spec/nodeName").to_owned(),
         bytes_sent: volume.traffic.bytes_sent,
         staged,
         layers,

@@ -111,7 +111,8 @@ impl ActionContext {
                 () = tokio::time::sleep(self.shared.config().timeouts.request) => end.cluster.get(run).await.map_err(patiently)?,
                 true = async { updates.wait_for(|_| false).await.is_err() }, if !is_cancelled && last.is_some() => {
                     is_cancelled = true;
-                    Some(end.cluster.annotate(run, keys::CANCEL, Some(suspension::ACTION_DELETED)).await.map_err(patiently)?)
+                    end.cluster.annotate(run, keys::CANCEL, Some(suspension::ACTION_DELETED)).await.map_err(patiently)?;
+                    end.cluster.get(run).await.map_err(patiently)?
                 }
             };
             let Some(seen) = seen else { return Ok(last) };

@@ -5,17 +5,8 @@ use super::*;
 const AWAIT_GO: &str = "until [ -e /tmp/go ]; do sleep 0.1; done";
 
 fn release(place: &Place, app: &str) {
-    let mut kubectl = std::process::Command::new("kubectl");
-    kubectl.args([
-        "--context",
-        place.side.context,
-        "-n",
-        &place.namespace,
-        "exec",
-        &place.running(app, 1)[0],
-    ]);
     // The container may end before the command has.
-    let _ = output(kubectl.args(["--", "touch", "/tmp/go"]));
+    let _ = place.kubectl(&["exec", &place.running(app, 1)[0], "--", "touch", "/tmp/go"]);
 }
 
 #[test]

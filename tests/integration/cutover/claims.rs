@@ -77,7 +77,7 @@ fn reconcile(place: &Place, store: &Value, deletes_claims_itself: bool) {
         // Slow to stop, as a database is, so that the policy is put back in time.
         let mut set = workload(1, merged(writer("db", "", "sleep 2"), json!({"spec": {"volumes": null}})));
         set["spec"]["volumeClaimTemplates"] = json!([merged(claim(), json!({"metadata": {"name": "data"}}))]);
-        place.create("StatefulSet", "db", owned_by(merged(set, wanted), store));
+        place.create("StatefulSet", "db", controlled_by(merged(set, wanted), store));
     }
     if deletes_claims_itself && replicas == 0 {
         place.discard(CLAIM, DATA);

@@ -92,14 +92,19 @@ fn a_writer_that_returns_or_a_refused_object_ends_it() {
     assert_back(&scene);
     await_log(&scene.src, "data", "start stop start");
 
-    let run = scene.start(cutover(json!({"cutoverOptions": {"waitForGo": true}})));
-    run.wait(|status| status["cutover"]["phase"] == "WaitingForGo");
+    let scene = scene.sibling("refused");
+    scene.claim_with("data", &[]);
+    scene.src.create("Deployment", "db", workload(1, writer("db", "data", LINGER)));
+    await_log(&scene.src, "data", "start");
+    let run = scene.start(cutover(json!({})));
+    await_parking(&scene);
     for (place, value) in [(&scene.src, "ours"), (&scene.dst, "theirs")] {
         place.create("ConfigMap", "late", data(value));
     }
-    drover(&format!("proceed {} -n {ADMIN}", run.name)).unwrap_err();
+    let_it_stop(&scene);
     run.end().failed(&["has been started again", "ConfigMap late"]);
     assert_back(&scene);
+    let_it_stop(&scene);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use kube::config::KubeConfigOptions;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use super::{annotation, eventually, items, merged, output, text, until};
+use super::{annotation, eventually, items, manifest, output, text, until};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 pub static SRC: LazyLock<Side> = LazyLock::new(|| Side::connect("src"));
@@ -29,7 +29,7 @@ const GROUPS: [(&str, &str); 17] = [
     ("batch/v1", "Job CronJob"),
     ("coordination.k8s.io/v1", "Lease"),
     ("discovery.k8s.io/v1", "EndpointSlice"),
-    ("networking.k8s.io/v1", "NetworkPolicy Ingress"),
+    ("networking.k8s.io/v1", "NetworkPolicy Ingress IngressClass"),
     ("policy/v1", "PodDisruptionBudget"),
     ("rbac.authorization.k8s.io/v1", "Role RoleBinding ClusterRole ClusterRoleBinding"),
     ("scheduling.k8s.io/v1", "PriorityClass"),
@@ -146,9 +146,7 @@ impl Place {
     }
 
     pub fn try_create(&self, kind: &str, name: &str, body: Value) -> Result<Value, (u16, String)> {
-        let (version, bare_kind) = identify(kind);
-        let identity = json!({"apiVersion": version, "kind": bare_kind, "metadata": {"name": name}});
-        self.call("POST", self.url(kind), &merged(body, identity))
+        self.call("POST", self.url(kind), &manifest(kind, name, body))
     }
 
     #[track_caller]
@@ -222,9 +220,25 @@ impl Place {
 
     #[track_caller]
     pub fn exec(&self, pod: &str, container: &str, script: &str) -> String {
-        let (_calm, mut kubectl) = (CALM.read_recursive(), Command::new("kubectl"));
-        kubectl.args(["--context", self.side.context, "-n", &self.namespace, "exec", pod, "-c", container]);
-        output(kubectl.args(["--", "sh", "-c", script])).unwrap()
+        self.kubectl(&["exec", pod, "-c", container, "--", "sh", "-c", script]).unwrap()
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Result<String, String> {
+        let _calm = CALM.read_recursive();
+        output(
+            Command::new("kubectl")
+                .args(["--context", self.side.context, "-n", &self.namespace])
+                .args(arguments),
+        )
+    }
+
+    /// Runs a command of kubectl's, such as `apply --server-side`, on a manifest.
+    pub fn submit(&self, command: &str, manifest: &Value) -> Result<String, String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, manifest.to_string()).unwrap();
+        self.kubectl(
+            &command.split(' ').chain(["--filename", file.path().to_str().unwrap()]).collect::<Vec<_>>(),
+        )
     }
 
     /// The messages of the events about the object of this name.

@@ -5,6 +5,11 @@ use super::*;
 pub const CLAIM: &str = "PersistentVolumeClaim";
 pub const CRD: &str = "CustomResourceDefinition";
 
+pub fn manifest(kind: &str, name: &str, body: Value) -> Value {
+    let (version, kind) = identify(kind);
+    merged(body, json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}}))
+}
+
 pub fn claim() -> Value {
     json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}})
 }
@@ -86,6 +91,12 @@ pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
 
 pub fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
+}
+
+pub fn controlled_by(body: Value, owner: &Value) -> Value {
+    let mut body = owned_by(body, owner);
+    body["metadata"]["ownerReferences"][0]["controller"] = true.into();
+    body
 }
 
 pub fn owned_by(body: Value, owner: &Value) -> Value {
@@ -171,6 +182,14 @@ impl Scene {
             &self.name,
             json!({"spec": binding}),
         );
+    }
+
+    /// A ResourceTransformation that patches every object of a kind, and the spec that uses it.
+    pub fn transform(&self, resource: &str, patch: Value) -> Value {
+        let paths = json!([{"operation": "jsonpatch", "value": patch.to_string()}]);
+        let body = json!({"specs": {"transformSpecs": [{"resource": resource, "paths": paths}]}});
+        self.src.create("ResourceTransformation", "change", body);
+        json!({"transformSpecs": ["change"]})
     }
 
     /// The ConfigMaps `map-0` and onwards, at the source.

@@ -130,7 +130,9 @@ fn a_started_workload_is_parked_again_only_by_name() {
 #[test]
 fn owners_are_relinked_and_what_they_rebuild_stays_behind() {
     let scene = Scene::new("owners");
-    let owner = scene.src.create("Deployment", "operator", workload(1, idle_pod("operator")));
+    let kind = scene.kind("Database");
+    scene.define(&scene.src, &kind, json!({}));
+    let owner = scene.src.create(&kind, "orders", json!({}));
     let staying = scene.src.create(
         "ConfigMap",
         "staying",
@@ -138,21 +140,20 @@ fn owners_are_relinked_and_what_they_rebuild_stays_behind() {
     );
     scene.src.create("Secret", "password", owned_by(data("MQ=="), &owner));
     scene.src.create("Secret", "orphan", owned_by(data("MQ=="), &staying));
-    scene.src.create("Service", "rebuilt", owned_by(service("db"), &owner));
+    scene.src.create("Service", "rebuilt", controlled_by(service("db"), &owner));
     let kept = annotated(service("db"), "stork.libopenstorage.org/skip-owner-ref-check", "true");
-    scene.src.create("Service", "kept", owned_by(kept, &owner));
-    until("a ReplicaSet", || !scene.src.list("ReplicaSet").is_empty());
+    scene.src.create("Service", "kept", controlled_by(kept, &owner));
 
     let ended = scene.migrate(json!({})).succeeded().says("Secret/orphan", &["ConfigMap staying"]);
     assert_eq!(ended.with_status("Skipped"), ["ConfigMap/staying", "Service/rebuilt"]);
     let owner_of = |kind, name| scene.dst.get(kind, name)["metadata"]["ownerReferences"][0]["uid"].clone();
     assert_eq!(
         [owner_of("Secret", "password"), owner_of("Service", "kept")],
-        [uid(&scene.dst.get("Deployment", "operator")); 2]
+        [uid(&scene.dst.get(&kind, "orders")); 2]
     );
     assert!(owner_of("Secret", "orphan").is_null());
 
     let ended = scene.migrate(json!({"ignoreOwnerReferencesCheck": true})).succeeded();
-    assert_eq!([ended.count("totalNumberOfResources"), ended.count("numOfUnchangedResources")], [5, 4]);
+    assert_eq!([ended.count("totalNumberOfResources"), ended.count("numOfUnchangedResources")], [6, 5]);
     assert!(scene.dst.has("Service", "rebuilt"));
 }

@@ -56,7 +56,6 @@ fn a_dying_object_is_skipped_at_the_source_and_waited_for_on_the_destination() {
     let held = merged(data("1"), json!({"metadata": {"finalizers": ["drover.test/hold"]}}));
     scene.open(&scene.dst);
     scene.src.create("ConfigMap", "blocked", data("1"));
-    scene.src.create("ConfigMap", "finalized", held.clone());
     let dying = [(&scene.src, "dying"), (&scene.dst, "blocked")];
     for (place, name) in dying {
         place.create("ConfigMap", name, held.clone());
@@ -67,11 +66,10 @@ fn a_dying_object_is_skipped_at_the_source_and_waited_for_on_the_destination() {
         .failed_only(&["ConfigMap/blocked"])
         .says("ConfigMap/blocked", &["drover.test/hold"]);
     assert_eq!(ended.with_status("Skipped"), ["ConfigMap/dying"]);
-    assert!(scene.dst.get("ConfigMap", "finalized")["metadata"]["finalizers"].is_null());
 
     DST.cluster().discard("Namespace", &scene.name);
     scene.migrate(json!({})).failed(&["Namespace", "being deleted on the destination"]);
-    for (place, name) in dying.into_iter().chain([(&scene.src, "finalized")]) {
+    for (place, name) in dying {
         place.patch("ConfigMap", name, json!({"metadata": {"finalizers": null}}));
     }
 }

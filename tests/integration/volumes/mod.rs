@@ -159,7 +159,7 @@ fn somebody_elses_claim_is_never_written() {
         .says("Deployment/db", &["parked instead"]);
     scene.src.delete("Deployment", "db");
     until("its pod to go", || scene.src.list("Pod").is_empty());
-    scene.migrate(json!({"onConflict": "Overwrite"})).failed(&["holds data", "overwriteStarted"]);
+    scene.migrate(json!({"onConflict": "Overwrite"})).failed(&["holds data", "may be somebody else's"]);
     assert_eq!(fs::read(&file).unwrap(), b"theirs");
 }
 

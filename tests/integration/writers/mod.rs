@@ -20,17 +20,5 @@ fn cron_job(pod: Value) -> Value {
 }
 
 fn patch_status(place: &Place, kind: &str, name: &str, status: Value) {
-    let mut kubectl = std::process::Command::new("kubectl");
-    kubectl.args([
-        "--context",
-        place.side.context,
-        "-n",
-        &place.namespace,
-        "patch",
-        kind,
-        name,
-        "--subresource",
-        "status",
-    ]);
-    output(kubectl.args(["--type", "merge", "--patch", &json!({"status": status}).to_string()])).unwrap();
+    place.patch(kind, &format!("{name}/status"), json!({"status": status}));
 }

@@ -34,7 +34,7 @@ fn a_running_job_is_waited_for_and_its_slot_is_not_run_again() {
     let mut work = pod("billing");
     work["spec"]["containers"][0]["command"] =
         json!(["sh", "-c", "until [ -e /tmp/done ]; do sleep 0.2; done"]);
-    scene.src.create("Job", "billing-1", owned_by(job(work), &timer));
+    scene.src.create("Job", "billing-1", controlled_by(job(work), &timer));
     let pod = scene.src.running("billing", 1).remove(0);
 
     let impatient = Daemon::start(&scene, &[("DROVER_CUTOVER__JOB_TIMEOUT", "1s")]);
