@@ -85,6 +85,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, secrets, services]
     verbs: [create, delete]
+  # A bare Pod's own finalizer would keep it from stopping.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [update]
   # Streams to a pod go through the API server. WebSockets are authorised as get, and also as create.
   - apiGroups: [""]
     resources: [pods/portforward, pods/exec]
@@ -101,10 +105,25 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, patch, update, delete]
-  # A cutover parks the source, and may start it again. For an operator's resources, add their kinds.
+  # A cutover parks the source, and may start it again. For the resources of a registration of your own, add their kinds.
   - apiGroups: ["", apps, apps.openshift.io, batch, keda.sh, workload.codeflare.dev]
     resources: [appwrappers, cronjobs, daemonsets, deploymentconfigs, deployments, jobs, persistentvolumeclaims, replicasets,
       replicationcontrollers, scaledjobs, scaledobjects, statefulsets]
+    verbs: [update]
+  # The same for the kinds of config/registrations.yaml and config/effects.yaml. What is held is created at its start.
+  - apiGroups: [acid.zalan.do, argoproj.io, cassandra.datastax.com, couchbase.com, elasticsearch.k8s.elastic.co, elbv2.k8s.aws,
+      external-secrets.io, helm.toolkit.fluxcd.io, ibp.com, image.toolkit.fluxcd.io, k8s.mariadb.com, kafka.strimzi.io,
+      kibana.k8s.elastic.co, kubevirt.io, kustomize.toolkit.fluxcd.io, mongodbcommunity.mongodb.com, monitoring.coreos.com,
+      pgv2.percona.com, postgres-operator.crunchydata.com, postgresql.cnpg.io, psmdb.percona.com, pxc.percona.com, rabbitmq.com,
+      velero.io, weblogic.oracle]
+    resources: ["*"]
+    verbs: [create, update]
+  - apiGroups: [core.strimzi.io]
+    resources: [strimzipodsets]
+    verbs: [delete]
+  # A copy is kept from ExternalDNS until its start.
+  - apiGroups: ["", networking.k8s.io]
+    resources: [ingresses, services]
     verbs: [update]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -6,6 +6,8 @@ use serde_json::json;
 use super::{Report, Workloads, is_migrated};
 use crate::api::{Kind, Object, Owner, keys};
 use crate::cluster::{Dependents, Persist, Query};
+use crate::handover::may_switch;
+use crate::plan::park::Switches;
 use crate::plan::{hold, select};
 use crate::supervision::{Failure, Result};
 
@@ -55,9 +57,21 @@ impl Workloads<'_> {
         };
         let created = match self.cluster.get(&object.reference(kind)).await? {
             Some(existing) if existing.is_terminating() => {
+                if kind.is(&Kind::POD) && holder.annotation(keys::OPENED).is_none() {
+                    self.lift_guards(&existing).await?;
+                }
                 return Err(Failure::permanent("what it holds is still being deleted; try again"));
             }
-            Some(existing) => existing,
+            Some(existing) => self.renew(kind, existing, &object).await?,
+            None if self.cutover.is_none() && holder.annotation(keys::OPENED).is_some() => {
+                let (held, holder) = (object.reference(kind), holder.reference(&Kind::CONFIG_MAP));
+                self.warn(format!(
+                    "{held} has been deleted since it was started, and stays so; to create it again, remove the \
+                     annotation {} from {holder}",
+                    keys::OPENED
+                ));
+                return Ok(());
+            }
             None => {
                 object.annotate(keys::STARTED, "true");
                 self.cutover.into_iter().for_each(|run| object.annotate(keys::CUTOVER, run));
@@ -67,9 +81,8 @@ impl Workloads<'_> {
             }
         };
         self.give_fields_back(kind, [&created]).await;
-        if holder.annotation(keys::STOPPED_FOR).is_some() {
-            self.cluster.annotate(&holder.reference(&Kind::CONFIG_MAP), keys::STOPPED_FOR, None).await?;
-        }
+        let marks = json!({"metadata": {"annotations": {keys::STOPPED_FOR: null, keys::OPENED: "true"}}});
+        self.cluster.patch(&holder.reference(&Kind::CONFIG_MAP), &marks).await?;
         for (claim, owner) in hold::owned_claims(holder) {
             let (api_version, kind, name) =
                 (kind.api_version(), kind.name.to_string(), created.name().to_owned());
@@ -77,6 +90,45 @@ impl Workloads<'_> {
                 .await?;
         }
         Ok(())
+    }
+
+    /// What it holds is there already, from before its side was last stopped, and is to be as it is held.
+    async fn renew(&self, kind: &Kind, existing: Object, held: &Object) -> Result<Object> {
+        let switches = Switches::of(kind, &existing, &self.registry).map_err(Failure::permanent)?;
+        let is_parked = existing.annotation(keys::PARKED).is_some();
+        let is_as_held = existing.at("/spec") == held.at("/spec")
+            || held
+                .annotation(keys::SOURCE_DIGEST)
+                .is_some_and(|digest| existing.annotation(keys::SOURCE_DIGEST) == Some(digest));
+        if kind.is(&Kind::POD) || !is_parked && is_as_held {
+            return Ok(existing);
+        }
+        let reference = existing.reference(kind);
+        if self.cutover.is_none() && !is_parked {
+            self.warn(format!(
+                "{reference} is there already, and is left as it is, though the source's differs"
+            ));
+            return Ok(existing);
+        }
+        let renew = |live: &mut Object| {
+            let [listed, found] = [&existing, &*live].map(|one| one.annotation(keys::FENCING_TOKEN));
+            may_switch(listed, found).map_err(Failure::permanent)?;
+            switches.unpark(live);
+            if !is_as_held {
+                live.set("/spec", held.at("/spec").clone());
+                live.set(
+                    &Object::annotation_pointer(keys::SOURCE_DIGEST),
+                    held.annotation(keys::SOURCE_DIGEST),
+                );
+            }
+            live.remove_annotation(keys::STOPPED_FOR);
+            live.annotate(keys::STARTED, "true");
+            self.cutover.into_iter().for_each(|run| live.annotate(keys::CUTOVER, run));
+            Ok::<_, Failure>(())
+        };
+        let renewed = self.cluster.modify(&reference, renew).await?;
+        (self.report)(Report::Changed(reference));
+        renewed.ok_or_else(|| Failure::transient("what it holds has just been deleted"))
     }
 
     async fn link(&self, claim: &str, owner: &Owner) -> Result<()> {
@@ -114,10 +166,22 @@ impl Workloads<'_> {
                 stored.name()
             )));
         }
-        if let Some(run) = self.cutover {
-            let marks = json!({"metadata": {"annotations": {keys::CUTOVER: run, keys::STOPPED_FOR: run}}});
-            self.cluster.patch(&stored.reference(&Kind::CONFIG_MAP), &marks).await?;
+        let mut marks = Object::from(json!({"metadata": {"annotations": {keys::OPENED: null}}}));
+        for (key, run) in
+            [keys::CUTOVER, keys::STOPPED_FOR].into_iter().filter_map(|key| Some((key, self.cutover?)))
+        {
+            marks.annotate(key, run);
         }
-        Ok(self.cluster.delete(&Kind::POD, pod, Dependents::Keep).await?)
+        self.cluster.patch(&stored.reference(&Kind::CONFIG_MAP), marks.at("")).await?;
+        self.cluster.delete(&Kind::POD, pod, Dependents::Keep).await?;
+        self.lift_guards(pod).await
+    }
+
+    /// Only once it is being deleted, so that a pod which runs on keeps them.
+    async fn lift_guards(&self, pod: &Object) -> Result<()> {
+        for guard in hold::guards(pod) {
+            self.cluster.set_finalizer(&pod.reference(&Kind::POD), pod.uid(), &guard, false).await?;
+        }
+        Ok(())
     }
 }

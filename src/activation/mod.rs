@@ -3,7 +3,9 @@
 mod claims;
 mod held;
 mod mark;
+mod operated;
 mod other_side;
+mod pauses;
 mod safeguard;
 mod source;
 pub mod staged;
@@ -18,15 +20,19 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 pub use self::mark::{ask, read_mark, read_mark_if_allowed, refused, tell};
+pub use self::operated::Operated;
 pub use self::other_side::has_a_copy_of;
 use crate::api::{Active, Kind, Object, ObjectRef, keys};
-use crate::cluster::{Catalog, Cluster, Dependents, Query};
-use crate::plan::park::{Switches, WORKLOADS, dotted};
-use crate::plan::{Registry, application, fitness, hold, needs, select};
+use crate::cluster::{Catalog, Cluster, Query};
+use crate::plan::park::{Switches, WORKLOADS};
+use crate::plan::{Registry, application, effects, fitness, hold, needs, select};
 use crate::supervision::{Failure, Result};
 
 /// How long a webhook's backend may take to start.
 const BACKEND_PATIENCE: Duration = Duration::from_secs(120);
+
+/// How long an operator may take to stop its pods, where no downtime limit says.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(300);
 
 const AT_ONCE: usize = 16;
 
@@ -67,9 +73,8 @@ pub struct StartOptions<'a> {
 impl<'a> Workloads<'a> {
     pub async fn new(cluster: &'a Cluster, namespace: &'a str, report: &'a dyn Fn(Report)) -> Result<Self> {
         let registry = Registry::new(cluster.list_if_allowed(&Query::all(&Kind::REGISTRATION)).await?);
-        let is_wanted = |group: &str| {
-            WORKLOADS.iter().any(|kind| kind.group == group) || registry.groups().any(|known| known == group)
-        };
+        let is_wanted =
+            |group: &str| WORKLOADS.iter().any(|kind| kind.group == group) || registry.knows_group(group);
         let catalog = cluster.discover(is_wanted).await?;
         for (group, cause) in &catalog.gaps {
             report(Report::Warning(format!(
@@ -194,7 +199,9 @@ impl<'a> Workloads<'a> {
                     || copy.annotation(keys::SOURCE_CLUSTER).is_some() && switches.were_turned_by_hand(copy)
             };
             copy.annotation(keys::STARTED).is_some()
-                || is_migrated(copy) && Switches::of(kind, copy, &self.registry).is_ok_and(was_turned)
+                || is_migrated(copy)
+                    && copy.annotation(keys::ARRIVED_FINISHED).is_none()
+                    && Switches::of(kind, copy, &self.registry).is_ok_and(was_turned)
         };
         Ok(mark.active != Active::Undecided
             || all.iter().filter(|(kind, one)| is_its_own(kind, one)).any(has_run))
@@ -204,7 +211,9 @@ impl<'a> Workloads<'a> {
     pub async fn await_ready(&self, patience: Duration) -> Result<Option<ObjectRef>> {
         let pod = Kind::POD;
         let unready = async |kind: &Kind| {
-            let is_late = |object: &Object| self.chooses(object) && !application::is_ready(kind, object);
+            let is_late = |object: &Object| {
+                self.chooses(object) && !application::is_ready(kind, object, &self.registry)
+            };
             let query = Query::within(kind, self.namespace);
             match self.cluster.wait_until_all(&query, patience, |all| !all.iter().any(is_late)).await {
                 Err(error) if (error.is_forbidden() || error.is_not_found()) && kind.group.contains('.') => {
@@ -244,6 +253,9 @@ impl<'a> Workloads<'a> {
     }
 
     fn chooses(&self, object: &Object) -> bool {
+        if object.annotation(keys::ARRIVED_FINISHED).is_some() {
+            return false;
+        }
         let is_wanted =
             || is_migrated(object) && object.annotation(keys::RETIRED).is_none() && !self.leaves(object);
         self.cutover.map_or_else(is_wanted, |run| object.annotation(keys::CUTOVER) == Some(run))
@@ -254,12 +266,29 @@ impl<'a> Workloads<'a> {
             .await
     }
 
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// Copies that are parked only so that the world is not led to them, or have been.
+    async fn mutable_copies(&self) -> Result<Vec<(&Kind, Vec<Object>)>> {
+        let kinds =
+            self.catalog.kinds().map(|served| served.preferred()).filter(|kind| effects::mutes(kind.id()));
+        let list = async |kind| {
+            let mut all = self.cluster.list_if_allowed(&Query::within(kind, self.namespace)).await?;
+            all.retain(|one| self.chooses(one) && !effects::parking(kind.id(), one).is_empty());
+            Ok::<_, Failure>((kind, all))
+        };
+        try_join_all(kinds.map(list)).await
+    }
+
     /// Kinds that would restart others come first: operators' resources, then autoscalers.
     fn switchable_kinds(&self) -> Vec<&Kind> {
         let registered =
             self.catalog.kinds().filter(|served| served.namespaced).map(|served| served.preferred());
         let registered = registered.filter(|kind| {
-            self.registry.registration(kind).is_some() && !WORKLOADS.iter().any(|workload| workload.is(kind))
+            (self.registry.registration(kind).is_some() || effects::stops(kind.id()))
+                && !WORKLOADS.iter().any(|workload| workload.is(kind))
         });
         let built_in =
             WORKLOADS.iter().filter_map(|kind| self.catalog.preferred(kind.id())).collect::<Vec<_>>();
@@ -301,18 +330,6 @@ impl<'a> Workloads<'a> {
     async fn await_backends(&self, webhook: &Object) -> Result<()> {
         for (namespace, service) in needs::webhook_backends(webhook) {
             self.cluster.await_backend(namespace, service, BACKEND_PATIENCE).await?;
-        }
-        Ok(())
-    }
-
-    /// Some operators only stop managing their pods when they are paused.
-    async fn delete_named_pods(&self, kind: &Kind, resource: &Object) -> Result<()> {
-        let Ok(Some(registered)) = self.registry.find(kind) else { return Ok(()) };
-        let names = resource.items(&dotted(&registered.pods_path)).iter().filter_map(|name| name.as_str());
-        for name in names.filter(|name| !name.is_empty()) {
-            if let Some(pod) = self.cluster.get(&Kind::POD.at(self.namespace, name)).await? {
-                self.cluster.delete(&Kind::POD, &pod, Dependents::Delete).await?;
-            }
         }
         Ok(())
     }

@@ -82,14 +82,14 @@ impl<'a> OtherSide<'a> {
         if !is_the_other {
             return Ok(None);
         }
-        let application = Application::alike(&this.objects, &listing);
+        let application = Application::alike(&this.objects, &listing, workloads.registry());
         if is_stopping(&workloads, &listing, &application) {
             let have_gone = |pods: &[Object]| !pods.iter().any(|pod| application.runs_in(pod));
             cluster.wait_until_all(&Query::within(&Kind::POD, namespace), SHUTDOWN, have_gone).await?;
             listing = workloads.list_with_claims().await?;
         }
         let (held, mark) = tokio::try_join!(workloads.list_held(), read_mark(cluster, namespace))?;
-        let application = Application::alike(&this.objects, &listing);
+        let application = Application::alike(&this.objects, &listing, workloads.registry());
         Ok(Some(Self { workloads, mark, listing, held, application }))
     }
 

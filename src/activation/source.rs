@@ -199,6 +199,7 @@ impl Workloads<'_> {
             outcomes.push(self.restart(&kind, &webhook, &mark).await);
             self.give_fields_back(&kind, [&webhook]).await;
         }
+        outcomes.push(self.resume_controllers(self.cutover).await);
         outcomes.into_iter().collect::<Result<()>>().map(|()| true)
     }
 

@@ -1,16 +1,15 @@
 //! Turning a namespace's workloads on and off.
 
-use std::collections::HashSet;
-
 use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::mark::{ask, refused, tell};
 use super::safeguard::in_starting_order;
-use super::{AT_ONCE, Afterwards, Report, StartOptions, Workloads, is_migrated};
+use super::{AT_ONCE, Afterwards, OPERATOR_PATIENCE, Report, StartOptions, Workloads, is_migrated};
 use crate::api::{Kind, Object, Record, keys};
 use crate::cluster::Persist;
 use crate::handover::{Epochs, Request, may_switch};
+use crate::plan::application::Application;
 use crate::plan::park::Switches;
 use crate::plan::{ownership, select};
 use crate::supervision::{Failure, Result};
@@ -42,27 +41,32 @@ impl Workloads<'_> {
             }
             self.give_fields_back(&kind, [&webhook]).await;
         }
-        for (kind, all) in &workloads {
+        let muted = self.mutable_copies().await?;
+        for (kind, all) in &muted {
+            stream::iter(all).for_each_concurrent(AT_ONCE, |one| self.start(kind, one, token)).await;
+        }
+        for (kind, all) in workloads.iter().chain(&muted) {
             self.give_fields_back(kind, all).await;
+        }
+        // A controller starts all that it serves, so it waits for the whole namespace.
+        if !starter.is_partial && starter.selectors.is_empty() {
+            self.resume_controllers(None).await?;
         }
         self.release_claims(Afterwards::Started).await
     }
 
     /// Returns once the claims are at rest. With `all`, also parks what no migration put there.
     pub async fn deactivate(&self, all: bool) -> Result<()> {
-        let (mut stopping, mut uids) = (Vec::new(), HashSet::new());
-        for (kind, workloads) in self.workloads().await? {
-            for workload in workloads {
-                let is_a_parked_ones = workload.owners().iter().any(|owner| uids.contains(&owner.uid));
-                let is_chosen = all || is_migrated(&workload) || is_a_parked_ones && kind.is(&Kind::JOB);
-                if is_chosen && !select::is_drovers(&workload) {
-                    uids.insert(workload.uid().to_owned());
-                    stopping.push((kind.clone(), workload));
-                }
-            }
-        }
+        let workloads = self.workloads().await?.into_iter();
+        let listing: Vec<_> =
+            workloads.flat_map(|(kind, all)| all.into_iter().map(|one| (kind.clone(), one))).collect();
+        let chosen = listing.iter().map(|(_, one)| one).filter(|one| all || is_migrated(one));
+        let application = Application::of(chosen, &listing, &self.registry);
+        let stopping: Vec<_> =
+            listing.iter().filter(|(_, one)| application.has(one) && !select::is_drovers(one)).collect();
         let is_running = |(kind, workload): &&(Kind, Object)| self.is_on(kind, workload);
-        self.safeguard(&stopping.iter().filter(is_running).collect::<Vec<_>>(), Persist::Yes).await?;
+        self.safeguard(&stopping.iter().copied().filter(is_running).collect::<Vec<_>>(), Persist::Yes)
+            .await?;
         match tell(self.cluster, self.namespace, Request::Park).await {
             // Stopping is safe whatever the mark says.
             Err(failure) if !failure.is_transient() => self.warn(failure.to_string()),
@@ -71,10 +75,19 @@ impl Workloads<'_> {
         for (kind, webhook) in self.webhooks().await? {
             self.park(&kind, &webhook).await;
         }
-        for (kind, workload) in &stopping {
+        for (kind, all) in self.mutable_copies().await? {
+            stream::iter(&all).for_each(|one| self.park(kind, one)).await;
+        }
+        let operated = self.operated(&stopping, &listing);
+        let (later, first): (Vec<_>, Vec<_>) =
+            stopping.into_iter().partition(|(_, one)| operated.covers(one));
+        for (kind, workload) in first {
             self.park(kind, workload).await;
             self.delete_named_pods(kind, workload).await?;
         }
+        self.await_stop(&operated, OPERATOR_PATIENCE, drop).await?;
+        self.delete_leftovers(&operated).await?;
+        stream::iter(later).for_each(|(kind, workload)| self.park(kind, workload)).await;
         self.hold_bare_pods(all).await?;
         self.await_idle_claims(all).await?;
         self.release_claims(Afterwards::StillParked).await
@@ -158,7 +171,9 @@ impl Workloads<'_> {
 
     async fn park(&self, kind: &Kind, workload: &Object) {
         self.switch(kind, workload, |switches, object| {
-            if switches.are_on(object) && !select::is_finished(kind, object) {
+            if !switches.can_stop() {
+                switches.park(object);
+            } else if switches.are_on(object) && !select::is_finished(kind, object) {
                 switches.park(object);
                 // Its operator may have started it since it was handed over.
                 object.remove_annotation(keys::STOPPED_FOR);

@@ -78,6 +78,8 @@ pub struct ActionStatus {
     pub status: ActionState,
     /// What it is waiting for, or how it ended.
     pub reason: String,
+    // storkctl hides an Action whose summary is there and empty.
+    #[serde(skip_serializing_if = "ActionSummary::is_empty")]
     pub summary: ActionSummary,
     /// After a failover without the source: when the oldest of the data was current.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,6 +95,12 @@ pub struct ActionSummary {
     pub failover_summary: Vec<NamespaceOutcome>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failback_summary: Vec<NamespaceOutcome>,
+}
+
+impl ActionSummary {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

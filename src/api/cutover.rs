@@ -35,6 +35,9 @@ pub struct CutoverStatus {
     /// The workloads that operators are to make again on the destination, as NAMESPACE/KIND/NAME.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rebuilt: Vec<String>,
+    /// The GitOps resources that were paused, each with the change that hands it over.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub git_ops: Vec<Handoff>,
     /// When the source was last told to stop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop_timestamp: Option<MicroTime>,
@@ -47,6 +50,16 @@ pub struct CutoverStatus {
     /// For a brief stop: how long it was in all, from the order to stop to the order to start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub brief_stop_seconds: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Handoff {
+    pub object: String,
+    /// What is left to do, in words.
+    pub change: String,
+    /// For a shell whose context is the source's. Empty if there is nothing to run.
+    pub command: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -77,6 +77,7 @@ pub enum Check {
     Field,
     GitOps,
     Jobs,
+    Live,
     NodePort,
     Operator,
     PodSecurity,

@@ -50,6 +50,16 @@ pub const LENT_FIELDS: &str = "drover.io/lent-fields";
 pub const NEEDED_CLAIMS: &str = "drover.io/needed-claims";
 /// Begins the labels that hold Drover's annotations, on an object that has no room for them.
 pub const OVERFLOW_PREFIX: &str = "drover.io/annotations-";
+/// On an operator or a GitOps resource that has been paused: for which runs, as a JSON list of `NAMESPACE/UID`.
+pub const PAUSED_FOR: &str = "drover.io/paused-for";
+/// The label by which those are found.
+pub const PAUSED: &str = "drover.io/paused";
+/// On a schedule's copy: its `status.lastWholeState`, which storkctl erases.
+pub const LAST_WHOLE_STATE: &str = "drover.io/last-whole-state";
+/// On a Job that had finished at the source, and so has never run here.
+pub const ARRIVED_FINISHED: &str = "drover.io/arrived-finished";
+/// On a holder: what it holds has been created, so if that is missing, somebody has deleted it.
+pub const OPENED: &str = "drover.io/opened";
 /// This copy has run, so its side may hold newer data than the source.
 pub const STARTED: &str = "drover.io/started";
 /// On a standby's copy: the source has lost it, so nothing starts it or takes it back.

@@ -54,6 +54,11 @@ pub struct MigrationSpec {
     pub brief_stop: bool,
     /// When to go, and when to give up. A brief stop takes the downtime limit too.
     pub cutover_options: CutoverOptions,
+    /// Before a stop, pause the Argo CD and Flux resources that manage the namespaces, and their parents.
+    pub pause_git_ops: bool,
+    /// Operators, as NAMESPACE/NAME of a Deployment or StatefulSet, that a stop may scale to zero first. The copies of
+    /// resources that nothing else could pause are then stashed.
+    pub stop_operators: Vec<String>,
     /// Plan and check, and change nothing. The result is in `status.plan`.
     pub dry_run: bool,
     /// With `dryRun`: start movers for a moment, to measure the volumes and the network.

@@ -45,7 +45,7 @@ pub use cluster_pair::{
     ServiceType, Transport,
 };
 pub use crds::crds;
-pub use cutover::{CutoverOptions, CutoverPhase, CutoverStatus, WAIT_FOR_GO};
+pub use cutover::{CutoverOptions, CutoverPhase, CutoverStatus, Handoff, WAIT_FOR_GO};
 pub use domain::{
     ClusterDomainUpdate, ClusterDomainsStatus, Domain, DomainState, DomainUpdateSpec, Domains, SyncStatus,
     UpdateStatus,
@@ -64,7 +64,9 @@ pub use migration_status::{
 };
 pub use object::{Object, ObjectRef, Owner};
 pub use packed::Packed;
-pub use registration::{RegisteredKind, Registration, Suspend, SuspendType, built_in_registrations};
+pub use registration::{
+    BUILT_IN_KINDS, Field, RegisteredKind, Registration, Sign, Suspend, SuspendType, built_in_registrations,
+};
 pub use rule::{Rule, RuleAction, RuleItem};
 pub use schedule::{
     DEFAULT_POLICY, MigrationSchedule, NamespacedSchedulePolicy, Policy, Recurrence, SchedulePolicy,

@@ -10,7 +10,7 @@ use tracing::debug;
 use super::order::{Applied, Change, Judge, Order};
 use crate::api::{FieldChange, Kind, Object, keys};
 use crate::cluster::{Cluster, ClusterError, Dependents, Persist};
-use crate::plan::{Item, Objection, Step, diff, node_ports};
+use crate::plan::{Item, Objection, Step, diff, node_ports, select};
 use crate::supervision::{Cause, Failure};
 
 /// How long a deleted object usually takes to go. Longer is left to a back-off, with no permit.
@@ -51,7 +51,7 @@ impl<'a> Attempt<'a> {
         let target = &self.order.item.target;
         let live = if self.order.believed_absent { None } else { self.cluster.get(target).await? };
         let (stored, mut change) = match (self.decide(live.as_ref()), live) {
-            (Step::Create(object), _) => (self.create(object).await?, Change::Created),
+            (Step::Create(object), _) => (self.introduce(object).await?, Change::Created),
             (Step::Update(object), live) => self.update(object, live.unwrap_or_default()).await?,
             (Step::Contested(object, objection), live) => {
                 let live = live.unwrap_or_default();
@@ -90,6 +90,22 @@ impl<'a> Attempt<'a> {
         self.judge.decide(&self.order.item, &self.order.links, live)
     }
 
+    async fn introduce(&mut self, object: Object) -> Result<Object, Rejection> {
+        let planner = self.judge.planner().filter(|_| !self.is_dry());
+        let Some(paused) = planner.and_then(|planner| planner.paused_for_its_status(self.kind(), &object))
+        else {
+            return self.create(object).await;
+        };
+        self.create(paused).await?;
+        let live = self.cluster.get(&self.order.item.target).await?;
+        match (self.decide(live.as_ref()), live) {
+            (Step::Update(object) | Step::Contested(object, _), Some(live)) => {
+                Ok(self.update(object, live).await?.0)
+            }
+            _ => Err(Rejection::Conflict(Failure::transient("it changed while it was given its status"))),
+        }
+    }
+
     async fn create(&mut self, mut object: Object) -> Result<Object, Rejection> {
         self.stand_in.into_iter().for_each(|namespace| object.set("/metadata/namespace", namespace));
         loop {
@@ -116,6 +132,18 @@ impl<'a> Attempt<'a> {
             // Which run is to start it is nothing that a person needs to see.
             object.set(&Object::annotation_pointer(keys::CUTOVER), live.annotation(keys::CUTOVER));
             self.trace.fields = diff::between(self.kind(), &live, &object);
+        }
+        match [&object, &live].map(|one| select::is_finished(self.kind(), one)) {
+            // Its spec would start it.
+            [true, false] if !self.is_dry() => {
+                self.with_status(&object, live).await?;
+                return Err(Rejection::Conflict(Failure::transient("it has been marked as finished first")));
+            }
+            // The source has a new Job of that name, and a status cannot be taken back.
+            [false, true] if live.annotation(keys::ARRIVED_FINISHED).is_some() => {
+                return Ok((self.recreate(&live).await?, Change::Recreated));
+            }
+            _ => {}
         }
         loop {
             let error = match self.replace_if_changed(&object, &live).await {
@@ -238,7 +266,7 @@ impl<'a> Attempt<'a> {
             self.cluster.delete(self.kind(), live, dependents).await?;
         }
         self.cluster.wait_until(&self.order.item.target, MOMENT, |live| live.is_none()).await?;
-        self.create(object).await
+        Box::pin(self.introduce(object)).await
     }
 
     /// A kind with a status subresource ignores the status in an ordinary write.

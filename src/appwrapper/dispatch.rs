@@ -22,6 +22,9 @@ const LONGEST_DIP: Duration = Duration::from_secs(60);
 /// How long a preempted wrapper's pods may keep it from the queue.
 const DEPARTURE: Duration = Duration::from_secs(600);
 
+/// Each is an event.
+const MOST_WARNINGS: usize = 50;
+
 /// Why a dispatch is over.
 enum Verdict {
     Completed,
@@ -121,11 +124,22 @@ impl Dispatch<'_> {
         self.wrapper.save().await?;
         self.note_finished_items(&self.wrapper.queue.look().0);
         let record = self.wrapper.record.borrow().clone();
-        if let Err(failure) = self.items.create(&record.finished(), is_new).await {
-            if !failure.is_transient() && (is_new || !self.items.are_any_running(&record.finished()).await?) {
-                self.wrapper.record.borrow_mut().return_to_queue();
+        match self.items.create(&record.finished(), is_new).await {
+            Ok(warnings) => {
+                for warning in
+                    self.contents.strays.iter().filter(|_| is_new).chain(&warnings).take(MOST_WARNINGS)
+                {
+                    self.wrapper.warn("ItemWarning", warning).await;
+                }
             }
-            return Err(failure);
+            Err(failure) => {
+                if !failure.is_transient()
+                    && (is_new || !self.items.are_any_running(&record.finished()).await?)
+                {
+                    self.wrapper.record.borrow_mut().return_to_queue();
+                }
+                return Err(failure);
+            }
         }
         self.wrapper.record.borrow_mut().withdraw_complaint();
         tokio::select! {

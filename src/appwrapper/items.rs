@@ -9,7 +9,7 @@ use super::unwrap::{Contents, Unwrapped, adopt, true_conditions, wrapper_of};
 use super::{Shared, kinds};
 use crate::api::{Kind, Object, keys};
 use crate::apply::{Applied, Applier, Change, Judge, Order};
-use crate::cluster::{Cluster, Dependents};
+use crate::cluster::{Cluster, Dependents, Warnings};
 use crate::plan::{Item, Links, Refusal, Step};
 use crate::supervision::{Failure, Result};
 
@@ -19,6 +19,7 @@ pub struct Items<'a> {
     ownership: Rc<Ownership>,
     reader: Cluster,
     applier: Applier,
+    warnings: Warnings,
 }
 
 /// Tells the wrapper's objects from others of the same names.
@@ -48,8 +49,10 @@ impl<'a> Items<'a> {
         let ownership =
             Rc::new(Ownership { wrapper: serde_json::json!({"metadata": wrapper.at("/metadata")}).into() });
         let policy = shared.settings.retries.clone();
-        let applier = Applier { cluster: creator, judge: ownership.clone(), permits, policy };
-        Ok(Self { all, ownership, reader, applier })
+        let warnings = Warnings::default();
+        let applier =
+            Applier { cluster: creator.lenient(&warnings), judge: ownership.clone(), permits, policy };
+        Ok(Self { all, ownership, reader, applier, warnings })
     }
 
     pub fn kinds_that_finish(&self) -> impl Iterator<Item = &Kind> {
@@ -57,13 +60,13 @@ impl<'a> Items<'a> {
     }
 
     /// Creates those that are missing. After a failure, none that this call made is left, and
-    /// whatever was running before it still is.
-    pub async fn create(&self, finished: &HashSet<&str>, is_first_try: bool) -> Result<()> {
+    /// whatever was running before it still is. Gives the server's warnings, such as of stray fields.
+    pub async fn create(&self, finished: &HashSet<&str>, is_first_try: bool) -> Result<Vec<String>> {
         let unfinished: Vec<_> = self.unfinished(finished).collect();
         // With one item there is nothing to undo, and its own creation will tell.
         let checked = unfinished.iter().filter(|_| unfinished.len() > 1);
         try_join_all(checked.map(|(item, kind)| self.check_name_is_free(item, kind))).await?;
-        let mut created = Vec::new();
+        let (mut created, mut warnings) = (Vec::new(), Vec::new());
         for entry @ (item, kind) in unfinished {
             let plain = Item::plain(item.object.reference(kind), &item.object);
             let order = Order { believed_absent: is_first_try, ..Order::new(plain) };
@@ -79,8 +82,11 @@ impl<'a> Items<'a> {
                     return Err(blame(item, failure));
                 }
             }
+            warnings.extend(
+                self.warnings.lock().drain(..).map(|warning| format!("item {}: {warning}", item.key)),
+            );
         }
-        Ok(())
+        Ok(warnings)
     }
 
     /// Whether `remove` would find anything.

@@ -16,6 +16,8 @@ const INERT_FIELDS: [&str; 6] =
 pub struct Contents {
     pub spec: WrapperSpec,
     pub items: Vec<Unwrapped>,
+    /// A warning for each field that is ignored. MCAD runs a wrapper that has them.
+    pub strays: Vec<String>,
 }
 
 pub struct Unwrapped {
@@ -32,7 +34,12 @@ pub struct Unwrapped {
 impl Contents {
     pub fn of(wrapper: &Object) -> Result<Self> {
         let mut spec: WrapperSpec = wrapper.parse("spec")?;
-        scope::check_fields::<WrapperSpec>(&spec.unknown)?;
+        let describe = |(field, value): (&String, &Value)| {
+            scope::check_fields::<WrapperSpec>(&[(field.clone(), value.clone())].into())
+                .err()
+                .map(|error| error.to_string())
+        };
+        let mut strays: Vec<_> = spec.unknown.iter().filter_map(describe).collect();
         if wrapper.name().len() > LONGEST_NAME {
             return Err(Failure::permanent(
                 "its name is used as a label, so it may have at most 63 characters",
@@ -55,6 +62,16 @@ impl Contents {
                     .map(|part| part.as_str().unwrap_or("?"));
                 Failure::permanent(format!("item {index}, {}: {cause}", name.join("/")))
             };
+            for field in item.others.keys().filter(|field| !INERT_FIELDS.contains(&field.as_str())) {
+                let suggestion =
+                    names::suggestion(field, ["generictemplate", "custompodresources", "completionstatus"]);
+                let stray =
+                    format!("{field} is not a field that Drover knows{suggestion}; correct or remove it");
+                if template.is_null() {
+                    return Err(blame(stray));
+                }
+                strays.push(blame(stray).to_string());
+            }
             let item = Unwrapped::new(wrapper, item, template.clone().into()).map_err(blame)?;
             if !keys.insert(item.key.clone()) {
                 return Err(blame("an earlier item has the same kind and name; rename one".to_owned()));
@@ -66,7 +83,7 @@ impl Contents {
                 "it wraps nothing; list its objects in spec.resources.GenericItems",
             ));
         }
-        Ok(Self { spec, items })
+        Ok(Self { spec, items, strays })
     }
 
     /// Of the items that are not among `finished`.
@@ -78,19 +95,13 @@ impl Contents {
 
 impl Unwrapped {
     fn new(wrapper: &Object, item: &GenericItem, mut object: Object) -> Result<Self, String> {
-        if let Some(field) = item.others.keys().find(|field| !INERT_FIELDS.contains(&field.as_str())) {
-            let suggestion =
-                names::suggestion(field, ["generictemplate", "custompodresources", "completionstatus"]);
-            return Err(format!(
-                "{field} is not a field that Drover knows{suggestion}; correct or remove it"
-            ));
-        }
         check_identity(&object, wrapper)?;
         let name = names::shortened(object.name(), LONGEST_NAME);
         object.set("/metadata/name", name.as_str());
         object.set("/metadata/namespace", wrapper.namespace());
         object.remove("/status");
         adopt(&mut object, wrapper);
+        pass_labels_on(&mut object);
         add_labels(&mut object, wrapper.name(), &name);
         let retention = "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted";
         if hold::kind_of(&object) == ("apps", "StatefulSet") && object.at(retention) == "Delete" {
@@ -171,6 +182,15 @@ fn check_identity(object: &Object, wrapper: &Object) -> Result<(), String> {
         other => {
             Err(format!("it names namespace {other}, and a wrapper's items live in its own; remove that"))
         }
+    }
+}
+
+/// MCAD lays an item's labels over those of its template, if that has any, and selectors may rely on it.
+fn pass_labels_on(object: &mut Object) {
+    const LABELS: &str = "/spec/template/metadata/labels";
+    if let Value::Object(mut labels) = object.at(LABELS).clone() {
+        labels.extend(object.entries("/metadata/labels").map(|(key, value)| (key.clone(), value.clone())));
+        object.set(LABELS, labels);
     }
 }
 

@@ -7,7 +7,7 @@ use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, Progress
 
 use super::output::{plain, remark, say};
 use crate::api::{
-    ClassEntry, FindingSeverity, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age,
+    ClassEntry, FindingSeverity, Handoff, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age,
 };
 
 const LISTED: usize = 20;
@@ -110,6 +110,12 @@ pub fn tally(status: &MigrationStatus) {
     ));
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.downtime_seconds) {
         say(format_args!("The destination is active. The application was down for {seconds:.1} s."));
+    }
+    for Handoff { object, change, command } in status.cutover.iter().flat_map(|cutover| &cutover.git_ops) {
+        say(plain(&format!("{object} is paused at the source: {change}.")));
+        if !command.is_empty() {
+            say(format_args!("    {}", plain(command)));
+        }
     }
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.rolled_back_seconds) {
         say(format_args!("The source was stopped for {seconds:.1} s by tries that were rolled back."));

@@ -45,6 +45,8 @@ const LARGEST_ANSWER: usize = 1 << 30;
 /// How long a server may fail to answer before it counts as down.
 const OUTAGE: Duration = Duration::from_secs(2);
 
+pub type Warnings = Arc<parking_lot::Mutex<Vec<String>>>;
+
 /// A handle on one API server. Clones share connections.
 #[derive(Clone)]
 pub struct Cluster {
@@ -61,6 +63,8 @@ pub struct Cluster {
     largest_answer: usize,
     /// Whom to impersonate.
     user: Option<Arc<str>>,
+    /// Where the server's warnings go, if a field that it does not know is only one of those.
+    warnings: Option<Warnings>,
     /// Whom its events come from.
     component: Arc<str>,
     settings: Settings,
@@ -84,6 +88,7 @@ impl Cluster {
         Ok(Self {
             server: access.cluster_url.to_string().into(),
             side: "source",
+            warnings: None,
             pace: Arc::new(pace::Pace::new(settings)),
             is_in_bulk: false,
             catalog: Arc::default(),
@@ -129,6 +134,10 @@ impl Cluster {
     }
 
     /// Makes its calls, though not its watches, with another user's rights.
+    pub fn lenient(&self, warnings: &Warnings) -> Self {
+        Self { warnings: Some(warnings.clone()), ..self.clone() }
+    }
+
     pub fn as_user(&self, user: &str) -> Self {
         Self { user: Some(user.into()), ..self.clone() }
     }

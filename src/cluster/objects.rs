@@ -1,5 +1,7 @@
 //! Reading and writing one object.
 
+use std::time::Duration;
+
 use http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -8,6 +10,7 @@ use super::error::Result;
 use super::transport::{Call, collection_url, object_url};
 use super::{Cluster, ClusterError};
 use crate::api::{Kind, Object, ObjectRef, overflow};
+use crate::supervision::Cause;
 
 const FIELD_MANAGER: &str = "drover";
 
@@ -39,9 +42,22 @@ impl Cluster {
     }
 
     pub async fn create(&self, kind: &Kind, body: &Object, persist: Persist) -> Result<Object> {
-        let call = write(Method::POST, collection_url(kind, body.namespace()), persist)
+        let call = self
+            .write(Method::POST, collection_url(kind, body.namespace()), persist)
             .sending(&overflow::spill(body));
         self.object(&format!("create {}", body.reference(kind)), call).await
+    }
+
+    /// Gives a quota a moment to stop counting what has just been deleted. That shows in no one object to watch.
+    pub async fn await_quota(&self, kind: &Kind, body: &Object) {
+        for _ in 0..25 {
+            match self.create(kind, body, Persist::DryRun).await {
+                Err(error) if error.refusal() == Some(Cause::QuotaExceeded) => {
+                    tokio::time::sleep(Duration::from_millis(200)).await
+                }
+                _ => return,
+            }
+        }
     }
 
     /// Finds out whether the object would be admitted. That comes before a taken name is noticed.
@@ -63,7 +79,7 @@ impl Cluster {
     /// Fails with a conflict unless the object is still at the body's `resourceVersion`.
     pub async fn replace(&self, kind: &Kind, body: &Object, persist: Persist) -> Result<Object> {
         let object = body.reference(kind);
-        let call = write(Method::PUT, object_url(&object), persist).sending(&overflow::spill(body));
+        let call = self.write(Method::PUT, object_url(&object), persist).sending(&overflow::spill(body));
         self.object(&format!("update {object}"), call).await
     }
 
@@ -126,13 +142,14 @@ impl Cluster {
     }
 
     pub async fn patch_as(&self, object: &ObjectRef, patch: &Value, persist: Persist) -> Result<Object> {
-        let call = write(Method::PATCH, object_url(object), persist).of_type("application/merge-patch+json");
+        let call =
+            self.write(Method::PATCH, object_url(object), persist).of_type("application/merge-patch+json");
         self.object(&format!("update {object}"), call.sending(patch)).await
     }
 
     /// A strategic merge patch, which only built-in kinds take.
     pub async fn patch_status(&self, object: &ObjectRef, patch: &Object) -> Result<Object> {
-        let call = write(Method::PATCH, format!("{}/status", object_url(object)), Persist::Yes);
+        let call = self.write(Method::PATCH, format!("{}/status", object_url(object)), Persist::Yes);
         let call = call.of_type("application/strategic-merge-patch+json").sending(patch);
         self.call(&format!("write the status of {object}"), call).await
     }
@@ -211,18 +228,18 @@ impl Cluster {
         Ok(found.map(|namespace| namespace.uid().to_owned()))
     }
 
+    /// Strict, so that a field which this server does not know is an error and not a silent loss.
+    fn write(&self, method: Method, url: String, persist: Persist) -> Call {
+        let dry_run = if persist == Persist::DryRun { "All" } else { "" };
+        let call = Call::new(method, url).with("fieldManager", FIELD_MANAGER).with("dryRun", dry_run);
+        call.with("fieldValidation", if self.warnings.is_some() { "Warn" } else { "Strict" })
+    }
+
     async fn object(&self, action: &str, call: Call) -> Result<Object> {
         let mut object = self.call(action, call).await?;
         overflow::gather(&mut object);
         Ok(object)
     }
-}
-
-/// Strict, so that a field which this server does not know is an error and not a silent loss.
-fn write(method: Method, url: String, persist: Persist) -> Call {
-    let dry_run = if persist == Persist::DryRun { "All" } else { "" };
-    let call = Call::new(method, url).with("fieldManager", FIELD_MANAGER);
-    call.with("fieldValidation", "Strict").with("dryRun", dry_run)
 }
 
 fn found<T>(answer: Result<T>) -> Result<Option<T>> {

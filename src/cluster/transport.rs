@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::{ACCEPT, CONTENT_TYPE, WARNING};
 use http::request::Builder;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -167,6 +167,15 @@ impl Cluster {
             self.pace.answered(latency)
         }
         if head.status.is_success() {
+            if let Some(warnings) = &self.warnings {
+                // Each is `299 - "TEXT"`, escaped as JSON would.
+                let quoted = head
+                    .headers
+                    .get_all(WARNING)
+                    .iter()
+                    .filter_map(|value| value.to_str().ok()?.strip_prefix("299 - "));
+                warnings.lock().extend(quoted.filter_map(|text| serde_json::from_str::<String>(text).ok()));
+            }
             Ok(Response::from_parts(head, body))
         } else {
             Err(Problem::refused(head.status, &head.headers, &body))

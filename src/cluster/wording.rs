@@ -90,6 +90,11 @@ pub(super) fn is_about_a_managed_namespace(text: &str) -> bool {
     text.contains("managed-namespaces-limitation") || text.contains("GKEAutopilot authz: the namespace")
 }
 
+/// A kubelet's FailedMount: pkg/volume/util/operationexecutor/operation_executor.go.
+pub fn is_about_volume(text: &str, name: &str) -> bool {
+    text.contains(&format!("failed for volume \"{name}\""))
+}
+
 /// An admission webhook's failure comes as a 500.
 pub(super) fn is_from_a_webhook(text: &str) -> bool {
     text.contains("webhook")

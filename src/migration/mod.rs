@@ -16,6 +16,7 @@ mod objects;
 mod pair;
 mod planning;
 mod preflight;
+mod rivals;
 mod rules;
 mod run;
 mod snapshot_groups;

@@ -2,30 +2,52 @@
 
 use std::collections::HashSet;
 
-use super::{Item, pods, select};
+use super::park::Switches;
+use super::{Item, Registry, effects, pods, select, signs};
 use crate::api::{Kind, MigrationSpec, Object, keys};
 
 #[derive(Clone, Default)]
 pub struct Application {
     /// The UIDs of what moves, and of all that it owns.
     members: HashSet<String>,
+    /// The labels, with their values, by which its operators mark what is theirs without owning it.
+    labels: HashSet<[String; 2]>,
     claims: Vec<String>,
 }
 
 impl Application {
     /// `workloads` are all that the namespace has, those that others own included.
-    pub fn new<'a>(items: impl Iterator<Item = &'a Item>, workloads: &[(Kind, Object)]) -> Self {
+    pub fn new<'a>(
+        items: impl Iterator<Item = &'a Item>,
+        workloads: &[(Kind, Object)],
+        registry: &Registry,
+    ) -> Self {
         let mut application = Self::default();
         for item in items {
             application.members.insert(item.source_uid.clone());
             application.claims.extend(item.source.kind.is(&Kind::CLAIM).then(|| item.source.name.clone()));
         }
-        application.with_dependents(workloads)
+        application.with_dependents(workloads, registry)
+    }
+
+    /// These, and what belongs to them.
+    pub fn of<'a>(
+        resources: impl Iterator<Item = &'a Object>,
+        workloads: &[(Kind, Object)],
+        registry: &Registry,
+    ) -> Self {
+        let members = resources.map(|resource| resource.uid().to_owned()).collect();
+        Self { members, ..Self::default() }.with_dependents(workloads, registry)
     }
 
     /// The workloads that a spec's selectors choose, and the users of the claims that they do, for
     /// a caller that has made no inventory.
-    pub fn chosen_by(spec: &MigrationSpec, claims: &[Object], workloads: &[(Kind, Object)]) -> Self {
+    pub fn chosen_by(
+        spec: &MigrationSpec,
+        claims: &[Object],
+        workloads: &[(Kind, Object)],
+        registry: &Registry,
+    ) -> Self {
         let is_selected = |kind: &Kind, object: &Object| {
             !select::opts_out(object)
                 && !matches!(select::verdict(kind, object, spec), select::Verdict::Ignore(_))
@@ -39,29 +61,34 @@ impl Application {
         let is_chosen = |(kind, object): &&(Kind, Object)| {
             (select::wants_kind(kind, &with_objects) && is_selected(kind, object)) || is_a_writer(object)
         };
-        let members = workloads.iter().filter(is_chosen).map(|(_, object)| object.uid().to_owned()).collect();
-        Self { members, claims: Vec::new() }.with_dependents(workloads)
+        Self::of(workloads.iter().filter(is_chosen).map(|(_, object)| object), workloads, registry)
     }
 
     /// Those of the `listing` that have the kinds and names of `objects`, which are on another cluster.
-    pub fn alike(objects: &[(Kind, Object)], listing: &[(Kind, Object)]) -> Self {
+    pub fn alike(objects: &[(Kind, Object)], listing: &[(Kind, Object)], registry: &Registry) -> Self {
         let names: HashSet<_> = objects.iter().map(|(kind, object)| (kind.id(), object.name())).collect();
         let alike = || listing.iter().filter(|(kind, object)| names.contains(&(kind.id(), object.name())));
         let claims =
             alike().filter(|(kind, _)| kind.is(&Kind::CLAIM)).map(|(_, claim)| claim.name().to_owned());
-        let mut application = Self { members: HashSet::new(), claims: claims.collect() };
+        let mut application = Self { claims: claims.collect(), ..Self::default() };
         let writers = listing.iter().filter(|(_, object)| application.claim_written_by(object).is_some());
         application.members = alike().chain(writers).map(|(_, object)| object.uid().to_owned()).collect();
-        application.with_dependents(listing)
+        application.with_dependents(listing, registry)
     }
 
     pub fn and(mut self, other: Self) -> Self {
         self.members.extend(other.members);
+        self.labels.extend(other.labels);
         self
     }
 
-    fn with_dependents(mut self, workloads: &[(Kind, Object)]) -> Self {
+    fn with_dependents(mut self, workloads: &[(Kind, Object)], registry: &Registry) -> Self {
         loop {
+            for (kind, resource) in workloads.iter().filter(|(_, one)| self.members.contains(one.uid())) {
+                let label =
+                    registry.readable(kind.id()).map(|it| &it.member_label).filter(|label| !label.is_empty());
+                self.labels.extend(label.map(|label| [label.clone(), resource.name().to_owned()]));
+            }
             let is_new = |object: &&Object| !self.members.contains(object.uid()) && self.has(object);
             let found = workloads.iter().map(|(_, object)| object).filter(is_new);
             let found: Vec<_> = found.map(|object| object.uid().to_owned()).collect();
@@ -75,6 +102,8 @@ impl Application {
     pub fn has(&self, object: &Object) -> bool {
         self.members.contains(object.uid())
             || object.owners().iter().any(|owner| self.members.contains(&owner.uid))
+            || self.labels.iter().any(|[key, value]| object.label(key) == Some(value))
+                && object.label(keys::MOVER).is_none()
     }
 
     /// The first of its claims that this pod has, or may come to have, mounted.
@@ -124,7 +153,12 @@ pub fn leave_out_drover(listing: &mut Vec<(Kind, Object)>, own_pod: Option<&str>
 }
 
 /// Whether a workload that has been started is serving. What does not say counts as ready.
-pub fn is_ready(kind: &Kind, workload: &Object) -> bool {
+pub fn is_ready(kind: &Kind, workload: &Object, registry: &Registry) -> bool {
+    if let Some(registered) = registry.readable(kind.id()).filter(|it| !it.ready_when.is_empty()) {
+        let is_meant_to_rest =
+            Switches::of(kind, workload, registry).is_ok_and(|all| all.can_stop() && !all.are_on(workload));
+        return is_meant_to_rest || signs::all_hold(&registered.ready_when, workload);
+    }
     let count = |field| workload.at(field).as_u64().unwrap_or(0);
     let is_seen = count("/status/observedGeneration") >= count("/metadata/generation");
     let ready = &workload.condition("Ready")["status"];
@@ -136,7 +170,7 @@ pub fn is_ready(kind: &Kind, workload: &Object) -> bool {
             count("/status/readyReplicas") >= count("/spec/replicas")
         }
         ("", "Pod") => ready == "True" || workload.text("/status/phase") == "Succeeded",
-        _ => ready.is_null() || ready == "True",
+        id => effects::covers(id) || ready.is_null() || ready == "True",
     }
 }
 

@@ -105,13 +105,8 @@ pub fn clean(kind: &Kind, object: &mut Object, spec: &MigrationSpec) {
         }
         ("apiextensions.k8s.io", "CustomResourceDefinition") => definition(object),
         ("workload.codeflare.dev", "AppWrapper") => wrapper(object),
-        ("kubevirt.io", "VirtualMachine") => {
-            // Its disks arrive as claims, which the templates would import afresh.
-            object.remove("/spec/dataVolumeTemplates");
-            if let Some(running) = object.remove("/spec/running") {
-                object.set("/spec/runStrategy", if running == true { "Always" } else { "Halted" });
-            }
-        }
+        // Its disks arrive as claims, which the templates would import afresh.
+        ("kubevirt.io", "VirtualMachine") => drop(object.remove("/spec/dataVolumeTemplates")),
         _ => {}
     }
 }

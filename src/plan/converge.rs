@@ -7,7 +7,7 @@ use super::essence::essence;
 use super::ownership::Ownership;
 use super::park::Switches;
 use super::supply::is_an_unbound_copy;
-use super::{Item, Planner, finalizers, overwrite_entry, select};
+use super::{Item, Planner, effects, finalizers, overwrite_entry, select};
 use crate::api::{CopyState, Kind, Object, OnConflict, Owner, keys};
 
 /// Kinds that hold no data and reach nothing outside the cluster when they are deleted.
@@ -94,7 +94,7 @@ impl Links {
 
 impl Planner {
     pub fn decide(&self, item: &Item, links: &Links, live: Option<&Object>) -> Step {
-        let desired = item.desired.unpack();
+        let mut desired = item.desired.unpack();
         let Some(live) = live else {
             return Step::Create(self.signed(item, self.fresh(item, links, desired)));
         };
@@ -107,6 +107,13 @@ impl Planner {
         }
         if live.is_terminating() {
             return Step::Wait(Refusal::Terminating(blockers(live)));
+        }
+        // On a side that has run, it may be what its callers are led by.
+        if effects::mutes(kind.id()) && !item.corrects_drift && live.annotation(keys::PARKED).is_none() {
+            Switches::of(kind, &desired, &self.registry)
+                .iter()
+                .for_each(|switches| switches.unpark(&mut desired));
+            [keys::LENT_FIELDS, keys::CUTOVER].into_iter().for_each(|key| desired.remove_annotation(key));
         }
         let is_ours = self.is_ours(item, live) || desired.annotation(keys::ADOPTED).is_some();
         if is_ours && let Some(refusal) = self.guard(item, &desired, live) {
@@ -162,7 +169,7 @@ impl Planner {
             RECREATABLE.contains(&kind.id()) || kind.is(&Kind::CLAIM) && is_an_unbound_copy(live);
         loses_nothing
             && self.is_ours(item, live)
-            && !select::is_finished(kind, live)
+            && (!select::is_finished(kind, live) || live.annotation(keys::ARRIVED_FINISHED).is_some())
             && !finalizers::has_any(live)
     }
 
@@ -208,7 +215,10 @@ impl Planner {
         }
         let is_running =
             || Switches::of(&item.target.kind, live, &self.registry).is_ok_and(|all| all.are_on(live));
-        if desired.annotation(keys::PARKED).is_some() && is_running() {
+        let is_at_work =
+            select::is_finished(&item.target.kind, desired) && !select::is_finished(&item.target.kind, live);
+        let has_never_run = live.annotation(keys::ARRIVED_FINISHED).is_some();
+        if (desired.annotation(keys::PARKED).is_some() && !has_never_run || is_at_work) && is_running() {
             return Some(Refusal::Started(overwrite_entry(&item.target)));
         }
         let holds_another = live.annotation(keys::SOURCE_UID).is_some_and(|uid| uid != item.source_uid);

@@ -11,9 +11,10 @@ use super::ownership::Ownership;
 use super::park::{ParkError, Switches, has_outlived_its_parking};
 use super::remarks::Remark;
 use super::skew::Support;
+use super::switch::Switch;
 use super::transform::{TransformError, Transformed};
-use super::{Planner, clean, finalizers, hold, safeguard};
-use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, keys};
+use super::{Planner, clean, effects, finalizers, finished, hold, safeguard};
+use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, RegisteredKind, keys};
 
 /// One object that is meant to move.
 #[derive(Clone)]
@@ -82,14 +83,26 @@ impl Planner {
         let last_slot = kind.is(&Kind::CRON_JOB).then(|| last_slot(&object).to_owned());
         let (ownership, (guards, left)) = (Ownership::of(&object), finalizers::sort(&object));
         let remarks = self.remarks_about(kind, &object, &left);
+        let is_done = kind.is(&Kind::JOB) && finished::is_finished(kind, &object);
+        let outcome = is_done.then(|| finished::last_status(&object, !self.skew.is_older_than(31)));
+        let changes: Vec<_> = effects::of(kind.id(), &object).flat_map(|effect| &effect.set).collect();
         if has_outlived_its_parking(&object) {
             Switches::of(kind, &object, &self.registry)?.forget(&mut object);
         }
 
         clean::clean(kind, &mut object, &self.spec);
         object.set(finalizers::FINALIZERS, (!guards.is_empty()).then_some(guards));
-        if !self.registry.find(kind).map_err(ParkError::Registration)?.is_some_and(|kind| kind.keep_status) {
-            object.remove("/status");
+        self.keep_registered_status(kind, &mut object)?;
+        // What is held is created as it ran, however its source has been stopped.
+        if self.is_held(kind) && object.annotation(keys::PARKED).is_some() {
+            let switches = Switches::of(kind, &object, &self.registry)?;
+            switches.unpark(&mut object);
+            switches.forget(&mut object);
+        }
+        for change in changes {
+            Switch::registered(change, &object)?
+                .iter()
+                .for_each(|switch| switch.write(&mut object, switch.off.clone()));
         }
         self.skew.forget_defaults(kind, &mut object);
         self.translate(kind, &mut object)?;
@@ -112,11 +125,16 @@ impl Planner {
         }
         let is_served = |version: &str| self.skew.support(kind.id(), version) == Support::Served;
         object.set(ENTRIES, ownership.map(|all| all.for_copy(&object, is_served).render()));
-        let (target, wave) = (object.reference(kind), wave(kind, &object));
-        let (target, mut object) = if self.spec.start_applications {
-            (target, self.started(kind, object))
-        } else {
-            self.parked(&source, object)?
+        let (target, wave) =
+            (object.reference(kind), if is_done { Wave::Policies } else { self.wave(kind, &object) });
+        let (target, mut object) = match outcome {
+            Some(status) => {
+                object.set("/status", status);
+                object.annotate(keys::ARRIVED_FINISHED, "true");
+                (target, object)
+            }
+            None if self.spec.start_applications => (target, self.started(kind, object)),
+            None => self.parked(&source, object)?,
         };
         let is_to_be_started =
             kind.is(&Kind::CLAIM) || self.is_held(kind) || object.annotation(keys::PARKED).is_some();
@@ -161,6 +179,43 @@ impl Planner {
     pub fn running_form(&self, item: &Item) -> Object {
         let desired = item.desired.unpack();
         self.started(&item.source.kind, hold::peek(&desired).unwrap_or(desired))
+    }
+
+    /// A form that runs nothing, for an object that is about to be created and must not run before it has its status.
+    pub fn paused_for_its_status(&self, kind: &Kind, object: &Object) -> Option<Object> {
+        let mut paused = object.clone();
+        if finished::is_finished(kind, object) {
+            // Not parked, or an activation could start it.
+            paused.set("/spec/suspend", true);
+            return (paused != *object).then_some(paused);
+        }
+        self.registry
+            .readable(kind.id())
+            .filter(|it| !it.kept_status.is_empty() && !object.at("/status").is_null())?;
+        let switches = Switches::of(kind, object, &self.registry).ok()?;
+        switches.park(&mut paused);
+        switches.are_on(object).then_some(paused)
+    }
+
+    fn wave(&self, kind: &Kind, object: &Object) -> Wave {
+        // Its status must be there before the resource that it belongs to starts.
+        let is_a_part = |it: &RegisteredKind| !it.kept_status.is_empty() && it.suspends().next().is_none();
+        if self.registry.readable(kind.id()).is_some_and(is_a_part) {
+            Wave::Grants
+        } else {
+            wave(kind, object)
+        }
+    }
+
+    fn keep_registered_status(&self, kind: &Kind, object: &mut Object) -> Result<(), ParkError> {
+        match self.registry.find(kind).map_err(ParkError::Registration)? {
+            Some(registered) if registered.keep_status => {}
+            Some(RegisteredKind { kept_status, .. }) if object.at("/status").is_object() => {
+                object.retain_keys("/status", |field| kept_status.iter().any(|kept| kept == field));
+            }
+            _ => drop(object.remove("/status")),
+        }
+        Ok(())
     }
 
     fn stamp(&self, object: &mut Object, source: &ObjectRef, uid: &str) {

@@ -3,7 +3,8 @@
 
 use serde_json::Value;
 
-use super::managers::{is_an_authors, is_drovers, managed};
+use super::field_set;
+use super::managers::{ENTRIES, is_a_migrators, is_a_persons_tool, is_drovers, managed, manager};
 use crate::api::{Object, keys};
 
 pub const FINALIZERS: &str = "/metadata/finalizers";
@@ -14,7 +15,19 @@ pub fn sort(object: &Object) -> (Vec<String>, Vec<String>) {
     if foreign.is_empty() {
         return Default::default();
     }
-    let authored = managed(object, "finalizers", |entry| is_an_authors(object, entry));
+    // A controller may fill in a field or two as well. What an operator has made has no other author.
+    let size = |entry: &&Value| {
+        field_set::parse(&entry["fieldsV1"])
+            .iter()
+            .filter(|path| !matches!(&*path[0], "f:metadata" | "f:status"))
+            .count()
+    };
+    let chief =
+        object.items(ENTRIES).iter().rev().max_by_key(size).filter(|chief| size(chief) > 0).map(manager);
+    let chief = chief.filter(|_| object.owners().iter().all(|owner| owner.controller != Some(true)));
+    let is_an_authors =
+        |entry: &Value| is_a_migrators(entry) || is_a_persons_tool(entry) || Some(manager(entry)) == chief;
+    let authored = managed(object, "finalizers", is_an_authors);
     foreign.into_iter().partition(|name| authored.contains(name))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::park::WORKLOADS;
-use super::{hold, pods};
+use super::{effects, hold, pods};
 use crate::api::{Consistency, CopyState, Object, Staged, keys};
 
 /// What is wrong with one copy by itself.
@@ -53,7 +53,7 @@ fn is_an_operators(workload: &Object) -> bool {
     let held = hold::peek(workload);
     let resource = held.as_ref().unwrap_or(workload);
     let kind = hold::kind_of(resource);
-    kind.0.contains('.') && !WORKLOADS.iter().any(|known| known.id() == kind)
+    kind.0.contains('.') && !WORKLOADS.iter().any(|known| known.id() == kind) && !effects::covers(kind)
 }
 
 /// A claim that is newer than the last whole state, which has no use for it.

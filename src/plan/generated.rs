@@ -60,9 +60,13 @@ pub fn is_wrapped(object: &Object) -> bool {
 /// Whether it is a custom resource that controls the object. No built-in kind makes more than its replicas.
 pub fn is_an_operators(owner: &Owner) -> bool {
     let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
-    let is_built_in =
-        !group.contains('.') || ["networking.k8s.io", "rbac.authorization.k8s.io"].contains(&group);
-    owner.controller == Some(true) && !is_built_in
+    owner.controller == Some(true) && is_custom(group)
+}
+
+/// Whether an API group is not Kubernetes' own, as far as a namespace's objects go.
+pub fn is_custom(group: &str) -> bool {
+    group.contains('.')
+        && !["networking.k8s.io", "rbac.authorization.k8s.io", "discovery.k8s.io"].contains(&group)
 }
 
 /// Whether a cluster made this Secret for an account by itself, as they did before Kubernetes 1.24.

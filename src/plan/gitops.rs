@@ -1,48 +1,146 @@
-//! Recognises the GitOps controllers that would undo a parking, and whether they are paused.
+//! Recognises the GitOps resources that would undo a parking, and whether they are paused.
 
-use crate::api::Object;
+use std::collections::{BTreeMap, BTreeSet};
 
-/// The resource that keeps an object as a repository has it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+use serde_json::Value;
+
+use super::managers::{is_a_persons_tool, owners_of};
+use super::ownership::LAST_APPLIED;
+use super::{hold, pauses};
+use crate::api::{Kind, Object, ObjectRef};
+
+const ARGO: &str = "argoproj.io";
+const TRACKING_ID: &str = "argocd.argoproj.io/tracking-id";
+/// Argo CD 2's mark. Charts set it too.
+const INSTANCE: &str = "app.kubernetes.io/instance";
+const FLUX: [(&str, &str); 2] =
+    [("kustomize.toolkit.fluxcd.io", "Kustomization"), ("helm.toolkit.fluxcd.io", "HelmRelease")];
+
+/// The resource that keeps an object as a repository has it, by that object's word.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Manager {
     pub group: &'static str,
     pub kind: &'static str,
     /// Argo CD's marks seldom say.
     pub namespace: Option<String>,
     pub name: String,
+    /// Otherwise the mark may mean something else, and counts only if the resource agrees.
+    pub is_certain: bool,
 }
-
-const FLUX: [(&str, &str); 2] =
-    [("kustomize.toolkit.fluxcd.io", "Kustomization"), ("helm.toolkit.fluxcd.io", "HelmRelease")];
 
 impl Manager {
     pub fn of(object: &Object) -> Option<Self> {
-        if object.annotation("kustomize.toolkit.fluxcd.io/reconcile") == Some("disabled") {
-            return None;
-        }
-        let flux = FLUX.into_iter().find_map(|(group, kind)| {
-            let label = |field: &str| object.label(&format!("{group}/{field}")).map(str::to_owned);
-            Some(Self { group, kind, namespace: label("namespace"), name: label("name")? })
+        let set = object.owners().into_iter().find(|owner| owner.kind == "ApplicationSet").map(|owner| {
+            let namespace = object.namespace().map(str::to_owned);
+            Self { group: ARGO, kind: "ApplicationSet", namespace, name: owner.name, is_certain: true }
         });
-        flux.or_else(|| {
-            let tracked =
-                object.annotation("argocd.argoproj.io/tracking-id").and_then(|id| id.split(':').next());
-            let instance = tracked.or(object.label("argocd.argoproj.io/instance"))?;
-            let (namespace, name) = instance.split_once('_').map_or((None, instance), |(a, b)| (Some(a), b));
-            let namespace = namespace.map(str::to_owned);
-            Some(Self { group: "argoproj.io", kind: "Application", namespace, name: name.to_owned() })
+        set.or_else(|| Self::of_flux(object)).or_else(|| Self::of_argo(object))
+    }
+
+    fn of_flux(object: &Object) -> Option<Self> {
+        let is_exempt = object.annotation("kustomize.toolkit.fluxcd.io/reconcile") == Some("disabled");
+        FLUX.into_iter().skip(is_exempt.into()).find_map(|(group, kind)| {
+            let label = |field: &str| object.label(&format!("{group}/{field}")).map(str::to_owned);
+            Some(Self { group, kind, namespace: label("namespace"), name: label("name")?, is_certain: true })
         })
     }
 
-    pub fn is_paused(&self, resource: &Object) -> bool {
-        let automated = resource.at("/spec/syncPolicy/automated");
-        match self.kind {
-            "Application" => automated.is_null() || automated["enabled"] == false,
-            _ => resource.at("/spec/suspend") == true,
-        }
+    fn of_argo(object: &Object) -> Option<Self> {
+        // Controllers copy it to what they make, and it holds only for the object that it names.
+        let tracked = object.annotation(TRACKING_ID).and_then(|id| {
+            let (instance, rest) = id.split_once(':')?;
+            let ((group, kind), (_, name)) = (hold::kind_of(object), rest.rsplit_once('/')?);
+            (rest.starts_with(&format!("{group}/{kind}:")) && name == object.name()).then_some(instance)
+        });
+        let certain = tracked.or(object.label("argocd.argoproj.io/instance"));
+        let instance = certain.or(object.label(INSTANCE))?;
+        let (namespace, name) =
+            instance.split_once('_').map_or((None, instance), |(home, name)| (Some(home), name));
+        let (namespace, name) = (namespace.map(str::to_owned), name.to_owned());
+        Some(Self { group: ARGO, kind: "Application", namespace, name, is_certain: certain.is_some() })
     }
 
-    pub fn how_to_pause(&self) -> &'static str {
-        if self.kind == "Application" { "turn its automated sync off" } else { "suspend it" }
+    /// `resource` has its kind and name.
+    pub fn is(&self, resource: &Object, managed: &ObjectRef) -> bool {
+        let lists_it = |entry: &Value| {
+            entry["kind"] == *managed.kind.name
+                && entry["name"] == managed.name
+                && entry["namespace"].as_str().unwrap_or_default() == managed.namespace()
+        };
+        let agrees = || match resource.items("/status/resources") {
+            [] => resource.text("/spec/destination/namespace") == managed.namespace(),
+            listed => listed.iter().any(lists_it),
+        };
+        self.namespace.as_deref().is_none_or(|namespace| Some(namespace) == resource.namespace())
+            && (self.is_certain || agrees())
+    }
+}
+
+pub fn is_paused(kind: &Kind, resource: &Object) -> bool {
+    !pauses::is_on(kind, resource) || resource.annotation("argocd.argoproj.io/skip-reconcile") == Some("true")
+}
+
+/// Whether a resource that somebody has paused would be turned on again by its parent.
+pub fn would_resume((kind, parent): (&Kind, &Object), child: &Object) -> bool {
+    if kind.name == "ApplicationSet" {
+        let covers =
+            |pointer: &Value| pointer.as_str().is_some_and(|pointer| pointer.starts_with("/spec/syncPolicy"));
+        let mut ignored = parent.items("/spec/ignoreApplicationDifferences").iter();
+        let automated = parent.at("/spec/template/spec/syncPolicy/automated");
+        return automated.is_object()
+            && automated["enabled"] != false
+            && !ignored.any(|rule| {
+                (rule["name"].is_null() || rule["name"] == child.name())
+                    && rule["jsonPointers"].as_array().is_some_and(|all| all.iter().any(covers))
+            });
+    }
+    let (group, name) = hold::kind_of(child);
+    let as_applied =
+        child.annotation(LAST_APPLIED).and_then(|json| serde_json::from_str::<Object>(json).ok());
+    !is_paused(kind, parent)
+        && match as_applied {
+            Some(applied) => !is_paused(&Kind::discovered(group, "", name, ""), &applied),
+            // Flux takes back what kubectl has set, and leaves what its own command has.
+            None => group == ARGO || owners_of(child, "/spec/suspend").any(is_a_persons_tool),
+        }
+}
+
+pub fn is_syncing(resource: &Object) -> bool {
+    let reconciling = resource.condition("Reconciling");
+    !resource.at("/operation").is_null()
+        || reconciling["status"] == "True" && reconciling["reason"] == "Progressing"
+}
+
+/// Those in which it says that it manages anything.
+pub fn namespaces(resource: &Object) -> BTreeSet<&str> {
+    let argos = resource.items("/status/resources").iter().filter_map(|entry| entry["namespace"].as_str());
+    let fluxs = resource
+        .items("/status/inventory/entries")
+        .iter()
+        .filter_map(|entry| entry["id"].as_str()?.split('_').next());
+    argos.chain(fluxs).filter(|namespace| !namespace.is_empty()).collect()
+}
+
+/// Under another namespace, the ID would no longer name its object.
+pub fn map_tracking_id(object: &mut Object, mapping: &BTreeMap<String, String>) {
+    let mapped = object.annotation(TRACKING_ID).and_then(|id| {
+        let (instance, rest) = id.split_once(':')?;
+        let (kind, place) = rest.split_once(':')?;
+        let (namespace, name) = place.split_once('/')?;
+        Some(format!("{instance}:{kind}:{}/{name}", mapping.get(namespace)?))
+    });
+    mapped.into_iter().for_each(|id| object.annotate(TRACKING_ID, &id));
+}
+
+/// For an object that arrives without its owner. With that owner's label, Argo CD 2 would take it for one that has
+/// left the repository.
+pub fn keep_from_pruning(orphan: &mut Object) {
+    for (key, option) in [("sync-options", "Prune=false"), ("compare-options", "IgnoreExtraneous")] {
+        let key = format!("argocd.argoproj.io/{key}");
+        if orphan.label(INSTANCE).or(orphan.label("argocd.argoproj.io/instance")).is_some()
+            && orphan.annotation(&key).is_none()
+        {
+            orphan.annotate(&key, option);
+        }
     }
 }

@@ -53,7 +53,7 @@ pub fn rewrite(
     mapping: &BTreeMap<String, String>,
     translate: Translate<'_>,
 ) -> Result<(), UnreadableRelease> {
-    let layers = if kind.is(&Kind::SECRET) { 2 } else { 1 };
+    let layers = layers(kind);
     let mut rewrite = || {
         let mut release = decode(record.text(RELEASE), layers)?;
         let mut is_changed = edit(&mut release, "namespace", |old| {
@@ -74,6 +74,23 @@ pub fn rewrite(
         Ok(())
     };
     rewrite().map_err(|_: Box<dyn Error>| UnreadableRelease)
+}
+
+/// What of the release in force shows in no object that moves: its values, and its hooks.
+pub fn unseen_parts(kind: &Kind, record: &Object) -> Option<Value> {
+    record.label("status").filter(|status| *status == "deployed")?;
+    let release = decode(record.text(RELEASE), layers(kind)).ok()?;
+    let field = |name: &str| {
+        release.get(name).and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok()).unwrap_or_default()
+    };
+    let parse = |hook: &Value| serde_saphyr::from_str::<Value>(hook["manifest"].as_str()?).ok();
+    let hooks: Value = field("hooks").as_array().into_iter().flatten().filter_map(parse).collect();
+    Some(serde_json::json!({"values": field("config"), "hooks": hooks}))
+}
+
+/// Of base64.
+fn layers(kind: &Kind) -> usize {
+    if kind.is(&Kind::SECRET) { 2 } else { 1 }
 }
 
 fn decode(text: &str, layers: usize) -> Result<Fields, Box<dyn Error>> {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::managers::ENTRIES;
-use super::{Registry, ownership};
+use super::{Registry, finalizers, ownership};
 use crate::api::{Kind, Object, Owner, keys, names};
 
 const STASH_LABEL: &str = "stash-cr";
@@ -50,11 +50,17 @@ pub fn wrap_running_pod(pod: &Object) -> Object {
     let mut held = pod.clone();
     super::clean::clean(&Kind::POD, &mut held, &Default::default());
     held.set(ENTRIES, pod.at(ENTRIES).clone());
+    held.set(finalizers::FINALIZERS, Some(guards(pod)).filter(|guards| !guards.is_empty()));
     held.remove("/status");
     stamp(&mut held);
     let mut holder = wrap(&Kind::POD, &held);
     stamp(&mut holder);
     holder
+}
+
+/// The finalizers that nothing would ever take off, and that its holder keeps for it.
+pub fn guards(pod: &Object) -> Vec<String> {
+    finalizers::sort(pod).0
 }
 
 pub fn is_holder(object: &Object) -> bool {

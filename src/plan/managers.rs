@@ -23,7 +23,7 @@ pub fn notes(live: &Object) -> HashSet<String> {
 }
 
 /// Whether an entry's manager says what the object is to be, and does not merely react to it.
-pub fn is_an_authors(live: &Object, entry: &Value) -> bool {
+fn is_an_authors(live: &Object, entry: &Value) -> bool {
     let has_content = |entry: &Value| {
         let mut sections = entry["fieldsV1"].as_object().into_iter().flatten().map(|(section, _)| section);
         sections.any(|section| section != "f:metadata" && section != "f:status")

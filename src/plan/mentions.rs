@@ -12,8 +12,11 @@ const LABEL_MAPS: [&str; 4] = ["labels", "selector", "podSelector", "labelSelect
 
 /// The paths of the texts that have one of these names as a word, with that name.
 pub fn find<'n>(kind: &Kind, object: &Object, names: &[&'n str]) -> Vec<(String, &'n str)> {
-    let (mut found, mut pending) = (Vec::new(), vec![(String::new(), "", object.at(""))]);
-    while let Some((path, key, value)) = pending.pop().filter(|_| !helm::is_a_release(kind, object)) {
+    let release =
+        helm::is_a_release(kind, object).then(|| helm::unseen_parts(kind, object).unwrap_or_default());
+    let (mut found, mut pending) =
+        (Vec::new(), vec![(String::new(), "", release.as_ref().unwrap_or(object.at("")))]);
+    while let Some((path, key, value)) = pending.pop() {
         match value {
             _ if LABEL_MAPS.contains(&key) && value.is_object()
                 || key == LAST_APPLIED

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::clean::{JOB_LABELS, is_generated_annotation, is_token};
 use super::converge::Refusal;
+use super::finished::is_finished;
 use super::managers::{is_a_migrators, is_a_persons_tool, is_drovers, managed};
 use super::supply::is_an_unbound_copy;
 use super::translate::subject_namespace;
@@ -47,6 +48,15 @@ impl Planner {
         };
         merged.set("/metadata/generateName", live.at("/metadata/generateName").clone());
         finalizers::merge(&mut merged, live);
+        if self.registry.readable(kind.id()).is_some_and(|it| !it.kept_status.is_empty())
+            && merged.at("/status").is_object()
+        {
+            let kept: HashSet<_> = merged.entries("/status").map(|(field, _)| field.clone()).collect();
+            carry(&mut merged, live, "/status", |field| !kept.contains(field));
+        }
+        if is_finished(kind, &merged) && is_finished(kind, live) {
+            keep(&mut merged, live, "/status");
+        }
         link(&mut merged, links, live);
         match kind.id() {
             ("", "Namespace") => keep(&mut merged, live, "/spec"),
@@ -102,6 +112,10 @@ impl Planner {
         carry(&mut merged, live, ANNOTATIONS, |key| match key {
             keys::STARTED => keeps_mark,
             keys::FENCING_TOKEN | keys::ADOPTED => true,
+            // Unless this run is to start it, or has been told to overwrite that side.
+            keys::OPENED => {
+                self.cutover.is_none() && !item.corrects_drift && keeps_mark && !self.keeps_a_standby
+            }
             _ if copy_record.contains(&key) => !reattaches,
             _ if key.starts_with(keys::DROVER_PREFIX) => false,
             _ => !wanted.contains(key) && (theirs.contains(key) || is_generated_annotation(key)),

@@ -3,10 +3,12 @@
 //! Each kind has switches, fields with a known "off" value. Parking saves what they held in an
 //! annotation. The annotation supplies values only; which fields to set never comes from it.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::{Registry, managers, ownership};
-use crate::api::{Kind, Object, Suspend, SuspendType, keys, kind};
+pub use super::switch::{ParkError, has_outlived_its_parking};
+use super::switch::{Role, Switch};
+use super::{Registry, effects, managers, ownership, signs};
+use crate::api::{Kind, Object, Suspend, keys, kind};
 
 const REPLICAS: &str = "/spec/replicas";
 const NODE_SELECTOR: &str = "/spec/template/spec/nodeSelector";
@@ -27,37 +29,12 @@ pub static WORKLOADS: [Kind; 11] = [
     Kind::APP_WRAPPER,
 ];
 
-#[derive(Debug, thiserror::Error)]
-pub enum ParkError {
-    #[error("it cannot be parked: {0}; correct the registration")]
-    Registration(String),
-    #[error(
-        "it cannot be parked: its ApplicationRegistration's path {path} {problem}; correct the registration"
-    )]
-    Path { path: String, problem: &'static str },
-}
-
 /// The switches of one object. It has none if it is not a workload.
 pub struct Switches(Vec<Switch>);
 
-struct Switch {
-    pointer: String,
-    off: Value,
-    role: Role,
-}
-
-enum Role {
-    Replicas,
-    Plain,
-    CronSuspend,
-    /// Set with the others for safety. It says nothing about whether the workload runs.
-    Guard,
-    Registered(Suspend),
-}
-
 impl Switches {
     pub fn of(kind: &Kind, object: &Object, registry: &Registry) -> Result<Self, ParkError> {
-        let switch = |pointer: &str, off: Value, role| Switch { pointer: pointer.to_owned(), off, role };
+        let switch = Switch::new;
         let replicas = switch(REPLICAS, 0.into(), Role::Replicas);
         let keda = |annotation: &str, off: &str| {
             vec![switch(
@@ -90,12 +67,34 @@ impl Switches {
             _ if kind.is_webhook() => (0..object.items("/webhooks").len())
                 .map(|index| switch(&format!("/webhooks/{index}/rules"), Value::Null, Role::Plain))
                 .collect(),
-            _ => {
-                let registered = registry.find(kind).map_err(ParkError::Registration)?.into_iter();
-                let suspends = registered.flat_map(|kind| kind.suspends());
-                suspends.map(|suspend| Switch::registered(suspend, object)).collect::<Result<_, _>>()?
-            }
+            _ => return Self::registered(kind, object, registry),
         }))
+    }
+
+    fn registered(kind: &Kind, object: &Object, registry: &Registry) -> Result<Self, ParkError> {
+        let registered = registry.find(kind).map_err(ParkError::Registration)?;
+        let storks = registered.and_then(|kind| Switch::registered(kind.storks.as_ref()?, object).ok());
+        if let Some(storks) =
+            storks.filter(|all| all.iter().all(|one| one.is_off(object) && one.saved(object).is_some()))
+        {
+            return Ok(Self(storks));
+        }
+        let mut suspends: Vec<&Suspend> = registered.into_iter().flat_map(|kind| kind.suspends()).collect();
+        if suspends.is_empty() {
+            suspends = effects::parking(kind.id(), object);
+        }
+        let mut all: Vec<Switch> = Vec::new();
+        for suspend in suspends.into_iter().filter(|suspend| signs::all_hold(&suspend.when, object)) {
+            let mut new = Switch::registered(suspend, object)?;
+            new.retain(|one| all.iter().all(|earlier| earlier.key() != one.key()));
+            all.extend(new);
+        }
+        Ok(Self(all))
+    }
+
+    /// Whether parking would stop anything.
+    pub fn can_stop(&self) -> bool {
+        self.0.iter().any(|switch| !matches!(switch.role, Role::Guard))
     }
 
     pub fn exist(&self) -> bool {
@@ -120,7 +119,7 @@ impl Switches {
     /// Takes away what [`Self::unpark`] leaves for storkctl.
     pub fn forget(&self, object: &mut Object) {
         let paths = self.0.iter().filter_map(|switch| match &switch.role {
-            Role::Registered(suspend) => Some(format!("{}{}", keys::STORK_PREFIX, suspend.path)),
+            Role::Storks(suspend) => Some(format!("{}{}", keys::STORK_PREFIX, suspend.field.path)),
             _ => None,
         });
         let usual = [keys::REPLICAS, keys::CRD_ACTIVATE, keys::CRD_DEACTIVATE].map(str::to_owned);
@@ -132,13 +131,13 @@ impl Switches {
         let mut saved = Map::new();
         for switch in &self.0 {
             let earlier = switch.saved(object).filter(|_| switch.is_off(object));
-            let original = earlier.unwrap_or_else(|| object.at(&switch.pointer).clone());
+            let original = earlier.unwrap_or_else(|| switch.read(object));
             if self.0.first().is_some_and(|first| first.pointer == switch.pointer) {
                 switch.save_as_old_stork(object, &original);
             }
             switch.save_as_stork(object, &original);
-            object.set(&switch.pointer, switch.off.clone());
-            saved.insert(switch.pointer.clone(), original);
+            switch.write(object, switch.off.clone());
+            saved.insert(switch.key(), original);
         }
         if self.exist() {
             ownership::lend(object, self.0.iter().map(|switch| switch.pointer.as_str()));
@@ -150,7 +149,7 @@ impl Switches {
     pub fn unpark(&self, object: &mut Object) {
         for switch in &self.0 {
             if let Some(original) = switch.saved(object).filter(|_| switch.is_off(object)) {
-                object.set(&switch.pointer, original);
+                switch.write(object, original);
             }
         }
         object.retain_keys(NODE_SELECTOR, |_| true);
@@ -158,121 +157,12 @@ impl Switches {
     }
 }
 
-impl Switch {
-    fn registered(suspend: &Suspend, object: &Object) -> Result<Self, ParkError> {
-        let refuse = |problem| Err(ParkError::Path { path: suspend.path.clone(), problem });
-        let pointer = dotted(&suspend.path);
-        let (off, fits): (Value, fn(&Value) -> bool) = match suspend.r#type {
-            SuspendType::Int => (0.into(), Value::is_i64),
-            SuspendType::String => (suspend.value.as_str().into(), Value::is_string),
-            SuspendType::Bool => (parse_bool(&suspend.value).unwrap_or(true).into(), Value::is_boolean),
-            SuspendType::Unset => return refuse("has no type"),
-        };
-        let (parent, _) = pointer.rsplit_once('/').unwrap_or_default();
-        match object.at(&pointer) {
-            _ if parent.is_empty() => refuse("needs two segments or more"),
-            _ if !object.at(parent).is_object() => refuse("is not in the object"),
-            value if !value.is_null() && !fits(value) => refuse("holds another type"),
-            _ => Ok(Self { pointer, off, role: Role::Registered(suspend.clone()) }),
-        }
-    }
-
-    fn is_off(&self, object: &Object) -> bool {
-        *object.at(&self.pointer) == self.off
-    }
-
-    fn saved(&self, object: &Object) -> Option<Value> {
-        if has_outlived_its_parking(object) {
-            return None;
-        }
-        let record =
-            object.annotation(keys::PARKED).and_then(|text| serde_json::from_str::<Value>(text).ok());
-        let ours = record.and_then(|record| record.get(&self.pointer).cloned());
-        match &self.role {
-            // People edit Stork's count to choose how many to start, so it wins.
-            Role::Replicas if ours != Some(Value::Null) => object
-                .annotation(keys::REPLICAS)
-                .and_then(|count| count.parse::<u32>().ok())
-                .map(Value::from)
-                .or(ours),
-            Role::CronSuspend => {
-                let by_stork = object.annotation(keys::MIGRATED).is_some()
-                    && object.annotation(keys::SOURCE_CLUSTER).is_none();
-                ours.or(by_stork.then_some(false.into()))
-            }
-            Role::Registered(suspend) => ours.or_else(|| self.saved_by_stork(suspend, object)),
-            Role::Replicas | Role::Plain | Role::Guard => ours,
-        }
-    }
-
-    fn saved_by_stork(&self, suspend: &Suspend, object: &Object) -> Option<Value> {
-        let newer = object.annotation(&format!("{}{}", keys::STORK_PREFIX, suspend.path));
-        let newer = newer.map(|pair| pair.rsplit_once(',').map_or(pair, |(old, _)| old));
-        let text = newer.or(object.annotation(keys::CRD_ACTIVATE))?;
-        match suspend.r#type {
-            SuspendType::Int => text.parse::<i64>().ok().map(Value::from),
-            SuspendType::Bool => Some(parse_bool(text).unwrap_or(self.off == false).into()),
-            SuspendType::String | SuspendType::Unset => Some(text.into()),
-        }
-    }
-
-    fn save_as_stork(&self, object: &mut Object, original: &Value) {
-        match &self.role {
-            Role::Replicas => object.annotate(keys::REPLICAS, &self.as_text(original)),
-            // Longer paths make no valid annotation.
-            Role::Registered(suspend) if suspend.path.len() <= 63 => {
-                let pair = format!("{},{}", self.as_text(original), suspend.value);
-                object.annotate(&format!("{}{}", keys::STORK_PREFIX, suspend.path), &pair);
-            }
-            _ => {}
-        }
-    }
-
-    fn save_as_old_stork(&self, object: &mut Object, original: &Value) {
-        if let Role::Registered(suspend) = &self.role {
-            let text = if self.off.is_boolean() { String::new() } else { self.as_text(original) };
-            object.annotate(keys::CRD_ACTIVATE, &text);
-            object.annotate(keys::CRD_DEACTIVATE, &suspend.value);
-        }
-    }
-
-    /// Stork cannot restore "unset", so it is told the usual default.
-    fn as_text(&self, original: &Value) -> String {
-        match (original, &self.off) {
-            (Value::String(text), _) => text.clone(),
-            (Value::Null, Value::Bool(off)) => json!(!off).to_string(),
-            (Value::Null, Value::Number(_)) => "1".to_owned(),
-            (Value::Null, _) => String::new(),
-            (other, _) => other.to_string(),
-        }
-    }
-}
-
-/// Whether it has been started, and neither Drover nor storkctl has parked it since. If it is off, somebody wants
-/// it so, and what is still saved for storkctl says nothing.
-pub fn has_outlived_its_parking(object: &Object) -> bool {
-    let is_storkctls = |entry: &Value| entry["manager"] == "storkctl";
-    object.annotation(keys::STARTED).is_some()
-        && object.annotation(keys::PARKED).is_none()
-        && !object.items("/metadata/managedFields").iter().any(is_storkctls)
-}
-
-/// The JSON pointer for a dotted path.
-pub fn dotted(path: &str) -> String {
-    path.split('.').map(|segment| format!("/{}", segment.replace('~', "~0").replace('/', "~1"))).collect()
-}
-
-fn parse_bool(text: &str) -> Option<bool> {
-    match text {
-        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
-        _ => keys::is_true(Some(text)).then_some(true),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+
+    use serde_json::json;
 
     use super::*;
 
@@ -322,6 +212,7 @@ mod tests {
     fn both_of_storks_forms_are_read_the_newer_first() {
         let unparked = |kind, annotations, spec| {
             let mut object = Object::from(json!({"metadata": {"annotations": annotations}, "spec": spec}));
+            object.set_kind(&kind);
             switches(&kind, &object).unwrap().unpark(&mut object);
             object.at("/spec").clone()
         };
@@ -342,7 +233,36 @@ mod tests {
 
     #[test]
     fn a_path_that_does_not_fit_is_named() {
-        let error = switches(&KAFKA, &json!({"spec": {}}).into()).err().unwrap();
-        assert!(error.to_string().contains("spec.kafka.replicas is not in the object"), "{error}");
+        let error = switches(&CASSANDRA, &json!({}).into()).err().unwrap();
+        assert!(error.to_string().contains("spec.stopped is not in the object"), "{error}");
+    }
+
+    #[test]
+    fn lists_keys_with_dots_and_items_are_parked_and_restored() {
+        let suspends = json!([
+            {"path": "spec.pools.*.size", "type": "int"},
+            {"label": "a.io/paused", "type": "string", "value": "yes"},
+            {"path": "spec.sync", "type": "absent"},
+            {"path": "spec.ignored", "type": "with", "value": "{\"a\": 1}"},
+            {"path": "metadata.finalizers", "type": "without", "value": "a.io/erase", "guard": true},
+            {"path": "spec.policy.keep", "type": "bool", "guard": true},
+        ]);
+        let entry = json!({"group": KAFKA.group, "kind": KAFKA.name, "customSuspendOptions": suspends});
+        let registry =
+            Registry::new(vec![Object::new(&Kind::REGISTRATION.named("own"), json!({"resources": [entry]}))]);
+        let spec = json!({"pools": [{"size": 3}, {}], "sync": {"prune": true}});
+        let original = Object::from(json!({"metadata": {"finalizers": ["a.io/erase"]}, "spec": spec}));
+        let (mut object, switches) =
+            (original.clone(), |object: &Object| Switches::of(&KAFKA, object, &registry).unwrap());
+        (0..2).for_each(|_| switches(&object).park(&mut object));
+        let parked =
+            json!({"pools": [{"size": 0}, {"size": 0}], "ignored": [{"a": 1}], "policy": {"keep": true}});
+        assert_eq!(
+            (object.at("/spec"), object.label("a.io/paused"), object.has_finalizer("a.io/erase")),
+            (&parked, Some("yes"), false)
+        );
+        switches(&object).unpark(&mut object);
+        object.retain_keys("/metadata/annotations", |_| true);
+        assert_eq!(object.at(""), original.at(""));
     }
 }

@@ -52,7 +52,11 @@ pub fn uses_claim(object: &Object, claim: &str) -> bool {
         || hold::peek(object).is_some_and(|held| mounts(&held))
 }
 
-/// The same, unless each mount of it is read-only.
+pub fn has_a_claim(pod: &Object) -> bool {
+    pod.items("/spec/volumes").iter().any(|volume| volume["persistentVolumeClaim"].is_object())
+}
+
+/// As [`uses_claim`], unless each mount of it is read-only.
 pub fn writes_claim(object: &Object, claim: &str) -> bool {
     let mut volumes = pod_spec(object)["volumes"].as_array().into_iter().flatten();
     let writes = |volume: &Value| {

@@ -1,17 +1,17 @@
 //! What a person should know of an object that moves, since its copy will not be quite like it.
 
-use super::Planner;
+use super::finished::is_finished;
 use super::managers::{ENTRIES, is_a_persons_tool, owners_of};
 use super::skew::Support;
+use super::{Planner, effects};
 use crate::api::{CLAIM_CAPACITY, CLAIM_SIZE, Check, Kind, Object, keys};
 
 /// Fields that an author may write, and that mean nothing on another cluster.
-const LEFT_OUT: [((&str, &str), &str, &str); 5] = [
+const LEFT_OUT: [((&str, &str), &str, &str); 4] = [
     (("", "Service"), "clusterIP", "the destination chooses its addresses"),
     (("", "Service"), "loadBalancerIP", "the destination chooses its addresses"),
     (("", "Pod"), "nodeName", "that is a node of the source"),
     (("kubevirt.io", "VirtualMachine"), "dataVolumeTemplates", "its disks arrive as claims"),
-    (("kubevirt.io", "VirtualMachine"), "running", "runStrategy takes its place"),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,8 +38,10 @@ impl Planner {
             left.iter().map(|name| format!("finalizer {name} is left for its controller to add"));
         let size = (kind.is(&Kind::CLAIM) && self.spec.includes_volumes()).then(|| size(original)).flatten();
         let changes = self.lost_fields(kind, original).chain(self.new_class(kind, original));
-        let progress = kind.is(&Kind::JOB).then(|| progress(original)).flatten();
-        let plain = changes.chain(finalizers).chain(size).map(Remark::plain);
+        let progress =
+            (kind.is(&Kind::JOB) && !is_finished(kind, original)).then(|| progress(original)).flatten();
+        let known = effects::of(kind.id(), original).filter_map(|effect| effect.remark.clone());
+        let plain = changes.chain(finalizers).chain(size).chain(known).map(Remark::plain);
         plain.chain(progress).chain(self.old_version(kind, original)).collect()
     }
 

@@ -7,7 +7,7 @@
 use serde_json::{Value, json};
 
 use super::park::WORKLOADS;
-use super::pods;
+use super::{effects, pods};
 use crate::api::{Kind, Object, Owner, RECLAIM_POLICY, keys};
 
 const OWNERS: &str = "/metadata/ownerReferences";
@@ -15,7 +15,9 @@ const OWNERS: &str = "/metadata/ownerReferences";
 /// Whether an operator will act on this object's being parked, in ways that nobody can foresee.
 pub fn is_operated(kind: &Kind, object: &Object) -> bool {
     let is_an_operators = |group: &str, name: &str| {
-        group.contains('.') && !WORKLOADS.iter().any(|known| known.id() == (group, name))
+        group.contains('.')
+            && !WORKLOADS.iter().any(|known| known.id() == (group, name))
+            && !effects::covers((group, name))
     };
     let by_owner =
         |owner: &Owner| is_an_operators(owner.api_version.split('/').next().unwrap_or(""), &owner.kind);

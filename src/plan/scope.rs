@@ -121,6 +121,10 @@ fn check_cutover(spec: &MigrationSpec) -> Result<(), SpecError> {
     let limit = options.downtime_limit.iter();
     let expected = "a duration of 1s to 7days, such as 90s";
     each("cutoverOptions.downtimeLimit", limit, expected, |_| options.downtime_limit().is_some())?;
+    let is_a_path = |entry: &str| {
+        entry.split_once('/').is_some_and(|(home, name)| names::is_label(home) && names::is_subdomain(name))
+    };
+    each("stopOperators", spec.stop_operators.iter(), "NAMESPACE/NAME", is_a_path)?;
     let is_for_a_brief_stop = spec.brief_stop && !options.wait_for_go;
     if spec.brief_stop && spec.cutover {
         misplaced(

@@ -1,10 +1,10 @@
 //! Which kinds and objects move.
 
-pub use super::finished::is_finished;
-pub use super::generated::{is_replica, is_wrapped};
+pub use super::finished::{is_finished, would_be_redone};
+pub use super::generated::{is_custom, is_replica, is_wrapped};
 use super::left_behind::staying;
 use super::scope::is_job;
-use super::{generated, pods, safeguard};
+use super::{effects, generated, pods, safeguard};
 use crate::api::{Kind, MigrationSpec, Object, Owner, keys};
 
 #[derive(Debug, PartialEq)]
@@ -36,9 +36,11 @@ pub fn verdict(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Verdict {
     if let Some(reason) = generated::reason(kind, object).or_else(is_unselected) {
         return Verdict::Ignore(reason);
     }
-    match reason_to_skip(kind, object, spec) {
+    match reason_to_skip(kind, object, spec).or_else(|| effects::reason_to_skip(kind.id(), object)) {
         Some(reason) => Verdict::Skip(reason),
-        None if is_finished(kind, object) => Verdict::Finished,
+        None if is_finished(kind, object) && !(kind.is(&Kind::JOB) && would_be_redone(kind, object)) => {
+            Verdict::Finished
+        }
         None => Verdict::Move,
     }
 }
@@ -100,7 +102,10 @@ fn reason_to_skip(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Option<
         return Some("being deleted at the source");
     }
     match kind.id() {
-        ("batch", "Job") if !spec.include_optional_resource_types.iter().any(|name| is_job(name)) => {
+        ("batch", "Job")
+            if !spec.include_optional_resource_types.iter().any(|name| is_job(name))
+                && !would_be_redone(kind, object) =>
+        {
             Some("Jobs move only when spec.includeOptionalResourceTypes names them")
         }
         ("", "PersistentVolumeClaim") => {

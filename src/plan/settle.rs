@@ -10,8 +10,12 @@ use super::order::Wave;
 use super::planner::Planner;
 use super::remarks::Remark;
 use super::select::{self, Verdict};
-use super::{hold, left_behind, network_policies, pods};
+use super::{Registry, gitops, hold, left_behind, network_policies, pods};
 use crate::api::{Check, Kind, Object, ObjectRef, Owner, keys};
+
+/// Of a Pod, which unlike a Job cannot arrive as finished.
+pub const REDONE: &str =
+    "it has finished and stays behind, so its manifest would run it again there; take it out of that";
 
 /// What one object comes to by itself.
 pub struct Sighting {
@@ -40,6 +44,8 @@ enum Proviso {
 #[derive(Default)]
 struct Neighbours {
     moving: HashSet<String>,
+    /// Of those, the ones that are held, and so own nothing on the destination.
+    held: HashSet<String>,
     /// Of those, the workloads that no transformation changes.
     untransformed: HashSet<String>,
     /// Older clusters do not label their Endpoints as generated.
@@ -61,6 +67,9 @@ impl Planner {
             _ if is_excluded => Fate::Ignore(left_behind::EXCLUDED),
             Verdict::Ignore(reason) => Fate::Ignore(reason),
             Verdict::Skip(reason) => Fate::Omit(Omitted::Skipped, reason.to_owned()),
+            Verdict::Finished if select::would_be_redone(kind, &object) => {
+                Fate::Omit(Omitted::Finished, REDONE.to_owned())
+            }
             Verdict::Finished => Fate::Omit(Omitted::Finished, "finished, and must not run again".to_owned()),
             Verdict::Move if is_claim && object.text("/status/phase") == "Lost" => Fate::Omit(
                 Omitted::Failed,
@@ -113,7 +122,7 @@ impl Planner {
 }
 
 /// `credentials` names the Secrets that the namespace's ClusterPairs refer to.
-pub fn settle(mut sightings: Vec<Sighting>, credentials: &HashSet<String>) -> Inventory {
+pub fn settle(mut sightings: Vec<Sighting>, credentials: &HashSet<String>, registry: &Registry) -> Inventory {
     let (neighbours, mut inventory) = (Neighbours::of(&sightings), Inventory::default());
     let claims: Vec<_> = sightings.iter_mut().filter_map(|sighting| Some(*sighting.claim.take()?)).collect();
     for Sighting { source, fate, rebuilt, .. } in sightings {
@@ -125,7 +134,7 @@ pub fn settle(mut sightings: Vec<Sighting>, credentials: &HashSet<String>) -> In
             Fate::Move(..) if source.kind.is(&Kind::SECRET) && credentials.contains(&source.name) => {
                 Fate::Omit(Omitted::Skipped, "holds a ClusterPair's credentials".to_owned())
             }
-            Fate::Move(item, proviso) => neighbours.judge(item, proviso),
+            Fate::Move(item, proviso) => neighbours.judge(item, proviso, registry),
             settled => settled,
         };
         match fate {
@@ -153,6 +162,7 @@ impl Neighbours {
             }
             let Fate::Move(item, proviso) = fate else { continue };
             all.moving.insert(item.source_uid.clone());
+            all.held.extend(item.is_held().then(|| item.source_uid.clone()));
             if item.wave == Wave::Workloads && item.transformed.is_none() {
                 all.untransformed.insert(item.source_uid.clone());
             }
@@ -177,7 +187,7 @@ impl Neighbours {
         all
     }
 
-    fn judge(&self, mut item: Box<Item>, proviso: Proviso) -> Fate {
+    fn judge(&self, mut item: Box<Item>, proviso: Proviso, registry: &Registry) -> Fate {
         let (kind, name) = (item.source.kind.clone(), item.source.name.clone());
         match &proviso {
             Proviso::RebuiltBy(owner) if self.moving.contains(&owner.uid) => {
@@ -212,9 +222,12 @@ impl Neighbours {
         if is_generated {
             return Fate::Ignore(BY_THE_CLUSTER);
         }
+        if !item.is_held() && item.owners.iter().any(|owner| self.held.contains(&owner.uid)) {
+            item.edit(gitops::keep_from_pruning);
+        }
         if let Some(claims) = self.owned_claims.get(&item.source_uid) {
             item.owns_claims = true;
-            if item.is_held() {
+            if item.is_held() && !registry.readable(kind.id()).is_some_and(|it| it.adopts_ownerless_claims) {
                 item.edit(|holder| hold::set_owned_claims(holder, claims));
             }
         }

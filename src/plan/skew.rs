@@ -75,11 +75,18 @@ impl Skew {
         }
     }
 
+    pub fn is_older_than(&self, minor: u32) -> bool {
+        self.minor.is_some_and(|own| own < minor)
+    }
+
     /// An older destination would refuse them, or be found to have dropped them.
     pub fn forget_defaults(&self, kind: &Kind, object: &mut Object) {
         for (name, pointer, default, since) in DEFAULTS {
-            let is_too_old = self.minor.is_some_and(|minor| minor < since);
-            if is_too_old && kind.name == name && !kind.group.contains('.') && object.at(pointer) == default {
+            if self.is_older_than(since)
+                && kind.name == name
+                && !kind.group.contains('.')
+                && object.at(pointer) == default
+            {
                 object.remove(pointer);
                 object.retain_keys(pointer.rsplit_once('/').unwrap_or_default().0, |_| true);
             }

@@ -3,15 +3,18 @@
 use serde_json::{Value, json};
 
 use super::pods;
-use super::selectors::{REQUIRED, node_named};
+use super::selectors::{REQUIRED, allows_node, node_named};
 use crate::api::{Kind, Object};
+use crate::capacity::{Demand, Node};
+
+/// The name of the volume that never mounts.
+pub const BARRIER: &str = "drover-absent";
 
 /// The ordinals of the pods that a workload has once it is started, or that one of a CronJob's Jobs has. A
-/// DaemonSet's follow the nodes.
+/// DaemonSet has one, unless [its nodes](nodes_of) are known.
 pub fn ordinals(kind: &Kind, workload: &Object) -> std::ops::Range<u64> {
     let count = |field: &str| workload.at(field).as_u64();
     let replicas = match kind.id() {
-        ("apps", "DaemonSet") => 0,
         _ if pods::template(workload).is_none() || workload.at("/spec/suspend") == true => 0,
         ("batch", _) => {
             let job = if kind.is(&Kind::CRON_JOB) { "/spec/jobTemplate" } else { "" };
@@ -25,29 +28,66 @@ pub fn ordinals(kind: &Kind, workload: &Object) -> std::ops::Range<u64> {
     first..first.saturating_add(replicas)
 }
 
+/// The nodes on which a DaemonSet would have a pod.
+pub fn nodes_of<'a>(daemon_set: &Object, nodes: &'a [Object]) -> Vec<&'a str> {
+    let mut workload = daemon_set.clone();
+    ask_the_scheduler(&mut workload);
+    let demand = Demand::of(workload.at("")).unwrap_or_default();
+    let is_open = |node: &&Object| {
+        Node::if_usable(node.at("")).is_some_and(|usable| usable.is_open_to(&demand))
+            && allows_node(pods::pod_spec(&workload), node.at("/metadata"))
+    };
+    nodes.iter().filter(is_open).map(Object::name).collect()
+}
+
 /// It has the claims that `has_claim` allows, and mounts none. What it mounts instead is a ConfigMap that does
-/// not exist, named `absent`, so the kubelet accepts it and then gives it neither an address nor a container.
+/// not exist, named `absent`, so the kubelet accepts it and then starts no container.
 pub fn stand_in(workload: &Object, ordinal: u64, absent: &str, has_claim: impl Fn(&str) -> bool) -> Object {
     let mut pod = pods::sample(workload, ordinal).unwrap_or_default();
     ask_the_scheduler(&mut pod);
     pod.remove("/metadata/generateName");
-    pod.remove("/spec/schedulingGates");
     pod.set("/spec/terminationGracePeriodSeconds", 0);
+    // Any other might be provisioned for it, or be a disk that the source has attached.
+    let is_harmless = |volume: &Value| {
+        ["configMap", "secret", "projected", "downwardAPI", "emptyDir"]
+            .iter()
+            .any(|source| volume[source].is_object())
+    };
     pod.retain_items("/spec/volumes", |volume| {
-        volume["persistentVolumeClaim"]["claimName"].as_str().is_none_or(&has_claim)
+        is_harmless(volume)
+            || is_tried(volume)
+            || volume["persistentVolumeClaim"]["claimName"].as_str().is_some_and(&has_claim)
     });
-    let barrier = json!({"name": "drover-absent", "configMap": {"name": absent}});
+    let barrier = json!({"name": BARRIER, "configMap": {"name": absent}});
     pod.set("/spec/volumes", pod.items("/spec/volumes").iter().cloned().chain([barrier]).collect::<Value>());
+    let mount = |name: &str| json!({"name": name, "mountPath": format!("/drover/{name}"), "readOnly": true});
+    let mounts: Value = tried_volumes(&pod).chain([BARRIER]).map(mount).collect();
     for list in ["/spec/initContainers", "/spec/containers"] {
         for container in pod.items_mut(list) {
             container.insert("command".into(), json!(["/drover-runs-nothing"]));
-            container.insert(
-                "volumeMounts".into(),
-                json!([{"name": "drover-absent", "mountPath": "/drover-absent"}]),
-            );
+            container.insert("volumeMounts".into(), mounts.clone());
             container.remove("volumeDevices");
         }
     }
+    pod
+}
+
+/// Those that a stand-in mounts, to see that they are there.
+pub fn tried_volumes(pod: &Object) -> impl Iterator<Item = &str> {
+    pod.items("/spec/volumes")
+        .iter()
+        .filter(|volume| is_tried(volume))
+        .filter_map(|volume| volume["name"].as_str())
+}
+
+fn is_tried(volume: &Value) -> bool {
+    ["hostPath", "nfs", "csi"].iter().any(|source| volume[source].is_object())
+}
+
+/// Without its priority, it evicts nobody for a cutover that may yet be blocked.
+pub fn unprivileged(pod: &Object) -> Object {
+    let mut pod = pod.clone();
+    pod.retain_keys("/spec", |field| !["priorityClassName", "priority", "preemptionPolicy"].contains(&field));
     pod
 }
 

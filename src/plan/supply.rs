@@ -48,9 +48,9 @@ impl Supply {
         has_a_source && !has_a_volume && (self.classes.is_none() || self.provisions(claim))
     }
 
-    /// Takes out what could not hold on the destination, and says so. `is_remapped` is for a claim whose class
-    /// the user has changed, and `is_authored` for one that no controller made.
-    pub fn fit(&self, claim: &mut Object, is_remapped: bool, is_authored: bool) -> Vec<String> {
+    /// Takes out what could not hold on the destination, and says so. `is_authored` is for a claim that no
+    /// controller made.
+    pub fn fit(&self, claim: &mut Object, is_authored: bool) -> Vec<String> {
         const REMEDY: &str = "take it out of the claim's manifest, or applying that will be refused";
         let mut changes = Vec::new();
         if !claim.at(VOLUME).is_null()
@@ -62,10 +62,13 @@ impl Supply {
             ));
         }
         // Without its selector it must find nothing that the selector would have refused.
-        let gets_a_new_volume = match self.volumes {
-            Some(_) => self.provisions(claim) && self.eligible(claim).next().is_none(),
-            None => is_remapped,
-        };
+        let gets_a_new_volume =
+            self.volumes.is_some() && self.provisions(claim) && self.eligible(claim).next().is_none();
+        if self.volumes.is_none() && !claim.at(SELECTOR).is_null() {
+            let problem = "spec.selector is kept, and the pair may not see whether any volume suits it; if a provisioner \
+                           is to make one, take it out by a transformation";
+            changes.push(problem.to_owned());
+        }
         if gets_a_new_volume && claim.remove(SELECTOR).is_some() {
             changes
                 .push(format!("spec.selector is left out, since a provisioner makes its volume; {REMEDY}"));
@@ -145,7 +148,7 @@ mod tests {
             let mut claim =
                 json!({"spec": {"storageClassName": "c", "selector": {"matchLabels": {"use": "shop"}}}})
                     .into();
-            (supply.fit(&mut claim, true, true).len(), supply.serve(&claim), supply.serve(&claim))
+            (supply.fit(&mut claim, true).len(), supply.serve(&claim), supply.serve(&claim))
         };
         assert_eq!(outcome(supply("disks", &[])), (1, true, true));
         assert_eq!(outcome(supply("disks", &["payroll"])), (0, false, false));

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::Planner;
 use super::helm::{self, UnreadableRelease};
+use super::{Planner, gitops};
 use crate::api::{ATTRIBUTES_CLASS, Kind, Object};
 
 const RANCHER_PROJECT: &str = "field.cattle.io/projectId";
@@ -57,6 +57,7 @@ impl Planner {
         }
         rename(object, "/metadata/namespace", mapping);
         rename(object, "/metadata/annotations/meta.helm.sh~1release-namespace", mapping);
+        gitops::map_tracking_id(object, mapping);
         match kind.id() {
             ("", "Namespace") => rename(object, "/metadata/name", mapping),
             ("", "PersistentVolume") => rename(object, "/spec/claimRef/namespace", mapping),

@@ -23,7 +23,9 @@ pub fn is_activated(copy: &Object) -> bool {
 }
 
 pub fn last_whole_state(schedule: &Object) -> Option<jiff::Timestamp> {
-    Some(schedule.parse::<ScheduleStatus>("status").ok()?.last_whole_state?.0)
+    let in_status =
+        schedule.parse::<ScheduleStatus>("status").ok().and_then(|status| status.last_whole_state);
+    in_status.map(|time| time.0).or_else(|| schedule.annotation(keys::LAST_WHOLE_STATE)?.parse().ok())
 }
 
 pub fn failovers(copy: &Object) -> Result<Failovers> {

@@ -1,5 +1,7 @@
 //! Parking a source that has been failed over, by whichever daemon can reach both sides.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tracing::warn;
@@ -13,6 +15,7 @@ use crate::plan::application::Application;
 use crate::supervision::{Failure, Result};
 
 const AT_ONCE: usize = 16;
+const OPERATORS_TURN: Duration = Duration::from_secs(30);
 
 pub struct Fence<'a> {
     pub source: &'a Cluster,
@@ -119,16 +122,30 @@ impl Fence<'_> {
             standby.within(self.spec.destination_namespace(namespace)).kept_by(self.spec).await?;
         let mut started = standby.list_startable().await?;
         started.retain(|(kind, _)| !kind.is(&Kind::CLAIM));
-        let application =
-            Application::chosen_by(self.spec, &claims, &listing).and(Application::alike(&started, &listing));
+        let application = Application::chosen_by(self.spec, &claims, &listing, workloads.registry())
+            .and(Application::alike(&started, &listing, workloads.registry()));
         workloads.safeguard(&workloads.running(&listing, &application), Persist::Yes).await?;
-        // A workload that cannot be parked must not keep the others running.
-        let mut outcomes = Vec::new();
-        for one_kind in workloads.stoppable(&listing, &application).chunk_by(|one, other| one.0 == other.0) {
-            let stop = async |one: &&(Kind, Object)| workloads.stop(&[one], uid).await;
-            outcomes.extend(join_all(one_kind.iter().map(stop)).await);
+        let stoppable = workloads.stoppable(&listing, &application);
+        let operated = workloads.operated(&stoppable, &listing);
+        let (later, first): (Vec<_>, Vec<_>) =
+            stoppable.into_iter().partition(|(_, one)| operated.covers(one));
+        let stopped = stop_each(&workloads, &first, uid).await;
+        // The standby runs already, so an operator that is slow to act is overruled.
+        if let Err(failure) = workloads.await_stop(&operated, OPERATORS_TURN, drop).await {
+            warn!(%failure, "parking an operator's workloads without it");
         }
-        outcomes.into_iter().collect::<Result<(), _>>()?;
+        stopped
+            .and(workloads.delete_leftovers(&operated).await)
+            .and(stop_each(&workloads, &later, uid).await)?;
         ask(self.source, namespace, Request::FinishFence, failover, seen).await.map(|_| true)
     }
+}
+
+/// A workload that cannot be parked must not keep the others running.
+async fn stop_each(workloads: &Workloads<'_>, stoppable: &[&(Kind, Object)], token: &str) -> Result<()> {
+    let mut outcomes = Vec::new();
+    for one_kind in stoppable.chunk_by(|one, other| one.0 == other.0) {
+        outcomes.extend(join_all(one_kind.iter().map(async |one| workloads.stop(&[one], token).await)).await);
+    }
+    outcomes.into_iter().collect()
 }

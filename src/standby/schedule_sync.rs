@@ -193,6 +193,10 @@ impl<'a> ScheduleSync<'a> {
         for field in ["/status/lastWholeState", "/status/consistency"] {
             copy.set(field, schedule.at(field).clone());
         }
+        copy.set(
+            &Object::annotation_pointer(keys::LAST_WHOLE_STATE),
+            schedule.at("/status/lastWholeState").clone(),
+        );
         Ok(copy)
     }
 

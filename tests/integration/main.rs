@@ -19,6 +19,7 @@ mod limits;
 mod local;
 mod objects;
 mod operating;
+mod operators;
 mod plan;
 mod reattach;
 mod resizer;

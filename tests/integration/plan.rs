@@ -190,6 +190,7 @@ fn what_the_destination_would_refuse_is_named() {
 #[test]
 fn what_would_not_fit_not_move_or_fight_the_move_is_named() {
     let scene = Scene::new("rivals");
+    let _kinds = GITOPS_KINDS.lock();
     let asking = |cpu: &str| json!({"containers": [{"name": "main", "image": "lab.local/busybox:1", "resources": {"requests": {"cpu": cpu}}}]});
     scene.src.create("Deployment", "huge", with_spec(asking("900")));
     scene.src.create("Deployment", "picky", with_spec(json!({"nodeSelector": {"gpu": "yes"}})));
@@ -203,7 +204,7 @@ fn what_would_not_fit_not_move_or_fight_the_move_is_named() {
     scene.src.create(
         "Deployment",
         "argo",
-        annotated(with_spec(json!({})), "argocd.argoproj.io/tracking-id", "shop:apps/Deployment:a/b"),
+        annotated(with_spec(json!({})), "argocd.argoproj.io/tracking-id", "shop:apps/Deployment:a/argo"),
     );
     let (flux, kind) = ("kustomize.toolkit.fluxcd.io/v1/Kustomization", scene.kind("Database"));
     for kind in [flux, &kind] {
@@ -219,16 +220,12 @@ fn what_would_not_fit_not_move_or_fight_the_move_is_named() {
     plan(&scene, "--cutover")
         .finds("Blocker", "Capacity", &["/huge", "cpu=900"])
         .finds("Blocker", "Capacity", &["/picky", "labels"])
-        .finds("Blocker", "GitOps", &["/flux", "Kustomization apps", "suspend"])
+        .finds("Blocker", "GitOps", &["/flux", "/apps manages it", "--pause-gitops"])
         .finds("Blocker", "GitOps", &["/argo", "Application shop"])
         .finds("Blocker", "Operator", &["Database", "/orders", "ApplicationRegistration"]);
     scene.src.patch(flux, "apps", json!({"spec": {"suspend": true}}));
     let waived = plan(&scene, "--cutover --waive capacity,gitops,operator");
-    assert!(
-        waived.code == 3 && !waived.report.to_string().contains("Kustomization apps manages"),
-        "{:#}",
-        waived.report
-    );
+    assert!(waived.code == 3 && !waived.report.to_string().contains("/apps manages"), "{:#}", waived.report);
 }
 
 #[test]

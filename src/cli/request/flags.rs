@@ -67,6 +67,14 @@ pub struct SpecFlags {
     #[arg(long, requires = "stop", value_name = "DURATION")]
     downtime_limit: Option<String>,
 
+    /// Before the stop, pause the Argo CD and Flux resources that manage the namespaces
+    #[arg(long, requires = "stop")]
+    pause_gitops: bool,
+
+    /// Before the stop, scale this operator to zero, for resources that no registration can pause
+    #[arg(long = "stop-operator", value_name = "NAMESPACE/NAME", value_delimiter = ',')]
+    stop_operators: Vec<String>,
+
     /// Count this check's blockers as warnings
     #[arg(long, ignore_case = true, value_name = "CHECK", value_delimiter = ',')]
     waive: Vec<Check>,
@@ -156,6 +164,8 @@ impl SpecFlags {
             "stageChanges": flag(self.in_place, false),
             "cutover": flag(self.cutover, true),
             "cutoverOptions": options,
+            "pauseGitOps": flag(self.pause_gitops, true),
+            "stopOperators": self.stop_operators,
             "waiveChecks": self.waive,
             "includeVolumes": flag(self.no_volumes, false),
             "includeResources": flag(self.no_resources, false),

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::connect::connect;
-use super::transformations;
 use super::turn::Turn;
+use super::{stashes, transformations};
 use crate::api::{Kind, MigrationSpec, Object, Stage, keys};
 use crate::cluster::Query;
 use crate::migration::context::{Clusters, MigrationContext, RunContext, Site};
@@ -57,13 +57,18 @@ pub async fn admit<'a>(
         destination.cluster.discover(select::wants_group),
         destination.cluster.minor_version(),
     )?;
+    let mut registry = Registry::new(registrations);
+    if !spec.stop_operators.is_empty() {
+        let kinds = stashes::operated_kinds(&shared.source, &served_by_source, &scope.namespaces).await?;
+        kinds.iter().for_each(|kind| registry.stash(kind));
+    }
     let unknown_source = || Failure::permanent("the daemon may not read namespace kube-system; grant that");
     let planner = Planner {
         namespaces: scope.namespaces,
         source_cluster: source_cluster.ok_or_else(unknown_source)?,
         is_admin: migration.is_admin(),
         on_conflict: spec.on_conflict.unwrap_or(shared.config().migration.on_conflict),
-        registry: Registry::new(registrations).into(),
+        registry: registry.into(),
         skew: Skew::new(served_by_source.versions(), served_by_destination.versions(), minor),
         rancher_projects: destination.cluster_wide_pair().platform_options.rancher.project_mappings.clone(),
         transformations,

@@ -4,6 +4,7 @@ mod admit;
 mod connect;
 mod marks;
 mod refusals;
+mod stashes;
 mod transformations;
 mod turn;
 

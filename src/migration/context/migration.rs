@@ -55,6 +55,11 @@ impl MigrationContext {
         self.shared.is_admin(self.namespace())
     }
 
+    /// Whether it may pause, or name, a controller in this namespace of the source.
+    pub fn may_reach(&self, namespace: &str) -> bool {
+        self.is_admin() || namespace == self.namespace()
+    }
+
     /// Whether this Migration has authority over a source namespace, whatever its status claims.
     pub fn may_touch(&self, namespace: &str) -> bool {
         match &self.shared.local {

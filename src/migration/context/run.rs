@@ -23,6 +23,10 @@ pub struct RunContext {
 }
 
 impl RunContext {
+    pub fn downtime_limit(&self) -> std::time::Duration {
+        self.spec().cutover_options.downtime_limit().unwrap_or(self.config().cutover.downtime_limit)
+    }
+
     pub fn spec(&self) -> &MigrationSpec {
         &self.planner.spec
     }

@@ -10,7 +10,7 @@ use super::{binding, commit, originals};
 use crate::api::{Consistency, Kind, Stage};
 use crate::migration::claim::Claim;
 use crate::migration::context::RunContext;
-use crate::migration::movers::{sweep_destination, sweep_source};
+use crate::migration::movers::{Movers, sweep_destination, sweep_source};
 use crate::migration::status::{RunEvent, VolumeEvent};
 use crate::migration::volume::{Batch, Pass, VolumeHandle, ensure_destination_claim};
 use crate::supervision::{Failure, Permit, Permits, Result, Share, try_each};
@@ -120,6 +120,14 @@ impl Volumes {
         let Some((claim, first)) = failures.next() else { return Ok(()) };
         let (failed, total) = (1 + failures.count(), self.all.len());
         Err(Failure::permanent(format!("{failed} of {total} volumes failed, first {claim}: {first}")))
+    }
+
+    /// Until the next pass.
+    pub async fn dismiss_movers(&self) -> Result<()> {
+        try_join_all(self.all.iter().map(VolumeHandle::dismiss_movers)).await?;
+        try_join_all(self.all.iter().map(async |volume| Movers::receiver_of(&volume.claim).clear().await))
+            .await
+            .map(drop)
     }
 
     /// A mover that lingered would keep a ReadWriteOnce volume from the application's node.

@@ -17,8 +17,8 @@ use crate::migration::context::{Destination, MigrationContext};
 use crate::migration::copy::report_class;
 use crate::migration::movers::{sweep_destination, sweep_source};
 use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
-use crate::plan::application;
 use crate::plan::park::WORKLOADS;
+use crate::plan::{Registry, application};
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Cause, Failure, Result};
 
@@ -200,7 +200,8 @@ impl<'a> DestinationStart<'a> {
     async fn await_rebuilt(&self, workload: &ObjectRef) -> Result<()> {
         let is_up = |found: Option<&Object>| {
             found.is_some_and(|found| {
-                found.at("/spec/replicas") != 0 && application::is_ready(&workload.kind, found)
+                found.at("/spec/replicas") != 0
+                    && application::is_ready(&workload.kind, found, &Registry::default())
             })
         };
         let patience = self.migration.shared.config().cutover.ready_timeout;

@@ -4,7 +4,7 @@ use tokio::time::{Instant, timeout};
 
 use super::driver::Driver;
 use super::source::Source;
-use super::{jobs, warm};
+use super::{jobs, pausing, warm};
 use crate::api::CutoverPhase;
 use crate::handover::Step;
 use crate::migration::context::RunContext;
@@ -37,7 +37,7 @@ pub async fn refuse_another_stop(reporter: &Reporter) -> Result<()> {
 
 impl Downtime {
     /// Takes hold of the source, checks it once more, lets its Jobs end, and runs the rules. Of the
-    /// application it stops only what begins Jobs. Also gives what the source has while it still runs.
+    /// application it stops only what begins Jobs, and it pauses the controllers that it has leave to. Also gives what the source has while it still runs.
     pub async fn begin(
         run: &RunContext,
         rules: &Rules,
@@ -54,6 +54,7 @@ impl Downtime {
             let reserved = volumes.reserve().await;
             let inventory = planning::read_with_needs(clusters, planner).await?;
             preflight::before_a_stop(run, &volumes.claims(), &inventory).await?;
+            pausing::pause_gitops(run, &inventory, &namespaces).await?;
             let source = Source::new(&run.urgent(), &inventory, &namespaces).await?;
             if !source.suspend_timers().await? {
                 break (Self { run: run.urgent(), source, reserved }, inventory);
@@ -63,6 +64,7 @@ impl Downtime {
             warm::catch_up(reporter, volumes).await?;
         };
 
+        pausing::stop_operators(run, &namespaces).await?;
         rules.around(async {}).await?.post_rule?;
         die_if_asked("quiesced");
         let rebuilt = downtime.source.rebuilt.iter().map(overwrite_entry).collect();
@@ -77,8 +79,7 @@ impl Downtime {
         work: impl AsyncFnOnce(&RunContext, &Share) -> Result<()>,
     ) -> Result<()> {
         let Self { run, source, reserved: (_, share) } = &self;
-        let limit =
-            run.spec().cutover_options.downtime_limit().unwrap_or(run.config().cutover.downtime_limit);
+        let limit = run.downtime_limit();
         let stopped = async {
             source.stop().await?;
             die_if_asked("stopped");

@@ -8,41 +8,41 @@ use crate::migration::movers::{Manifest, MoverPod};
 use crate::migration::preflight::Placements;
 use crate::migration::status::{PreflightEvent, RunEvent};
 use crate::plan::placement::Consumer;
-use crate::plan::{Inventory, Item, Wave, pods};
+use crate::plan::{Inventory, Item, pods};
 use crate::supervision::{Failure, Result, try_each};
 
 const HOPELESS: [&str; 3] = ["ErrImageNeverPull", "InvalidImageName", "ImagePullBackOff"];
 
-/// Onto each node that a workload's stand-ins were given, or else onto one that suits it.
+/// Onto each node that a workload's stand-ins were given.
 pub async fn pull(run: &RunContext, inventory: &Inventory, placements: &Placements) -> Result<()> {
-    let will_run = |item: &Item| {
-        let workload = run.planner.running_form(item);
-        !pods::pod_spec(&workload).is_null() && workload.at("/spec/replicas") != 0
-    };
-    let own = inventory.items.iter().filter(|item| item.wave == Wave::Workloads).map(|item| (item, true));
-    let workloads =
-        own.chain(inventory.rebuilt.iter().map(|item| (item, false))).filter(|(item, _)| will_run(item));
-    let orders = workloads.flat_map(|(item, is_vital)| match placements.get(&item.source_uid) {
-        Some(nodes) => nodes.iter().map(|node| (item, Some(node.as_str()), is_vital)).collect(),
-        None => vec![(item, None, is_vital)],
+    let workloads = inventory
+        .items
+        .iter()
+        .map(|item| (item, true))
+        .chain(inventory.rebuilt.iter().map(|item| (item, false)));
+    let orders = workloads.flat_map(|(item, is_vital)| {
+        placements
+            .get(&item.source_uid)
+            .into_iter()
+            .flatten()
+            .map(move |node| (item, node.as_str(), is_vital))
     });
-    let pull =
-        async |(item, node, is_vital): (&Item, Option<&str>, bool)| match pull_one(run, item, node).await {
-            // The account that its operator makes may bring a pull secret.
-            Err(failure) if !is_vital && !failure.is_transient() => {
-                let finding = Finding::warning(Check::Operator, &item.source, failure);
-                run.reporter.tell(RunEvent::Preflight(PreflightEvent::Finding(finding)));
-                Ok(())
-            }
-            pulled => pulled.map_err(|failure| failure.about(&item.source)),
-        };
+    let pull = async |(item, node, is_vital): (&Item, &str, bool)| match pull_one(run, item, node).await {
+        // The account that its operator makes may bring a pull secret.
+        Err(failure) if !is_vital && !failure.is_transient() => {
+            let finding = Finding::warning(Check::Operator, &item.source, failure);
+            run.reporter.tell(RunEvent::Preflight(PreflightEvent::Finding(finding)));
+            Ok(())
+        }
+        pulled => pulled.map_err(|failure| failure.about(&item.source)),
+    };
     try_each(orders, run.config().limits.volumes, pull).await
 }
 
-async fn pull_one(run: &RunContext, item: &Item, node: Option<&str>) -> Result<()> {
+async fn pull_one(run: &RunContext, item: &Item, node: &str) -> Result<()> {
     let workload = &run.planner.running_form(item);
     let consumer = &Consumer::new(workload, "");
-    let id = names::digest(&[&run.migration.uid, &item.source_uid, node.unwrap_or_default()]);
+    let id = names::digest(&[&run.migration.uid, &item.source_uid, node]);
     let destination = run.clusters.destination_of(&item.target);
     let puller = MoverPod::new(&run.migration, destination, &item.target, format!("drover-pull-{id}"));
     if puller.get().await?.is_none() {

@@ -9,6 +9,7 @@ mod downtime;
 mod driver;
 mod images;
 mod jobs;
+mod pausing;
 mod rollback;
 mod source;
 mod steps;

@@ -10,12 +10,12 @@ use futures::future::{join_all, select_all, try_join_all};
 use futures::{StreamExt, TryFutureExt};
 
 use super::jobs;
-use crate::activation::Workloads;
+use crate::activation::{Operated, Workloads};
 use crate::api::{Check, Kind, Object, ObjectRef};
-use crate::cluster::{Change, Persist, Query};
+use crate::cluster::{Change, Dependents, Persist, Query};
 use crate::migration::context::RunContext;
 use crate::plan::application::Application;
-use crate::plan::{Inventory, pods, select};
+use crate::plan::{Inventory, operators, pods, select};
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Failure, Result, spawn};
 
@@ -35,6 +35,8 @@ pub struct Source {
     /// The pods that are yet to go, as `namespace/name`.
     awaited: RefCell<BTreeSet<String>>,
     has_stopped: Cell<bool>,
+    /// What to say of the operator that is being waited for.
+    lateness: RefCell<Option<String>>,
     /// The claims that were safeguarded for the stop.
     claims: RefCell<Vec<Object>>,
 }
@@ -45,13 +47,15 @@ impl Source {
         let workloads = run.workloads(&cluster);
         let survey = async |namespace: &String| {
             let listing = workloads.for_cutover(namespace, &run.migration.uid).list_all().await?;
-            let application = Application::new(inventory.within(namespace), &listing);
+            let application = Application::new(inventory.within(namespace), &listing, &run.planner.registry);
             let moving: HashSet<_> =
                 inventory.within(namespace).map(|item| item.source_uid.as_str()).collect();
-            let is_rebuilt =
-                |(kind, object): &&&(Kind, Object)| kind.group == "apps" && !moving.contains(object.uid());
-            let mapped = run.spec().destination_namespace(namespace);
-            let running = workloads.running(&listing, &application);
+            let (mapped, running) =
+                (run.spec().destination_namespace(namespace), workloads.running(&listing, &application));
+            let operated = workloads.operated(&running, &listing);
+            let is_rebuilt = |(kind, one): &&&(Kind, Object)| {
+                kind.group == "apps" && (!moving.contains(one.uid()) || operated.covers(one))
+            };
             let rebuilt = Vec::from_iter(
                 running.iter().filter(is_rebuilt).map(|(kind, one)| kind.at(mapped, one.name())),
             );
@@ -59,7 +63,8 @@ impl Source {
         };
         let (applications, rebuilt): (_, Vec<_>) =
             try_join_all(namespaces.iter().map(survey)).await?.into_iter().unzip();
-        let (applications, (awaited, has_stopped, claims)) = (Rc::new(applications), Default::default());
+        let (applications, (awaited, has_stopped, lateness, claims)) =
+            (Rc::new(applications), Default::default());
         let token = run.migration.new_token();
         Ok(Self {
             run: run.clone(),
@@ -68,6 +73,7 @@ impl Source {
             rebuilt: rebuilt.concat(),
             awaited,
             has_stopped,
+            lateness,
             claims,
         })
     }
@@ -83,15 +89,32 @@ impl Source {
 
     /// Returns once none of the application's pods is left.
     pub async fn stop(&self) -> Result<()> {
-        let Parked { claims, some_vanish_early } = self.unstoppably(park).await?;
+        let Parked { claims, operated, some_vanish_early } = self.unstoppably(park).await?;
         self.claims.replace(claims);
         die_if_asked("parked");
+        if operated.iter().any(|one| !one.is_empty()) || !self.run.spec().stop_operators.is_empty() {
+            self.await_operators(&operated).await?;
+            self.unstoppably(|run, applications, token| park_the_rest(run, applications, operated, token))
+                .await?;
+        }
         try_join_all(self.applications.iter().map(|(namespace, one)| self.await_pods(namespace, one)))
             .await?;
         if some_vanish_early {
             tokio::time::sleep(FORCED_STOP).await;
         }
         self.has_stopped.set(true);
+        Ok(())
+    }
+
+    /// The downtime limit ends this wait.
+    async fn await_operators(&self, operated: &[Operated]) -> Result<()> {
+        let cluster = self.run.clusters.source();
+        let (workloads, patience) = (self.run.workloads(&cluster), self.run.downtime_limit());
+        for (namespace, operated) in self.applications.keys().zip(operated) {
+            let note = |lateness| drop(self.lateness.replace(Some(lateness)));
+            workloads.within(namespace).await_stop(operated, patience * 2, note).await?;
+        }
+        self.lateness.take();
         Ok(())
     }
 
@@ -136,8 +159,13 @@ impl Source {
     }
 
     pub fn overran(&self, limit: Duration) -> Failure {
-        let doing = match self.awaited.borrow().first() {
-            Some(pod) => format!("pod {pod} had not stopped; shorten its shutdown"),
+        let pod = self
+            .awaited
+            .borrow()
+            .first()
+            .map(|pod| format!("pod {pod} had not stopped; shorten its shutdown"));
+        let doing = match self.lateness.take().or(pod) {
+            Some(lateness) => lateness,
             None if !self.has_stopped.get() => "the application had not stopped; check the source's API server".to_owned(),
             None => "the final pass had not ended; check the destination and the link to it, cut over when less is being written".to_owned(),
         };
@@ -235,6 +263,8 @@ impl Source {
 
 struct Parked {
     claims: Vec<Object>,
+    /// For each namespace.
+    operated: Vec<Operated>,
     /// Some of the pods will go from the API before they have stopped.
     some_vanish_early: bool,
 }
@@ -286,13 +316,48 @@ async fn park(
     let (listing, claims): (Vec<_>, Vec<_>) = prepared.into_iter().collect::<Result<_, _>>()?;
     let park = async |((namespace, application), listing): ((&String, &Application), Vec<(Kind, Object)>)| {
         let workloads = workloads.for_cutover(namespace, &run.migration.uid);
-        workloads.stop(&workloads.stoppable(&listing, application), &token).await?;
-        Ok(listing.iter().any(|(_, pod)| pods::vanishes_before_it_stops(pod) && application.runs_in(pod)))
+        let mut stoppable = workloads.stoppable(&listing, application);
+        let operated = workloads.operated(&stoppable, &listing);
+        stoppable.retain(|(_, one)| !operated.covers(one));
+        workloads.stop(&stoppable, &token).await?;
+        let vanish_early =
+            |(_, pod): &(Kind, Object)| pods::vanishes_before_it_stops(pod) && application.runs_in(pod);
+        Ok((operated, listing.iter().any(vanish_early)))
     };
     let outcomes = join_all(applications.iter().zip(listing).map(park)).await;
-    let some_vanish_early =
-        outcomes.into_iter().try_fold(false, |any, one: Result<bool>| one.map(|one| any | one))?;
-    Ok(Parked { claims: claims.concat(), some_vanish_early })
+    let (operated, early): (_, Vec<_>) = outcomes.into_iter().collect::<Result<_>>()?;
+    Ok(Parked { claims: claims.concat(), operated, some_vanish_early: early.contains(&true) })
+}
+
+/// What the operators have left running.
+async fn park_the_rest(
+    run: RunContext,
+    applications: Rc<BTreeMap<String, Application>>,
+    operated: Vec<Operated>,
+    token: String,
+) -> Result<()> {
+    let cluster = run.clusters.source().impatient(PATIENCE);
+    let workloads = run.workloads(&cluster);
+    let park = async |((namespace, application), operated): ((&String, &Application), &Operated)| {
+        let workloads = workloads.for_cutover(namespace, &run.migration.uid);
+        workloads.delete_leftovers(operated).await?;
+        let listing = workloads.list_all().await?;
+        let mut rest = workloads.stoppable(&listing, application);
+        rest.retain(|(_, one)| operated.covers(one));
+        workloads.stop(&rest, &token).await?;
+        // Nothing else would stop the pods that a stopped operator has made itself.
+        let is_abandoned = |pod: &&(Kind, Object)| {
+            !run.spec().stop_operators.is_empty()
+                && operators::is_made_directly(pod)
+                && application.runs_in(&pod.1)
+        };
+        let abandoned = listing
+            .iter()
+            .filter(is_abandoned)
+            .map(|(kind, pod)| cluster.delete(kind, pod, Dependents::Keep));
+        Ok(try_join_all(abandoned).await.map(drop)?)
+    };
+    join_all(applications.iter().zip(&operated).map(park)).await.into_iter().collect()
 }
 
 fn revived(kind: &Kind, object: &Object) -> Failure {

@@ -16,7 +16,7 @@ use crate::migration::status::{CutoverEvent, RunEvent};
 use crate::migration::{objects, planning, preflight};
 use crate::plan::{Inventory, Wave};
 use crate::supervision::faults::die_if_asked;
-use crate::supervision::{Failure, Result, Share};
+use crate::supervision::{Cause, Failure, Result, Share};
 
 const PROOF_LASTS: Duration = Duration::from_secs(120);
 
@@ -36,7 +36,7 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
         let inventory = planning::read_with_needs(clusters, planner).await?;
         known.extend(inventory.items.iter().map(|item| item.target.clone()));
         let workloads = apply_parked(run, volumes, inventory).await?;
-        prove_it_will_run(run, &workloads).await?;
+        prove_it_will_run(run, volumes, &workloads).await?;
         warm::catch_up(reporter, volumes).await?;
     }
     let workloads = start.workloads().await?;
@@ -83,7 +83,7 @@ async fn prepare(
     volumes.open().await?;
     volumes.create_claims().await?;
     // The stand-ins come first, so that new volumes are made where the application fits.
-    prove_it_will_run(run, &workloads).await?;
+    prove_it_will_run(run, volumes, &workloads).await?;
     volumes.bind().await.map(|()| known)
 }
 
@@ -102,8 +102,15 @@ async fn apply_parked(run: &RunContext, volumes: &Volumes, mut inventory: Invent
     apply_all(run, inventory).await.map(|()| Inventory { items, rebuilt, ..Inventory::default() })
 }
 
-async fn prove_it_will_run(run: &RunContext, inventory: &Inventory) -> Result<()> {
-    let placements = preflight::place_stand_ins(run, inventory).await?;
+async fn prove_it_will_run(run: &RunContext, volumes: &Volumes, inventory: &Inventory) -> Result<()> {
+    let placements = match preflight::place_stand_ins(run, inventory).await {
+        // The movers will have gone when the application starts.
+        Err(failure) if failure.cause() == Some(Cause::QuotaExceeded) => {
+            volumes.dismiss_movers().await?;
+            preflight::place_stand_ins(run, inventory).await?
+        }
+        placements => placements?,
+    };
     images::pull(run, inventory, &placements).await
 }
 

@@ -91,7 +91,7 @@ impl Manifest<'_> {
     }
 
     /// Has a node pull the images of a pod spec. Its command does not exist, so none of their code runs.
-    pub fn puller(&self, spec: &Value, node: Option<&str>) -> Object {
+    pub fn puller(&self, spec: &Value, node: &str) -> Object {
         let mut pod = self.bare_pod(&["/drover-pulls-only"]);
         let container = |(index, original): (usize, &Value)| {
             let mut container = Object::from(pod.at(CONTAINER).clone());
@@ -107,14 +107,10 @@ impl Manifest<'_> {
         for (field, value) in constraints.entries("") {
             pod.set(&format!("/spec/{field}"), value.clone());
         }
-        // Only a preference, since the application too may be unable to run there.
-        if let Some(node) = node {
-            pod.set(
-                "/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution",
-                json!([{"weight": 100, "preference": node_named(node)}]),
-            );
-            pod.remove("/spec/topologySpreadConstraints");
-        }
+        // Only a preference, since that node may have no room for it now.
+        let preference = json!([{"weight": 100, "preference": node_named(node)}]);
+        pod.set("/spec/affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution", preference);
+        pod.remove("/spec/topologySpreadConstraints");
         for field in ["serviceAccountName", "imagePullSecrets"] {
             pod.set(&format!("/spec/{field}"), spec[field].clone());
         }

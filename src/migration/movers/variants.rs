@@ -20,6 +20,7 @@ pub fn variants(pod: &Object, consumer: &Consumer, limit_ranges: &[Object]) -> V
     let shapes = |pod: Object| {
         let mut labelled = pod.clone();
         borrowed(&pod, consumer).for_each(|(pointer, value)| labelled.set(&pointer, value.clone()));
+        add_idle_probes(&mut labelled, consumer.spec());
         let guises = distinct([pod, labelled.clone(), in_the_guise_of(&labelled, consumer.spec())]);
         distinct(guises.iter().flat_map(|pod| sizes(pod, consumer.spec(), limit_ranges)))
     };
@@ -77,6 +78,20 @@ fn without_capabilities(pod: &Object) -> Object {
     let mut pod = pod.clone();
     pod.remove(&format!("{CONTAINER}/securityContext/capabilities/add"));
     pod
+}
+
+/// Of each kind that the application has. None is due within the pod's life, and nothing waits for it to be ready.
+fn add_idle_probes(pod: &mut Object, spec: &Value) {
+    const MONTH: usize = 30 * 24 * 3600;
+    let is_used = |(_, kind): &(usize, &str)| spec["containers"][0][kind].is_object();
+    for (index, kind) in
+        ["readinessProbe", "livenessProbe", "startupProbe"].into_iter().enumerate().filter(is_used)
+    {
+        let probe =
+            json!({"tcpSocket": {"port": 1}, "initialDelaySeconds": MONTH + index, "periodSeconds": 10});
+        pod.items_mut("/spec/containers")
+            .for_each(|container| drop(container.insert(kind.into(), probe.clone())));
+    }
 }
 
 /// It still gets no token of that account's.

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::api::{Kind, Object, crds};
+use crate::api::{Kind, Object, crds, keys};
 use crate::migration::context::Clusters;
 use crate::migration::status::{Outcome, Reporter};
 use crate::plan::{Inventory, Planner};
-use crate::supervision::Result;
+use crate::supervision::{Failure, Result};
 
 pub async fn register(clusters: &Clusters, planner: &Planner, reporter: &Reporter, inventory: &Inventory) {
     let kinds: BTreeSet<&Kind> = inventory.items.iter().map(|item| &item.source.kind).collect();
@@ -32,7 +32,16 @@ async fn create_registration(clusters: &Clusters, registration: &Object) -> Resu
         found => return Ok(found.map(drop)?),
     }
     for crd in crds().iter().filter(|crd| crd.name() == Kind::REGISTRATION.resource()) {
-        destination.create_if_absent(&Kind::CRD, crd).await?;
+        // One that an earlier release put there would refuse the newer fields.
+        let upgrade = |live: &mut Object| {
+            if live.label(keys::COMPONENT).is_some() {
+                live.set("/spec/versions", crd.at("/spec/versions").clone());
+            }
+            Ok::<_, Failure>(())
+        };
+        if destination.modify(&crd.reference(&Kind::CRD), upgrade).await?.is_none() {
+            destination.create_if_absent(&Kind::CRD, crd).await?;
+        }
         destination.await_established(crd.name()).await?;
     }
     let copy = Object::new(&reference, json!({"resources": registration.at("/resources")}));

@@ -98,7 +98,11 @@ async fn read_namespace(
     let pairs = source.list_if_served(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
     let secret_of = |pair: &Object| pair.text("/spec/kubeconfigSecretRef/name").to_owned();
     inventory.presence.insert(namespace.to_owned(), presence);
-    Ok(inventory.absorb(settle(sightings, &pairs.iter().map(secret_of).collect::<HashSet<_>>())))
+    Ok(inventory.absorb(settle(
+        sightings,
+        &pairs.iter().map(secret_of).collect::<HashSet<_>>(),
+        &planner.registry,
+    )))
 }
 
 fn too_many(cause: impl Display) -> Failure {

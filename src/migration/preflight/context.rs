@@ -8,12 +8,12 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::time::Duration;
 
-use crate::api::{Check, Finding, FindingSeverity, MigrationSpec, Object, ObjectRef};
+use crate::api::{Check, Finding, FindingSeverity, Kind, MigrationSpec, Object, ObjectRef};
 use crate::apply::redact;
-use crate::cluster::{Cluster, ClusterError, wording};
+use crate::cluster::{Cluster, ClusterError, Persist, wording};
 use crate::migration::context::{Clusters, RunContext};
 use crate::migration::status::{PreflightEvent, RunEvent};
-use crate::plan::{Inventory, Item, Wave};
+use crate::plan::{Inventory, Item, Wave, pauses};
 use crate::supervision::{Cause, Failure, Result};
 
 pub const STAND_IN: &str = "default";
@@ -95,6 +95,31 @@ impl<'a> Preflight<'a> {
     /// A blocker if this run starts the copy, and otherwise a warning.
     pub fn if_started(&self) -> FindingSeverity {
         FindingSeverity::blocker_if(self.spec.cutover || self.spec.start_applications)
+    }
+
+    /// A blocker if this run stops the source, and otherwise a warning.
+    pub fn if_stopped(&self) -> FindingSeverity {
+        FindingSeverity::blocker_if(self.spec.stops_the_source())
+    }
+
+    /// Finds out whether the source would let this controller be paused.
+    pub async fn try_pause(&self, check: Check, kind: &Kind, controller: &Object) -> Result<()> {
+        let (reference, mut paused) = (controller.reference(kind), controller.clone());
+        if let Err(error) = pauses::pause(kind, &mut paused, "", "") {
+            self.block(check, &reference, error);
+        }
+        match self.clusters.source().replace(kind, &paused, Persist::DryRun).await {
+            Err(error) if error.is_conflict() => {}
+            Err(error) if error.is_verdict() => {
+                self.block(
+                    check,
+                    reference,
+                    format!("it could not be paused: {error}; let the daemon update it"),
+                );
+            }
+            tried => drop(tried?),
+        }
+        Ok(())
     }
 
     /// `None`, and a finding, if the pair may not read it.

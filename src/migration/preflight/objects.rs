@@ -7,7 +7,7 @@ use crate::api::{Action, Check, FieldChange, Finding, FindingSeverity, Kind, Obj
 use crate::apply::{Applied, Attempt, Change, Order, Rejection, Trace};
 use crate::cluster::Persist;
 use crate::migration::status::{PreflightEvent, RunEvent};
-use crate::plan::{Deletion, Intent, Item, Links, Purge, RunPlan};
+use crate::plan::{Deletion, Intent, Item, Links, Purge, REDONE, RunPlan};
 use crate::supervision::{Result, try_each};
 
 pub async fn try_plan(checks: &Preflight<'_>, plan: &RunPlan) -> Result<()> {
@@ -48,6 +48,9 @@ pub async fn try_plan(checks: &Preflight<'_>, plan: &RunPlan) -> Result<()> {
 }
 
 pub fn report_remarks(checks: &Preflight<'_>) {
+    for omission in checks.inventory.omissions.iter().filter(|omission| omission.reason == REDONE) {
+        checks.report(Finding::warning(Check::Jobs, &omission.source, &omission.reason));
+    }
     for item in &checks.inventory.items {
         let warnings = item
             .remarks

@@ -1,53 +1,18 @@
-//! What would fight the move: whatever could keep the source running, or start the copy early.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! Whether the source can be stopped, and brought back.
 
 use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::context::{Preflight, check_for};
+use super::operators::check_operators;
 use super::writers::{check_jobs, check_parked_copies, check_pods, check_writers};
 use crate::activation::Workloads;
-use crate::api::{Check, Finding, FindingSeverity, Kind, Object, ObjectRef};
-use crate::cluster::{Persist, Query};
+use crate::api::{Check, Finding, Kind, Object};
+use crate::cluster::Persist;
 use crate::plan::application::Application;
-use crate::plan::gitops::Manager;
 use crate::plan::park::WORKLOADS;
-use crate::plan::{Wave, pods};
+use crate::plan::pods;
 use crate::supervision::Result;
-
-pub async fn check_gitops(checks: &Preflight<'_>) -> Result<()> {
-    let mut managed = BTreeMap::new();
-    for item in checks.inventory.items.iter().filter(|item| item.wave == Wave::Workloads) {
-        if let Some(manager) = Manager::of(&item.desired.unpack()) {
-            managed.entry(manager).or_insert(&item.source);
-        }
-    }
-    for (manager, workload) in managed {
-        let resources = resources_of(checks, &manager).await?;
-        if resources.is_empty() || !resources.iter().all(|resource| manager.is_paused(resource)) {
-            let Manager { kind, name, .. } = &manager;
-            let otherwise =
-                if resources.is_empty() { ", wherever it is, and then waive this check" } else { "" };
-            let problem = format!(
-                "{kind} {name} manages it, and would start it again once it was parked; {}{otherwise}",
-                manager.how_to_pause()
-            );
-            checks.report(Finding::new(if_cut_over(checks), Check::GitOps, workload, problem));
-        }
-    }
-    Ok(())
-}
-
-async fn resources_of(checks: &Preflight<'_>, manager: &Manager) -> Result<Vec<Object>> {
-    let Some(kind) = checks.clusters.served_by_source.preferred((manager.group, manager.kind)) else {
-        return Ok(Vec::new());
-    };
-    let query = Query::all(kind).with_field("metadata.name", &manager.name);
-    let mut found = checks.clusters.source().list(&query).await?;
-    found.retain(|one| manager.namespace.is_none() || manager.namespace.as_deref() == one.namespace());
-    Ok(found)
-}
 
 pub async fn check_source(checks: &Preflight<'_>) -> Result<()> {
     let (source, run) = (checks.clusters.source(), checks.run);
@@ -55,8 +20,9 @@ pub async fn check_source(checks: &Preflight<'_>) -> Result<()> {
     for namespace in &run.planner.namespaces {
         let workloads = workloads.for_cutover(namespace, &run.migration.uid);
         let (listing, drovers) = workloads.list_all_but_drover().await?;
-        let application = Application::new(checks.inventory.within(namespace), &listing);
-        check_operators(checks, namespace, &listing, &application);
+        let application =
+            Application::new(checks.inventory.within(namespace), &listing, &run.planner.registry);
+        check_operators(checks, namespace, &listing, &application).await?;
         if run.spec().stops_the_source() {
             for item in checks.inventory.within(namespace).filter(|item| drovers.contains(&item.source_uid)) {
                 let problem =
@@ -79,44 +45,6 @@ pub async fn check_source(checks: &Preflight<'_>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn check_operators(
-    checks: &Preflight<'_>,
-    namespace: &str,
-    listing: &[(Kind, Object)],
-    application: &Application,
-) {
-    let registry = &checks.run.planner.registry;
-    let owners =
-        listing.iter().filter(|(_, object)| application.has(object)).flat_map(|(_, object)| object.owners());
-    let custom = owners.filter_map(|owner| {
-        let (group, _) = owner.api_version.split_once('/').filter(|(group, _)| group.contains('.'))?;
-        let kind = checks.clusters.served_by_source.preferred((group, &owner.kind))?;
-        let is_parkable =
-            registry.registration(kind).is_some() || WORKLOADS.iter().any(|known| known.is(kind));
-        Some((kind.at(namespace, &owner.name), is_parkable))
-    });
-    // A resource that another owns is stopped through its owner.
-    let is_moving = |operator: &ObjectRef| {
-        let mut items = checks.inventory.within(namespace);
-        items.any(|item| {
-            item.source.kind.is(&operator.kind) && item.source.name == operator.name && item.owners.is_empty()
-        })
-    };
-    for (resource, is_parkable) in
-        custom.collect::<BTreeSet<_>>().into_iter().filter(|(resource, _)| is_moving(resource))
-    {
-        if !is_parkable {
-            let problem = "it owns pods, and nothing says how to pause its operator, which would start the copy at once \
-                           and keep the source running; add an ApplicationRegistration for its kind";
-            checks.report(Finding::new(if_cut_over(checks), Check::Operator, &resource, problem));
-        }
-        if checks.clusters.served_by_destination.find(resource.kind.id()).is_none() {
-            let problem = "the destination does not know its kind, so no operator there would start its pods; install the operator";
-            checks.report(Finding::new(checks.if_started(), Check::Operator, &resource, problem));
-        }
-    }
 }
 
 /// Checks the webhooks that are served from the namespace, and so may lose their backend.
@@ -179,8 +107,4 @@ async fn dry_run_stop(
         checks.block(check, workload.reference(&kind), problem);
     }
     Ok(())
-}
-
-fn if_cut_over(checks: &Preflight<'_>) -> FindingSeverity {
-    FindingSeverity::blocker_if(checks.spec.stops_the_source())
 }

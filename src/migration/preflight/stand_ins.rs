@@ -4,14 +4,16 @@
 //! tried beside them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::context::Preflight;
 use crate::api::{Check, Kind, Mark, Object, Owner, keys, names};
-use crate::cluster::{Cluster, Dependents, Persist, Query};
+use crate::cluster::{Cluster, ClusterError, Dependents, Persist, Query, wording};
 use crate::migration::context::RunContext;
 use crate::migration::movers::Manifest;
 use crate::plan::placement::Consumer;
@@ -22,6 +24,9 @@ use crate::supervision::{Cause, Failure, Result, spawn, try_each};
 const STAND_IN: &str = "stand-in";
 /// The events by which the Cluster Autoscaler and Karpenter say that they are adding a node for a pod.
 const SCALE_UPS: [&str; 2] = ["TriggeredScaleUp", "Nominated"];
+
+/// How long after one volume of a pod has failed to mount another may take to.
+const MOUNTING: Duration = Duration::from_secs(2);
 
 /// The nodes that each workload's pods were given, by its UID at the source.
 pub type Placements = HashMap<String, BTreeSet<String>>;
@@ -37,6 +42,8 @@ struct Trial<'a> {
     /// A controller would adopt a pod that has its labels and no controller, and then delete it.
     owner: Option<Owner>,
     has_movers: bool,
+    /// `None` unless a DaemonSet needs them, and the pair may list them.
+    nodes: Option<Vec<Object>>,
 }
 
 /// Workloads, by the names of their stand-ins.
@@ -91,8 +98,12 @@ impl<'a> Trial<'a> {
             controller: Some(true),
             block_owner_deletion: None,
         });
-        let trial =
-            Self { checks, destination, namespace, workloads, claims, owner, has_movers: !movers.is_empty() };
+        let nodes = match workloads.iter().any(|(item, _)| is_a_daemon_set(item)) {
+            true => Some(checks.clusters.destination(None).list_if_allowed(&Query::all(&Kind::NODE)).await?),
+            false => None,
+        };
+        let (nodes, has_movers) = (nodes.filter(|nodes| !nodes.is_empty()), !movers.is_empty());
+        let trial = Self { checks, destination, namespace, workloads, claims, owner, has_movers, nodes };
         trial.clear(|_| true).await.map(|()| Some(trial))
     }
 
@@ -112,39 +123,93 @@ impl<'a> Trial<'a> {
         Ok(placements)
     }
 
-    fn stand_in(&self, item: &Item, workload: &Object, ordinal: u64) -> Object {
-        let run = self.checks.run;
-        let id = names::digest(&[&run.migration.uid, &item.source_uid, &ordinal.to_string()]);
-        let place = Kind::POD.at(self.namespace, &format!("drover-stand-in-{id}"));
-        let mut pod =
-            stand_ins::stand_in(workload, ordinal, &place.name, |claim| self.claims.contains(claim));
-        pod.retain_keys("/metadata/annotations", |key| !keys::is_a_migrators(key));
-        pod.set("/metadata/ownerReferences", self.owner.as_ref().map(|owner| json!([owner])));
-        Manifest { run, pod: &place, transfer: STAND_IN, consumer: &Consumer::default() }
-            .object(Kind::POD, pod.into())
+    fn stand_ins<'s>(&'s self, item: &'s Item, workload: &'s Object) -> impl Iterator<Item = Object> + 's {
+        let nodes = self
+            .nodes
+            .as_ref()
+            .filter(|_| is_a_daemon_set(item))
+            .map(|all| stand_ins::nodes_of(workload, all));
+        let ordinals = nodes
+            .as_ref()
+            .map_or_else(|| stand_ins::ordinals(&item.source.kind, workload), |all| 0..all.len() as u64);
+        ordinals.map(move |ordinal| {
+            let (run, mut workload) = (self.checks.run, workload.clone());
+            nodes.iter().for_each(|all| workload.set("/spec/template/spec/nodeName", all[ordinal as usize]));
+            let id = names::digest(&[&run.migration.uid, &item.source_uid, &ordinal.to_string()]);
+            let place = Kind::POD.at(self.namespace, &format!("drover-stand-in-{id}"));
+            let mut pod =
+                stand_ins::stand_in(&workload, ordinal, &place.name, |claim| self.claims.contains(claim));
+            pod.retain_keys("/metadata/annotations", |key| !keys::is_a_migrators(key));
+            pod.set("/metadata/ownerReferences", self.owner.as_ref().map(|owner| json!([owner])));
+            Manifest { run, pod: &place, transfer: STAND_IN, consumer: &Consumer::default() }
+                .object(Kind::POD, pod.into())
+        })
     }
 
-    /// Stops at the first that is refused, which is a blocker unless it is for what movers are using.
+    /// Stops at the first that is refused, which is a blocker. If a quota may be full only of movers, it is an error.
     async fn create(&self, item: &'a Item, workload: &Object) -> Result<Cast<'a>> {
         let mut cast = Cast::new();
-        for ordinal in stand_ins::ordinals(&item.source.kind, workload) {
-            let pod = self.stand_in(item, workload, ordinal);
-            let (destination, name) = (self.destination.clone(), pod.name().to_owned());
-            // It carries on if the run is cancelled, so that the sweep cannot overtake it.
-            let creation = async move { destination.create(&Kind::POD, &pod, Persist::Yes).await };
-            let creation = spawn(self.checks.run.migration.creations.track_future(creation));
-            match creation.await.map_err(Failure::transient)? {
+        for pod in self.stand_ins(item, workload) {
+            let plain = stand_ins::unprivileged(&pod);
+            let created = match self.create_one(&plain).await? {
+                Err(error) if error.is_verdict() && plain != pod => self.create_one(&pod).await?,
+                created => created,
+            };
+            match created {
                 Err(error) if error.is_passing() => {
                     return Err(error.into_write_failure().about(&item.source));
                 }
-                Err(error) if self.has_movers && error.refusal() == Some(Cause::QuotaExceeded) => break,
-                Err(error) if !error.is_conflict() => {
-                    return self.checks.refused(item, "its pods", error).map(|()| cast);
+                Err(error) if self.has_movers && error.refusal() == Some(Cause::QuotaExceeded) => {
+                    return Err(error.into());
                 }
-                _ => drop(cast.insert(name, item)),
+                Err(error) => return self.checks.refused(item, "its pods", error).map(|()| cast),
+                Ok(()) => drop(cast.insert(pod.name().to_owned(), item)),
             }
         }
         Ok(cast)
+    }
+
+    /// It carries on if the run is cancelled, so that the sweep cannot overtake it.
+    async fn create_one(&self, pod: &Object) -> Result<Result<(), ClusterError>> {
+        let (destination, pod) = (self.destination.clone(), pod.clone());
+        let creation = async move {
+            let mut created = destination.create(&Kind::POD, &pod, Persist::Yes).await;
+            if created.as_ref().is_err_and(|error| error.refusal() == Some(Cause::QuotaExceeded)) {
+                destination.await_quota(&Kind::POD, &pod).await;
+                created = destination.create(&Kind::POD, &pod, Persist::Yes).await;
+            }
+            created.map(drop).or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })
+        };
+        spawn(self.checks.run.migration.creations.track_future(creation)).await.map_err(Failure::transient)
+    }
+
+    /// The kubelet mounts all of a pod's volumes at once, and says which it cannot.
+    async fn failed_mount(&self, pod: &Object) -> Result<Option<(Check, String)>> {
+        let tried: Vec<_> = stand_ins::tried_volumes(pod).collect();
+        if tried.is_empty() {
+            return Ok(None);
+        }
+        let about = |volumes: &[&str], events: &[Object]| {
+            let mut words = events
+                .iter()
+                .filter(|event| event.text("/reason") == "FailedMount")
+                .map(|event| event.text("/message"));
+            words
+                .find(|words| volumes.iter().any(|name| wording::is_about_volume(words, name)))
+                .map(str::to_owned)
+        };
+        let query = Query::within(&Kind::EVENT, self.namespace).with_field("involvedObject.uid", pod.uid());
+        let patience = self.checks.run.config().cutover.schedule_timeout;
+        self.destination
+            .wait_until_all(&query, patience, |events| about(&[stand_ins::BARRIER], events).is_some())
+            .await?;
+        let events = self
+            .destination
+            .wait_until_all(&query, MOUNTING, |events| about(&tried, events).is_some())
+            .await?;
+        let describe =
+            |words| format!("its pod cannot mount a volume there: {words}; provide that, or transform it");
+        Ok(about(&tried, &events).map(|words| (Check::Volume, describe(words))))
     }
 
     async fn await_nodes(&self, cast: &Cast<'_>) -> Result<Placements> {
@@ -162,18 +227,25 @@ impl<'a> Trial<'a> {
         };
         let (mut placements, mut named) = (Placements::new(), HashSet::new());
         let pods: HashMap<_, _> = pods.iter().map(|pod| (pod.name(), pod)).collect();
-        for (name, Item { source, source_uid, .. }) in cast {
-            let deleted = || Failure::transient(format!("the stand-in {name} was deleted"));
-            let pod = pods.get(name.as_str()).ok_or_else(deleted)?;
-            match misfit(pod) {
-                None => placements
-                    .entry(source_uid.clone())
-                    .or_default()
-                    .extend([pod.text("/spec/nodeName").to_owned()]),
-                Some((check, problem)) if named.insert(source_uid) => {
-                    self.checks.block(check, source, problem)
-                }
-                Some(_) => {}
+        let judge = async |(name, item): (&String, &&Item)| {
+            let pod = pods
+                .get(name.as_str())
+                .ok_or_else(|| Failure::transient(format!("the stand-in {name} was deleted")))?;
+            let fault =
+                if let Some(misfit) = misfit(pod) { Some(misfit) } else { self.failed_mount(pod).await? };
+            Ok::<_, Failure>((
+                item.source.clone(),
+                item.source_uid.clone(),
+                pod.text("/spec/nodeName"),
+                fault,
+            ))
+        };
+        let verdicts: Vec<_> =
+            stream::iter(cast).map(judge).buffered(config.limits.applies).try_collect().await?;
+        for (source, uid, node, fault) in verdicts {
+            placements.entry(uid.clone()).or_default().extend((!node.is_empty()).then(|| node.to_owned()));
+            if let Some((check, problem)) = fault.filter(|_| named.insert(uid)) {
+                self.checks.block(check, source, problem);
             }
         }
         Ok(placements)
@@ -220,6 +292,10 @@ impl<'a> Trial<'a> {
     }
 }
 
+fn is_a_daemon_set(item: &Item) -> bool {
+    item.source.kind.id() == ("apps", "DaemonSet")
+}
+
 /// Whether a kubelet has answered.
 fn is_decided(pod: &Object) -> bool {
     pod.text("/status/phase") == "Failed" || !pod.items("/status/containerStatuses").is_empty()
@@ -237,10 +313,18 @@ fn misfit(pod: &Object) -> Option<(Check, String)> {
         _ if !node.is_empty() => {
             (Check::Capacity, format!("node {node} has not taken its pod"), "see that the node is well")
         }
+        _ if !pod.items("/spec/schedulingGates").is_empty() => (
+            Check::Scheduler,
+            format!(
+                "nothing there has lifted its pod's scheduling gate, {}",
+                pod.text("/spec/schedulingGates/0/name")
+            ),
+            "install what does, or waive this check if that comes later",
+        ),
         Some(words) => (
             Check::Capacity,
             format!("its pod cannot be scheduled there: {words}"),
-            "transform it, or add nodes",
+            "transform it, add nodes, or waive this check if its priority will make room",
         ),
         None => (
             Check::Scheduler,

@@ -4,10 +4,11 @@ use std::rc::Rc;
 
 use super::classes::{check_classes, check_schedulers};
 use super::context::Preflight;
+use super::gitops::check_gitops;
 use super::leftovers::{check_leftovers, check_mappings, check_network_policies, check_new_claims};
 use super::references::{check_mentions, check_references};
-use super::source::{check_gitops, check_source};
-use super::{capacity, census, namespaces, objects, pods, probe, volumes};
+use super::source::check_source;
+use super::{capacity, census, namespaces, objects, operators, pods, probe, volumes};
 use crate::api::{Check, Finding, Stage};
 use crate::migration::claim::Claim;
 use crate::migration::context::RunContext;
@@ -60,6 +61,7 @@ async fn cheap(checks: &Preflight<'_>) -> Result<()> {
     pods::check_unmoved_data(checks);
     objects::report_remarks(checks);
     check_mentions(checks);
+    operators::check_live_kinds(checks);
     tokio::try_join!(
         census::report_left_behind(checks),
         check_classes(checks),

@@ -7,7 +7,7 @@ use crate::api::{ATTRIBUTES_CLASS, Check, Finding, Kind, Object};
 use crate::cluster::Query;
 use crate::migration::claim::Claim;
 use crate::migration::context::RunContext;
-use crate::migration::volume::{fit, read_supply};
+use crate::migration::volume::read_supply;
 use crate::plan::classes;
 use crate::plan::supply::{Supply, is_an_unbound_copy};
 use crate::supervision::Result;
@@ -32,7 +32,7 @@ pub async fn check_supply(run: &RunContext, claims: &[Rc<Claim>]) -> Result<Vec<
         if provided.contains(&target.path()) {
             continue;
         }
-        let changes = fit(claim, &supply, &mut desired);
+        let changes = supply.fit(&mut desired, claim.is_authored());
         findings.extend(changes.into_iter().map(|change| Finding::warning(Check::Field, source, change)));
         if !supply.serve(&desired) {
             findings.push(Finding::blocker(Check::Class, source, describe_lack(&desired, &supply)));

@@ -7,13 +7,14 @@ use futures::future::try_join_all;
 
 use super::context::{Preflight, check_for};
 use super::supply::check_supply;
-use crate::api::{Check, Finding, FindingSeverity, Kind, ObjectRef, keys};
+use crate::api::{Check, Finding, FindingSeverity, Kind, ObjectRef, OnConflict, keys};
 use crate::apply::claim_users;
 use crate::migration::claim::Claim;
 use crate::migration::context::RunContext;
 use crate::migration::copy::shared_volume;
 use crate::migration::movers::{Host, Movers, missing_mover_right};
 use crate::migration::status::{PreflightEvent, RunEvent};
+use crate::migration::usage::started_workloads;
 use crate::migration::volume::{guard, record};
 use crate::plan::Item;
 use crate::supervision::{Failure, Result};
@@ -57,6 +58,13 @@ async fn check_pass(checks: &Preflight<'_>, claim: &Claim) -> Result<()> {
             let problem =
                 format!("pod {} uses it on the destination; stop that, with `drover deactivate`", pod.name());
             checks.block(Check::Conflict, source, problem);
+        }
+        if guard::is_a_strangers(claim, &live) && run.planner.on_conflict != OnConflict::Skip {
+            let users = started_workloads(&run.clusters, &run.planner, &destination, target, false).await?;
+            users
+                .first()
+                .into_iter()
+                .for_each(|user| checks.block(Check::Conflict, source, guard::describe_stranger(user)));
         }
         let problem = if run.planner.may_adopt(&claim.item, &live) {
             "somebody has made a claim of that name there, which is filled if a mover finds it empty; the run looks \

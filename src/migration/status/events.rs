@@ -3,7 +3,7 @@
 use actix::Message;
 
 use crate::api::{
-    ClassEntry, Consistency, CutoverPhase, Estimate, Finding, LeftBehind, NetworkPath, ObjectRef,
+    ClassEntry, Consistency, CutoverPhase, Estimate, Finding, Handoff, LeftBehind, NetworkPath, ObjectRef,
     PlannedChange, RuleCleanup, Stage, State,
 };
 
@@ -69,6 +69,8 @@ pub enum CutoverEvent {
     WarmPassEnded,
     /// The run is about to take hold of these source namespaces.
     Holding(Vec<String>),
+    /// These have been paused for them.
+    Paused(Vec<Handoff>),
     /// They are about to be stopped. See [`CutoverStatus`](crate::api::CutoverStatus).
     Stopping {
         rebuilt: Vec<String>,

@@ -17,6 +17,7 @@ use crate::api::{
 use crate::cluster::Severity;
 
 /// With the findings and the rest of the status, the two lists stay under 256 KiB.
+const HANDOFF_BYTES: usize = 48 << 10;
 const VOLUME_BYTES: usize = 80 << 10;
 const RESOURCE_BYTES: usize = 140 << 10;
 /// Past this many, failures are only in the status.
@@ -188,10 +189,14 @@ impl RunStatus {
         let before = self.status.cutover.as_ref().map(|cutover| cutover.phase);
         let cutover = self.status.cutover.get_or_insert_default();
         let down_for = cutover.seconds_since_stop(now);
+        if matches!(event, CutoverEvent::SourceStarted { .. }) {
+            cutover.git_ops.clear();
+        }
         match event {
             CutoverEvent::Entered(phase) => cutover.phase = phase,
             CutoverEvent::WarmPassEnded => cutover.warm_passes = cutover.warm_passes.saturating_add(1),
             CutoverEvent::Holding(namespaces) => cutover.namespaces = namespaces,
+            CutoverEvent::Paused(all) => cutover.git_ops = fitting(&all, HANDOFF_BYTES),
             CutoverEvent::Stopping { rebuilt } => {
                 (cutover.phase, cutover.rebuilt) = (CutoverPhase::Stopping, rebuilt);
                 (cutover.stops, cutover.stop_timestamp) = (cutover.stops + 1, Some(MicroTime(now)));

@@ -6,7 +6,7 @@
 use serde_json::json;
 
 use super::record::vanished;
-use crate::api::{Kind, Object, names};
+use crate::api::{Kind, Object, keys, names};
 use crate::cluster::Dependents;
 use crate::migration::claim::Claim;
 use crate::migration::movers::{Manifest, MoverPod, Movers};
@@ -20,7 +20,12 @@ pub async fn reserve(claim: &Claim, desired: &Object) -> Result<String> {
     let place = MoverPod::new(&run.migration, destination.clone(), target, name.clone());
     if destination.get(&Kind::CLAIM.at(target.namespace(), &name)).await?.is_none() {
         let manifest = Manifest { run, pod: &place.pod, transfer: "blank", consumer: &claim.successor };
-        let mut blank = manifest.object(Kind::CLAIM, json!({"spec": desired.at("/spec")}));
+        // Admission and the provisioner may go by its labels and annotations.
+        let mut body =
+            Object::from(json!({"metadata": desired.at("/metadata"), "spec": desired.at("/spec")}));
+        body.retain_keys("/metadata", |section| matches!(section, "labels" | "annotations"));
+        body.retain_keys("/metadata/annotations", |key| !keys::is_a_migrators(key));
+        let mut blank = manifest.object(Kind::CLAIM, body.into());
         DATA_SOURCES.into_iter().for_each(|field| drop(blank.remove(field)));
         place.create(Kind::CLAIM, blank).await?;
     }
@@ -46,5 +51,6 @@ pub async fn reserve(claim: &Claim, desired: &Object) -> Result<String> {
     let volume = Kind::VOLUME.named(blank.text("/spec/volumeName"));
     run.clusters.remote.cluster_wide().modify(&volume, hand_over).await?;
     destination.delete(&Kind::CLAIM, &blank, Dependents::Keep).await?;
+    destination.await_quota(&Kind::CLAIM, desired).await;
     Ok(volume.name)
 }

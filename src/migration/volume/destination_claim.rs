@@ -54,20 +54,13 @@ pub async fn read_supply(clusters: &Clusters, claims: &[Object]) -> Result<Suppl
     Ok(supply)
 }
 
-/// Changes what could not hold on the destination, and says what that is.
-pub fn fit(claim: &Claim, supply: &Supply, desired: &mut Object) -> Vec<String> {
-    let class = desired.text("/spec/storageClassName");
-    let is_remapped = claim.run.spec().storage_class_mapping.values().any(|mapped| mapped == class);
-    supply.fit(desired, is_remapped, claim.is_authored())
-}
-
 async fn prepare_creation(claim: &Claim, desired: &mut Object, is_absent: bool) -> Result<()> {
     let supply = read_supply(&claim.run.clusters, std::slice::from_ref(desired)).await?;
     let can_grow = supply.class_of(desired).is_some_and(|class| class.at("/allowVolumeExpansion") == true);
     if is_absent && !can_grow {
         room::ask_for_enough(claim, desired).await?;
     }
-    fit(claim, &supply, desired);
+    supply.fit(desired, claim.is_authored());
     if is_absent && supply.would_populate(desired) {
         let volume = blank_volume::reserve(claim, desired).await?;
         desired.set("/spec/volumeName", volume);

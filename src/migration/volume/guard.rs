@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::record::{refusal, vanished};
 use crate::activation::read_mark_if_allowed;
-use crate::api::{Active, CopyState, Kind, Object, ObjectRef, keys};
+use crate::api::{Active, CopyState, Kind, Object, ObjectRef, OnConflict, keys};
 use crate::apply::claim_users;
 use crate::cluster::{Cluster, Query};
 use crate::migration::claim::Claim;
@@ -29,6 +29,13 @@ pub async fn check_unused(claim: &Claim) -> Result<Option<Object>> {
     if !started.is_empty() && has_handed_over(claim).await? {
         started = started_workloads(&claim.run.clusters, planner, &destination, target, true).await?;
     }
+    if is_a_strangers(claim, &live) {
+        return match started.first().filter(|_| planner.on_conflict != OnConflict::Skip) {
+            Some(user) => Err(Failure::permanent(describe_stranger(user))),
+            None if planner.on_conflict == OnConflict::Skip => Ok(Some(live)),
+            None => await_idle(claim, false).await.map(|()| Some(live)),
+        };
+    }
     let is_marked = live.annotation(keys::STARTED).is_some() && !is_an_original(claim, &live).await?;
     if is_marked || !started.is_empty() {
         let unnamed = started.iter().chain([target]).filter(|object| !planner.may_overwrite(object));
@@ -38,10 +45,29 @@ pub async fn check_unused(claim: &Claim) -> Result<Option<Object>> {
         }
     }
     try_join_all(started.iter().map(|workload| park(claim, workload))).await?;
+    await_idle(claim, !started.is_empty()).await.map(|()| Some(live).filter(|live| !live.uid().is_empty()))
+}
 
+/// Whether the destination's claim is somebody else's, and the spec does not say in both ways that it may be lost.
+pub fn is_a_strangers(claim: &Claim, live: &Object) -> bool {
+    let planner = &claim.run.planner;
+    let is_given_up =
+        planner.on_conflict == OnConflict::Overwrite && planner.may_overwrite(&claim.item.target);
+    !live.uid().is_empty() && !planner.is_ours(&claim.item, live) && !is_given_up
+}
+
+pub fn describe_stranger(user: &ObjectRef) -> String {
+    format!(
+        "the destination has a claim of that name that no run from this source put there, and {user} uses it; map the \
+         namespace to another, or if that is a fresh install of this application, uninstall it"
+    )
+}
+
+async fn await_idle(claim: &Claim, has_parked_its_users: bool) -> Result<()> {
+    let (target, destination) = (&claim.item.target, claim.destination());
     let holder = |pods: &[Object]| pods.iter().find(|pod| pods::holds_claim(pod, &target.name)).cloned();
     let is_settled =
-        |pods: &[Object]| holder(pods).is_none_or(|pod| started.is_empty() && !pod.is_terminating());
+        |pods: &[Object]| holder(pods).is_none_or(|pod| !has_parked_its_users && !pod.is_terminating());
     let query = Query::within(&Kind::POD, target.namespace());
     let patience = claim.run.config().timeouts.mover_start;
     match holder(&destination.wait_until_all(&query, patience, is_settled).await?) {
@@ -49,7 +75,7 @@ pub async fn check_unused(claim: &Claim) -> Result<Option<Object>> {
             "pod {} uses the claim on the destination; stop it there, with `drover deactivate` or by hand",
             pod.name()
         ))),
-        None => Ok(Some(live).filter(|live| !live.uid().is_empty())),
+        None => Ok(()),
     }
 }
 

@@ -19,7 +19,7 @@ mod state;
 mod transfer;
 
 pub use self::commands::{Finish, Pass, Priority, Reading, ReverseSync};
-pub use self::destination_claim::{ensure_destination_claim, fit, read_supply};
+pub use self::destination_claim::{ensure_destination_claim, read_supply};
 pub use self::handle::VolumeHandle;
 pub use self::snapshot::Snapshot;
 pub use self::state::Batch;

@@ -72,11 +72,7 @@ fn a_bad_item_fails_its_wrapper_by_name_and_leaves_nothing() {
         ("metadata", with(json!({"metadata": 7})), &["item 2", "metadata.name"][..]),
         ("nameless", with(json!({"metadata": {"name": 7}})), &["item 2", "metadata.name"]),
         ("empty", json!({"completionstatus": "Complete"}), &["item 2", "no generictemplate"]),
-        (
-            "misspelt",
-            merged(with(json!({})), json!({"completionStatus": "x"})),
-            &["Secret/bad", "completionstatus"],
-        ),
+        ("misspelt", json!({"genericTemplate": {}}), &["item 2", "did you mean \"generictemplate\""]),
         ("unknown", with(json!({"kind": "Sekret"})), &["Sekret/bad", "serves no Sekret"]),
         ("elsewhere", with(json!({"metadata": {"namespace": ADMIN}})), &["Secret/bad", ADMIN]),
         (
@@ -149,4 +145,20 @@ fn an_incompatible_crd_is_left_alone_and_mcads_own_is_used() {
     scene.wrap_in(&scene.dst, "large", &[merged(item("ConfigMap", "large", json!({})), large)], json!({}));
     scene.dst.wait("ConfigMap", "large", |_| true);
     DST.cluster().delete(CRD, &name);
+}
+
+#[test]
+fn a_wrapper_that_mcad_would_run_runs_with_a_warning_for_each_stray_field() {
+    let scene = Scene::new("strays");
+    let mut web = labelled(workload(0, pod("other")), "app", "web");
+    web["spec"] = merged(
+        web["spec"].take(),
+        json!({"selector": {"matchLabels": {"app": "web"}}, "restartPolicy": "Never", "colour": 1}),
+    );
+    let web = merged(item("Deployment", "web", web), json!({"completionStatus": "x"}));
+    scene.wrap("lax", &[web], json!({"prioritySlop": 1}));
+    let made = scene.src.wait("Deployment", "web", |_| true);
+    assert_eq!(made["spec"]["template"]["metadata"]["labels"]["app"], "web");
+    let strays = ["\"spec.restartPolicy\"", "\"spec.colour\"", "completionStatus", "prioritySlop"];
+    until("the warnings", || strays.iter().all(|field| scene.src.events("lax").contains(field)));
 }

@@ -68,7 +68,16 @@ fn a_clone_keeps_its_data_source_and_gets_its_own_data() {
     scene.src.create(CLAIM, "seed", claim_of("snapshots", "16Mi"));
     in_volume(&scene.src, "seed", "echo seed > file");
     let source = json!({"dataSource": {"kind": CLAIM, "name": "seed"}});
-    let clone = manifest(CLAIM, "data", with_spec(claim_of("snapshots", "16Mi"), source));
+    let clone =
+        manifest(CLAIM, "data", labelled(with_spec(claim_of("snapshots", "16Mi"), source), "team", "shop"));
+    scene.open(&scene.dst);
+    scene.dst.create("ResourceQuota", "exact", json!({"spec": {"hard": {"persistentvolumeclaims": "2"}}}));
+    scene.forbid(
+        &scene.dst,
+        "persistentvolumeclaims",
+        "object.metadata.name == 'seed' || 'team' in object.metadata.labels",
+        "'no team'",
+    );
     scene.src.submit("apply --server-side", &clone).unwrap();
     in_volume(&scene.src, "data", "rm file; echo own > other");
 
@@ -94,6 +103,17 @@ fn a_claim_that_was_made_beforehand_is_filled_only_if_it_is_empty() {
     let uids = || ["bound", "waiting"].map(|name| uid(&scene.dst.get(CLAIM, name)).to_owned());
     let before = uids();
 
+    let theirs = scene.dst.create(
+        "Deployment",
+        "payroll",
+        workload(1, with_spec(pod_on("payroll", "used"), json!({"schedulerName": "nobody"}))),
+    );
+    plan(&scene, "").finds("Blocker", "Conflict", &["/payroll uses it"]);
+    let named = json!({"overwriteStarted": ["Deployment/payroll", "PersistentVolumeClaim/used"]});
+    scene.migrate(named).failed(&["/payroll uses it"]);
+    assert_eq!(scene.dst.get("Deployment", "payroll")["spec"], theirs["spec"]);
+    scene.dst.delete("Deployment", "payroll");
+    until("its pod to go", || scene.dst.names("Pod").is_empty());
     let ended = scene.migrate(json!({})).failed(&["used", "somebody else's"]);
     assert!(!ended.0.to_string().to_lowercase().contains("overwrite"), "{:#}", ended.0);
     scene.src.create("Deployment", "web", workload(1, server(pod_on("web", "bound"))));

@@ -77,13 +77,14 @@ fn a_mapped_release_acts_on_its_new_namespace_and_class_and_other_mentions_are_n
     let (scene, chart) = (Scene::new("mapped"), Chart::new("helm", CHART));
     let new = DST.within(&scene.name.replace("mapped", "new"));
     scene.discard_later(&DST.cluster(), "Namespace", &new.namespace);
-    chart.helm(&scene.src, INSTALL);
+    chart.helm(&scene.src, &format!("{INSTALL},backend=db.{}", scene.name));
     scene.src.volume("data");
     scene.open(&scene.dst);
     let strangers = scene.dst.create("ConfigMap", "settings", data("somebody else's"));
 
     plan(&scene, &format!("--map-namespace {}={} --storage-class standard=late", scene.name, new.namespace))
         .finds("Warning", "Reference", &["ConfigMap", ".data.peer", &new.namespace])
+        .finds("Warning", "Reference", &["sh.helm.release", ".values.backend"])
         .remarks("PersistentVolumeClaim data", &["\"late\" instead of \"standard\""]);
     let spec = json!({"namespaceMapping": {&scene.name: new.namespace}, "storageClassMapping": {"standard": "late"}});
     scene.migrate(spec.clone()).succeeded();
@@ -186,7 +187,8 @@ fn an_authors_finalizer_arrives_and_follows_the_source_and_a_controllers_is_name
     let scene = Scene::new("guard");
     let guarded = |names: Value| json!({"metadata": {"finalizers": names}});
     scene.src.create("ConfigMap", "key", merged(data("1"), guarded(json!(["example.com/keep"]))));
-    let both = guarded(json!(["example.com/keep", "example.com/clean-up"])).to_string();
+    let both = guarded(json!(["example.com/keep", "example.com/clean-up"]));
+    let both = merged(both, json!({"immutable": false})).to_string();
     scene
         .src
         .kubectl(&["patch", "configmap/key", "--type=merge", "--field-manager=operator", "-p", &both])
@@ -200,4 +202,58 @@ fn an_authors_finalizer_arrives_and_follows_the_source_and_a_controllers_is_name
     scene.src.patch("ConfigMap", "key", guarded(Value::Null));
     scene.migrate(json!({})).succeeded();
     assert_eq!(scene.dst.get("ConfigMap", "key")["metadata"]["finalizers"], Value::Null);
+}
+
+#[test]
+fn a_finished_job_that_a_manifest_has_arrives_finished_and_is_not_run_by_the_next_apply() {
+    let scene = Scene::new("done");
+    let running = |name: &str, script: &str| {
+        let mut pod = pod(name);
+        pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
+        manifest("Job", name, with_spec(job(pod), json!({"backoffLimit": 0})))
+    };
+    let jobs = [
+        running("seed", "true"),
+        running("broken", "false"),
+        running("slow", "until [ -e /go ]; do sleep 0.2; done"),
+    ];
+    jobs.iter().for_each(|job| drop(scene.src.submit("apply", job).unwrap()));
+    let outcome = |place: &Place, name: &str| {
+        let job = place.wait("Job", name, |job| {
+            items(&job["status"]["conditions"]).len() == 2 && job["spec"]["suspend"] == false
+        });
+        job["status"]["conditions"][1]["type"].clone()
+    };
+    assert_eq!(["seed", "broken"].map(|name| outcome(&scene.src, name)), ["Complete", "Failed"]);
+    let with_jobs = || json!({"includeOptionalResourceTypes": ["Job"]});
+    scene.migrate(with_jobs()).succeeded();
+    assert_eq!(scene.migrate(with_jobs()).succeeded().count("numOfUnchangedResources"), 3);
+
+    let _ = scene.src.kubectl(&["exec", &scene.src.running("slow", 1)[0], "--", "touch", "/go"]);
+    scene.migrate(cutover()).succeeded();
+    jobs.iter().for_each(|job| drop(scene.dst.submit("apply", job).unwrap()));
+    assert_eq!(
+        ["seed", "broken", "slow"].map(|name| outcome(&scene.dst, name)),
+        ["Complete", "Failed", "Complete"]
+    );
+    assert!(!scene.dst.list("Event").iter().any(|event| event["reason"] == "SuccessfulCreate"));
+}
+
+#[test]
+fn a_guarded_bare_pod_stops_and_comes_back_and_one_that_is_deleted_stays_so() {
+    let scene = Scene::new("guarded");
+    let guard = json!(["example.com/keep"]);
+    scene.src.create("Pod", "bare", merged(server(pod("bare")), json!({"metadata": {"finalizers": guard}})));
+    scene.src.running("bare", 1);
+    scene.migrate(cutover()).succeeded();
+    until("the source's to go", || !scene.src.has("Pod", "bare"));
+    scene.deactivate().unwrap();
+    until("the copy to go", || !scene.dst.has("Pod", "bare"));
+    scene.activate().unwrap();
+    assert_eq!(scene.dst.get("Pod", "bare")["metadata"]["finalizers"], guard);
+
+    scene.dst.patch("Pod", "bare", json!({"metadata": {"finalizers": null}}));
+    scene.dst.delete("Pod", "bare");
+    assert_mentions(&scene.activate().unwrap(), &["has been deleted since it was started"]);
+    assert!(!scene.dst.has("Pod", "bare"));
 }

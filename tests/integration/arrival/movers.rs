@@ -9,7 +9,7 @@ fn movers_meet_policies_limit_ranges_and_quotas_and_are_not_taken_for_the_applic
     let scene = Scene::new("fits");
     scene.open(&scene.dst);
     let policy = "object.spec.securityContext.?runAsUser.orValue(0) != 0 && 'app' in object.metadata.labels \
-                  && object.metadata.labels.?team.orValue('') == 'shop'";
+                  && object.metadata.labels.?team.orValue('') == 'shop' && has(object.spec.containers[0].readinessProbe)";
     let (least, most) =
         (json!({"cpu": "100m", "memory": "100Mi"}), json!({"cpu": "200m", "memory": "200Mi"}));
     let range =
@@ -32,6 +32,8 @@ fn movers_meet_policies_limit_ranges_and_quotas_and_are_not_taken_for_the_applic
 
     let user = json!({"securityContext": {"runAsUser": 1000, "runAsGroup": 1000}});
     let mut web = workload(1, with_spec(server(pod_on("web", "data")), user));
+    web["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] =
+        json!({"exec": {"command": ["true"]}, "periodSeconds": 1});
     web["spec"]["template"]["metadata"]["labels"] = json!({"app": "web", "team": "shop", "tier": "front"});
     scene.src.create("Deployment", "web", web);
     scene.src.running("web", 1);

@@ -118,3 +118,70 @@ fn what_changes_while_it_waits_for_go_is_proved_again() {
     run.end().failed(&["/db", "closed for the night"]);
     await_log(&scene.src, "data", "start");
 }
+
+#[test]
+fn a_daemon_sets_port_a_missing_directory_and_a_gate_block_and_what_would_run_no_pod_does_not() {
+    let scene = Scene::new("taken");
+    let _daemon = impatient(&scene);
+    let on_a_port = |app: &str| {
+        let mut pod = with_spec(server(pod(app)), json!({"hostNetwork": true}));
+        pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 18443}]);
+        pod
+    };
+    let daemon_set = |pod| with_spec(workload(1, pod), json!({"replicas": null}));
+    scene.open(&scene.dst);
+    scene.dst.create("Pod", "squatter", on_a_port("squatter"));
+    scene.src.create("DaemonSet", "edge", daemon_set(on_a_port("edge")));
+    scene.src.running("edge", 1);
+    assert_blocked(&scene, json!({}), &["/edge", "free ports"]);
+    scene.dst.delete("Pod", "squatter");
+
+    let mut reader = server(pod("reader"));
+    reader["spec"]["volumes"] =
+        json!([{"name": "models", "hostPath": {"path": "/var/lib/volumes/absent", "type": "Directory"}}]);
+    reader["spec"]["containers"][0]["volumeMounts"] =
+        json!([{"name": "models", "mountPath": "/models", "readOnly": true}]);
+    let gated = with_spec(pod("gated"), json!({"schedulingGates": [{"name": "example.com/approval"}]}));
+    for (name, pod, words) in [("reader", reader, "cannot mount"), ("gated", gated, "example.com/approval")] {
+        scene.src.create("Pod", name, with_spec(pod, json!({"terminationGracePeriodSeconds": 1})));
+        assert_blocked(&scene, json!({}), &[name, words]);
+        scene.src.delete("Pod", name);
+    }
+
+    let mut absent = with_spec(pod("gpu"), json!({"nodeSelector": {"gpu": "yes"}}));
+    absent["spec"]["containers"][0]["image"] = "lab.local/absent:1".into();
+    scene.src.create("DaemonSet", "gpu", daemon_set(absent.clone()));
+    scene.src.create(
+        "CronJob",
+        "old",
+        json!({"spec": {"suspend": true, "schedule": "@daily", "jobTemplate": job(absent)}}),
+    );
+    scene.migrate(cutover()).succeeded();
+    scene.dst.running("edge", 1);
+}
+
+#[test]
+fn a_stand_in_evicts_nobody_provisions_nothing_and_is_not_excused_a_quota() {
+    let scene = database("modest", ":");
+    scene.create_outside(&SRC.cluster(), "PriorityClass", &scene.name, json!({"value": 1000}));
+    scene.discard_later(&DST.cluster(), "PriorityClass", &scene.name);
+    let scratch = json!([{"name": "scratch", "ephemeral": {"volumeClaimTemplate": claim()}}]);
+    let web = with_spec(server(pod("web")), json!({"priorityClassName": scene.name, "volumes": scratch}));
+    scene.src.create("Deployment", "web", workload(1, web));
+    let proxy = Proxy::to(&DST, |_| Fault::None);
+    let run = scene
+        .start(merged(proxy.pair(&scene), json!({"cutover": true, "cutoverOptions": {"waitForGo": true}})));
+    run.wait(|status| status["cutover"]["phase"] == "WaitingForGo");
+    let posts = proxy.seen(|seen| seen.method == "POST" && seen.name.starts_with("drover-stand-in-"));
+    let bodies: Vec<_> = posts.iter().map(|seen| String::from_utf8_lossy(&seen.body)).collect();
+    assert_eq!(bodies.len(), 2);
+    assert!(
+        !bodies.iter().any(|body| body.contains("priorityClassName") || body.contains("ephemeral")),
+        "{bodies:?}"
+    );
+
+    scene.dst.create("ResourceQuota", "one", json!({"spec": {"hard": {"pods": "1"}}}));
+    scene.dst.wait("ResourceQuota", "one", |quota| quota["status"]["used"]["pods"] == "1");
+    run.place.patch("Migration", &run.name, json!({"spec": {"cutoverOptions": {"waitForGo": false}}}));
+    run.end().failed(&["the source was not touched", "exceeded quota", "/web"]);
+}

@@ -122,12 +122,7 @@ impl Side {
 impl Place {
     fn url(&self, kind: &str) -> String {
         let (version, kind) = identify(kind);
-        let plural = match kind.to_lowercase() {
-            name if name == "endpoints" => name,
-            name if name.ends_with('s') => name + "es",
-            name if name.ends_with("cy") => name.replace("cy", "cies"),
-            name => name + "s",
-        };
+        let plural = plural(kind);
         let scope =
             if self.namespace.is_empty() { String::new() } else { format!("/namespaces/{}", self.namespace) };
         format!("/{}/{version}{scope}/{plural}", if version == "v1" { "api" } else { "apis" })
@@ -184,6 +179,11 @@ impl Place {
     #[track_caller]
     pub fn patch(&self, kind: &str, name: &str, patch: Value) -> Value {
         self.call("PATCH", format!("{}/{name}", self.url(kind)), &patch).unwrap()
+    }
+
+    /// For an object that may have gone.
+    pub fn try_patch(&self, kind: &str, name: &str, patch: Value) {
+        let _ = self.call("PATCH", format!("{}/{name}", self.url(kind)), &patch);
     }
 
     /// Asks for deletion, and does not wait for it.
@@ -278,4 +278,13 @@ impl Place {
 pub fn identify(kind: &str) -> (&str, &str) {
     let group = GROUPS.iter().find(|(_, kinds)| kinds.split(' ').any(|known| known == kind));
     kind.rsplit_once('/').unwrap_or((group.map_or("v1", |(version, _)| version), kind))
+}
+
+pub fn plural(kind: &str) -> String {
+    match kind.to_lowercase() {
+        name if name == "endpoints" => name,
+        name if name.ends_with('s') || name.ends_with("ch") => name + "es",
+        name if name.ends_with("cy") => name.replace("cy", "cies"),
+        name => name + "s",
+    }
 }

@@ -5,6 +5,9 @@ use super::*;
 pub const CLAIM: &str = "PersistentVolumeClaim";
 pub const CRD: &str = "CustomResourceDefinition";
 
+/// Held by a test that defines Argo CD's or Flux's kinds, once it has its scene.
+pub static GITOPS_KINDS: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
 pub fn manifest(kind: &str, name: &str, body: Value) -> Value {
     let (version, kind) = identify(kind);
     merged(body, json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}}))
@@ -130,7 +133,7 @@ impl Scene {
     /// later removed, and so is any copy of it on the destination.
     pub fn define(&self, place: &Place, kind: &str, changes: Value) -> String {
         let [group, version, bare] = kind.split('/').collect::<Vec<_>>()[..] else { panic!("{kind}") };
-        let plural = format!("{}s", bare.to_lowercase());
+        let plural = plural(bare);
         let spec = json!({
             "group": group, "scope": "Namespaced", "names": {"kind": bare, "plural": plural}, "versions": [crd_version(version)],
         });

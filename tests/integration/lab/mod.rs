@@ -16,7 +16,7 @@ mod writer;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub use api::{CALM, DST, Place, SRC, identify};
+pub use api::{CALM, DST, Place, SRC, identify, plural};
 pub use browser::Browser;
 pub use daemon::Daemon;
 pub use driver::*;

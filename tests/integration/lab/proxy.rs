@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use hyper::body::{Bytes, Incoming};
 use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use parking_lot::Mutex;
@@ -42,6 +42,7 @@ pub struct Seen {
     pub url: String,
     /// The name in the body, if any.
     pub name: String,
+    pub body: Bytes,
     /// Its bearer token, if any.
     pub token: String,
     /// How many requests like this one came before it.
@@ -157,12 +158,10 @@ impl Relay {
         let near = hyper::upgrade::on(&mut request);
         let (mut head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
-        let name =
-            text(&serde_json::from_slice::<Value>(&body).unwrap_or_default()["metadata"]["name"]).to_owned();
         let token =
             head.headers.remove("authorization").map(|value| value.to_str().unwrap().replace("Bearer ", ""));
         let (index, fault) =
-            self.note(head.method.to_string(), head.uri.to_string(), name, token.unwrap_or_default());
+            self.note(head.method.to_string(), head.uri.to_string(), body.clone(), token.unwrap_or_default());
         head.headers.remove("host");
         if let Fault::ShortPages = fault {
             head.uri = head.uri.to_string().replace("limit=100", "limit=3").parse()?;
@@ -204,11 +203,13 @@ impl Relay {
         Ok(response)
     }
 
-    fn note(&self, method: String, url: String, name: String, token: String) -> (usize, Fault) {
+    fn note(&self, method: String, url: String, body: Bytes, token: String) -> (usize, Fault) {
+        let name =
+            text(&serde_json::from_slice::<Value>(&body).unwrap_or_default()["metadata"]["name"]).to_owned();
         let mut all = self.seen.lock();
         let repeat =
             all.iter().filter(|seen| (&seen.method, &seen.url, &seen.name) == (&method, &url, &name)).count();
-        let seen = Seen { method, url, name, token, repeat, start: Instant::now(), end: None };
+        let seen = Seen { method, url, name, body, token, repeat, start: Instant::now(), end: None };
         let fault = (self.decide)(&seen);
         all.push(seen);
         (all.len() - 1, fault)

@@ -98,14 +98,7 @@ fn a_rewrite_by_storkctl_loses_no_mapping_and_an_activation_suspends_it() {
                 "spec": {"template": {"spec": template}, "schedulePolicyName": "", "suspend": suspend, "autoSuspend": true},
                 "status": {"items": live["status"]["items"], "applicationActivated": is_activated},
             });
-            let file = tempfile::NamedTempFile::new().unwrap();
-            fs::write(&file, known.to_string()).unwrap();
-            output(
-                Command::new("kubectl")
-                    .args(["--context", place.side.context, "replace", "--filename"])
-                    .arg(file.path()),
-            )
-            .is_ok()
+            place.submit("replace", &known).is_ok()
         });
     };
     drop(daemon);
@@ -127,6 +120,34 @@ fn a_rewrite_by_storkctl_loses_no_mapping_and_an_activation_suspends_it() {
     run.end().failed(&["the standby has been activated"]);
     schedule.wait(|schedule| schedule["spec"]["suspend"] == true);
     until("an event", || schedule.here.events(&scene.name).contains("has been activated"));
+}
+
+#[test]
+fn a_standby_that_storkctl_has_rewritten_fails_over_without_its_source_and_shows_its_action() {
+    let scene = Scene::new("erased");
+    let daemon = Daemon::start(&scene, &[]);
+    scene.src.create("Deployment", "web", workload(0, pod("web")));
+    let schedule = Schedule::new(&scene, ADMIN, json!({})).established();
+    schedule.there.wait(SCHEDULE, &scene.name, |copy| copy["status"]["lastWholeState"].is_string());
+    drop(daemon);
+    schedule.there.patch(
+        SCHEDULE,
+        &scene.name,
+        json!({"status": {"lastWholeState": null, "consistency": null}}),
+    );
+
+    let _daemon = Daemon::on_destination(&scene, &[]);
+    let act = |name: &str, schedule: &str| {
+        let request = json!({"failoverParameter": {"migrationScheduleReference": schedule, "skipSourceOperations": true}});
+        let body = json!({"metadata": {"labels": *scene.daemon_label.borrow()}, "spec": {"actionType": "failover", "actionParameter": request}});
+        let (place, name) = (DST.within(ADMIN), format!("{}-{name}", scene.name));
+        scene.create_outside(&place, "Action", &name, body);
+        place.wait("Action", &name, |action| action["status"]["stage"] == "Final")["status"].clone()
+    };
+    let refused = act("refused", "absent");
+    assert_eq!([&refused["status"], &refused["summary"]], [&json!("Failed"), &Value::Null]);
+    let forced = act("forced", &scene.name);
+    assert_eq!(forced["status"], "Successful", "{forced:#}");
 }
 
 #[test]

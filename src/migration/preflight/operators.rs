@@ -1,0 +1,212 @@
+//! Operators that would keep the source running, or start the copy early, and custom kinds that nothing parks.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use futures::future::try_join_all;
+
+use super::context::Preflight;
+use crate::api::{Check, Finding, Kind, Object, ObjectRef, keys};
+use crate::cluster::Query;
+use crate::migration::rivals::{self, OPERATOR_KINDS};
+use crate::plan::application::{self, Application};
+use crate::plan::operators::{self, Grant, Grants};
+use crate::plan::park::Switches;
+use crate::plan::{Item, pauses, select};
+use crate::supervision::Result;
+
+const MOST_NAMES: usize = 10;
+
+pub async fn check_operators(
+    checks: &Preflight<'_>,
+    namespace: &str,
+    listing: &[(Kind, Object)],
+    application: &Application,
+) -> Result<()> {
+    let (planner, resources) =
+        (&checks.run.planner, operators::resources(checks.inventory.within(namespace), listing, application));
+    let can_stop = |item: &&Item| {
+        Switches::of(&item.source.kind, &planner.running_form(item), &planner.registry)
+            .is_ok_and(|all| all.can_stop())
+    };
+    for Item { source, .. } in resources
+        .iter()
+        .filter(|item| checks.clusters.served_by_destination.find(item.source.kind.id()).is_none())
+    {
+        let problem = "the destination does not know its kind, so no operator there would start its pods; install the operator";
+        checks.report(Finding::new(checks.if_started(), Check::Operator, source, problem));
+    }
+    let (registered, unregistered): (Vec<_>, Vec<_>) = resources.into_iter().partition(can_stop);
+    check_health(checks, &registered, listing);
+    let named = rivals::find_operators(checks.run).await?;
+    if unregistered.is_empty() && named.is_empty() {
+        return Ok(());
+    }
+    let grants = read_grants(checks).await?;
+    let is_served = |item: &Item, is_its: &dyn Fn(&Grant, &str) -> bool| {
+        named
+            .iter()
+            .flat_map(|(_, operator)| grants.of(operator))
+            .any(|grant| is_its(grant, &item.source.kind.group))
+    };
+    for item in unregistered {
+        // Where the roles cannot be read, the user's word must do.
+        let is_stopped =
+            is_served(item, &|grant, group| grant.names(group, namespace) || grant.names("*", namespace));
+        if !is_stopped
+            && (named.is_empty() || !grants.is_empty())
+            && (checks.spec.stops_the_source() || !item.is_held())
+        {
+            let problem = format!(
+                "it owns pods, and nothing says how to pause its operator, which would start the copy at once and keep the \
+                 source running; add an ApplicationRegistration that stops its kind, or pass --stop-operator {}",
+                suggest(checks, &grants, item).await?
+            );
+            checks.report(Finding::new(checks.if_stopped(), Check::Operator, &item.source, problem));
+        }
+    }
+    let awaits_it = |item: &&Item| {
+        planner.registry.readable(item.source.kind.id()).is_some_and(|it| it.awaits_its_operator())
+    };
+    for item in registered
+        .into_iter()
+        .filter(awaits_it)
+        .filter(|item| is_served(item, &|grant, group| grant.reports && grant.names(group, namespace)))
+    {
+        let problem = "its operator is to be stopped, and so could not act on its registration; leave that out of \
+                       spec.stopOperators, or register its kind with stashCR alone";
+        checks.block(Check::Operator, &item.source, problem);
+    }
+    let has_loose_pods =
+        listing.iter().any(|pod| operators::is_made_directly(pod) && application.runs_in(&pod.1));
+    for (kind, operator) in &named {
+        if has_loose_pods && !pauses::is_on(kind, operator) {
+            let problem = format!(
+                "it is stopped already, so a rollback could not have it make the pods of {namespace} again; start it"
+            );
+            checks.block(Check::Operator, operator.reference(kind), problem);
+        }
+        if checks.run.planner.namespaces.first().is_some_and(|first| first == namespace) {
+            describe_stop(checks, kind, operator, &grants).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Some act on a pause only once they are healthy, or have finished a backup.
+fn check_health(checks: &Preflight<'_>, registered: &[&Item], listing: &[(Kind, Object)]) {
+    let registry = &checks.run.planner.registry;
+    let is_unwell = |(kind, resource): &&(Kind, Object)| {
+        registered.iter().any(|item| item.source_uid == resource.uid())
+            && registry.readable(kind.id()).is_some_and(|it| it.awaits_its_operator())
+            && !application::is_ready(kind, resource, registry)
+    };
+    for (kind, resource) in listing.iter().filter(is_unwell).filter(|_| checks.spec.stops_the_source()) {
+        let problem =
+            "it is not ready, so its operator may not stop it within the downtime limit; mend it first";
+        checks.report(Finding::warning(Check::Operator, resource.reference(kind), problem));
+    }
+}
+
+async fn read_grants(checks: &Preflight<'_>) -> Result<Grants> {
+    let source = checks.clusters.source();
+    let list = async |kind: Kind| source.list_if_allowed(&Query::all(&kind)).await;
+    let roles = try_join_all([Kind::ROLE, Kind::CLUSTER_ROLE].map(list)).await?.concat();
+    Ok(Grants::new(
+        &roles,
+        &try_join_all([Kind::ROLE_BINDING, Kind::CLUSTER_ROLE_BINDING].map(list)).await?.concat(),
+    ))
+}
+
+/// The workloads whose accounts are given the resource's API group by name.
+async fn suggest(checks: &Preflight<'_>, grants: &Grants, Item { source, .. }: &Item) -> Result<String> {
+    let (group, mut found) = (&*source.kind.group, Vec::new());
+    let homes = grants.homes_of_operators(group, source.namespace());
+    for home in homes.into_iter().filter(|home| checks.run.migration.may_reach(home)) {
+        for kind in OPERATOR_KINDS.into_iter().filter_map(|id| checks.clusters.served_by_source.preferred(id))
+        {
+            let mut all = checks.clusters.source().list_if_allowed(&Query::within(kind, home)).await?;
+            all.retain(|one| {
+                !select::is_drovers(one) && grants.of(one).any(|grant| grant.names(group, source.namespace()))
+            });
+            found.extend(all.iter().map(|one| one.reference(kind).path()));
+        }
+    }
+    Ok(if found.is_empty() {
+        "NAMESPACE/NAME".to_owned()
+    } else {
+        found[..found.len().min(MOST_NAMES)].join(" or ")
+    })
+}
+
+async fn describe_stop(
+    checks: &Preflight<'_>,
+    kind: &Kind,
+    operator: &Object,
+    grants: &Grants,
+) -> Result<()> {
+    let (source, mut others) = (checks.clusters.source(), BTreeSet::new());
+    let moving: HashSet<_> = checks.inventory.items.iter().map(|item| item.source_uid.as_str()).collect();
+    let ours: HashSet<_> = checks
+        .inventory
+        .items
+        .iter()
+        .map(|item| &*item.source.kind.group)
+        .filter(|group| select::is_custom(group))
+        .collect();
+    let serves = |grant: &Grant, group: &str| {
+        grant.group == group && grant.reports || [group, "*"].contains(&&*grant.group) && ours.contains(group)
+    };
+    for served in checks.clusters.served_by_source.kinds().map(|served| served.preferred()) {
+        let scopes: BTreeSet<_> = grants
+            .of(operator)
+            .filter(|grant| serves(grant, &served.group))
+            .map(|grant| &grant.scope)
+            .collect();
+        let is_another = |one: Object| (!moving.contains(one.uid())).then(|| one.reference(served));
+        if !scopes.is_empty() {
+            let found: Vec<ObjectRef> =
+                source.list_as(&Query::all(served), is_another).await.unwrap_or_default();
+            others.extend(
+                found.into_iter().filter(|one| scopes.contains(&None) || scopes.contains(&one.namespace)),
+            );
+        }
+    }
+    let visible =
+        others.iter().filter(|one| checks.run.migration.may_reach(one.namespace())).take(MOST_NAMES);
+    let mut names: Vec<_> = visible.map(ToString::to_string).collect();
+    names.extend((others.len() > names.len()).then(|| format!("{} more", others.len() - names.len())));
+    let afterwards = if checks.spec.cutover {
+        "until the source's resources are deleted, or started again"
+    } else {
+        "for the stop"
+    };
+    let problem = match &names[..] {
+        [] => format!("it is scaled to zero {afterwards}, and serves nothing else that its roles show"),
+        _ => format!(
+            "it is scaled to zero {afterwards}, and also serves {}; move those too, or see that they can do without",
+            names.join(", ")
+        ),
+    };
+    checks.report(Finding::warning(Check::Operator, operator.reference(kind), problem));
+    checks.try_pause(Check::Operator, kind, operator).await
+}
+
+/// Names each custom kind whose copies nothing parks or holds.
+pub fn check_live_kinds(checks: &Preflight<'_>) {
+    let is_live = |item: &&Item| {
+        select::is_custom(&item.target.kind.group)
+            && item.target.namespace.is_some()
+            && item.desired.unpack().annotation(keys::PARKED).is_none()
+    };
+    let mut counts = BTreeMap::<_, usize>::new();
+    for item in checks.inventory.items.iter().filter(|_| !checks.spec.start_applications).filter(is_live) {
+        *counts.entry(&item.source.kind).or_default() += 1;
+    }
+    for (kind, count) in counts {
+        let problem = format!(
+            "nothing parks it, so its {count} will be live on the destination while the source runs; if they act on \
+             anything outside, register it with stashCR"
+        );
+        checks.report(Finding::warning(Check::Live, format!("{}.{}", kind.name, kind.group), problem));
+    }
+}

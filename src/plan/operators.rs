@@ -1,0 +1,127 @@
+//! Operators that nothing says how to pause: which resources are theirs, and what their rights say that they serve.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde_json::Value;
+
+use super::application::Application;
+use super::draft::Item;
+use super::finished::is_finished;
+use super::generated::{is_an_operators, is_custom};
+use super::park::WORKLOADS;
+use super::pods::pod_spec;
+use crate::api::{Kind, Object};
+
+/// The custom resources that move, and that the application's pods and workloads hang from, however indirectly.
+pub fn resources<'a>(
+    items: impl Iterator<Item = &'a Item>,
+    listing: &[(Kind, Object)],
+    application: &Application,
+) -> Vec<&'a Item> {
+    let is_a_resource = |item: &&Item| {
+        is_custom(&item.source.kind.group) && !WORKLOADS.iter().any(|known| known.is(&item.source.kind))
+    };
+    let moving: HashMap<_, _> =
+        items.filter(is_a_resource).map(|item| (item.source_uid.as_str(), item)).collect();
+    let has_pods =
+        |(kind, object): &&(Kind, Object)| !pod_spec(object).is_null() && !is_finished(kind, object);
+    let owners = listing
+        .iter()
+        .filter(has_pods)
+        .filter(|(_, one)| application.has(one))
+        .flat_map(|(_, one)| one.owners());
+    let mut tops = BTreeMap::new();
+    for nearest in owners.filter_map(|owner| moving.get(owner.uid.as_str()).copied()) {
+        let parent =
+            |item: &&'a Item| item.owners.iter().find_map(|owner| moving.get(owner.uid.as_str()).copied());
+        // Owners can form a ring.
+        let top = std::iter::successors(Some(nearest), parent).take(moving.len()).last().unwrap_or(nearest);
+        tops.insert(&top.source, top);
+    }
+    tops.into_values().collect()
+}
+
+/// Whether it is a pod that an operator keeps with no workload in between.
+pub fn is_made_directly((kind, pod): &(Kind, Object)) -> bool {
+    kind.is(&Kind::POD) && pod.owners().iter().any(is_an_operators)
+}
+
+/// What the accounts of a cluster may write to, of the custom API groups that their roles name.
+#[derive(Default)]
+pub struct Grants(Vec<Grant>);
+
+pub struct Grant {
+    /// Its namespace and name.
+    pub account: [String; 2],
+    /// The namespace that it holds in, if not all.
+    pub scope: Option<String>,
+    /// `*` for all.
+    pub group: String,
+    /// It covers a status, which is for a kind's own operator to write.
+    pub reports: bool,
+}
+
+impl Grants {
+    /// Takes both kinds of each.
+    pub fn new(roles: &[Object], bindings: &[Object]) -> Self {
+        let roles: HashMap<_, _> = roles.iter().map(|role| ((role.namespace(), role.name()), role)).collect();
+        let mut all = Vec::new();
+        for binding in bindings {
+            let namespace = binding.namespace().filter(|_| binding.text("/roleRef/kind") == "Role");
+            let rules = roles
+                .get(&(namespace, binding.text("/roleRef/name")))
+                .map_or(&[][..], |role| role.items("/rules"));
+            let groups: BTreeSet<_> = rules.iter().flat_map(written_groups).collect();
+            for subject in
+                binding.items("/subjects").iter().filter(|subject| subject["kind"] == "ServiceAccount")
+            {
+                let home = subject["namespace"].as_str().or(binding.namespace());
+                let account =
+                    [home, subject["name"].as_str()].map(|part| part.unwrap_or_default().to_owned());
+                all.extend(groups.iter().map(|(group, reports)| Grant {
+                    account: account.clone(),
+                    scope: binding.namespace().map(str::to_owned),
+                    group: (*group).to_owned(),
+                    reports: *reports,
+                }));
+            }
+        }
+        Self(all)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn of<'a>(&'a self, workload: &'a Object) -> impl Iterator<Item = &'a Grant> {
+        let name = pod_spec(workload)["serviceAccountName"]
+            .as_str()
+            .filter(|name| !name.is_empty())
+            .unwrap_or("default");
+        self.0.iter().filter(move |grant| grant.account == [workload.namespace().unwrap_or_default(), name])
+    }
+
+    /// The namespaces of the accounts that are given a group by name, in this namespace.
+    pub fn homes_of_operators(&self, group: &str, namespace: &str) -> BTreeSet<&str> {
+        self.0
+            .iter()
+            .filter(|grant| grant.names(group, namespace))
+            .map(|grant| grant.account[0].as_str())
+            .collect()
+    }
+}
+
+impl Grant {
+    pub fn names(&self, group: &str, namespace: &str) -> bool {
+        self.group == group && self.scope.as_ref().is_none_or(|scope| scope == namespace)
+    }
+}
+
+fn written_groups(rule: &Value) -> impl Iterator<Item = (&str, bool)> {
+    let list = |field: &str| rule[field].as_array().into_iter().flatten().filter_map(Value::as_str);
+    let writes = list("verbs").any(|verb| ["update", "patch", "*"].contains(&verb));
+    let reports = list("resources").any(|resource| resource == "*" || resource.ends_with("/status"));
+    list("apiGroups")
+        .filter(move |group| writes && (is_custom(group) || *group == "*"))
+        .map(move |group| (group, reports))
+}

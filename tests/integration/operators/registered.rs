@@ -1,0 +1,99 @@
+//! The built-in registrations, each against a controller that follows its operator's contract.
+
+use std::collections::BTreeSet;
+
+use super::contracts;
+use super::controller::{Contract, INSTANCE, Operator, Order, POD_SET};
+use super::*;
+
+/// Returns once each runs at the source, under an operator on either side.
+fn install(scene: &Scene, all: &[Contract], more_kinds: &[&str]) -> [Operator; 2] {
+    let kinds: BTreeSet<_> =
+        all.iter().map(|one| one.kind.as_str()).chain(more_kinds.iter().copied()).collect();
+    kinds.into_iter().for_each(|kind| define(scene, kind));
+    scene.open(&scene.dst);
+    let operators = [&scene.src, &scene.dst].map(|place| Operator::start(place, all, || true));
+    all.iter().for_each(|one| drop(scene.src.create(&one.kind, one.name, one.body.clone())));
+    for one in all {
+        scene.src.wait(&one.kind, one.name, |resource| resource["status"]["hasBeenUp"] == true);
+    }
+    operators
+}
+
+#[track_caller]
+fn await_logs(place: &Place, all: &[Contract], words: &str) {
+    all.iter().for_each(|one| await_log(place, &one.claim(), words));
+}
+
+#[test]
+fn each_built_in_operator_is_cut_over_with_its_claim() {
+    let (scene, all) = (Scene::new("operators"), contracts::the_rest());
+    let _operators = install(&scene, &all, &[INSTANCE]);
+    scene.migrate(cutover()).succeeded();
+    await_logs(&scene.src, &all, "start stop");
+    await_logs(&scene.dst, &all, "start stop start");
+    for Contract { kind, name, body, .. } in &all {
+        let copy = scene.dst.get(kind, name);
+        assert_eq!(
+            [&copy["spec"], &copy["metadata"]["finalizers"]],
+            [&body["spec"], &body["metadata"]["finalizers"]]
+        );
+        assert_eq!(copy["status"]["hasBeenUp"], true, "{name} was not awaited");
+        scene.dst.patch(kind, name, json!({"metadata": {"finalizers": null}}));
+    }
+}
+
+#[test]
+fn those_that_are_held_or_paused_keep_a_standby_come_back_go_over_and_return() {
+    let all = [contracts::cloudnative_pg(), contracts::strimzi(), contracts::elasticsearch()];
+    let scene = Scene::new("paused");
+    let _operators = install(&scene, &all, &[POD_SET]);
+    let skipped = scene.migrate(json!({"briefStop": true})).succeeded().with_status("Skipped");
+    assert!(skipped.contains(&"StrimziPodSet/kafka".to_owned()), "{skipped:?}");
+    await_logs(&scene.src, &all, "start stop start");
+    assert!(scene.dst.names("Pod").is_empty() && !scene.dst.has(&all[0].kind, "cnpg"));
+
+    scene.migrate(cutover()).succeeded();
+    await_logs(&scene.dst, &all, "start stop start stop start");
+    scene.deactivate().unwrap();
+    await_logs(&scene.dst, &all, "start stop start stop start stop");
+    scene.activate().unwrap();
+    await_logs(&scene.dst, &all, "start stop start stop start stop start");
+
+    scene.dst.patch(&all[0].kind, "cnpg", json!({"spec": {"instances": 3}}));
+    drover(&format!(
+        "migrate {} --local --context dst --to src --mover-image drover:0.1.0 --cutover",
+        scene.name
+    ))
+    .unwrap();
+    await_logs(&scene.src, &all, "start stop start stop start stop start stop start");
+    assert_eq!(scene.src.get(&all[0].kind, "cnpg")["spec"]["instances"], 3);
+    assert_eq!(scene.dst.names("Pod"), [""; 0]);
+}
+
+#[test]
+fn an_operator_that_does_not_stop_is_not_overruled_and_a_registration_that_stops_nothing_blocks() {
+    let scene = Scene::new("stubborn");
+    // The chart gives no rights on this kind.
+    let _daemon = Daemon::start(&scene, &[]);
+    let all =
+        [contracts::plain(&scene.kind("Store"), "store", json!({"pools": [{"size": 1}]}), |_| Order::Run)];
+    let _operators = install(&scene, &all, &[]);
+    let entry = |fields| json!({"resources": [merged(json!({"group": format!("{}.test", scene.name), "version": "v1", "kind": "Store"}), fields)]});
+    scene.create_outside(&SRC.cluster(), REGISTRATION, &scene.name, entry(json!({})));
+    scene.discard_later(&DST.cluster(), REGISTRATION, &scene.name);
+    for fields in [json!({}), json!({"stashStrategy": {"stashCR": true}})] {
+        SRC.cluster().patch(REGISTRATION, &scene.name, entry(fields));
+        scene.migrate(cutover()).failed(&["the source was not touched", "/store", "--stop-operator"]);
+    }
+    let suspend = json!({"path": "spec.pools.*.size", "type": "int"});
+    SRC.cluster().patch(
+        REGISTRATION,
+        &scene.name,
+        entry(json!({"stashStrategy": {"stashCR": true}, "suspendOptions": suspend, "stopsItsPods": true})),
+    );
+    let ended = scene.migrate(json!({"cutover": true, "cutoverOptions": {"downtimeLimit": "4s"}}));
+    ended.failed(&["has been started again", "the operator of Store", "had not stopped it"]);
+    await_log(&scene.src, "data-store-0", "start");
+    assert_eq!(scene.src.get(&all[0].kind, "store")["spec"], all[0].body["spec"]);
+}
