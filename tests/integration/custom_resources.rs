@@ -173,14 +173,14 @@ fn a_stashed_resource_is_created_on_activation_and_owns_its_claims_again() {
     assert_eq!(scene.dst.get(CLAIM, "cache")["metadata"]["ownerReferences"][0]["uid"], uid(&created));
 }
 
+/// A registration holds for the whole cluster, so the kind is one that no other test has.
 #[test]
-fn a_stash_keeps_an_ingress_from_the_outside_world_until_activation() {
-    let scene = Scene::new("ingress");
-    register(&scene, "Ingress", json!({"group": "networking.k8s.io", "stashStrategy": {"stashCR": true}}));
-    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
-    let ingress = scene.src.create("Ingress", "shop", json!({"spec": {"defaultBackend": backend}}));
+fn a_built_in_kind_can_be_stashed_too() {
+    let scene = Scene::new("built-in");
+    register(&scene, "PodTemplate", json!({"group": "", "stashStrategy": {"stashCR": true}}));
+    let original = scene.src.create("PodTemplate", "shop", json!({"template": pod("shop")}));
     scene.migrate(json!({})).succeeded();
-    assert!(!scene.dst.has("Ingress", "shop"));
+    assert!(!scene.dst.has("PodTemplate", "shop"));
     scene.activate().unwrap();
-    assert_eq!(scene.dst.get("Ingress", "shop")["spec"], ingress["spec"]);
+    assert_eq!(scene.dst.get("PodTemplate", "shop")["template"], original["template"]);
 }

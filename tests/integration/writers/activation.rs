@@ -105,7 +105,7 @@ fn a_side_that_was_started_by_hand_keeps_its_slots_counts_rotations_and_deletion
     scene.src.create("ConfigMap", "rotated", data("old"));
     scene.src.create("CronJob", "billing", cron_job(pod("billing")));
     scene.migrate(json!({})).succeeded();
-    patch_status(&scene.src, "cronjob", "billing", json!({"lastScheduleTime": slot}));
+    patch_status(&scene.src, "CronJob", "billing", json!({"lastScheduleTime": slot}));
     drover(&format!("deactivate -n {name} --all")).unwrap();
     drover(&format!("activate -n {name} --context dst --source-context src")).unwrap();
     assert_eq!(scene.dst.get("CronJob", "billing")["status"]["lastScheduleTime"], slot);

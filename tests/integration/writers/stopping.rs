@@ -30,7 +30,7 @@ fn whatever_would_run_on_both_sides_or_lack_its_data_ends_a_cutover() {
 fn a_running_job_is_waited_for_and_its_slot_is_not_run_again() {
     let (scene, slot) = (Scene::new("slots"), jiff::Timestamp::now().strftime("%FT%TZ").to_string());
     let timer = scene.src.create("CronJob", "billing", cron_job(pod("billing")));
-    patch_status(&scene.src, "cronjob", "billing", json!({"lastScheduleTime": slot}));
+    patch_status(&scene.src, "CronJob", "billing", json!({"lastScheduleTime": slot}));
     let mut work = pod("billing");
     work["spec"]["containers"][0]["command"] =
         json!(["sh", "-c", "until [ -e /tmp/done ]; do sleep 0.2; done"]);
@@ -94,7 +94,7 @@ fn a_run_that_has_lost_its_status_still_brings_the_source_back() {
     let mut daemon = Daemon::start(&scene, &[("FAULT_KILLS", "parked")]);
     let run = scene.start(json!({"cutover": true, "waiveChecks": ["Scheduler"]}));
     daemon.await_kill();
-    patch_status(&run.place, "migrations.stork.libopenstorage.org", &run.name, Value::Null);
+    patch_status(&run.place, "Migration", &run.name, Value::Null);
     run.place.patch("Migration", &run.name, annotated(json!({}), "drover.io/cancel", "a test"));
     assert_eq!(replicas(&scene.src, "web"), 0);
     let _daemon = daemon.kill_and_replace(&scene, &[]);
