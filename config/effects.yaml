@@ -4,6 +4,7 @@
 #   kinds      As KIND.GROUP. A * stands for any kind, or for the beginning of a group.
 #   when       Only objects of which all these signs hold. Signs and fields are as in an ApplicationRegistration.
 #   skip       They stay behind, for this reason, unless they are annotated include-resource.
+#   lasts      Though they are skipped, their pods do not end by themselves, and count as their owner's.
 #   hold       They wait in a ConfigMap until activation. This is for the whole kind.
 #   park       Fields to set until activation, and at the source when that is stopped. Guards alone leave the source be.
 #   set        Fields that the copy has for good.
@@ -63,7 +64,8 @@
 
 # strimzi/strimzi-kafka-operator: proc-cluster-recovery-volume.adoc
 - kinds: [StrimziPodSet.core.strimzi.io]
-  skip: its operator makes it again, and its copy would start brokers at once
+  skip: its operator makes it again, and its copy would start its pods at once
+  lasts: true
 
 # mariadb-operator/mariadb-operator: docs/galera.md
 - kinds: [MariaDB.k8s.mariadb.com]

@@ -80,6 +80,15 @@ kafka:
     deletes: [StrimziPodSet.core.strimzi.io]
     readyWhen: [{condition: Ready}]
   - {group: kafka.strimzi.io, version: v1beta2, kind: KafkaNodePool, keptStatus: [clusterId, nodeIds]}
+  - &connect
+    group: kafka.strimzi.io
+    version: v1beta2
+    kind: KafkaConnect
+    suspendOptions: {path: spec.replicas, type: int}
+    stopsItsPods: true
+    readyWhen: [{condition: Ready}]
+  - {<<: *connect, kind: KafkaMirrorMaker2}
+  - {<<: *connect, kind: KafkaBridge}
 
 # mariadb-operator/mariadb-operator: docs/suspend.md. Suspending leaves the pods, and a replicated one refuses 0.
 mariadb:
@@ -207,7 +216,7 @@ virtualmachine:
     stoppedWhen: [{path: status.printableStatus, values: [Stopped]}]
     readyWhen: [{path: status.printableStatus, values: [Running]}]
 
-# oracle/weblogic-kubernetes-operator: domain-lifecycle/startup.md
+# oracle/weblogic-kubernetes-operator: domain-lifecycle/startup.md, accessing-the-domain/status-conditions.md
 weblogic:
   - group: weblogic.oracle
     version: v8
@@ -217,3 +226,4 @@ weblogic:
     customSuspendOptions:
       - {path: spec.serverStartPolicy, type: string, value: Never, when: [{path: apiVersion, values: [weblogic.oracle/v8], not: true}]}
     stopsItsPods: true
+    readyWhen: [{condition: Available}]

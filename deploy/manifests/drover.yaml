@@ -110,14 +110,19 @@ rules:
     resources: [appwrappers, cronjobs, daemonsets, deploymentconfigs, deployments, jobs, persistentvolumeclaims, replicasets,
       replicationcontrollers, scaledjobs, scaledobjects, statefulsets]
     verbs: [update]
-  # The same for the kinds of config/registrations.yaml and config/effects.yaml. What is held is created at its start.
+  # The same for the kinds of config/registrations.yaml and config/effects.yaml.
   - apiGroups: [acid.zalan.do, argoproj.io, cassandra.datastax.com, couchbase.com, elasticsearch.k8s.elastic.co, elbv2.k8s.aws,
       external-secrets.io, helm.toolkit.fluxcd.io, ibp.com, image.toolkit.fluxcd.io, k8s.mariadb.com, kafka.strimzi.io,
       kibana.k8s.elastic.co, kubevirt.io, kustomize.toolkit.fluxcd.io, mongodbcommunity.mongodb.com, monitoring.coreos.com,
       pgv2.percona.com, postgres-operator.crunchydata.com, postgresql.cnpg.io, psmdb.percona.com, pxc.percona.com, rabbitmq.com,
       velero.io, weblogic.oracle]
-    resources: ["*"]
-    verbs: [create, update]
+    resources: [alertmanagers, applications, applicationsets, backups, cassandradatacenters, clusters, couchbaseclusters,
+      cronworkflows, domains, elasticsearches, externalsecrets, helmreleases, ibpcas, ibpconsoles, ibporderers, ibppeers,
+      imageupdateautomations, kafkabridges, kafkaconnects, kafkamirrormaker2s, kafkas, kibanas, kustomizations, mariadbs,
+      mongodbcommunity, perconapgclusters, perconaservermongodbs, perconaxtradbclusters, poolers, postgresclusters,
+      postgresqls, prometheuses, pushsecrets, rabbitmqclusters, rollouts, scheduledbackups, schedules, targetgroupbindings,
+      virtualmachines]
+    verbs: [update]
   - apiGroups: [core.strimzi.io]
     resources: [strimzipodsets]
     verbs: [delete]
@@ -137,6 +142,12 @@ rules:
   - apiGroups: [batch]
     resources: [cronjobs/status]
     verbs: [patch]
+  # A failover creates what is held.
+  - apiGroups: [argoproj.io, elbv2.k8s.aws, external-secrets.io, mongodbcommunity.mongodb.com, pgv2.percona.com,
+      postgres-operator.crunchydata.com, postgresql.cnpg.io]
+    resources: [applications, applicationsets, clusters, externalsecrets, mongodbcommunity, perconapgclusters,
+      postgresclusters, pushsecrets, targetgroupbindings]
+    verbs: [create]
   # A schedule starts runs, and deletes old ones.
   - apiGroups: [stork.libopenstorage.org]
     resources: [migrations]

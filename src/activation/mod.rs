@@ -20,7 +20,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 pub use self::mark::{ask, read_mark, read_mark_if_allowed, refused, tell};
-pub use self::operated::Operated;
+pub use self::operated::{Operated, read_grants};
 pub use self::other_side::has_a_copy_of;
 use crate::api::{Active, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Catalog, Cluster, Query};

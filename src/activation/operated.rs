@@ -3,14 +3,16 @@
 //! Scaling down what an operator still manages would only be undone, perhaps after the switch. It would also hide
 //! an operator that has not stopped at all.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 
 use super::Workloads;
 use crate::api::{Field, Kind, Object, RegisteredKind};
-use crate::cluster::{Dependents, Query};
+use crate::cluster::{Cluster, Dependents, Query};
 use crate::plan::application::Application;
+use crate::plan::operators::{Grant, Grants, OPERATOR_KINDS};
 use crate::plan::{pods, select, signs};
 use crate::supervision::{Failure, Result};
 
@@ -18,6 +20,8 @@ use crate::supervision::{Failure, Result};
 #[derive(Clone, Default)]
 pub struct Operated {
     resources: Vec<(Kind, Object, Application)>,
+    /// The UIDs of the workloads that may be those operators, and are being stopped too.
+    operators: HashSet<String>,
 }
 
 impl Operated {
@@ -26,6 +30,11 @@ impl Operated {
     }
 
     /// Whether this must be left alone until then.
+    pub fn defers(&self, object: &Object) -> bool {
+        self.covers(object) || self.operators.contains(object.uid())
+    }
+
+    /// Whether this belongs to one of them.
     pub fn covers(&self, object: &Object) -> bool {
         self.resources.iter().any(|(_, resource, own)| own.has(object) && resource.uid() != object.uid())
     }
@@ -40,11 +49,39 @@ impl Workloads<'_> {
         let with_its_own = |(kind, resource): &&(Kind, Object)| {
             (kind.clone(), resource.clone(), Application::of([resource].into_iter(), listing, &self.registry))
         };
-        let mut all = Operated { resources: stopping.iter().filter(has_a_turn).map(with_its_own).collect() };
+        let resources = stopping.iter().filter(has_a_turn).map(with_its_own).collect();
+        let mut all = Operated { resources, ..Operated::default() };
         // One that belongs to another is paused by that one's operator.
         all.resources =
             all.resources.iter().filter(|(_, resource, _)| !all.covers(resource)).cloned().collect();
         all
+    }
+
+    /// The same, and their operators, where those are stopping too: each needs to run for its turn.
+    pub async fn in_turn(
+        &self,
+        stopping: &[&(Kind, Object)],
+        listing: &[(Kind, Object)],
+    ) -> Result<Operated> {
+        let mut all = self.operated(stopping, listing);
+        let is_a_candidate =
+            |(kind, one): &&&(Kind, Object)| OPERATOR_KINDS.contains(&kind.id()) && !all.covers(one);
+        let candidates: Vec<_> = stopping.iter().filter(is_a_candidate).map(|(_, one)| one).collect();
+        if all.is_empty() || candidates.is_empty() {
+            return Ok(all);
+        }
+        let grants = read_grants(self.cluster, Some(self.namespace)).await?;
+        let serves = |grant: &Grant| {
+            grant.names("*", self.namespace)
+                || all.resources.iter().any(|(kind, ..)| grant.names(&kind.group, self.namespace))
+        };
+        let is_one = |one: &&Object| match &grants {
+            Some(grants) => grants.of(one).any(serves),
+            // An operator seldom has a claim, and whatever has one is best stopped at once.
+            None => !pods::has_a_claim(one),
+        };
+        all.operators = candidates.into_iter().filter(is_one).map(|one| one.uid().to_owned()).collect();
+        Ok(all)
     }
 
     /// Returns once each operator has acted on its pause. `on_wait` is told of one that has not.
@@ -114,5 +151,22 @@ impl Workloads<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// Those that hold in a namespace, or anywhere. `None` if the roles may not be read.
+pub async fn read_grants(cluster: &Cluster, namespace: Option<&str>) -> Result<Option<Grants>> {
+    let list = async |(kind, namespace): (Kind, Option<&str>)| {
+        cluster.list(&namespace.map_or_else(|| Query::all(&kind), |name| Query::within(&kind, name))).await
+    };
+    let both =
+        async |own: Kind, clusters: Kind| try_join_all([(own, namespace), (clusters, None)].map(list)).await;
+    match tokio::try_join!(
+        both(Kind::ROLE, Kind::CLUSTER_ROLE),
+        both(Kind::ROLE_BINDING, Kind::CLUSTER_ROLE_BINDING)
+    ) {
+        Ok((roles, bindings)) => Ok(Some(Grants::new(&roles.concat(), &bindings.concat()))),
+        Err(error) if error.is_forbidden() => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }

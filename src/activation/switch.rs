@@ -78,9 +78,9 @@ impl Workloads<'_> {
         for (kind, all) in self.mutable_copies().await? {
             stream::iter(&all).for_each(|one| self.park(kind, one)).await;
         }
-        let operated = self.operated(&stopping, &listing);
+        let operated = self.in_turn(&stopping, &listing).await?;
         let (later, first): (Vec<_>, Vec<_>) =
-            stopping.into_iter().partition(|(_, one)| operated.covers(one));
+            stopping.into_iter().partition(|(_, one)| operated.defers(one));
         for (kind, workload) in first {
             self.park(kind, workload).await;
             self.delete_named_pods(kind, workload).await?;

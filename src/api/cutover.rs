@@ -32,7 +32,8 @@ pub struct CutoverStatus {
     /// The source namespaces in which workloads may have been stopped.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
-    /// The workloads that operators are to make again on the destination, as NAMESPACE/KIND/NAME.
+    /// The workloads that operators are to make again on the destination, as NAMESPACE/KIND/NAME, and the resources
+    /// that are to have pods of their own, as NAMESPACE/KIND.GROUP/NAME.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rebuilt: Vec<String>,
     /// The GitOps resources that were paused, each with the change that hands it over.

@@ -1,114 +1,106 @@
 //! Finding the source's controllers that would start a parked application again: GitOps, and operators.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use futures::future::try_join_all;
 
 use super::context::RunContext;
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::Query;
-use crate::plan::gitops::{self, Manager};
+use crate::plan::gitops::{self, Managed, Manager};
 use crate::plan::handoff::Role;
-use crate::plan::{Inventory, Wave, effects, hold, select};
+use crate::plan::operators::OPERATOR_KINDS;
+use crate::plan::{Inventory, Wave, effects, select};
 use crate::supervision::{Failure, Result};
-
-pub const OPERATOR_KINDS: [(&str, &str); 2] = [("apps", "Deployment"), ("apps", "StatefulSet")];
 
 pub struct Controller {
     pub reference: ObjectRef,
     pub resource: Object,
     pub role: Role,
-    /// Those of the run's that it manages anything for, directly or not.
-    pub namespaces: BTreeSet<String>,
     /// One of the workloads that it manages itself.
     pub workload: Option<ObjectRef>,
-    /// By its place among them all.
-    pub parent: Option<usize>,
 }
 
 #[derive(Default)]
 pub struct GitOps {
-    /// Each comes before its parent.
+    /// Each comes before its parents.
     pub controllers: Vec<Controller>,
     /// Those that a workload or a controller names and that this cluster lacks, with what names them.
     pub elsewhere: Vec<(Manager, ObjectRef)>,
+    /// Those that serve other namespaces too and can start nothing of these, with something that they manage here.
+    pub shared: BTreeMap<ObjectRef, ObjectRef>,
 }
 
 /// An object that says what manages it.
+#[derive(Clone)]
 struct Lead {
-    manager: Manager,
     managed: ObjectRef,
+    what: What,
     namespaces: BTreeSet<String>,
-    is_a_workload: bool,
-    child: Option<ObjectRef>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum What {
+    Workload,
+    /// One that the run is to stop.
+    Operator,
+    Controller,
+    Other,
 }
 
 pub async fn find_gitops(run: &RunContext, inventory: &Inventory) -> Result<GitOps> {
     let (mut leads, mut resources) = (first_leads(run, inventory).await?, HashMap::new());
-    let (mut found, mut parents) = (GitOps::default(), HashMap::new());
-    while let Some(Lead { manager, managed, namespaces, is_a_workload, child }) = leads.pop_front() {
+    let mut found = GitOps::default();
+    while let Some((manager, lead)) = leads.pop_front() {
         if !resources.contains_key(&manager) {
             resources.insert(manager.clone(), resources_of(run, &manager).await?);
         }
         let its_own: Vec<_> =
-            resources[&manager].iter().filter(|(_, resource)| manager.is(resource, &managed)).collect();
+            resources[&manager].iter().filter(|(_, resource)| manager.is(resource, &lead.managed)).collect();
         let is_named = found.elsewhere.iter().any(|(other, _)| *other == manager);
-        if its_own.is_empty() && manager.is_certain && (is_a_workload || child.is_some()) && !is_named {
-            found.elsewhere.push((manager.clone(), managed.clone()));
+        if its_own.is_empty() && manager.is_certain && lead.what != What::Other && !is_named {
+            found.elsewhere.push((manager.clone(), lead.managed.clone()));
         }
-        for (reference, resource) in
-            its_own.into_iter().filter(|(reference, _)| Some(reference) != child.as_ref())
-        {
-            parents.extend(child.clone().map(|child| (child, reference.clone())));
-            let controller = found.controller(reference, resource);
-            controller.role.is_direct |= child.is_none();
-            controller.workload = controller.workload.take().or(is_a_workload.then(|| managed.clone()));
-            // This also ends a ring of them.
-            if !namespaces.is_subset(&controller.namespaces) {
-                controller.namespaces.extend(namespaces.iter().cloned());
-                let (managed, namespaces, child) =
-                    (reference.clone(), namespaces.clone(), Some(reference.clone()));
-                leads.extend(Manager::of(resource).map(|manager| Lead {
-                    manager,
-                    managed,
-                    namespaces,
-                    is_a_workload: false,
-                    child,
-                }));
+        for (reference, resource) in its_own.into_iter().filter(|(reference, _)| *reference != lead.managed) {
+            if lead.what == What::Other && other_namespaces(run, resource).next().is_some() {
+                found.shared.entry(reference.clone()).or_insert_with(|| lead.managed.clone());
+            } else if let Some(next) = found.follow(&lead, reference, resource) {
+                leads.extend(next.for_each_of(Manager::of(resource)));
             }
         }
     }
-    found.arrange(run, inventory, &parents);
+    found.arrange(run, inventory);
     Ok(found)
 }
 
 /// Only workloads can be started again, but all that manages anything is to be handed over.
-async fn first_leads(run: &RunContext, inventory: &Inventory) -> Result<VecDeque<Lead>> {
-    let items =
-        inventory.items.iter().filter(|item| item.wave == Wave::Workloads || run.spec().pause_git_ops);
-    let of_items = items.filter_map(|item| {
-        let (desired, namespace) = (item.desired.unpack(), item.source.namespace.clone()?);
-        let manager = Manager::of(&hold::peek(&desired).unwrap_or(desired))?;
+async fn first_leads(run: &RunContext, inventory: &Inventory) -> Result<VecDeque<(Manager, Lead)>> {
+    let mut leads = VecDeque::new();
+    for item in inventory.items.iter().filter(|item| !item.kept_by.is_empty()) {
+        let Some(namespace) = item.source.namespace.clone() else { continue };
         let is_a_workload = item.wave == Wave::Workloads && !effects::mutes(item.source.kind.id());
-        Some(Lead {
-            manager,
-            managed: item.source.clone(),
-            namespaces: [namespace].into(),
-            is_a_workload,
-            child: None,
-        })
-    });
-    let of_operators = find_operators(run).await?.into_iter().filter_map(|(kind, operator)| {
+        if is_a_workload || run.spec().pause_git_ops {
+            let what = if is_a_workload { What::Workload } else { What::Other };
+            let lead = Lead { managed: item.source.clone(), what, namespaces: [namespace].into() };
+            leads.extend(lead.for_each_of(item.kept_by.clone()));
+        }
+    }
+    for (kind, operator) in find_operators(run).await? {
         let (managed, namespaces) = (operator.reference(&kind), run.planner.namespaces.clone());
-        Some(Lead {
-            manager: Manager::of(&operator)?,
-            child: Some(managed.clone()),
-            managed,
-            namespaces,
-            is_a_workload: true,
-        })
-    });
-    Ok(of_items.chain(of_operators).collect())
+        leads.extend(Lead { managed, what: What::Operator, namespaces }.for_each_of(Manager::of(&operator)));
+    }
+    Ok(leads)
+}
+
+impl Lead {
+    fn for_each_of(self, managers: Vec<Manager>) -> impl Iterator<Item = (Manager, Self)> {
+        managers.into_iter().map(move |manager| (manager, self.clone()))
+    }
+}
+
+fn other_namespaces<'a>(run: &RunContext, resource: &'a Object) -> impl Iterator<Item = &'a str> {
+    let all = gitops::managed(resource).map(|one| one.namespace);
+    all.filter(|namespace| !namespace.is_empty() && !run.planner.namespaces.contains(*namespace))
 }
 
 async fn resources_of(run: &RunContext, manager: &Manager) -> Result<Vec<(ObjectRef, Object)>> {
@@ -124,33 +116,65 @@ async fn resources_of(run: &RunContext, manager: &Manager) -> Result<Vec<(Object
 }
 
 impl GitOps {
-    fn controller(&mut self, reference: &ObjectRef, resource: &Object) -> &mut Controller {
-        let at =
-            self.controllers.iter().position(|known| known.reference == *reference).unwrap_or_else(|| {
-                let (role, namespaces, workload, parent) = Default::default();
-                let (reference, resource) = (reference.clone(), resource.clone());
-                self.controllers.push(Controller { reference, resource, role, namespaces, workload, parent });
-                self.controllers.len() - 1
-            });
-        &mut self.controllers[at]
+    pub fn parents_of<'a>(&'a self, child: &'a Controller) -> impl Iterator<Item = &'a Controller> {
+        self.controllers.iter().filter(|one| child.role.parents.contains(&one.reference))
     }
 
-    fn arrange(&mut self, run: &RunContext, inventory: &Inventory, parents: &HashMap<ObjectRef, ObjectRef>) {
-        let depth = |one: &ObjectRef| {
-            std::iter::successors(Some(one), |one| parents.get(*one)).take(parents.len() + 1).count()
+    /// Records that a resource manages what the lead names. Gives the lead to its own parents, if there is news for them.
+    fn follow(&mut self, lead: &Lead, reference: &ObjectRef, resource: &Object) -> Option<Lead> {
+        if let Some(child) = self.find(&lead.managed).filter(|_| lead.what == What::Controller) {
+            child.role.parents.insert(reference.clone());
+        }
+        if self.find(reference).is_none() {
+            let (reference, resource) = (reference.clone(), resource.clone());
+            self.controllers.push(Controller { reference, resource, role: Role::default(), workload: None });
+        }
+        let Controller { role, workload, .. } = self.find(reference)?;
+        role.is_direct |= matches!(lead.what, What::Workload | What::Other);
+        if matches!(lead.what, What::Workload | What::Operator) {
+            workload.get_or_insert_with(|| lead.managed.clone());
+        }
+        if lead.what == What::Operator {
+            role.operator = Some(lead.managed.clone());
+        }
+        // This also ends a ring of them.
+        let is_news = !lead.namespaces.is_subset(&role.namespaces);
+        role.namespaces.extend(lead.namespaces.iter().cloned());
+        is_news.then(|| Lead { managed: reference.clone(), what: What::Controller, ..lead.clone() })
+    }
+
+    fn find(&mut self, reference: &ObjectRef) -> Option<&mut Controller> {
+        self.controllers.iter_mut().find(|known| known.reference == *reference)
+    }
+
+    fn arrange(&mut self, run: &RunContext, inventory: &Inventory) {
+        let uids: HashSet<_> = inventory.items.iter().map(|item| item.source_uid.as_str()).collect();
+        let sources = inventory.items.iter().map(|item| &item.source);
+        let moving: HashSet<_> = sources
+            .map(|one| Managed { kind: &one.kind.name, namespace: one.namespace(), name: &one.name })
+            .collect();
+        let stays = |one: &Managed<'_>| {
+            let is_in_reach = one.namespace.is_empty() || run.planner.namespaces.contains(one.namespace);
+            is_in_reach && one.kind != Kind::NAMESPACE.name && !moving.contains(one)
         };
-        self.controllers.sort_by_cached_key(|controller| std::cmp::Reverse(depth(&controller.reference)));
-        let places: HashMap<_, _> =
-            self.controllers.iter().map(|controller| controller.reference.clone()).zip(0..).collect();
-        let moving: HashSet<_> = inventory.items.iter().map(|item| item.source_uid.as_str()).collect();
-        for Controller { reference, resource, role, parent, .. } in &mut self.controllers {
-            *parent = parents.get(reference).and_then(|parent| places.get(parent).copied());
-            role.parent = parents.get(reference).map(ToString::to_string);
-            role.moves = moving.contains(resource.uid());
-            let others = gitops::namespaces(resource)
-                .into_iter()
-                .filter(|name| !run.planner.namespaces.contains(*name));
-            role.other_namespaces = others.map(str::to_owned).collect();
+        let mut rest = std::mem::take(&mut self.controllers);
+        while !rest.is_empty() {
+            let has_a_child =
+                |one: &Controller| rest.iter().any(|other| other.role.parents.contains(&one.reference));
+            // In a ring, any may come first.
+            let mut next = rest.remove(rest.iter().position(|one| !has_a_child(one)).unwrap_or(0));
+            let Controller { reference, resource, role, .. } = &mut next;
+            role.moves = uids.contains(resource.uid());
+            role.other_namespaces = other_namespaces(run, resource).map(str::to_owned).collect();
+            role.staying = gitops::managed(resource)
+                .filter(stays)
+                .map(|one| format!("{} {}", one.kind, one.name))
+                .collect();
+            let mut children = self.controllers.iter().filter(|child| child.role.parents.contains(reference));
+            role.operator =
+                role.operator.take().or_else(|| children.find_map(|child| child.role.stays_for().cloned()));
+            self.shared.remove(reference);
+            self.controllers.push(next);
         }
     }
 }

@@ -24,7 +24,7 @@ impl Application {
     ) -> Self {
         let mut application = Self::default();
         for item in items {
-            application.members.insert(item.source_uid.clone());
+            application.members.extend(item.uids().cloned());
             application.claims.extend(item.source.kind.is(&Kind::CLAIM).then(|| item.source.name.clone()));
         }
         application.with_dependents(workloads, registry)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::arrivals::Arrivals;
 use super::digest::{self, Lineage};
+use super::gitops::Manager;
 use super::helm::UnreadableRelease;
 use super::managers::ENTRIES;
 use super::order::{Wave, wave};
@@ -31,6 +32,10 @@ pub struct Item {
     /// Its owners, by their UIDs at the source.
     pub owners: Vec<Owner>,
     pub owns_claims: bool,
+    /// The UIDs of the custom resources that hang from it and stay behind. Their pods are its own.
+    pub intermediates: Vec<String>,
+    /// What GitOps keeps it by at the source, whatever a transformation makes of the marks.
+    pub kept_by: Vec<Manager>,
     /// The PersistentVolume of a bound claim.
     pub volume: Option<String>,
     /// The UID of the object that the source's was itself migrated from.
@@ -105,6 +110,7 @@ impl Planner {
                 .for_each(|switch| switch.write(&mut object, switch.off.clone()));
         }
         self.skew.forget_defaults(kind, &mut object);
+        let kept_by = Manager::of(&object);
         self.translate(kind, &mut object)?;
         let transformed = self.transformations.apply(&source, &mut object)?.map(Box::new);
         self.stamp(&mut object, &source, &source_uid);
@@ -153,6 +159,8 @@ impl Planner {
             wave,
             owners,
             owns_claims: false,
+            intermediates: Vec::new(),
+            kept_by,
             volume,
             copied_from,
             lineage,
@@ -273,6 +281,11 @@ impl Omission {
 }
 
 impl Item {
+    /// At the source: its own, and those of its intermediates.
+    pub fn uids(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.source_uid).chain(&self.intermediates)
+    }
+
     /// An object that is not a copy of any other.
     pub fn plain(target: ObjectRef, object: &Object) -> Self {
         Self {
@@ -285,6 +298,8 @@ impl Item {
             remarks: Vec::new(),
             owners: Vec::new(),
             owns_claims: false,
+            intermediates: Vec::new(),
+            kept_by: Vec::new(),
             volume: None,
             copied_from: None,
             lineage: Lineage::default(),

@@ -17,6 +17,7 @@ pub struct Effect {
     kinds: Vec<String>,
     when: Vec<Sign>,
     skip: Option<String>,
+    lasts: bool,
     hold: bool,
     park: Vec<Suspend>,
     pub set: Vec<Suspend>,
@@ -32,6 +33,11 @@ pub fn reason_to_skip(kind: (&str, &str), object: &Object) -> Option<&'static st
     of(kind, object)
         .find_map(|effect| effect.skip.as_deref())
         .filter(|_| object.annotation(keys::INCLUDE_RESOURCE).is_none())
+}
+
+/// Whether it is skipped as work that ends by itself, and so is left to do that at the source.
+pub fn is_one_run(kind: (&str, &str), object: &Object) -> bool {
+    of(kind, object).any(|effect| effect.skip.is_some() && !effect.lasts)
 }
 
 pub fn parking(kind: (&str, &str), object: &Object) -> Vec<&'static Suspend> {

@@ -1,6 +1,6 @@
 //! Recognises the GitOps resources that would undo a parking, and whether they are paused.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
@@ -29,17 +29,18 @@ pub struct Manager {
 }
 
 impl Manager {
-    pub fn of(object: &Object) -> Option<Self> {
+    /// An object may bear the marks of several.
+    pub fn of(object: &Object) -> Vec<Self> {
         let set = object.owners().into_iter().find(|owner| owner.kind == "ApplicationSet").map(|owner| {
             let namespace = object.namespace().map(str::to_owned);
             Self { group: ARGO, kind: "ApplicationSet", namespace, name: owner.name, is_certain: true }
         });
-        set.or_else(|| Self::of_flux(object)).or_else(|| Self::of_argo(object))
+        set.into_iter().chain(Self::of_flux(object)).chain(Self::of_argo(object)).collect()
     }
 
-    fn of_flux(object: &Object) -> Option<Self> {
+    fn of_flux(object: &Object) -> impl Iterator<Item = Self> {
         let is_exempt = object.annotation("kustomize.toolkit.fluxcd.io/reconcile") == Some("disabled");
-        FLUX.into_iter().skip(is_exempt.into()).find_map(|(group, kind)| {
+        FLUX.into_iter().skip(is_exempt.into()).filter_map(|(group, kind)| {
             let label = |field: &str| object.label(&format!("{group}/{field}")).map(str::to_owned);
             Some(Self { group, kind, namespace: label("namespace"), name: label("name")?, is_certain: true })
         })
@@ -105,20 +106,38 @@ pub fn would_resume((kind, parent): (&Kind, &Object), child: &Object) -> bool {
         }
 }
 
+/// Argo CD does that on request too, paused or not.
 pub fn is_syncing(resource: &Object) -> bool {
-    let reconciling = resource.condition("Reconciling");
     !resource.at("/operation").is_null()
-        || reconciling["status"] == "True" && reconciling["reason"] == "Progressing"
 }
 
-/// Those in which it says that it manages anything.
-pub fn namespaces(resource: &Object) -> BTreeSet<&str> {
-    let argos = resource.items("/status/resources").iter().filter_map(|entry| entry["namespace"].as_str());
-    let fluxs = resource
-        .items("/status/inventory/entries")
-        .iter()
-        .filter_map(|entry| entry["id"].as_str()?.split('_').next());
-    argos.chain(fluxs).filter(|namespace| !namespace.is_empty()).collect()
+pub fn is_reconciling(resource: &Object) -> bool {
+    let reconciling = resource.condition("Reconciling");
+    reconciling["status"] == "True" && reconciling["reason"] == "Progressing"
+}
+
+/// An object that a resource says it manages.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Managed<'a> {
+    pub kind: &'a str,
+    /// Empty if it is cluster-scoped.
+    pub namespace: &'a str,
+    pub name: &'a str,
+}
+
+pub fn managed(resource: &Object) -> impl Iterator<Item = Managed<'_>> {
+    let argos = resource.items("/status/resources").iter().map(|entry| {
+        let [kind, namespace, name] =
+            ["kind", "namespace", "name"].map(|field| entry[field].as_str().unwrap_or_default());
+        Managed { kind, namespace, name }
+    });
+    // Flux's IDs are NAMESPACE_NAME_GROUP_KIND.
+    let fluxs = resource.items("/status/inventory/entries").iter().filter_map(|entry| {
+        let (namespace, rest) = entry["id"].as_str()?.split_once('_')?;
+        let (rest, kind) = rest.rsplit_once('_')?;
+        Some(Managed { kind, namespace, name: rest.rsplit_once('_')?.0 })
+    });
+    argos.chain(fluxs)
 }
 
 /// Under another namespace, the ID would no longer name its object.
@@ -135,12 +154,31 @@ pub fn map_tracking_id(object: &mut Object, mapping: &BTreeMap<String, String>) 
 /// For an object that arrives without its owner. With that owner's label, Argo CD 2 would take it for one that has
 /// left the repository.
 pub fn keep_from_pruning(orphan: &mut Object) {
+    if orphan.label(INSTANCE).or(orphan.label("argocd.argoproj.io/instance")).is_none() {
+        return;
+    }
     for (key, option) in [("sync-options", "Prune=false"), ("compare-options", "IgnoreExtraneous")] {
         let key = format!("argocd.argoproj.io/{key}");
-        if orphan.label(INSTANCE).or(orphan.label("argocd.argoproj.io/instance")).is_some()
-            && orphan.annotation(&key).is_none()
-        {
-            orphan.annotate(&key, option);
-        }
+        let is_another =
+            |other: &&str| !other.is_empty() && other.split('=').next() != option.split('=').next();
+        let others = orphan.annotation(&key).unwrap_or_default().split(',').map(str::trim).filter(is_another);
+        orphan.annotate(&key, &Vec::from_iter(others.chain([option])).join(","));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_orphan_keeps_its_other_sync_options() {
+        let key = "argocd.argoproj.io/sync-options";
+        let metadata =
+            json!({"labels": {INSTANCE: "shop"}, "annotations": {key: "Delete=false, Prune=confirm"}});
+        let mut claim = Object::from(json!({"metadata": metadata}));
+        keep_from_pruning(&mut claim);
+        assert_eq!(claim.annotation(key), Some("Delete=false,Prune=false"));
     }
 }

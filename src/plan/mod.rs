@@ -20,7 +20,7 @@ mod field_set;
 mod finalizers;
 mod finished;
 pub mod fitness;
-mod generated;
+pub mod generated;
 pub mod gitops;
 pub mod handoff;
 mod helm;

@@ -12,6 +12,8 @@ use super::park::WORKLOADS;
 use super::pods::pod_spec;
 use crate::api::{Kind, Object};
 
+pub const OPERATOR_KINDS: [(&str, &str); 2] = [("apps", "Deployment"), ("apps", "StatefulSet")];
+
 /// The custom resources that move, and that the application's pods and workloads hang from, however indirectly.
 pub fn resources<'a>(
     items: impl Iterator<Item = &'a Item>,
@@ -21,8 +23,10 @@ pub fn resources<'a>(
     let is_a_resource = |item: &&Item| {
         is_custom(&item.source.kind.group) && !WORKLOADS.iter().any(|known| known.is(&item.source.kind))
     };
-    let moving: HashMap<_, _> =
-        items.filter(is_a_resource).map(|item| (item.source_uid.as_str(), item)).collect();
+    let moving: HashMap<_, _> = items
+        .filter(is_a_resource)
+        .flat_map(|item| item.uids().map(move |uid| (uid.as_str(), item)))
+        .collect();
     let has_pods =
         |(kind, object): &&(Kind, Object)| !pod_spec(object).is_null() && !is_finished(kind, object);
     let owners = listing
@@ -87,10 +91,6 @@ impl Grants {
             }
         }
         Self(all)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
     }
 
     pub fn of<'a>(&'a self, workload: &'a Object) -> impl Iterator<Item = &'a Grant> {

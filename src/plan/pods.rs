@@ -52,8 +52,10 @@ pub fn uses_claim(object: &Object, claim: &str) -> bool {
         || hold::peek(object).is_some_and(|held| mounts(&held))
 }
 
-pub fn has_a_claim(pod: &Object) -> bool {
-    pod.items("/spec/volumes").iter().any(|volume| volume["persistentVolumeClaim"].is_object())
+pub fn has_a_claim(object: &Object) -> bool {
+    let mut volumes = pod_spec(object)["volumes"].as_array().into_iter().flatten();
+    volumes.any(|volume| volume["persistentVolumeClaim"].is_object())
+        || !object.items("/spec/volumeClaimTemplates").is_empty()
 }
 
 /// As [`uses_claim`], unless each mount of it is read-only.

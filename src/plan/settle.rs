@@ -10,7 +10,7 @@ use super::order::Wave;
 use super::planner::Planner;
 use super::remarks::Remark;
 use super::select::{self, Verdict};
-use super::{Registry, gitops, hold, left_behind, network_policies, pods};
+use super::{Registry, effects, gitops, hold, left_behind, network_policies, pods};
 use crate::api::{Check, Kind, Object, ObjectRef, Owner, keys};
 
 /// Of a Pod, which unlike a Job cannot arrive as finished.
@@ -23,6 +23,13 @@ pub struct Sighting {
     fate: Fate,
     claim: Option<Box<SourceClaim>>,
     rebuilt: Option<Box<Item>>,
+    link: Option<Box<Link>>,
+}
+
+/// A custom resource with owners, which may stand between one of them and its pods.
+struct Link {
+    uid: String,
+    owners: Vec<Owner>,
 }
 
 enum Fate {
@@ -55,6 +62,8 @@ struct Neighbours {
     required: BTreeSet<(Kind, String)>,
     moves_a_policy: bool,
     owned_claims: HashMap<String, BTreeMap<String, Owner>>,
+    /// By the UID of the nearest owner that moves.
+    intermediates: HashMap<String, Vec<String>>,
 }
 
 impl Planner {
@@ -63,6 +72,7 @@ impl Planner {
         let is_excluded = is_claim && !select::wants_kind(kind, &self.spec);
         let claim = is_claim.then(|| SourceClaim::of(&object, is_excluded)).flatten().map(Box::new);
         let rebuilt = self.as_rebuilt(kind, &object).map(Box::new);
+        let link = Link::of(kind, &object).map(Box::new);
         let fate = match select::verdict(kind, &object, &self.spec) {
             _ if is_excluded => Fate::Ignore(left_behind::EXCLUDED),
             Verdict::Ignore(reason) => Fate::Ignore(reason),
@@ -90,7 +100,7 @@ impl Planner {
                 }
             }
         };
-        Sighting { source, fate, claim, rebuilt }
+        Sighting { source, fate, claim, rebuilt, link }
     }
 
     /// Its account is its operator's to make too, so it is tried without.
@@ -151,6 +161,14 @@ pub fn settle(mut sightings: Vec<Sighting>, credentials: &HashSet<String>, regis
     inventory
 }
 
+impl Link {
+    fn of(kind: &Kind, object: &Object) -> Option<Self> {
+        let owners = generated::is_custom(&kind.group).then(|| object.owners())?;
+        (!owners.is_empty() && !effects::is_one_run(kind.id(), object))
+            .then(|| Self { uid: object.uid().to_owned(), owners })
+    }
+}
+
 impl Neighbours {
     fn of(sightings: &[Sighting]) -> Self {
         let (mut all, mut workloads) = (Self::default(), Vec::new());
@@ -184,7 +202,26 @@ impl Neighbours {
         {
             all.required.extend(pods::required_objects(&hold::peek(&workload).unwrap_or(workload)));
         }
+        all.find_intermediates(sightings);
         all
+    }
+
+    fn find_intermediates(&mut self, sightings: &[Sighting]) {
+        let mut staying = HashMap::<&str, Vec<&str>>::new();
+        for link in sightings.iter().filter_map(|one| one.link.as_ref()) {
+            for owner in link.owners.iter().filter(|_| !self.moving.contains(&link.uid)) {
+                staying.entry(&owner.uid).or_default().push(&link.uid);
+            }
+        }
+        for top in &self.moving {
+            let (mut below, mut found) = (vec![top.as_str()], Vec::new());
+            while let Some(owner) = below.pop() {
+                let owned = staying.remove(owner).unwrap_or_default();
+                found.extend(owned.iter().map(|uid| (*uid).to_owned()));
+                below.extend(owned);
+            }
+            self.intermediates.extend((!found.is_empty()).then(|| (top.clone(), found)));
+        }
     }
 
     fn judge(&self, mut item: Box<Item>, proviso: Proviso, registry: &Registry) -> Fate {
@@ -225,6 +262,7 @@ impl Neighbours {
         if !item.is_held() && item.owners.iter().any(|owner| self.held.contains(&owner.uid)) {
             item.edit(gitops::keep_from_pruning);
         }
+        item.intermediates = self.intermediates.get(&item.source_uid).cloned().unwrap_or_default();
         if let Some(claims) = self.owned_claims.get(&item.source_uid) {
             item.owns_claims = true;
             if item.is_held() && !registry.readable(kind.id()).is_some_and(|it| it.adopts_ownerless_claims) {

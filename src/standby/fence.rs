@@ -126,9 +126,9 @@ impl Fence<'_> {
             .and(Application::alike(&started, &listing, workloads.registry()));
         workloads.safeguard(&workloads.running(&listing, &application), Persist::Yes).await?;
         let stoppable = workloads.stoppable(&listing, &application);
-        let operated = workloads.operated(&stoppable, &listing);
+        let operated = workloads.in_turn(&stoppable, &listing).await?;
         let (later, first): (Vec<_>, Vec<_>) =
-            stoppable.into_iter().partition(|(_, one)| operated.covers(one));
+            stoppable.into_iter().partition(|(_, one)| operated.defers(one));
         let stopped = stop_each(&workloads, &first, uid).await;
         // The standby runs already, so an operator that is slow to act is overruled.
         if let Err(failure) = workloads.await_stop(&operated, OPERATORS_TURN, drop).await {

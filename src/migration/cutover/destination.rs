@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use futures::future::{join_all, try_join_all};
 
 use super::driver::Driver;
+use super::rebuilt;
 use super::rollback::{release_claims, stopped_namespaces};
 use crate::activation::{Afterwards, StartOptions, Workloads, read_mark, refused};
 use crate::api::{
@@ -17,8 +18,6 @@ use crate::migration::context::{Destination, MigrationContext};
 use crate::migration::copy::report_class;
 use crate::migration::movers::{sweep_destination, sweep_source};
 use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
-use crate::plan::park::WORKLOADS;
-use crate::plan::{Registry, application};
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Cause, Failure, Result};
 
@@ -136,9 +135,7 @@ impl<'a> DestinationStart<'a> {
         self.reporter.cutover(CutoverEvent::Entered(CutoverPhase::Starting));
         let starts = self.namespaces.iter().map(|original| self.start_namespace(workloads, driver, original));
         join_all(starts).await.into_iter().collect::<Result<(), _>>()?;
-        let rebuilt = self.reporter.status().await?.cutover().rebuilt;
-        let rebuilt: Vec<_> = rebuilt.iter().filter_map(|entry| self.find_rebuilt(entry)).collect();
-        try_join_all(rebuilt.iter().map(|workload| self.await_rebuilt(workload))).await?;
+        self.await_rebuilt().await?;
         try_join_all(self.sides().map(|(_, mapped)| self.check_not_parked(mapped))).await?;
 
         self.reporter.cutover(CutoverEvent::DestinationReady);
@@ -191,26 +188,14 @@ impl<'a> DestinationStart<'a> {
         }
     }
 
-    fn find_rebuilt(&self, entry: &str) -> Option<ObjectRef> {
-        let [namespace, kind, name] = entry.splitn(3, '/').collect::<Vec<_>>()[..] else { return None };
-        let kind = WORKLOADS.iter().find(|known| known.name == kind)?;
-        self.sides().any(|(_, mapped)| mapped == namespace).then(|| kind.at(namespace, name))
-    }
-
-    async fn await_rebuilt(&self, workload: &ObjectRef) -> Result<()> {
-        let is_up = |found: Option<&Object>| {
-            found.is_some_and(|found| {
-                found.at("/spec/replicas") != 0
-                    && application::is_ready(&workload.kind, found, &Registry::default())
-            })
-        };
+    async fn await_rebuilt(&self) -> Result<()> {
+        let mut entries = self.reporter.status().await?.cutover().rebuilt;
+        // The status is not Drover's alone to write.
+        entries.retain(|entry| self.sides().any(|(_, mapped)| entry.split('/').next() == Some(mapped)));
         let patience = self.migration.shared.config().cutover.ready_timeout;
-        if is_up(self.destination.wait_until(workload, patience, is_up).await?.as_ref()) {
-            return Ok(());
-        }
-        Err(Failure::permanent(format!(
-            "{workload} was not ready within cutover.ready_timeout; check that its operator runs on the destination"
-        )))
+        try_join_all(entries.iter().map(|entry| rebuilt::await_one(self.destination, entry, patience)))
+            .await
+            .map(drop)
     }
 
     /// The latest warning about an object, or about what is named after it.

@@ -12,7 +12,7 @@ use crate::migration::copy::Volumes;
 use crate::migration::rules::Rules;
 use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
 use crate::migration::{planning, preflight};
-use crate::plan::{Inventory, overwrite_entry};
+use crate::plan::Inventory;
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Failure, Permit, Result, Share};
 
@@ -50,12 +50,13 @@ impl Downtime {
         driver.advance_to(Step::StopSource).await?;
 
         let deadline = Instant::now() + run.config().cutover.job_timeout;
-        let (downtime, inventory) = loop {
+        let (mut downtime, inventory) = loop {
             let reserved = volumes.reserve().await;
             let inventory = planning::read_with_needs(clusters, planner).await?;
             preflight::before_a_stop(run, &volumes.claims(), &inventory).await?;
-            pausing::pause_gitops(run, &inventory, &namespaces).await?;
-            let source = Source::new(&run.urgent(), &inventory, &namespaces).await?;
+            let paused = pausing::pause_gitops(run, &inventory, &namespaces).await?;
+            let mut source = Source::new(&run.urgent(), &inventory, &namespaces).await?;
+            source.paused = paused;
             if !source.suspend_timers().await? {
                 break (Self { run: run.urgent(), source, reserved }, inventory);
             }
@@ -64,10 +65,10 @@ impl Downtime {
             warm::catch_up(reporter, volumes).await?;
         };
 
-        pausing::stop_operators(run, &namespaces).await?;
+        downtime.source.paused.extend(pausing::stop_operators(run, &namespaces).await?);
         rules.around(async {}).await?.post_rule?;
         die_if_asked("quiesced");
-        let rebuilt = downtime.source.rebuilt.iter().map(overwrite_entry).collect();
+        let rebuilt = downtime.source.rebuilt.clone();
         reporter.commit(RunEvent::Cutover(CutoverEvent::Stopping { rebuilt })).await?;
         Ok((downtime, inventory))
     }

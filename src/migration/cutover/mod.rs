@@ -10,6 +10,7 @@ mod driver;
 mod images;
 mod jobs;
 mod pausing;
+mod rebuilt;
 mod rollback;
 mod source;
 mod steps;

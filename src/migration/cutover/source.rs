@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::{join_all, select_all, try_join_all};
 use futures::{StreamExt, TryFutureExt};
 
-use super::jobs;
+use super::{jobs, pausing, rebuilt};
 use crate::activation::{Operated, Workloads};
 use crate::api::{Check, Kind, Object, ObjectRef};
 use crate::cluster::{Change, Dependents, Persist, Query};
@@ -30,8 +30,10 @@ pub struct Source {
     applications: Rc<BTreeMap<String, Application>>,
     /// The fencing token of this stop.
     token: String,
-    /// On the destination: the running workloads that operators own, and so make again.
-    pub rebuilt: Vec<ObjectRef>,
+    /// What operators are to make again on the destination. See [`rebuilt`].
+    pub rebuilt: Vec<String>,
+    /// The controllers that would start the application again if they were resumed.
+    pub paused: Vec<ObjectRef>,
     /// The pods that are yet to go, as `namespace/name`.
     awaited: RefCell<BTreeSet<String>>,
     has_stopped: Cell<bool>,
@@ -56,9 +58,11 @@ impl Source {
             let is_rebuilt = |(kind, one): &&&(Kind, Object)| {
                 kind.group == "apps" && (!moving.contains(one.uid()) || operated.covers(one))
             };
-            let rebuilt = Vec::from_iter(
-                running.iter().filter(is_rebuilt).map(|(kind, one)| kind.at(mapped, one.name())),
-            );
+            let workloads =
+                running.iter().filter(is_rebuilt).map(|(kind, one)| rebuilt::workload(kind, mapped, one));
+            let pods = listing.iter().filter(|(_, one)| application.has(one));
+            let owners: BTreeSet<_> = pods.filter_map(|pod| rebuilt::owner_of(pod, mapped)).collect();
+            let rebuilt = Vec::from_iter(workloads.chain(owners));
             Ok::<_, Failure>(((namespace.clone(), application), rebuilt))
         };
         let (applications, rebuilt): (_, Vec<_>) =
@@ -71,6 +75,7 @@ impl Source {
             applications,
             token,
             rebuilt: rebuilt.concat(),
+            paused: Vec::new(),
             awaited,
             has_stopped,
             lateness,
@@ -155,7 +160,8 @@ impl Source {
                 Ok(())
             }
         };
-        try_join_all(self.applications.iter().map(confirm)).await.map(drop)
+        let applications = try_join_all(self.applications.iter().map(confirm));
+        tokio::try_join!(applications, pausing::confirm(&cluster, &self.paused)).map(drop)
     }
 
     pub fn overran(&self, limit: Duration) -> Failure {
@@ -317,8 +323,8 @@ async fn park(
     let park = async |((namespace, application), listing): ((&String, &Application), Vec<(Kind, Object)>)| {
         let workloads = workloads.for_cutover(namespace, &run.migration.uid);
         let mut stoppable = workloads.stoppable(&listing, application);
-        let operated = workloads.operated(&stoppable, &listing);
-        stoppable.retain(|(_, one)| !operated.covers(one));
+        let operated = workloads.in_turn(&stoppable, &listing).await?;
+        stoppable.retain(|(_, one)| !operated.defers(one));
         workloads.stop(&stoppable, &token).await?;
         let vanish_early =
             |(_, pod): &(Kind, Object)| pods::vanishes_before_it_stops(pod) && application.runs_in(pod);
@@ -343,7 +349,7 @@ async fn park_the_rest(
         workloads.delete_leftovers(operated).await?;
         let listing = workloads.list_all().await?;
         let mut rest = workloads.stoppable(&listing, application);
-        rest.retain(|(_, one)| operated.covers(one));
+        rest.retain(|(_, one)| operated.defers(one));
         workloads.stop(&rest, &token).await?;
         // Nothing else would stop the pods that a stopped operator has made itself.
         let is_abandoned = |pod: &&(Kind, Object)| {

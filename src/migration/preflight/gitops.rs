@@ -9,7 +9,8 @@ use crate::supervision::Result;
 const LEAVE: &str = "pass --pause-gitops (spec.pauseGitOps)";
 
 pub async fn check_gitops(checks: &Preflight<'_>) -> Result<()> {
-    let GitOps { controllers, elsewhere } = rivals::find_gitops(checks.run, checks.inventory).await?;
+    let found @ GitOps { controllers, elsewhere, shared } =
+        &rivals::find_gitops(checks.run, checks.inventory).await?;
     for (Manager { kind, name, .. }, managed) in elsewhere {
         let problem = format!(
             "{kind} {name} manages it from elsewhere, and would start it again once it was parked; pause that wherever it \
@@ -17,21 +18,28 @@ pub async fn check_gitops(checks: &Preflight<'_>) -> Result<()> {
         );
         checks.report(Finding::new(checks.if_stopped(), Check::GitOps, managed, problem));
     }
-    for controller in &controllers {
+    for (controller, managed) in shared {
+        let problem = format!(
+            "it manages {managed}, but no workload here, and other namespaces too, so it is not paused; see that the \
+             destination has its like"
+        );
+        checks.report(Finding::warning(Check::GitOps, controller, problem));
+    }
+    for controller in controllers {
         if checks.spec.pause_git_ops && checks.spec.stops_the_source() {
             check_pause(checks, controller).await?;
         } else {
-            check_paused(checks, controller, controller.parent.map(|parent| &controllers[parent]));
+            check_paused(checks, controller, found);
         }
     }
     Ok(())
 }
 
-fn check_paused(checks: &Preflight<'_>, controller: &Controller, parent: Option<&Controller>) {
+fn check_paused(checks: &Preflight<'_>, controller: &Controller, all: &GitOps) {
     let Controller { reference, resource, workload: Some(workload), .. } = controller else { return };
     let would_resume =
         |parent: &&Controller| gitops::would_resume((&parent.reference.kind, &parent.resource), resource);
-    let problem = match parent.filter(would_resume) {
+    let problem = match all.parents_of(controller).find(would_resume) {
         _ if !gitops::is_paused(&reference.kind, resource) => {
             format!(
                 "{reference} manages it, and would start it again once it was parked; {LEAVE}, or pause that yourself"
@@ -56,15 +64,15 @@ async fn check_pause(
         checks.block(Check::GitOps, reference, problem);
         return Ok(());
     }
-    let reach = match &role.other_namespaces[..] {
+    let reach = match role.rest() {
         _ if !role.is_direct => " with all else that it manages,".to_owned(),
-        [] => String::new(),
-        others => format!(" though it also manages {},", others.join(", ")),
+        Some(rest) => format!(" though it also manages {rest},"),
+        None => String::new(),
     };
     let afterwards = if checks.spec.cutover {
         "and stays so at the source; hand it over as the report says"
     } else {
-        "and resumed after it"
+        "and resumed after it; hold back what it would deploy meanwhile"
     };
     checks.report(Finding::warning(
         Check::GitOps,

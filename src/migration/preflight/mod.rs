@@ -17,6 +17,7 @@ mod probe;
 mod references;
 mod source;
 mod stand_ins;
+mod stopped_operators;
 mod suites;
 mod supply;
 mod transformations;

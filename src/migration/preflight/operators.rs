@@ -1,20 +1,18 @@
 //! Operators that would keep the source running, or start the copy early, and custom kinds that nothing parks.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-
-use futures::future::try_join_all;
+use std::collections::BTreeMap;
 
 use super::context::Preflight;
-use crate::api::{Check, Finding, Kind, Object, ObjectRef, keys};
+use super::stopped_operators::{MOST_NAMES, check_stop};
+use crate::activation::read_grants;
+use crate::api::{Check, Finding, Kind, Object, keys};
 use crate::cluster::Query;
-use crate::migration::rivals::{self, OPERATOR_KINDS};
+use crate::migration::rivals;
 use crate::plan::application::{self, Application};
-use crate::plan::operators::{self, Grant, Grants};
+use crate::plan::operators::{self, Grant, Grants, OPERATOR_KINDS};
 use crate::plan::park::Switches;
 use crate::plan::{Item, pauses, select};
 use crate::supervision::Result;
-
-const MOST_NAMES: usize = 10;
 
 pub async fn check_operators(
     checks: &Preflight<'_>,
@@ -41,7 +39,8 @@ pub async fn check_operators(
     if unregistered.is_empty() && named.is_empty() {
         return Ok(());
     }
-    let grants = read_grants(checks).await?;
+    let grants = read_grants(&checks.clusters.source(), None).await?;
+    let (are_known, grants) = (grants.is_some(), grants.unwrap_or_default());
     let is_served = |item: &Item, is_its: &dyn Fn(&Grant, &str) -> bool| {
         named
             .iter()
@@ -53,7 +52,7 @@ pub async fn check_operators(
         let is_stopped =
             is_served(item, &|grant, group| grant.names(group, namespace) || grant.names("*", namespace));
         if !is_stopped
-            && (named.is_empty() || !grants.is_empty())
+            && (named.is_empty() || are_known)
             && (checks.spec.stops_the_source() || !item.is_held())
         {
             let problem = format!(
@@ -78,15 +77,21 @@ pub async fn check_operators(
     }
     let has_loose_pods =
         listing.iter().any(|pod| operators::is_made_directly(pod) && application.runs_in(&pod.1));
-    for (kind, operator) in &named {
+    for (at, (kind, operator)) in named.iter().enumerate() {
         if has_loose_pods && !pauses::is_on(kind, operator) {
+            let remedy = match Vec::from_iter(pauses::namespaces(operator)).join(", ") {
+                others if others.is_empty() => "start it".to_owned(),
+                others => {
+                    format!("delete its resources in {others}, which it would start again, and then start it")
+                }
+            };
             let problem = format!(
-                "it is stopped already, so a rollback could not have it make the pods of {namespace} again; start it"
+                "it is stopped already, so a rollback could not have it make the pods of {namespace} again; {remedy}"
             );
             checks.block(Check::Operator, operator.reference(kind), problem);
         }
         if checks.run.planner.namespaces.first().is_some_and(|first| first == namespace) {
-            describe_stop(checks, kind, operator, &grants).await?;
+            check_stop(checks, (kind, operator), &named[..at], &grants).await?;
         }
     }
     Ok(())
@@ -105,16 +110,6 @@ fn check_health(checks: &Preflight<'_>, registered: &[&Item], listing: &[(Kind, 
             "it is not ready, so its operator may not stop it within the downtime limit; mend it first";
         checks.report(Finding::warning(Check::Operator, resource.reference(kind), problem));
     }
-}
-
-async fn read_grants(checks: &Preflight<'_>) -> Result<Grants> {
-    let source = checks.clusters.source();
-    let list = async |kind: Kind| source.list_if_allowed(&Query::all(&kind)).await;
-    let roles = try_join_all([Kind::ROLE, Kind::CLUSTER_ROLE].map(list)).await?.concat();
-    Ok(Grants::new(
-        &roles,
-        &try_join_all([Kind::ROLE_BINDING, Kind::CLUSTER_ROLE_BINDING].map(list)).await?.concat(),
-    ))
 }
 
 /// The workloads whose accounts are given the resource's API group by name.
@@ -136,59 +131,6 @@ async fn suggest(checks: &Preflight<'_>, grants: &Grants, Item { source, .. }: &
     } else {
         found[..found.len().min(MOST_NAMES)].join(" or ")
     })
-}
-
-async fn describe_stop(
-    checks: &Preflight<'_>,
-    kind: &Kind,
-    operator: &Object,
-    grants: &Grants,
-) -> Result<()> {
-    let (source, mut others) = (checks.clusters.source(), BTreeSet::new());
-    let moving: HashSet<_> = checks.inventory.items.iter().map(|item| item.source_uid.as_str()).collect();
-    let ours: HashSet<_> = checks
-        .inventory
-        .items
-        .iter()
-        .map(|item| &*item.source.kind.group)
-        .filter(|group| select::is_custom(group))
-        .collect();
-    let serves = |grant: &Grant, group: &str| {
-        grant.group == group && grant.reports || [group, "*"].contains(&&*grant.group) && ours.contains(group)
-    };
-    for served in checks.clusters.served_by_source.kinds().map(|served| served.preferred()) {
-        let scopes: BTreeSet<_> = grants
-            .of(operator)
-            .filter(|grant| serves(grant, &served.group))
-            .map(|grant| &grant.scope)
-            .collect();
-        let is_another = |one: Object| (!moving.contains(one.uid())).then(|| one.reference(served));
-        if !scopes.is_empty() {
-            let found: Vec<ObjectRef> =
-                source.list_as(&Query::all(served), is_another).await.unwrap_or_default();
-            others.extend(
-                found.into_iter().filter(|one| scopes.contains(&None) || scopes.contains(&one.namespace)),
-            );
-        }
-    }
-    let visible =
-        others.iter().filter(|one| checks.run.migration.may_reach(one.namespace())).take(MOST_NAMES);
-    let mut names: Vec<_> = visible.map(ToString::to_string).collect();
-    names.extend((others.len() > names.len()).then(|| format!("{} more", others.len() - names.len())));
-    let afterwards = if checks.spec.cutover {
-        "until the source's resources are deleted, or started again"
-    } else {
-        "for the stop"
-    };
-    let problem = match &names[..] {
-        [] => format!("it is scaled to zero {afterwards}, and serves nothing else that its roles show"),
-        _ => format!(
-            "it is scaled to zero {afterwards}, and also serves {}; move those too, or see that they can do without",
-            names.join(", ")
-        ),
-    };
-    checks.report(Finding::warning(Check::Operator, operator.reference(kind), problem));
-    checks.try_pause(Check::Operator, kind, operator).await
 }
 
 /// Names each custom kind whose copies nothing parks or holds.

@@ -49,16 +49,6 @@ pub async fn check_source(checks: &Preflight<'_>) -> Result<()> {
 
 /// Checks the webhooks that are served from the namespace, and so may lose their backend.
 fn check_webhooks(checks: &Preflight<'_>, listing: &[(Kind, Object)], application: &Application) {
-    let guards_a_restart = |hook: &Value| {
-        let rules = hook["rules"].as_array().into_iter().flatten();
-        let mut resources =
-            rules.filter_map(|rule| rule["resources"].as_array()).flatten().filter_map(Value::as_str);
-        hook["failurePolicy"] != "Ignore"
-            && resources.any(|name| {
-                ["*", "*/*", "pods", "configmaps"].contains(&name)
-                    || WORKLOADS.iter().any(|kind| kind.plural == name)
-            })
-    };
     for (kind, webhook) in listing.iter().filter(|(kind, _)| kind.is_webhook()) {
         if application.has(webhook) {
             let problem = "it is switched off at the source with its backend, and stays so; serve it from elsewhere, if the source still needs it";
@@ -69,6 +59,18 @@ fn check_webhooks(checks: &Preflight<'_>, listing: &[(Kind, Object)], applicatio
             checks.block(Check::Admission, webhook.reference(kind), problem);
         }
     }
+}
+
+/// Whether a webhook with no backend would refuse what parks or starts an application.
+pub fn guards_a_restart(hook: &Value) -> bool {
+    let rules = hook["rules"].as_array().into_iter().flatten();
+    let mut resources =
+        rules.filter_map(|rule| rule["resources"].as_array()).flatten().filter_map(Value::as_str);
+    hook["failurePolicy"] != "Ignore"
+        && resources.any(|name| {
+            ["*", "*/*", "pods", "configmaps"].contains(&name)
+                || WORKLOADS.iter().any(|kind| kind.plural == name)
+        })
 }
 
 async fn dry_run_safeguard(

@@ -282,7 +282,7 @@ pub fn identify(kind: &str) -> (&str, &str) {
 
 pub fn plural(kind: &str) -> String {
     match kind.to_lowercase() {
-        name if name == "endpoints" => name,
+        name if ["endpoints", "mongodbcommunity"].contains(&&*name) => name,
         name if name.ends_with('s') || name.ends_with("ch") => name + "es",
         name if name.ends_with("cy") => name.replace("cy", "cies"),
         name => name + "s",

@@ -84,6 +84,17 @@ pub fn strimzi() -> Contract {
     }
 }
 
+pub fn kafka_connect() -> Contract {
+    Contract {
+        // It is ready with no replicas too.
+        status: |_| json!({"conditions": [condition("Ready", true)]}),
+        manner: Manner::PodSet,
+        ..plain("kafka.strimzi.io/v1beta2/KafkaConnect", "connect", json!({"replicas": 1}), |one| {
+            stop_if(one["spec"]["replicas"] == 0)
+        })
+    }
+}
+
 pub fn elasticsearch() -> Contract {
     let kind = "elasticsearch.k8s.elastic.co/v1/Elasticsearch";
     Contract {
@@ -187,6 +198,7 @@ pub fn the_rest() -> Vec<Contract> {
             ..by_replicas("argoproj.io/v1alpha1/Rollout", "rollout", json!({}))
         },
         Contract {
+            status: |state| json!({"conditions": [condition("Available", state == State::Up)]}),
             manner: Manner::Pod,
             ..plain(
                 "weblogic.oracle/v9/Domain",

@@ -125,7 +125,8 @@ impl Contract {
                 ("Pod", &*pod_name, controlled_by(labelled(pod, label, name), &place.get(INSTANCE, name)))
             }
             Manner::PodSet => {
-                let _ = place.try_create(POD_SET, name, labelled(json!({}), "strimzi.io/cluster", name));
+                let set = labelled(owned_by(json!({}), resource), "strimzi.io/cluster", name);
+                let _ = place.try_create(POD_SET, name, set);
                 let Some(owner) = place.find(POD_SET, name) else { return };
                 ("Pod", &*pod_name, controlled_by(labelled(pod, "strimzi.io/cluster", name), &owner))
             }

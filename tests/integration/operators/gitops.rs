@@ -1,5 +1,6 @@
 //! Handing Argo CD and Flux over.
 
+use std::fs;
 use std::process::Command;
 
 use super::*;
@@ -131,6 +132,19 @@ fn flux_stays_suspended_at_the_source_and_a_release_that_moves_is_resumed_on_the
     );
     scene.src.create(RELEASE, "shop", managed(spec(), "kustomize", &flux.name, "apps"));
     scene.src.create("Deployment", "web", managed(server("web"), "helm", &scene.name, "shop"));
+    // What it had begun when somebody suspended it stays in its status.
+    let reconciling = json!({"type": "Reconciling", "status": "True", "reason": "Progressing"});
+    let entries = [
+        format!("{}_extra__ConfigMap", scene.name),
+        "_reader_rbac.authorization.k8s.io_ClusterRole".to_owned(),
+    ];
+    let status =
+        json!({"conditions": [reconciling], "inventory": {"entries": entries.map(|id| json!({"id": id}))}});
+    flux.src.create(KUSTOMIZATION, "extras", json!({"spec": {"suspend": true}, "status": status}));
+    scene.src.create("ConfigMap", "extra", managed(data("1"), "kustomize", &flux.name, "extras"));
+    let status = json!({"inventory": {"entries": [{"id": "billing_policy__ConfigMap"}]}});
+    flux.src.create(KUSTOMIZATION, "platform", merged(spec(), json!({"status": status})));
+    scene.src.create("ConfigMap", "policy", managed(data("1"), "kustomize", &flux.name, "platform"));
     let suspended = || {
         let all = [
             (&flux.src, KUSTOMIZATION, "root"),
@@ -142,14 +156,66 @@ fn flux_stays_suspended_at_the_source_and_a_release_that_moves_is_resumed_on_the
     };
 
     plan(&scene, "--cutover").finds("Blocker", "GitOps", &["HelmRelease", "/apps manages it"]);
-    plan(&scene, "--cutover --pause-gitops").finds("Warning", "GitOps", &["/apps", "also manages billing"]);
+    plan(&scene, "--cutover --pause-gitops")
+        .finds("Warning", "GitOps", &["/apps", "also manages namespace billing"])
+        .finds("Warning", "GitOps", &["/platform", "/policy", "is not paused"]);
     let said = drover(&format!("migrate {} --local --to dst --cutover --pause-gitops", scene.name)).unwrap();
     let command =
         format!("flux export kustomization apps -n {} | kubectl --context dst apply -f -", flux.name);
     assert_mentions(&said, &[&command, "has moved with its namespace", "first move those"]);
+    assert_mentions(&said, &["it also manages ClusterRole reader, which"]);
+    assert_eq!(flux.src.get(KUSTOMIZATION, "platform")["spec"], spec()["spec"]);
     assert_eq!(suspended(), [true, true, true, false]);
 
     scene.deactivate().unwrap();
     drover(&format!("activate -n {} --force --source-context dst", scene.name)).unwrap();
     assert_eq!(suspended(), [false, false, false, true]);
+}
+
+#[test]
+fn no_mark_hides_an_application_one_that_is_resumed_ends_the_stop_and_an_operators_own_stays_paused() {
+    let scene = database("resumed", "until rm /data/go; do sleep 0.1; done");
+    let (_kinds, argo) = (GITOPS_KINDS.lock(), scene.sibling("argocd"));
+    [APPLICATION, KUSTOMIZATION].into_iter().for_each(|kind| drop(scene.define(&scene.src, kind, json!({}))));
+    let [root, shop, tools] = ["root", "shop", "tools"].map(|stem| format!("{stem}-{}", scene.name));
+    let syncing = || json!({"spec": {"syncPolicy": {"automated": {"selfHeal": true}}}});
+    let tracked = |body, by: &str, what: String| annotated(body, TRACKING_ID, &format!("{by}:{what}"));
+    argo.src.create(APPLICATION, &root, syncing());
+    argo.src.create(APPLICATION, &shop, syncing());
+    argo.src.create(
+        APPLICATION,
+        &tools,
+        tracked(syncing(), &root, format!("argoproj.io/Application:{}/{tools}", argo.name)),
+    );
+    let operator =
+        tracked(workload(1, pod("operator")), &tools, format!("apps/Deployment:{}/operator", argo.name));
+    argo.src.create("Deployment", "operator", operator);
+    argo.src.create(KUSTOMIZATION, "former", json!({"spec": {"suspend": true}}));
+    let stale = labelled(json!({}), "kustomize.toolkit.fluxcd.io/name", "former");
+    scene.src.patch("Deployment", "db", tracked(stale, &shop, format!("apps/Deployment:{}/db", scene.name)));
+
+    let pointer = format!("/metadata/annotations/{}", TRACKING_ID.replace('/', "~1"));
+    let transformed = scene.transform("apps/v1/Deployment", json!([{"op": "remove", "path": pointer}]));
+    drover(&format!("pair dst --to dst -n {}", scene.name)).unwrap();
+    scene.start_in(&scene.name, merged(cutover(), transformed)).end().failed(&[&shop, "--pause-gitops"]);
+
+    let spec =
+        json!({"cutover": true, "pauseGitOps": true, "stopOperators": [format!("{}/operator", argo.name)]});
+    let let_it_stop = || fs::write(scene.src.volume("data").join("go"), "").unwrap();
+    let run = scene.start(spec.clone());
+    scene.src.wait("Deployment", "db", |db| db["spec"]["replicas"] == 0);
+    argo.src.patch(APPLICATION, &shop, syncing());
+    let_it_stop();
+    run.end().failed(&["has been started again", &format!("{shop} was resumed in mid-cutover")]);
+    await_log(&scene.src, "data", "start stop start");
+
+    let_it_stop();
+    let ended = scene.migrate(spec).succeeded();
+    for name in [&tools, &root] {
+        let handoffs = items(&ended.0["cutover"]["gitOps"]);
+        let handoff = handoffs.iter().find(|one| text(&one["object"]).ends_with(name)).unwrap();
+        assert_mentions(text(&handoff["change"]), &["/operator, which would start the source again"]);
+        assert_eq!(handoff["command"], "");
+    }
+    fs::write(scene.dst.volume("data").join("go"), "").unwrap();
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::contracts;
-use super::controller::{Contract, INSTANCE, Operator, Order, POD_SET};
+use super::controller::{Contract, INSTANCE, Manner, Operator, Order, POD_SET};
 use super::*;
 
 /// Returns once each runs at the source, under an operator on either side.
@@ -45,9 +45,26 @@ fn each_built_in_operator_is_cut_over_with_its_claim() {
 
 #[test]
 fn those_that_are_held_or_paused_keep_a_standby_come_back_go_over_and_return() {
-    let all = [contracts::cloudnative_pg(), contracts::strimzi(), contracts::elasticsearch()];
+    let all = [
+        contracts::cloudnative_pg(),
+        contracts::strimzi(),
+        contracts::kafka_connect(),
+        contracts::elasticsearch(),
+    ];
     let scene = Scene::new("paused");
     let _operators = install(&scene, &all, &[POD_SET]);
+    let unknown = Contract {
+        manner: Manner::PodSet,
+        ..contracts::plain(&scene.kind("Sink"), "sink", json!({}), |_| Order::Run)
+    };
+    let other = scene.sibling("unknown");
+    scene.define(&scene.src, &unknown.kind, json!({"versions": [with_a_status("v1")]}));
+    let _operator = Operator::start(&other.src, std::slice::from_ref(&unknown), || true);
+    other.src.create(&unknown.kind, unknown.name, unknown.body.clone());
+    await_log(&other.src, &unknown.claim(), "start");
+    // Its pod hangs from it by a resource that stays behind.
+    plan(&other, "--cutover").finds("Blocker", "Operator", &["/sink", "--stop-operator"]);
+
     let skipped = scene.migrate(json!({"briefStop": true})).succeeded().with_status("Skipped");
     assert!(skipped.contains(&"StrimziPodSet/kafka".to_owned()), "{skipped:?}");
     await_logs(&scene.src, &all, "start stop start");
@@ -96,4 +113,38 @@ fn an_operator_that_does_not_stop_is_not_overruled_and_a_registration_that_stops
     ended.failed(&["has been started again", "the operator of Store", "had not stopped it"]);
     await_log(&scene.src, "data-store-0", "start");
     assert_eq!(scene.src.get(&all[0].kind, "store")["spec"], all[0].body["spec"]);
+}
+
+#[test]
+fn an_operator_beside_its_resource_is_stopped_last_and_a_destination_where_it_does_not_act_is_no_success() {
+    let scene = Scene::new("beside");
+    let _daemon = Daemon::start(&scene, &[("DROVER_CUTOVER__READY_TIMEOUT", "10s")]);
+    let (group, kind) = (format!("{}.test", scene.name), scene.kind("Store"));
+    let order = |one: &Value| if one["spec"]["asleep"] == true { Order::Stop } else { Order::Run };
+    let store =
+        Contract { manner: Manner::Pod, ..contracts::plain(&kind, "store", json!({"size": 1}), order) };
+    define(&scene, &kind);
+    let suspend = json!({"path": "spec.asleep", "type": "bool"});
+    let entry = json!({"group": group, "version": "v1", "kind": "Store", "suspendOptions": suspend, "stopsItsPods": true});
+    scene.create_outside(&SRC.cluster(), REGISTRATION, &scene.name, json!({"resources": [entry]}));
+    scene.discard_later(&DST.cluster(), REGISTRATION, &scene.name);
+    scene.src.create(
+        "Role",
+        "operator",
+        json!({"rules": [{"apiGroups": [group], "resources": ["*"], "verbs": ["*"]}]}),
+    );
+    scene.src.create(
+        "RoleBinding",
+        "operator",
+        binding("Role", "operator", json!([account(&scene.name, "default")])),
+    );
+    scene.src.create("Deployment", "operator", workload(1, pod("operator")));
+    let _operator = Operator::start(&scene.src, std::slice::from_ref(&store), operator_runs(&scene.src));
+    scene.src.create(&kind, "store", store.body.clone());
+    scene.src.wait("Pod", "store-0", |pod| pod["status"]["containerStatuses"][0]["ready"] == true);
+
+    let ended = scene.migrate(json!({"cutover": true, "cutoverOptions": {"downtimeLimit": "60s"}}));
+    ended.failed(&["/store had no ready pod", "check that its operator runs on the destination"]);
+    await_log(&scene.src, "data-store-0", "start stop");
+    assert_eq!([replicas(&scene.src, "operator"), replicas(&scene.dst, "operator")], [0, 1]);
 }

@@ -28,9 +28,10 @@ fn an_operator_is_stopped_by_leave_and_stays_so_until_no_namespace_needs_that() 
     let before = home.src.create("Deployment", "operator", workload(1, pod("operator")));
     let operators = [&scene, &neighbour].map(|scene| {
         scene.open(&scene.dst);
-        let home = home.src.clone();
-        let is_running = move || home.list("Pod").iter().any(|pod| pod["status"]["phase"] == "Running");
-        [Operator::start(&scene.src, &all, is_running), Operator::start(&scene.dst, &all, || true)]
+        [
+            Operator::start(&scene.src, &all, operator_runs(&home.src)),
+            Operator::start(&scene.dst, &all, || true),
+        ]
     });
     for (place, one) in [(&scene.src, &all[0]), (&scene.src, &all[1]), (&neighbour.src, &all[1])] {
         place.create(&one.kind, one.name, one.body.clone());
@@ -69,4 +70,35 @@ fn an_operator_is_stopped_by_leave_and_stays_so_until_no_namespace_needs_that() 
     drop(operators.into_iter().map(|[source, _]| source).collect::<Vec<_>>());
     drover(&format!("activate -n {} --force --skip-source", scene.name)).unwrap();
     assert_eq!(replicas(&home.src, "operator"), 1);
+}
+
+#[test]
+fn what_would_start_an_operator_again_or_needs_its_answers_is_found_beforehand() {
+    let scene = Scene::new("kept");
+    let home = scene.sibling("operator");
+    let kind = scene.kind("ClusterServiceVersion");
+    scene.define(&scene.src, &kind, json!({}));
+    let owner = home.src.create(&kind, "ledger.v1", json!({}));
+    home.src.create("Deployment", "operator", owned_by(workload(0, pod("operator")), &owner));
+    home.src.create("Service", "hooks", service("operator"));
+    let hook = |resource: &str| {
+        json!({"webhooks": [{
+            "name": "ledger.example.com",
+            "clientConfig": {"service": {"namespace": home.name, "name": "hooks"}},
+            "objectSelector": {"matchLabels": {"checked-by": scene.name}},
+            "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": [resource]}],
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }]})
+    };
+    for resource in ["ledgers", "statefulsets"] {
+        let name = format!("{}-{resource}", scene.name);
+        scene.create_outside(&SRC.cluster(), "ValidatingWebhookConfiguration", &name, hook(resource));
+    }
+    let planned = plan(&scene, &format!("--cutover --stop-operator {}/operator", home.name));
+    planned
+        .finds("Blocker", "Operator", &["ClusterServiceVersion ledger.v1 owns it"])
+        .finds("Blocker", "Admission", &["-statefulsets", "have it ignore failures"])
+        .finds("Warning", "Operator", &["also serves", "-ledgers"]);
+    assert_eq!(planned.report["counts"]["blockers"], 2);
 }
