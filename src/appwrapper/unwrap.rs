@@ -189,7 +189,12 @@ fn check_identity(object: &Object, wrapper: &Object) -> Result<(), String> {
 fn pass_labels_on(object: &mut Object) {
     const LABELS: &str = "/spec/template/metadata/labels";
     if let Value::Object(mut labels) = object.at(LABELS).clone() {
-        labels.extend(object.entries("/metadata/labels").map(|(key, value)| (key.clone(), value.clone())));
+        // The server would refuse a template that its own selector no longer matched.
+        let is_allowed = |(key, value): &(&String, &Value)| {
+            object.at("/spec/selector/matchLabels").get(key).is_none_or(|wanted| wanted == *value)
+        };
+        let own = object.entries("/metadata/labels").filter(is_allowed);
+        labels.extend(own.map(|(key, value)| (key.clone(), value.clone())));
         object.set(LABELS, labels);
     }
 }

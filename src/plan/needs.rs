@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
+use super::park::WORKLOADS;
 use super::pods::pod_spec;
 use super::translate::subject_namespace;
 use super::{Item, Planner, Wave, hold, select};
@@ -34,6 +37,18 @@ pub fn named_by(items: &[Item]) -> BTreeSet<ObjectRef> {
 pub fn webhook_backends(configuration: &Object) -> BTreeSet<(&str, &str)> {
     let services = configuration.items("/webhooks").iter().map(|webhook| &webhook["clientConfig"]["service"]);
     services.filter_map(|service| Some((service["namespace"].as_str()?, service["name"].as_str()?))).collect()
+}
+
+/// Whether a webhook with no backend would refuse what parks or starts an application.
+pub fn guards_a_restart(hook: &Value) -> bool {
+    let rules = hook["rules"].as_array().into_iter().flatten();
+    let mut resources =
+        rules.filter_map(|rule| rule["resources"].as_array()).flatten().filter_map(Value::as_str);
+    hook["failurePolicy"] != "Ignore"
+        && resources.any(|name| {
+            ["*", "*/*", "pods", "configmaps"].contains(&name)
+                || WORKLOADS.iter().any(|kind| kind.plural == name)
+        })
 }
 
 /// Whether a cluster-scoped object is the application's, and not the cluster's own.

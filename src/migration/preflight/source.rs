@@ -1,7 +1,6 @@
 //! Whether the source can be stopped, and brought back.
 
 use futures::future::try_join_all;
-use serde_json::Value;
 
 use super::context::{Preflight, check_for};
 use super::operators::check_operators;
@@ -10,7 +9,7 @@ use crate::activation::Workloads;
 use crate::api::{Check, Finding, Kind, Object};
 use crate::cluster::Persist;
 use crate::plan::application::Application;
-use crate::plan::park::WORKLOADS;
+use crate::plan::needs::guards_a_restart;
 use crate::plan::pods;
 use crate::supervision::Result;
 
@@ -59,18 +58,6 @@ fn check_webhooks(checks: &Preflight<'_>, listing: &[(Kind, Object)], applicatio
             checks.block(Check::Admission, webhook.reference(kind), problem);
         }
     }
-}
-
-/// Whether a webhook with no backend would refuse what parks or starts an application.
-pub fn guards_a_restart(hook: &Value) -> bool {
-    let rules = hook["rules"].as_array().into_iter().flatten();
-    let mut resources =
-        rules.filter_map(|rule| rule["resources"].as_array()).flatten().filter_map(Value::as_str);
-    hook["failurePolicy"] != "Ignore"
-        && resources.any(|name| {
-            ["*", "*/*", "pods", "configmaps"].contains(&name)
-                || WORKLOADS.iter().any(|kind| kind.plural == name)
-        })
 }
 
 async fn dry_run_safeguard(

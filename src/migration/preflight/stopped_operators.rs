@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::context::Preflight;
-use super::source::guards_a_restart;
 use crate::api::{Check, Finding, Kind, Object, ObjectRef};
 use crate::cluster::Query;
 use crate::plan::operators::{Grant, Grants};
@@ -23,7 +22,7 @@ pub async fn check_stop(
     check_owners(checks, &reference, operator, earlier, grants);
     let mut others = other_resources(checks, operator, grants).await;
     for (kind, webhook) in webhooks(checks, operator).await? {
-        if webhook.items("/webhooks").iter().any(guards_a_restart) {
+        if webhook.items("/webhooks").iter().any(needs::guards_a_restart) {
             let problem = format!(
                 "{reference} answers it, so once that was stopped it would refuse the writes that stop the source and \
                  bring it back; have it ignore failures"

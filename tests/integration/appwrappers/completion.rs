@@ -127,24 +127,24 @@ fn a_bad_edit_does_not_abandon_a_running_wrapper() {
     let scene = Scene::new("edit");
     scene.wrap("train", &[job_item("work", AWAIT_GO)], json!({}));
     scene.src.running("work", 1);
-    scene.src.patch(WRAPPER, "train", json!({"spec": {"priorty": 1}}));
+    scene.src.patch(WRAPPER, "train", json!({"spec": {"resources": {"GenericItems": []}}}));
     let wrapper = scene
         .src
-        .wait(WRAPPER, "train", |wrapper| text(&wrapper["status"]["message"]).contains("spec.priorty"));
+        .wait(WRAPPER, "train", |wrapper| text(&wrapper["status"]["message"]).contains("it wraps nothing"));
     assert_eq!(wrapper["status"]["canrun"], true);
     let (work, running) = (job_item("work", AWAIT_GO), scene.src.get("Job", "work"));
     let edit = |items: Value| {
-        scene.src.patch(
-            WRAPPER,
-            "train",
-            json!({"spec": {"priorty": null, "resources": {"GenericItems": items}}}),
-        )
+        scene.src.patch(WRAPPER, "train", json!({"spec": {"resources": {"GenericItems": items}}}))
     };
     let says = |words: &str| {
         scene.src.wait(WRAPPER, "train", |wrapper| text(&wrapper["status"]["message"]).contains(words));
     };
-    edit(json!([work, item("ConfigMap", "fine", json!({})), item("ConfigMap", "odd", json!({"dta": {}}))]));
-    says("dta");
+    edit(json!([
+        work,
+        item("ConfigMap", "fine", json!({})),
+        item("ConfigMap", "odd", json!({"data": {"bad key": ""}}))
+    ]));
+    says("bad key");
     assert!(!scene.src.has("ConfigMap", "fine"));
     scene.src.create("Secret", "taken", json!({}));
     edit(json!([work, item("Secret", "taken", json!({}))]));
