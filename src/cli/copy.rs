@@ -107,7 +107,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// `checkpoint` is as [`Record::checkpoint`] gives it.
 fn check_nothing_is_lost(source: &Path, destination: &Path, checkpoint: Option<&str>) -> anyhow::Result<()> {
     let finished = checkpoint.filter(|checkpoint| !checkpoint.is_empty());
-    let contents = mover::inspect(destination, finished, Notice::AnyChange, || Ok(()))?;
+    let contents = mover::inspect(destination, finished, Notice::AnyChange, &|| Ok(()))?;
     let (source, destination) = (source.display(), destination.display());
     match (contents, checkpoint) {
         (Contents::Written { path }, Some(_)) => bail!(

@@ -7,7 +7,9 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::say;
-use crate::mover::{self, CONTROL_PORT, DATA_PORT, KeyFiles, Role, Server, ServerOptions};
+use crate::mover::{
+    self, Budget, CONTROL_PORT, DATA_PORT, KeyFiles, MEMORY_LIMIT, Role, Server, ServerOptions,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -72,7 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         End::Settle { path, commit: None, .. } => return Ok(mover::discard(&path)?),
         End::Settle { path, commit: Some(checkpoint), report } => {
             mover::check_unwritten(&path, &checkpoint)?;
-            std::fs::write(report, mover::commit(&path, &checkpoint, || Ok(()))?.checkpoint)?;
+            std::fs::write(report, mover::commit(&path, &checkpoint, &|| Ok(()))?.checkpoint)?;
             return Ok(mover::tidy(&path)?);
         }
         End::Wait => {
@@ -81,8 +83,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     let keys = KeyFiles::read(&keys)?;
-    let server =
-        Server::bind(ServerOptions { role, path, keys, data_address, data_port, control_port, idle_exit })?;
+    let memory = std::env::var(MEMORY_LIMIT).ok().and_then(|bytes| bytes.parse().ok());
+    let budget = Budget::within(memory.unwrap_or(1 << 30));
+    let server = Server::bind(ServerOptions {
+        role,
+        path,
+        keys,
+        data_address,
+        data_port,
+        control_port,
+        idle_exit,
+        budget,
+    })?;
     say(format_args!("data on {}, control on {}", server.data_address()?, server.control_address()?));
 
     tokio::select! {

@@ -50,11 +50,11 @@ impl Checkpoint {
 impl From<Version1> for Checkpoint {
     fn from(Version1 { destination, writes, .. }: Version1) -> Self {
         Self {
-            source: Record { writes, ..Record::default() },
+            source: Record { whole: Some(writes), ..Record::default() },
             destination: Record {
                 newest_ctime: destination.settled,
                 baseline: destination,
-                writes,
+                whole: Some(writes),
                 ..Record::default()
             },
             layers: 0,

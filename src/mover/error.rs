@@ -28,6 +28,9 @@ pub enum MoverError {
     #[error("protocol error: {0}; run both movers from the daemon's own image")]
     Protocol(String),
 
+    #[error("the source's journal told late of a change to {path}")]
+    ToldLate { path: String },
+
     #[error("the transfer's keys are unusable: {0}")]
     Keys(String),
 
@@ -77,7 +80,7 @@ pub enum MoverError {
 impl MoverError {
     /// Whether the link or the peer was lost, so that trying again may succeed.
     pub fn is_transient(&self) -> bool {
-        self.is_unreachable() || matches!(self, Self::Lost { .. } | Self::Replaced)
+        self.is_unreachable() || matches!(self, Self::Lost { .. } | Self::Replaced | Self::ToldLate { .. })
     }
 
     /// Whether no dialled address answered, so that another route may do better.

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::error::Context;
 use super::send::Tally;
 use super::wire::{Protocol, answer, greet};
-use super::{PassReport, PassRequest, Progress, Result, TransferKeys, net, receive, send, volume};
+use super::{Budget, PassReport, PassRequest, Progress, Result, TransferKeys, net, receive, send, volume};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -27,7 +27,7 @@ pub async fn copy_locally(
     request: PassRequest,
     mut on_progress: impl FnMut(Progress),
 ) -> Result<PassReport> {
-    volume::raise_open_file_limit();
+    volume::raise_limits();
     let keys = TransferKeys::generate()?;
     let listener = net::listen(Some(Ipv4Addr::LOCALHOST.into()), 0)?;
     let address = listener.local_addr().doing("find", "the data port")?;
@@ -39,8 +39,9 @@ pub async fn copy_locally(
     let _receiver = AbortOnDropHandle::new(tokio::spawn(async move {
         while let Some(mut stream) = arrivals.recv().await {
             if answer(&mut stream, Protocol::Data).await.is_ok() {
+                let kept = Arc::new(receive::Kept::new(Budget::default()).into());
                 // The sender hears of anything that goes wrong.
-                let _ = receive::pass(stream, destination.clone(), &CancellationToken::new()).await;
+                let _ = receive::pass(stream, destination.clone(), kept, &CancellationToken::new()).await;
             }
         }
     }));
@@ -48,8 +49,9 @@ pub async fn copy_locally(
     let mut stream = net::dial(&[address.to_string()], &keys.sender.for_sender()?).await?;
     greet(&mut stream, Protocol::Data).await?;
     let (tally, cancel) = (Arc::new(Tally::default()), CancellationToken::new());
+    let kept = Arc::new(send::Kept::new(Budget::default()).into());
     let mut pass =
-        std::pin::pin!(send::pass(stream, source.to_owned(), request, Arc::clone(&tally), &cancel));
+        std::pin::pin!(send::pass(stream, source.to_owned(), request, Arc::clone(&tally), kept, &cancel));
     let mut ticks = interval(PROGRESS_INTERVAL);
     loop {
         select! {

@@ -16,6 +16,7 @@
 //! - A staged pass changes nothing until it is committed, which needs no sender.
 //! - A file is skipped only on [evidence](volume::Evidence). Without that, or a checkpoint, or after an
 //!   interruption, a pass compares the data itself and sends the blocks that differ.
+//! - Where both movers [remember](memory) the last pass, only what has changed since is offered.
 //! - What an unfinished pass wrote can be told from what anybody wrote after it.
 //! - Nothing here knows of Kubernetes or of the rest of this crate.
 
@@ -24,6 +25,7 @@ mod control;
 mod error;
 mod keys;
 mod local;
+mod memory;
 mod net;
 mod pass;
 mod receive;
@@ -41,7 +43,8 @@ pub use error::MoverError;
 pub(crate) use error::Result;
 pub use keys::{KeyFiles, TransferKeys};
 pub use local::copy_locally;
-pub use pass::{Contents, PassReport, PassRequest, Progress, Route, Skipped, SourceState};
+pub use memory::Budget;
+pub use pass::{Contents, Journalling, PassReport, PassRequest, Progress, Route, Skipped, SourceState};
 pub use receive::{Notice, check_unwritten, commit, discard, inspect, tidy};
 pub use repeats::Repeats;
 pub use server::{Role, Server, ServerOptions};
@@ -53,3 +56,6 @@ pub const DATA_PORT: u16 = 7470;
 
 /// Where a mover listens for the daemon, on loopback only.
 pub const CONTROL_PORT: u16 = 7471;
+
+/// The variable that tells a mover how many bytes of memory it may use.
+pub const MEMORY_LIMIT: &str = "MEMORY_LIMIT";

@@ -24,6 +24,18 @@ pub struct PassRequest {
     /// Leave the destination as it is, and keep the changes there for a commit. They go on top of
     /// those that the checkpoint's pass staged, if it did.
     pub stage: bool,
+    pub journalling: Journalling,
+}
+
+/// Whether the movers keep journals of their volumes, which take watches from their nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Journalling {
+    #[default]
+    Off,
+    /// For a later pass.
+    Keep,
+    /// An application is waiting for this pass. If the source is stopped, go by its journal.
+    Spend,
 }
 
 /// How the sender comes by its connection to the receiver.
@@ -79,6 +91,10 @@ pub struct PassReport {
     pub skipped: Skipped,
     /// Passes will read much unchanged data again, until one begins this long after this one's end.
     pub rereads_end_in: Duration,
+    /// Why every entry of the source was looked at, unless a journal spared that.
+    pub walked_because: Option<String>,
+    /// How much of this pass's time the journals that are now kept would spare the next.
+    pub journal_spares: Duration,
 }
 
 /// What a receiver finds in its volume.

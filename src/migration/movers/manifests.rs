@@ -6,7 +6,7 @@ use super::host::{ARCHITECTURE, Host, OS};
 use crate::api::{DirectOptions, Kind, Object, ObjectRef, keys};
 use crate::apply::movers;
 use crate::migration::context::RunContext;
-use crate::mover::{DATA_PORT, KeyFiles};
+use crate::mover::{DATA_PORT, KeyFiles, MEMORY_LIMIT};
 use crate::plan::placement::{Consumer, spread_over};
 use crate::plan::selectors::{REQUIRED, node_named};
 
@@ -151,6 +151,8 @@ impl Manifest<'_> {
         }
         pod.set(&format!("{CONTAINER}/volumeMounts"), mounts);
         pod.set(&format!("{CONTAINER}/securityContext/capabilities/add"), capabilities);
+        let limit = json!({"resourceFieldRef": {"resource": "limits.memory"}});
+        pod.set(&format!("{CONTAINER}/env"), json!([{"name": MEMORY_LIMIT, "valueFrom": limit}]));
         // No fsGroup: mounting would then change the owners of the application's files.
         pod.set("/spec/securityContext/runAsUser", 0);
         pod.set("/spec/securityContext/runAsGroup", 0);

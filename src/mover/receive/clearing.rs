@@ -1,5 +1,6 @@
 //! What the planner does to the volume, to clear the way for the writer.
 
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::mover::error::Context;
@@ -18,6 +19,15 @@ pub enum Clearing {
     },
     /// Nothing is there, unless an interrupted commit has put it there.
     Expect(VolumePath),
+    /// The first half of a rename. These come before all else.
+    Lift {
+        path: VolumePath,
+        slot: VolumePath,
+    },
+    Place {
+        slot: VolumePath,
+        path: VolumePath,
+    },
 }
 
 impl Clearing {
@@ -45,8 +55,31 @@ impl Clearing {
                 if ours == first { Ok(()) } else { remove(volume, path, before_change) }
             }
             Self::Expect(_) => Ok(()),
+            Self::Lift { path, slot } => before_change(path).and_then(|()| lift(cursor, path, slot)),
+            Self::Place { slot, path } => {
+                before_change(path)?;
+                match cursor.stat(path) {
+                    Ok(_) => Err(Errno::EXIST).doing("create", path),
+                    Err(_) => cursor.rename(slot, path).if_present().map(drop).doing("create", path),
+                }
+            }
         }
     }
+}
+
+/// Does nothing if the slot is taken, or the entry has gone.
+pub fn lift(cursor: &mut Cursor<'_>, path: &VolumePath, slot: &VolumePath) -> Result<()> {
+    if cursor.stat(slot).is_ok() {
+        return Ok(());
+    }
+    let mut lift = || {
+        for locked in [&path.parent(), path] {
+            let stat = cursor.stat(locked)?;
+            cursor.unlock(locked, &stat)?;
+        }
+        cursor.rename(path, slot)
+    };
+    lift().if_present().map(drop).doing("rename", path)
 }
 
 /// Deletes an entry, if it is there, and everything below it.

@@ -3,15 +3,13 @@
 use std::collections::HashMap;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::Duration;
 
+use super::kept::Kept;
 use super::marker::LastWork;
 use crate::mover::checkpoint::Checkpoint;
 use crate::mover::error::Context;
-use crate::mover::volume::{
-    Baseline, Depth, Evidence, FileId, Filesystem, Kind, Record, Shape, Stat, Step, Timestamp, Volume,
-    VolumePath, Walk,
-};
+use crate::mover::memory::Check;
+use crate::mover::volume::{FileId, Kind, Record, Shape, Stat, Step, Timestamp, Volume, VolumePath, Walk};
 use crate::mover::{Contents, Result};
 
 /// Filesystems and partition tables all leave a mark this near the start of a device.
@@ -44,73 +42,65 @@ impl Notice {
     }
 }
 
-/// `check` is called as the work goes, and stops it by failing.
-pub fn inspect(
-    path: &Path,
-    checkpoint: Option<&str>,
-    notice: Notice,
-    check: impl Fn() -> Result<()>,
-) -> Result<Contents> {
-    let volume = Volume::for_reading(path)?;
-    let written = |path: VolumePath| Contents::Written { path: path.to_string() };
-    let recorded = checkpoint.and_then(Checkpoint::decode).map(|checkpoint| checkpoint.destination);
-    let (mut suspect, mut names) = (None, HashMap::new());
-    if let Some(then) = &recorded {
-        let ((now, newest), since) = (then.retake(&volume, &check)?, then.newest_ctime);
-        if !now.has_the_writes_of(then) {
-            let is_written = |_: &VolumePath, stat: &Stat| stat.ctime > since && stat.mtime > since;
-            suspect = Some(find(&volume, is_written, &check)?.unwrap_or(newest));
-        } else if notice == Notice::AnyChange && then.root.is_some() && now.root != then.root {
-            suspect = Some(VolumePath::ROOT);
-        } else if notice == Notice::AnyChange && now.newest_ctime > since {
-            let is_changed =
-                |path: &_, stat: &Stat| stat.ctime > since && notice.minds(path, stat, since, &mut names);
-            suspect = find(&volume, is_changed, &check)?;
-        }
-        if suspect.is_none() {
-            return Ok(Contents::Untouched);
+pub fn inspect(path: &Path, checkpoint: Option<&str>, notice: Notice, check: Check<'_>) -> Result<Contents> {
+    Kept::default().inspect(path, checkpoint, notice, check)
+}
+
+impl Kept {
+    /// The same record again.
+    fn retake(&mut self, then: &Record, volume: &Volume, check: Check<'_>) -> Result<Record> {
+        match (then.whole, then.contents) {
+            (None, None) => Ok(Record { contents: None, ..self.check_on(volume, check)? }),
+            _ => Ok(then.retake(volume, check)?.0),
         }
     }
-    if checkpoint.is_none() && anything(&volume)?.is_none() {
-        return Ok(Contents::Empty);
+
+    pub fn inspect(
+        &mut self,
+        path: &Path,
+        checkpoint: Option<&str>,
+        notice: Notice,
+        check: Check<'_>,
+    ) -> Result<Contents> {
+        let volume = Volume::for_reading(path)?;
+        let written = |path: VolumePath| Contents::Written { path: path.to_string() };
+        let recorded = checkpoint.and_then(Checkpoint::decode).map(|checkpoint| checkpoint.destination);
+        let (mut suspect, mut names) = (None, HashMap::new());
+        if let Some(then) = &recorded {
+            let (now, since) = (self.retake(then, &volume, check)?, then.newest_ctime);
+            if !now.has_the_writes_of(then) {
+                let is_written = |_: &VolumePath, stat: &Stat| stat.ctime > since && stat.mtime > since;
+                let newest = || then.retake(&volume, check).map(|(_, newest)| newest);
+                suspect = Some(find(&volume, is_written, check)?.map_or_else(newest, Ok)?);
+            } else if notice == Notice::AnyChange && then.root.is_some() && now.root != then.root {
+                suspect = Some(VolumePath::ROOT);
+            } else if notice == Notice::AnyChange && now.newest_ctime > since {
+                let is_changed =
+                    |path: &_, stat: &Stat| stat.ctime > since && notice.minds(path, stat, since, &mut names);
+                suspect = find(&volume, is_changed, check)?;
+            }
+            if suspect.is_none() {
+                return Ok(Contents::Untouched);
+            }
+        }
+        if checkpoint.is_none() && anything(&volume)?.is_none() {
+            return Ok(Contents::Empty);
+        }
+        if let Some(last) = LastWork::read(&volume)? {
+            names.clear();
+            let is_foreign = |path: &VolumePath, stat: &Stat| {
+                !last.explains(path, stat) && notice.minds(path, stat, last.time, &mut names)
+            };
+            return Ok(find(&volume, is_foreign, check)?.map_or(Contents::Unfinished, written));
+        }
+        Ok(written(suspect.or(anything(&volume)?).unwrap_or(VolumePath::ROOT)))
     }
-    if let Some(last) = LastWork::read(&volume)? {
-        names.clear();
-        let is_foreign = |path: &VolumePath, stat: &Stat| {
-            !last.explains(path, stat) && notice.minds(path, stat, last.time, &mut names)
-        };
-        return Ok(find(&volume, is_foreign, &check)?.map_or(Contents::Unfinished, written));
-    }
-    Ok(written(suspect.or(anything(&volume)?).unwrap_or(VolumePath::ROOT)))
 }
 
 /// A checkpoint by which the volume, as it now stands, is untouched, and a copy of nothing.
-pub fn accept(path: &Path, check: impl Fn() -> Result<()>) -> Result<String> {
-    Checkpoint {
-        destination: record(&Volume::for_reading(path)?, check, |_| Ok(()))?,
-        ..Checkpoint::default()
-    }
-    .encode()
-}
-
-/// Sums up a destination, to which nothing is writing.
-///
-/// Its times need only show that somebody has used it since, which those of any filesystem do
-/// but tmpfs: there a mapped file can change without a trace.
-pub fn record(
-    volume: &Volume,
-    check: impl Fn() -> Result<()>,
-    vet: impl Fn(&Step) -> Result<()>,
-) -> Result<Record> {
-    let depth = if volume.filesystem() == Filesystem::Tmpfs { Depth::Contents } else { Depth::Times };
-    let (mut record, _) = Record::take_vetted(volume, Evidence::of_clean(volume), depth, check, vet)?;
-    // One ctime from a clock that has since been set back must not hide later writes.
-    record.baseline.settled = record.baseline.settled.min(Timestamp::ago(Duration::ZERO));
-    record.baseline.settled.outwait();
-    if depth == Depth::Contents {
-        record.baseline = Baseline::default();
-    }
-    Ok(record)
+pub fn accept(path: &Path, check: Check<'_>) -> Result<String> {
+    let destination = Kept::default().record(&Volume::for_reading(path)?, check, |_| Ok(()))?;
+    Checkpoint { destination, ..Checkpoint::default() }.encode()
 }
 
 fn anything(volume: &Volume) -> Result<Option<VolumePath>> {

@@ -1,6 +1,6 @@
 //! The receiver's half of a pass.
 //!
-//! Unless the pass is [staged](journal), files are written in place, so a volume never needs room
+//! Unless the pass is [staged](stage), files are written in place, so a volume never needs room
 //! for two copies of one. A half-written file cannot pass for a whole one: its ctime is later than
 //! any checkpoint, so the next pass compares its blocks.
 
@@ -8,60 +8,57 @@ mod clearing;
 mod commit;
 mod context;
 mod inspect;
-mod journal;
+mod kept;
 mod marker;
 mod overlay;
 mod planner;
+mod renames;
 mod root;
+mod stage;
 mod verify;
+mod view;
 mod writer;
 
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
 use self::context::Pass;
-use self::journal::{CHECKS, Journal, Layer};
 use self::marker::{Hand, Marker};
 use self::overlay::Overlay;
-use self::planner::Output;
+use self::stage::{CHECKS, Layer, StageFile};
+use self::view::{Output, View};
 use self::writer::Writer;
 pub use self::{
     commit::{check_staged, check_unwritten, commit, discard},
     inspect::{Notice, accept, inspect},
+    kept::Kept,
     marker::tidy,
 };
 use super::volume::{Step, Volume, VolumePath};
-use super::wire::{Check, Inbox, Link, Offer, Outbox, Receipt, Request, Side};
-use super::{MoverError, Result};
+use super::wire::{Check, Inbox, Link, Offer, Outbox, Receipt, Remembrance, Request, Side};
+use super::{Journalling, MoverError, Result};
 
 /// Serves one pass over a greeted stream, until the sender hangs up or something fails.
 /// Nothing is written once this returns.
 pub async fn pass(
     stream: impl AsyncRead + AsyncWrite,
     path: PathBuf,
+    kept: Arc<Mutex<Kept>>,
     cancel: &CancellationToken,
 ) -> Result<Infallible> {
-    let work = move |link: &Link| Pass { volume: &Volume::for_writing(&path)?, link }.run();
+    let work = move |link: &Link| Pass { volume: &Volume::for_writing(&path)?, link }.run(&kept);
     Link::run(stream, Side::Receiver, cancel, work).await
 }
 
 impl<'a> Pass<'a> {
-    fn run(self) -> Result<Infallible> {
+    fn run(self, kept: &Mutex<Kept>) -> Result<Infallible> {
         let (mut offers, mut requests) = (Inbox::new(self.link), Outbox::new(self.link));
-        let (receipt, layer) = match offers.receive()? {
-            Offer::Stage { layer } => {
-                let layer = Layer(layer);
-                let staged = self.stage(layer, &mut offers, &mut requests).inspect_err(|_| {
-                    // The next pass, or activation, would remove it too.
-                    let _ = journal::discard_from(self.volume, layer);
-                });
-                (staged?, Some(layer))
-            }
-            opening => (self.write_in_place(opening, &mut offers, &mut requests)?, None),
-        };
+        let (receipt, layer) = self.receive(&mut kept.lock(), &mut offers, &mut requests)?;
         requests.send_now(&Request::Receipt(Box::new(receipt)))?;
         loop {
             let differing = match layer {
@@ -72,22 +69,73 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Also gives the layer that it has staged, if any.
+    fn receive(
+        self,
+        kept: &mut Kept,
+        offers: &mut Inbox<'a, Offer>,
+        requests: &mut Outbox<'a, Request>,
+    ) -> Result<(Receipt, Option<Layer>)> {
+        let check = &|| self.link.check();
+        let (pass, after, journalling, offer) = match offers.receive()? {
+            Offer::Remember(Remembrance { pass, after, journalling }) => {
+                (Some(pass), after, journalling, None)
+            }
+            offer => (None, None, Journalling::Off, Some(offer)),
+        };
+        let offer = match offer {
+            Some(offer) => offer,
+            None => offers.receive()?,
+        };
+        kept.begin_pass(journalling);
+        let layer = if let Offer::Stage { layer } = offer { Some(Layer(layer)) } else { None };
+        let is_needed = after.is_some() || (pass.is_some() && layer.is_some());
+        let before = is_needed.then(|| kept.check_on(self.volume, check)).transpose()?;
+        let recalled = kept.take_pass(layer.map_or(0, |layer| layer.0));
+        if after.is_some() {
+            requests.send_now(&Request::Recalled(recalled == after))?;
+        }
+        let mut receipt = match layer {
+            Some(layer) => {
+                let receipt = self.stage(layer, offers, requests).inspect_err(|_| {
+                    // The next pass, or activation, would remove it too.
+                    let _ = stage::discard_from(self.volume, layer);
+                })?;
+                kept.remember(pass, layer.0.saturating_add(1), &before.unwrap_or_default());
+                receipt
+            }
+            None => self.write_in_place(kept, offer, offers, requests)?,
+        };
+        receipt.record.iter().for_each(|record| kept.remember(pass, 0, record));
+        receipt.journal_spares = kept.end_pass(self.volume, journalling, check)?;
+        Ok((receipt, layer))
+    }
+
     fn write_in_place(
         self,
+        kept: &mut Kept,
         opening: Offer,
         offers: &mut Inbox<'a, Offer>,
         requests: &mut Outbox<'a, Request>,
     ) -> Result<Receipt> {
-        journal::discard_from(self.volume, Layer(0))?;
+        stage::discard_from(self.volume, Layer(0))?;
         let (marker, check) = (Marker::new(self.volume), || self.link.check());
         let announce = |hand, path: &VolumePath| check().and_then(|()| marker.announce(hand, path));
         let ((), written) = self.link.both(
             || {
                 let output = Output::InPlace(&|path| announce(Hand::Planner, path));
-                planner::plan(self, opening, offers, requests, output)
+                planner::plan(
+                    self,
+                    opening,
+                    offers,
+                    requests,
+                    View::new(self.volume, Overlay::default(), output),
+                )
             },
             || Writer::new(self.volume, Inbox::new(self.link), &|path| announce(Hand::Writer, path)).run(),
         )?;
+        // Anything that was lifted and found no place.
+        stage::discard_from(self.volume, Layer(0))?;
         let began = marker.began();
         drop(marker);
         let vet = |step: &Step| match (step, began) {
@@ -100,8 +148,8 @@ impl<'a> Pass<'a> {
             _ => Ok(()),
         };
         let ((), record) =
-            self.link.both(|| self.volume.flush(), || inspect::record(self.volume, check, vet))?;
-        Ok(Receipt { record: Some(record), skipped: written.skipped })
+            self.link.both(|| self.volume.flush(), || kept.record(self.volume, &check, vet))?;
+        Ok(Receipt { record: Some(record), skipped: written.skipped, ..Receipt::default() })
     }
 
     /// The receipt says nothing: only the commit can.
@@ -111,27 +159,35 @@ impl<'a> Pass<'a> {
         offers: &mut Inbox<'a, Offer>,
         requests: &mut Outbox<'a, Request>,
     ) -> Result<Receipt> {
-        journal::discard_from(self.volume, layer)?;
+        stage::discard_from(self.volume, layer)?;
         let overlay = Overlay::below(self.volume, layer, || self.link.check())?;
-        let (mut clearings, changes) = journal::open(self.volume, layer)?;
-        let output = Output::Staged { journal: &mut clearings, below: (layer.0 > 0).then_some(&overlay) };
+        let (mut clearings, changes) = stage::open(self.volume, layer)?;
+        let (room_below, output) = (overlay.room, Output::Staged { layer, clearings: &mut clearings });
         let (room, ()) = self.link.both(
-            || journal::record(&mut Inbox::new(self.link), changes),
-            || planner::plan(self, offers.receive()?, offers, requests, output),
+            || stage::record(&mut Inbox::new(self.link), changes),
+            || {
+                planner::plan(
+                    self,
+                    offers.receive()?,
+                    offers,
+                    requests,
+                    View::new(self.volume, overlay, output),
+                )
+            },
         )?;
         clearings.finish()?;
-        journal::seal(self.volume, layer, overlay.room + room).map(|()| Receipt::default())
+        stage::seal(self.volume, layer, room_below + room).map(|()| Receipt::default())
     }
 
     /// There is nothing to read back until the commit.
     fn keep_checks(self, layer: Layer, offers: &mut Inbox<'a, Offer>) -> Result<()> {
         let Some(first) = next_check(offers)? else { return Ok(()) };
-        let mut journal = Journal::create(self.volume, &layer.path(CHECKS))?;
-        journal.write(&first)?;
+        let mut file = StageFile::create(self.volume, &layer.path(CHECKS))?;
+        file.write(&first)?;
         while let Some(check) = next_check(offers)? {
-            journal.write(&check)?;
+            file.write(&check)?;
         }
-        journal.finish()
+        file.finish()
     }
 }
 

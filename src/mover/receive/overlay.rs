@@ -8,10 +8,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use super::clearing::Clearing;
-use super::journal;
-use super::journal::{Layer, Replay};
+use super::stage;
+use super::stage::{Layer, Replay};
 use super::writer::Changes;
-use crate::mover::volume::{CHUNK, Cursor, Listing, Sums, Volume, VolumePath, next_data};
+use crate::mover::volume::{CHUNK, Chunk, Cursor, Listing, Volume, VolumePath, next_data};
 use crate::mover::wire::Change;
 use crate::mover::{MoverError, Result};
 
@@ -19,6 +19,7 @@ use crate::mover::{MoverError, Result};
 pub struct Overlay {
     /// Whatever is not here is as the volume has it.
     entries: BTreeMap<Vec<u8>, Staged>,
+    has_renames: bool,
     /// The most room that committing these layers can take.
     pub room: u64,
 }
@@ -30,11 +31,14 @@ pub enum Staged {
     File(StagedFile),
     /// A special file or a link, or a file with several names. It is never patched.
     Other,
+    /// What the volume has at this other path, with all that is below it.
+    Moved(VolumePath),
 }
 
 pub struct StagedFile {
     size: u64,
-    /// How much of the volume's file lies under the patches.
+    /// Where the volume's own file is, and how much of it lies under the patches.
+    origin: VolumePath,
     kept: u64,
     /// By the start of the chunk that they fall in, oldest first.
     patches: BTreeMap<u64, Vec<Patch>>,
@@ -42,7 +46,7 @@ pub struct StagedFile {
 
 struct Patch {
     range: Range<u64>,
-    /// A journal, and where in it the data is. `None` for a hole.
+    /// A file of the stage, and where in it the data is. `None` for a hole.
     data: Option<(Arc<File>, u64)>,
 }
 
@@ -51,22 +55,45 @@ impl Overlay {
     pub fn below(volume: &Volume, top: Layer, check: impl Fn() -> Result<()>) -> Result<Self> {
         let mut overlay = Self::default();
         for layer in (0..top.0).map(Layer) {
-            let open = |name| Replay::open(volume, &layer.path(name))?.ok_or_else(journal::lost);
-            let mut clearings = open(journal::CLEARINGS)?;
+            let open = |name| Replay::open(volume, &layer.path(name))?.ok_or_else(stage::lost);
+            let mut clearings = open(stage::CLEARINGS)?;
             while let Some(clearing) = clearings.read()? {
                 match clearing {
                     Clearing::Remove(path) | Clearing::Expect(path) => overlay.replace(&path, Staged::Absent),
                     Clearing::MakeDirectory(path) => overlay.replace(&path, Staged::Directory),
+                    Clearing::Lift { path: from, slot: to } | Clearing::Place { slot: from, path: to } => {
+                        overlay.rename(&from, &to);
+                    }
                     Clearing::Unlock(_) | Clearing::RemoveUnlessLinked { .. } => {}
                 }
             }
-            overlay.add(open(journal::SEALED)?, &mut volume.cursor(), &check)?;
+            overlay.add(open(stage::SEALED)?, &mut volume.cursor(), &check)?;
         }
         Ok(overlay)
     }
 
     pub fn get(&self, path: &VolumePath) -> Option<&Staged> {
         self.entries.get(path.as_bytes())
+    }
+
+    /// Where the volume has what lies under this path.
+    pub fn on_disk(&self, path: &VolumePath) -> VolumePath {
+        let moved = |above: VolumePath| match self.get(&above) {
+            Some(Staged::Moved(origin)) => Some(path.renamed(&above, origin)),
+            _ => None,
+        };
+        self.has_renames.then(|| path.ancestors().find_map(moved)).flatten().unwrap_or_else(|| path.clone())
+    }
+
+    pub fn rename(&mut self, from: &VolumePath, to: &VolumePath) {
+        let origin = self.on_disk(from);
+        let own =
+            self.entries.insert(from.as_bytes().to_vec(), Staged::Absent).unwrap_or(Staged::Moved(origin));
+        let below: Vec<_> = self.entries.extract_if(descendants(from), |_, _| true).collect();
+        self.replace(to, own);
+        let rename = |path: Vec<u8>| [to.as_bytes(), &path[from.as_bytes().len()..]].concat();
+        self.entries.extend(below.into_iter().map(|(path, staged)| (rename(path), staged)));
+        self.has_renames = true;
     }
 
     /// What a directory would hold, given what of it the volume has.
@@ -92,13 +119,16 @@ impl Overlay {
         loop {
             check()?;
             let change = changes.receive()?;
-            self.room += journal::room_for(&change);
+            self.room += stage::room_for(&change);
             match change {
-                Change::Create(path) => self.add_file(&path, StagedFile::over(0), &mut changes)?,
+                Change::Create(path) => {
+                    self.add_file(&path, StagedFile::over(VolumePath::ROOT, 0), &mut changes)?
+                }
                 Change::Patch(path) => {
+                    let origin = self.on_disk(&path);
                     let file = match self.entries.remove(path.as_bytes()) {
                         Some(Staged::File(file)) => file,
-                        _ => StagedFile::over(u64::MAX),
+                        _ => StagedFile::over(origin, u64::MAX),
                     };
                     self.add_file(&path, file, &mut changes)?;
                 }
@@ -106,7 +136,11 @@ impl Overlay {
                 Change::Gone(path) => self.replace(&path, Staged::Absent),
                 Change::Link { path, first } => {
                     let mut id = |name| {
-                        cursor.stat(name).ok().filter(|_| self.get(name).is_none()).map(|stat| stat.id)
+                        cursor
+                            .stat(&self.on_disk(name))
+                            .ok()
+                            .filter(|_| self.get(name).is_none())
+                            .map(|stat| stat.id)
                     };
                     if id(&path).is_none_or(|ours| Some(ours) != id(&first)) {
                         self.replace(&path, Staged::Other);
@@ -123,7 +157,7 @@ impl Overlay {
     fn add_file(&mut self, path: &VolumePath, mut file: StagedFile, changes: &mut Replay) -> Result<()> {
         loop {
             let change = changes.receive()?;
-            self.room += journal::room_for(&change);
+            self.room += stage::room_for(&change);
             match change {
                 Change::Data { offset, len } => {
                     file.patch(offset..offset.saturating_add(len as u64), Some(changes.skip(len)?))?;
@@ -155,13 +189,13 @@ fn descendants(directory: &VolumePath) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
 }
 
 impl StagedFile {
-    fn over(kept: u64) -> Self {
-        Self { size: 0, kept, patches: BTreeMap::new() }
+    fn over(origin: VolumePath, kept: u64) -> Self {
+        Self { size: 0, origin, kept, patches: BTreeMap::new() }
     }
 
-    /// Whether any of the volume's own file shows through.
-    pub fn has_base(&self) -> bool {
-        self.kept > 0
+    /// The volume's own file, if any of it shows through.
+    pub fn base(&self) -> Option<&VolumePath> {
+        (self.kept > 0).then_some(&self.origin)
     }
 
     /// A sender's data and holes never cross from one chunk into the next.
@@ -185,13 +219,13 @@ impl StagedFile {
         }
     }
 
-    /// The sums of the first chunk, from `offset` on, that may hold anything but zeros.
-    pub fn sums_from(
+    /// The first chunk, from `offset` on, that may hold anything but zeros.
+    pub fn chunk_from<'b>(
         &self,
         offset: u64,
         base: Option<&File>,
-        buffer: &mut Vec<u8>,
-    ) -> io::Result<Option<Sums>> {
+        buffer: &'b mut Vec<u8>,
+    ) -> io::Result<Option<Chunk<'b>>> {
         let base = base.filter(|_| offset < self.kept);
         let in_base =
             base.map(|file| next_data(file, offset, self.kept)).transpose()?.map(|extent| extent.start);
@@ -208,10 +242,10 @@ impl StagedFile {
         for Patch { range, data } in self.patches.get(&start).into_iter().flatten() {
             let bytes = &mut buffer[(range.start - start) as usize..(range.end - start) as usize];
             match data {
-                Some((journal, position)) => journal.read_exact_at(bytes, *position)?,
+                Some((file, position)) => file.read_exact_at(bytes, *position)?,
                 None => bytes.fill(0),
             }
         }
-        Ok(Some(Sums::of(start, &buffer[..(self.size - start).min(CHUNK) as usize])))
+        Ok(Some(Chunk { offset: start, bytes: &buffer[..(self.size - start).min(CHUNK) as usize] }))
     }
 }

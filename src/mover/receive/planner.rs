@@ -1,58 +1,40 @@
 //! The second stage: compares each offer with the destination, clears the way, and asks for the rest.
 //!
-//! It makes directories and deletes; the writer makes everything else. The planner is always ahead
+//! It makes directories, renames and deletes; the writer makes everything else. The planner is always ahead
 //! in the same walk, so the two never change the same entry at once.
 
-use std::collections::HashSet;
-use std::fs::File;
+use std::collections::{HashMap, HashSet};
 
 use super::clearing::Clearing;
 use super::context::Pass;
-use super::journal::Journal;
-use super::overlay::{Overlay, Staged, StagedFile};
-use super::writer::BeforeChange;
+use super::renames::Hints;
+use super::view::{Ours, View};
 use crate::mover::error::Context;
 use crate::mover::volume::{
-    CHUNK, Chunk, Chunks, Cursor, FileId, Kind, Listing, Shape, Stat, Sums, Suspicion, VolumePath,
+    Chunk, Chunks, FileId, Filesystem, Kind, Listing, Shape, Stat, Sums, Suspicion, VolumePath,
 };
 use crate::mover::wire::{Entry, Inbox, Offer, Outbox, Request};
 use crate::mover::{MoverError, Result};
-
-pub enum Output<'a> {
-    InPlace(BeforeChange<'a>),
-    /// Change nothing, and write down what would have been done, after the layers `below`.
-    Staged {
-        journal: &'a mut Journal,
-        below: Option<&'a Overlay>,
-    },
-}
-
-/// What the destination has at some path.
-enum Ours<'a> {
-    OnDisk(Stat),
-    Staged(&'a Staged),
-}
 
 pub fn plan<'a, 'l>(
     pass: Pass<'l>,
     opening: Offer,
     offers: &'a mut Inbox<'l, Offer>,
     requests: &'a mut Outbox<'l, Request>,
-    output: Output<'a>,
+    view: View<'a>,
 ) -> Result<()> {
     match (opening, pass.volume.shape()) {
         (Offer::Tree { baseline, may_erase, waives_ownership }, Shape::Tree) => Planner {
             pass,
-            cursor: pass.volume.cursor(),
             offers,
             requests,
-            output,
+            view,
             may_erase,
             waives_ownership,
             suspicion: Suspicion::new(baseline),
-            listings: Vec::new(),
+            levels: Vec::new(),
             claimed: HashSet::new(),
-            buffer: Vec::new(),
+            slots: HashMap::new(),
         }
         .run(),
         (Offer::Device { size: needed }, Shape::Device { size: available }) => {
@@ -60,7 +42,12 @@ pub fn plan<'a, 'l>(
                 return Err(MoverError::DeviceTooSmall { needed, available });
             }
             requests.send(&Request::PatchDevice)?;
-            send_sums(pass.volume.root(), needed, &VolumePath::ROOT, &mut Vec::new(), requests)?;
+            let mut buffer = Vec::new();
+            let mut chunks = Chunks::new(pass.volume.root(), needed, &mut buffer);
+            while let Some(Chunk { offset, bytes }) = chunks.read().doing("read", VolumePath::ROOT)? {
+                requests.send(&Request::Sums(Sums::of(offset, bytes)))?;
+            }
+            requests.send(&Request::EndOfSums)?;
             requests.send_now(&Request::End)
         }
         (Offer::Tree { .. } | Offer::Device { .. }, _) => Err(MoverError::ModeMismatch),
@@ -70,141 +57,168 @@ pub fn plan<'a, 'l>(
 
 struct Planner<'a, 'l> {
     pass: Pass<'l>,
-    cursor: Cursor<'l>,
     offers: &'a mut Inbox<'l, Offer>,
     requests: &'a mut Outbox<'l, Request>,
-    output: Output<'a>,
+    view: View<'a>,
     may_erase: bool,
     waives_ownership: bool,
     suspicion: Suspicion,
-    /// What each open directory held when it was entered.
-    listings: Vec<Listing>,
+    levels: Vec<Level>,
     /// Inodes with several names that already stand for an inode of the source.
     claimed: HashSet<FileId>,
-    buffer: Vec<u8>,
+    /// What has been lifted, by its new path.
+    slots: HashMap<VolumePath, VolumePath>,
 }
 
-impl<'a> Planner<'a, '_> {
+/// An open directory.
+struct Level {
+    /// What it held when it was entered. For a revisit, only those of the names that are in scope.
+    listing: Listing,
+    /// It, or one above it, has just been renamed on a guess.
+    is_guessed: bool,
+}
+
+impl Planner<'_, '_> {
     fn run(mut self) -> Result<()> {
+        let mut offer = self.hear_hints()?;
         loop {
-            match self.offers.receive_flushing(self.requests)? {
+            match offer {
                 Offer::Enter(path) => self.enter(&path)?,
-                Offer::Leaf(entry) => self.consider(entry)?,
+                Offer::Revisit(path) => self.revisit(&path)?,
+                Offer::Leaf(entry) => self.consider(entry, false)?,
+                Offer::Summed(entry) => self.consider(entry, true)?,
                 Offer::Link { path, first } => {
                     let clearing = if self.is_listed(&path)? {
                         Clearing::RemoveUnlessLinked { path: path.clone(), first: first.clone() }
                     } else {
                         Clearing::Expect(path.clone())
                     };
-                    self.clear(clearing)?;
+                    self.view.clear(clearing)?;
                     self.requests.send(&Request::Link { path, first })?;
                 }
-                Offer::Gone(path) => self.clear(Clearing::Remove(path))?,
+                Offer::Gone(path) => self.view.clear(Clearing::Remove(path))?,
                 Offer::Leave(entry) => {
-                    self.listings.pop();
+                    self.levels.pop();
                     self.suspicion.leave();
                     self.requests.send(&Request::Fetch(entry))?;
                 }
-                Offer::End if self.listings.is_empty() => return self.requests.send_now(&Request::End),
+                Offer::End if self.levels.is_empty() => return self.requests.send_now(&Request::End),
                 _ => return Err(MoverError::out_of_turn()),
             }
+            offer = self.offers.receive_flushing(self.requests)?;
         }
     }
 
-    fn clear(&mut self, clearing: Clearing) -> Result<()> {
-        match &mut self.output {
-            Output::Staged { journal, .. } => journal.write(&clearing),
-            Output::InPlace(before_change) => {
-                clearing.apply(self.pass.volume, &mut self.cursor, *before_change)
+    /// Gives the offer that follows them.
+    fn hear_hints(&mut self) -> Result<Offer> {
+        let mut hints = Hints::default();
+        loop {
+            match self.offers.receive_flushing(self.requests)? {
+                Offer::Hint(hint) => hints.hear(hint, &mut self.view, self.offers, self.requests)?,
+                // Behind FUSE there may be an object store, which cannot rename.
+                offer if self.pass.volume.filesystem() == Filesystem::Fuse => return Ok(offer),
+                offer => {
+                    self.slots = hints.lift(&mut self.view, || self.pass.link.check())?;
+                    return Ok(offer);
+                }
             }
-        }
-    }
-
-    fn overlay(&self) -> Option<&'a Overlay> {
-        match self.output {
-            Output::Staged { below, .. } => below,
-            Output::InPlace(_) => None,
         }
     }
 
     /// Goes by the listing, since a lookup on storage that folds case could find another name's file.
     fn is_listed(&self, path: &VolumePath) -> Result<bool> {
-        if path.names().count() != self.listings.len() {
+        if path.names().count() != self.levels.len() {
             return Err(MoverError::out_of_turn());
         }
-        Ok(self.listings.last().is_none_or(|listing| listing.position(path.name()).is_some()))
+        Ok(self.levels.last().is_none_or(|level| level.listing.position(path.name()).is_some()))
     }
 
-    fn existing(&mut self, path: &VolumePath) -> Result<Option<Ours<'a>>> {
-        if !self.is_listed(path)? {
+    fn is_guessed(&self, path: &VolumePath) -> bool {
+        self.slots.contains_key(path) || self.levels.last().is_some_and(|level| level.is_guessed)
+    }
+
+    /// Once anything that was lifted for this path has been put there.
+    fn existing(&mut self, path: &VolumePath) -> Result<Option<Ours>> {
+        let is_listed = self.is_listed(path)?;
+        if let Some(slot) = self.slots.remove(path) {
+            if is_listed {
+                self.view.clear(Clearing::Remove(path.clone()))?;
+            }
+            self.view.clear(Clearing::Place { slot, path: path.clone() })?;
+        } else if !is_listed {
             return Ok(None);
         }
-        Ok(Some(match self.overlay().and_then(|overlay| overlay.get(path)) {
-            Some(staged) => Ours::Staged(staged),
-            None => Ours::OnDisk(self.cursor.stat(path).doing("examine", path)?),
-        }))
+        self.view.find(path)
     }
 
     fn enter(&mut self, path: &VolumePath) -> Result<()> {
-        let on_disk = match self.existing(path)? {
-            Some(Ours::OnDisk(stat)) if stat.kind == Kind::Directory => {
-                self.suspicion.enter(path, &stat);
-                self.clear(Clearing::Unlock(path.clone()))?;
-                self.cursor.list(path).doing("list", path)?
-            }
-            Some(Ours::Staged(Staged::Directory)) => {
-                self.suspicion.enter_new();
-                self.clear(Clearing::Unlock(path.clone()))?;
-                Listing::default()
+        let is_guessed = self.is_guessed(path);
+        let listing = match self.existing(path)? {
+            Some(ours @ (Ours::Directory | Ours::OnDisk(Stat { kind: Kind::Directory, .. }))) => {
+                match &ours {
+                    Ours::OnDisk(stat) => self.suspicion.enter(path, stat),
+                    _ => self.suspicion.enter_new(),
+                }
+                self.view.clear(Clearing::Unlock(path.clone()))?;
+                self.view.list(path, &ours)?
             }
             ours => {
                 self.suspicion.enter_new();
                 if ours.is_some() {
-                    self.clear(Clearing::Remove(path.clone()))?;
+                    self.view.clear(Clearing::Remove(path.clone()))?;
                 }
-                self.clear(Clearing::MakeDirectory(path.clone()))?;
+                self.view.clear(Clearing::MakeDirectory(path.clone()))?;
                 Listing::default()
             }
         };
-        let listing = match self.overlay() {
-            Some(overlay) => overlay.list(path, on_disk).doing("list", path)?,
-            None => on_disk,
-        };
-        self.prune(path, &listing)?;
-        self.listings.push(listing);
+        self.prune(path, Level { listing, is_guessed }, path.is_root() && !self.may_erase)
+    }
+
+    /// The sender knows what is there, since the destination is as its last pass left it.
+    fn revisit(&mut self, path: &VolumePath) -> Result<()> {
+        let is_guessed = self.is_guessed(path);
+        match self.existing(path)? {
+            Some(Ours::Directory | Ours::OnDisk(Stat { kind: Kind::Directory, .. })) if !is_guessed => {}
+            _ => return Err(MoverError::lost(format_args!("{path} is not where the last pass left it"))),
+        }
+        self.suspicion.enter_new();
+        self.view.clear(Clearing::Unlock(path.clone()))?;
+        let mut listing = Listing::default();
+        self.offers.receive_names(self.requests, |name| {
+            if !VolumePath::is_a_name(name) || listing.get(listing.len().wrapping_sub(1)) >= Some(name) {
+                return Err(MoverError::out_of_turn());
+            }
+            match self.view.find(&path.join(name))? {
+                Some(_) => listing.push(name).doing("list", path),
+                None => Ok(()),
+            }
+        })?;
+        self.prune(path, Level { listing, is_guessed }, false)
+    }
+
+    /// Hears the source's names for a directory, deletes all others, and opens it.
+    fn prune(&mut self, directory: &VolumePath, level: Level, must_not_erase: bool) -> Result<()> {
+        let (mut stale, source_has_any) = self.offers.receive_all_but(&level.listing, self.requests)?;
+        if must_not_erase && !source_has_any && !level.listing.is_empty() {
+            return Err(MoverError::EmptySource);
+        }
+        stale.try_for_each(|name| self.view.clear(Clearing::Remove(directory.join(name))))?;
+        drop(stale);
+        self.levels.push(level);
         Ok(())
     }
 
-    /// Hears the source's names for a directory, and deletes all others.
-    fn prune(&mut self, directory: &VolumePath, listing: &Listing) -> Result<()> {
-        let mut wanted = vec![false; listing.len()];
-        let mut source_is_empty = true;
-        loop {
-            match self.offers.receive_flushing(self.requests)? {
-                Offer::Names(names) => {
-                    source_is_empty &= names.is_empty();
-                    names.iter().filter_map(|name| listing.position(name)).for_each(|at| wanted[at] = true);
-                }
-                Offer::EndOfNames => break,
-                _ => return Err(MoverError::out_of_turn()),
-            }
-        }
-        if directory.is_root() && source_is_empty && !listing.is_empty() && !self.may_erase {
-            return Err(MoverError::EmptySource);
-        }
-        let mut stale = listing.iter().zip(wanted).filter(|(_, wanted)| !wanted);
-        stale.try_for_each(|(name, _)| self.clear(Clearing::Remove(directory.join(name))))
-    }
-
-    fn consider(&mut self, entry: Entry) -> Result<()> {
-        let held = Request::Held { size: entry.stat.size };
+    fn consider(&mut self, mut entry: Entry, is_summed: bool) -> Result<()> {
+        let (held, is_guessed) = (Request::Held { size: entry.stat.size }, self.is_guessed(&entry.path));
+        let is_summed = is_summed && !is_guessed;
+        entry.suspect |= is_guessed;
         // The layer below has dealt with it, and nothing has been applied since.
-        if self.overlay().is_some() && !entry.suspect && self.is_listed(&entry.path)? {
+        if self.view.is_stacked() && !entry.suspect && self.is_listed(&entry.path)? {
             return self.requests.send(&held);
         }
         match self.existing(&entry.path)? {
             None => {
-                self.clear(Clearing::Expect(entry.path.clone()))?;
+                self.view.clear(Clearing::Expect(entry.path.clone()))?;
                 return self.requests.send(&Request::Fetch(entry));
             }
             Some(Ours::OnDisk(ours)) if ours.kind == entry.stat.kind && self.claim(&ours, &entry.stat) => {
@@ -212,15 +226,15 @@ impl<'a> Planner<'a, '_> {
                     return self.requests.send(&held);
                 }
                 if ours.kind == Kind::File {
-                    return self.request_patch(entry, &ours);
+                    return self.request_patch(entry, &Ours::OnDisk(ours), is_summed);
                 }
             }
-            Some(Ours::Staged(Staged::File(ours))) if entry.stat.kind == Kind::File => {
-                return self.request_patch_of_staged(entry, ours);
+            Some(Ours::File) if entry.stat.kind == Kind::File => {
+                return self.request_patch(entry, &Ours::File, is_summed);
             }
             Some(_) => {}
         }
-        self.clear(Clearing::Remove(entry.path.clone()))?;
+        self.view.clear(Clearing::Remove(entry.path.clone()))?;
         self.requests.send(&Request::Fetch(entry))
     }
 
@@ -237,41 +251,14 @@ impl<'a> Planner<'a, '_> {
         ours.links < 2 || (ours.links <= theirs.links && self.claimed.insert(ours.id))
     }
 
-    fn request_patch(&mut self, entry: Entry, ours: &Stat) -> Result<()> {
+    fn request_patch(&mut self, entry: Entry, ours: &Ours, is_summed: bool) -> Result<()> {
         let path = entry.path.clone();
-        self.clear(Clearing::Unlock(path.clone()))?;
-        let file = self.cursor.open_to_read(&path).doing("read", &path)?;
-        self.requests.send(&Request::Patch(entry))?;
-        send_sums(&file, ours.size, &path, &mut self.buffer, self.requests)
-    }
-
-    fn request_patch_of_staged(&mut self, entry: Entry, ours: &StagedFile) -> Result<()> {
-        let path = entry.path.clone();
-        self.clear(Clearing::Unlock(path.clone()))?;
-        let base =
-            ours.has_base().then(|| self.cursor.open_to_read(&path)).transpose().doing("read", &path)?;
-        self.requests.send(&Request::Patch(entry))?;
-        let mut offset = 0;
-        while let Some(sums) = ours.sums_from(offset, base.as_ref(), &mut self.buffer).doing("read", &path)? {
-            offset = sums.range.start + CHUNK;
-            self.requests.send(&Request::Sums(sums))?;
+        self.view.clear(Clearing::Unlock(path.clone()))?;
+        if is_summed {
+            return self.requests.send(&Request::Amend(entry));
         }
+        self.requests.send(&Request::Patch(entry))?;
+        self.view.sums(&path, ours, |sums| self.requests.send(&Request::Sums(sums)))?;
         self.requests.send(&Request::EndOfSums)
     }
-}
-
-fn send_sums(
-    file: &File,
-    size: u64,
-    path: &VolumePath,
-    buffer: &mut Vec<u8>,
-    requests: &mut Outbox<'_, Request>,
-) -> Result<()> {
-    let mut chunks = Chunks::new(file, size, buffer);
-    while let Some(chunk) = chunks.read().doing("read", path)? {
-        if let Chunk::Data { offset, bytes } = chunk {
-            requests.send(&Request::Sums(Sums::of(offset, bytes)))?;
-        }
-    }
-    requests.send(&Request::EndOfSums)
 }

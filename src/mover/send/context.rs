@@ -1,6 +1,9 @@
 //! What the sender's stages share.
 
+use parking_lot::Mutex;
+
 use super::Tally;
+use super::sent_sums::SentSums;
 use crate::mover::volume::{Evidence, Stat, Timestamp, Volume};
 use crate::mover::wire::Link;
 use crate::mover::{MoverError, PassRequest, Result, SourceState};
@@ -11,6 +14,7 @@ pub struct Pass<'a> {
     pub request: &'a PassRequest,
     pub tally: &'a Tally,
     pub link: &'a Link,
+    pub sums: &'a Mutex<SentSums>,
     pub evidence: Evidence,
     pub began: Timestamp,
     /// Whatever changes during the pass gets a later ctime than this.

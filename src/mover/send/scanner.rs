@@ -2,25 +2,25 @@
 
 use std::time::Duration;
 
-use serde_bytes::ByteBuf;
-
 use super::context::Pass;
+use super::hints;
 use super::rereads::Rereads;
 use crate::mover::Result;
+use crate::mover::memory::{Finding, Memory, Scope, Visit};
 use crate::mover::pass::Skipped;
 use crate::mover::volume::{
-    Baseline, HardLinks, Listing, Record, Recorder, Shape, Stat, Step, Suspicion, Timestamp, VolumePath, Walk,
+    Baseline, HardLinks, Record, Shape, Stat, Step, Suspicion, Timestamp, VolumePath,
 };
 use crate::mover::wire::{Entry, Offer, Outbox};
 
-const NAMES_PER_OFFER: usize = 512;
-
 /// What a pass may take as known.
-pub struct Start {
+pub struct Start<'a> {
     pub source: Baseline,
     pub destination: Baseline,
-    /// The layer of the stage that it is to make, if any.
-    pub layer: Option<u32>,
+    /// The source at the last pass, whether or not its times prove anything.
+    pub last: &'a Record,
+    /// All that has changed since, if both movers remember that pass.
+    pub scope: Option<&'a Scope>,
 }
 
 #[derive(Default)]
@@ -32,10 +32,21 @@ pub struct Scan {
     pub rereads: Rereads,
 }
 
-pub fn scan(pass: Pass<'_>, start: Start, offers: &mut Outbox<'_, Offer>) -> Result<Scan> {
-    if let Some(layer) = start.layer {
-        offers.send(&Offer::Stage { layer })?;
-    }
+struct Scanner<'a, 'l> {
+    pass: Pass<'l>,
+    offers: &'a mut Outbox<'l, Offer>,
+    suspicion: Suspicion,
+    hard_links: HardLinks,
+    files: u64,
+    scan: Scan,
+}
+
+pub fn scan<'l>(
+    pass: Pass<'l>,
+    start: Start<'_>,
+    memory: &mut Memory,
+    offers: &mut Outbox<'l, Offer>,
+) -> Result<Scan> {
     if let Shape::Device { size } = pass.volume.shape() {
         pass.tally.add_found(size);
         offers.send_now(&Offer::Device { size })?;
@@ -46,45 +57,68 @@ pub fn scan(pass: Pass<'_>, start: Start, offers: &mut Outbox<'_, Offer>) -> Res
         may_erase: pass.request.allow_empty_source,
         waives_ownership: pass.request.waive_ownership,
     })?;
+    hints::send(pass, start.last, start.scope, offers)?;
 
-    let (mut suspicion, mut hard_links) = (Suspicion::new(start.source), HardLinks::default());
-    let (mut recorder, mut rereads, mut recently_changed) = (Recorder::default(), Rereads::default(), None);
-    for step in Walk::new(pass.volume, VolumePath::ROOT) {
-        let step = step?;
-        recorder.observe(&step);
-        if let Step::Leaf(path, stat) | Step::Leave(path, stat) = &step
-            && recently_changed.is_none()
-            && is_recent(pass, stat)
+    // Whatever is in a scope is suspect.
+    let suspicion = Suspicion::new(if start.scope.is_some() { Baseline::default() } else { start.source });
+    let (hard_links, files, scan) = Default::default();
+    let mut scanner = Scanner { pass, offers, suspicion, hard_links, files, scan };
+    let record = memory.walk(pass.volume, start.scope, pass.evidence, |visit| scanner.offer(visit))?;
+    scanner.offers.send_now(&Offer::End)?;
+    if let Some((bytes, files)) = memory.totals().filter(|_| start.scope.is_some()) {
+        let found = pass.tally.progress().bytes_total;
+        pass.tally.add_passed_over(bytes.saturating_sub(found), files.saturating_sub(scanner.files));
+    }
+    Ok(Scan { record, skipped: reserved_with_contents(pass), ..scanner.scan })
+}
+
+impl Scanner<'_, '_> {
+    fn offer(&mut self, visit: Visit<'_>) -> Result<()> {
+        if let Visit::Step(Step::Leaf(path, stat) | Step::Leave(path, stat)) = &visit
+            && self.scan.recently_changed.is_none()
+            && is_recent(self.pass, stat)
         {
-            recently_changed = Some(path.clone());
+            self.scan.recently_changed = Some(path.clone());
         }
-        match step {
-            Step::Enter(path, stat, listing) => {
-                suspicion.enter(&path, &stat);
-                offer_directory(path, &listing, offers)?;
+        match visit {
+            Visit::Revisit(path, stat, scope) => {
+                self.suspicion.enter(path, stat);
+                self.offers.send(&Offer::Revisit(path.clone()))?;
+                let all_but = |left_out: fn(&Finding) -> bool| {
+                    scope.entries().filter(move |(_, finding)| !left_out(finding)).map(|(name, _)| name)
+                };
+                self.offers.send_names(all_but(|finding| matches!(finding, Finding::New)))?;
+                self.offers.send_names(all_but(|finding| matches!(finding, Finding::Gone)))
             }
-            Step::Leaf(path, stat) => match hard_links.first_name(&path, &stat) {
-                Some(first) => offers.send(&Offer::Link { path, first })?,
-                None => {
-                    pass.tally.add_found(stat.size);
-                    rereads.observe(stat.size, stat.ctime, pass.surely_before);
-                    let suspect = !pass.has_evidence_of(&stat) || suspicion.suspects(&stat);
-                    offers.send(&Offer::Leaf(Entry { path, stat, suspect }))?;
-                }
-            },
-            Step::Leave(path, stat) => {
-                suspicion.leave();
-                offers.send(&Offer::Leave(Entry { path, stat, suspect: true }))?;
+            Visit::Step(Step::Enter(path, stat, listing)) => {
+                self.suspicion.enter(&path, &stat);
+                self.offers.send(&Offer::Enter(path))?;
+                self.offers.send_names(listing.iter())
             }
-            Step::Vanished(path) => {
-                pass.saw_change(&path)?;
-                offers.send(&Offer::Gone(path))?;
+            Visit::Step(Step::Leaf(path, stat)) => self.offer_leaf(path, stat),
+            Visit::Step(Step::Leave(path, stat)) => {
+                self.suspicion.leave();
+                self.offers.send(&Offer::Leave(Entry { path, stat, suspect: true }))
+            }
+            Visit::Step(Step::Vanished(path)) => {
+                self.pass.saw_change(&path)?;
+                self.offers.send(&Offer::Gone(path))
             }
         }
     }
-    offers.send_now(&Offer::End)?;
-    let (record, _) = recorder.finish(pass.evidence);
-    Ok(Scan { record, recently_changed, skipped: reserved_with_contents(pass), rereads })
+
+    fn offer_leaf(&mut self, path: VolumePath, stat: Stat) -> Result<()> {
+        let (pass, is_summed) = (self.pass, self.pass.sums.lock().promise(&path, &stat));
+        self.files += 1;
+        if let Some(first) = self.hard_links.first_name(&path, &stat) {
+            return self.offers.send(&Offer::Link { path, first });
+        }
+        pass.tally.add_found(stat.size);
+        self.scan.rereads.observe(stat.size, stat.ctime, pass.surely_before);
+        let suspect = !pass.has_evidence_of(&stat) || self.suspicion.suspects(&stat);
+        let entry = Entry { path, stat, suspect };
+        self.offers.send(&if is_summed { Offer::Summed(entry) } else { Offer::Leaf(entry) })
+    }
 }
 
 /// A ctime in the future is another clock's, and any write would replace it.
@@ -92,15 +126,6 @@ fn is_recent(pass: Pass<'_>, stat: &Stat) -> bool {
     pass.has_evidence_of(stat)
         && stat.ctime.end_of_tick() >= pass.began
         && stat.ctime <= Timestamp::ago(Duration::ZERO)
-}
-
-fn offer_directory(path: VolumePath, listing: &Listing, offers: &mut Outbox<'_, Offer>) -> Result<()> {
-    offers.send(&Offer::Enter(path))?;
-    let mut names = listing.iter().map(ByteBuf::from).peekable();
-    while names.peek().is_some() {
-        offers.send(&Offer::Names(names.by_ref().take(NAMES_PER_OFFER).collect()))?;
-    }
-    offers.send(&Offer::EndOfNames)
 }
 
 /// The storage's own directories are never copied, but anything in them is worth a mention.

@@ -37,6 +37,13 @@ impl Tally {
         self.bytes_done.fetch_add(bytes, Relaxed);
     }
 
+    /// What was not even offered.
+    pub(super) fn add_passed_over(&self, bytes: u64, files: u64) {
+        self.add_found(bytes);
+        self.add_done(bytes);
+        self.files_done.fetch_add(files, Relaxed);
+    }
+
     pub(super) fn add_sent(&self, bytes: u64) {
         self.bytes_sent.fetch_add(bytes, Relaxed);
     }

@@ -27,7 +27,7 @@ use self::session::Mover;
 use super::error::Context;
 use super::keys::Tls;
 use super::volume::Volume;
-use super::{KeyFiles, Result, net, volume};
+use super::{Budget, KeyFiles, Result, net, volume};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -47,6 +47,7 @@ pub struct ServerOptions {
     pub control_port: u16,
     /// How long to go without a control connection or a transfer before ending.
     pub idle_exit: Duration,
+    pub budget: Budget,
 }
 
 pub struct Server {
@@ -59,7 +60,7 @@ pub struct Server {
 impl Server {
     /// Checks the volume and the keys, and starts to listen.
     pub fn bind(options: ServerOptions) -> Result<Self> {
-        volume::raise_open_file_limit();
+        volume::raise_limits();
         Volume::for_reading(&options.path)?;
         let tls = match options.role {
             Role::Sender => options.keys.for_sender()?,
@@ -80,14 +81,14 @@ impl Server {
 
     /// Serves until it has been idle for long enough. Dropping the future stops all its work.
     pub async fn run(self) {
-        let Self { options: ServerOptions { role, path, idle_exit, .. }, tls, data, control } = self;
+        let Self { options: ServerOptions { role, path, idle_exit, budget, .. }, tls, data, control } = self;
         let activity = Activity::default();
         let (admitted, peers) = mpsc::channel(4);
         let mut tasks = JoinSet::new();
         let mover = Arc::new(match role {
-            Role::Sender => Mover::Sender(Sender::new(path, tls.clone(), peers)),
+            Role::Sender => Mover::Sender(Sender::new(path, tls.clone(), peers, budget)),
             Role::Receiver => {
-                let receiver = Arc::new(Receiver::new(path, tls.clone(), admitted.clone()));
+                let receiver = Arc::new(Receiver::new(path, tls.clone(), admitted.clone(), budget));
                 tasks.spawn(Arc::clone(&receiver).serve(peers, activity.clone()));
                 Mover::Receiver(receiver)
             }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::sync::CancellationToken;
@@ -12,8 +13,9 @@ use super::activity::Activity;
 use super::blocking::until_cancelled;
 use super::turn::Turns;
 use crate::mover::keys::{Tls, TlsStream};
+use crate::mover::receive::Kept;
 use crate::mover::wire::{Protocol, answer};
-use crate::mover::{Contents, MoverError, Notice, Result, net, receive};
+use crate::mover::{Budget, Contents, MoverError, Notice, Result, net, receive};
 
 pub struct Receiver {
     path: PathBuf,
@@ -21,11 +23,12 @@ pub struct Receiver {
     /// Where connections to the sender go, whichever end made them.
     admitted: mpsc::Sender<TlsStream>,
     turns: Turns<()>,
+    kept: Arc<Mutex<Kept>>,
 }
 
 impl Receiver {
-    pub fn new(path: PathBuf, tls: Tls, admitted: mpsc::Sender<TlsStream>) -> Self {
-        Self { path, tls, admitted, turns: Turns::default() }
+    pub fn new(path: PathBuf, tls: Tls, admitted: mpsc::Sender<TlsStream>, budget: Budget) -> Self {
+        Self { path, tls, admitted, turns: Turns::default(), kept: Arc::new(Kept::new(budget).into()) }
     }
 
     pub async fn dial(&self, addresses: &[String]) -> Result<()> {
@@ -50,23 +53,25 @@ impl Receiver {
         answer(&mut stream, Protocol::Data).await?;
         let cancel = CancellationToken::new();
         let _turn = self.turns.take(&cancel).await?;
-        receive::pass(stream, self.path.clone(), &cancel).await
+        receive::pass(stream, self.path.clone(), Arc::clone(&self.kept), &cancel).await
     }
 
     /// Carries on whether or not its caller is still there, since only its end leaves the volume whole.
     pub async fn alter<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Path) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&Path, &mut Kept) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (_turn, path) = (self.turns.take(&CancellationToken::new()).await?, self.path.clone());
-        spawn_blocking(move || work(&path)).await.map_err(MoverError::lost)?
+        let kept = Arc::clone(&self.kept);
+        spawn_blocking(move || work(&path, &mut kept.lock())).await.map_err(MoverError::lost)?
     }
 
     /// Ends any pass first, whose writes it would otherwise take for somebody else's.
     pub async fn inspect(&self, checkpoint: Option<String>, cancel: CancellationToken) -> Result<Contents> {
         let (_turn, path) = (self.turns.take(&cancel).await?, self.path.clone());
+        let kept = Arc::clone(&self.kept);
         until_cancelled(cancel, move |check| {
-            receive::inspect(&path, checkpoint.as_deref(), Notice::Writes, check)
+            kept.lock().inspect(&path, checkpoint.as_deref(), Notice::Writes, check)
         })
         .await
     }

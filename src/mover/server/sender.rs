@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::select;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -11,10 +12,10 @@ use tokio_util::sync::CancellationToken;
 use super::blocking::until_cancelled;
 use super::turn::Turns;
 use crate::mover::keys::{Tls, TlsStream};
-use crate::mover::send::{self, Tally};
+use crate::mover::send::{self, Kept, Tally};
 use crate::mover::volume::Volume;
 use crate::mover::wire::{Protocol, SILENCE_LIMIT, greet};
-use crate::mover::{MoverError, PassReport, PassRequest, Result, Route, net};
+use crate::mover::{Budget, MoverError, PassReport, PassRequest, Result, Route, net};
 
 /// Connections to the data port that have proved to be from the receiver, oldest first.
 type Arrivals = mpsc::Receiver<TlsStream>;
@@ -23,11 +24,12 @@ pub struct Sender {
     path: PathBuf,
     tls: Tls,
     turns: Turns<Arrivals>,
+    kept: Arc<Mutex<Kept>>,
 }
 
 impl Sender {
-    pub fn new(path: PathBuf, tls: Tls, arrivals: Arrivals) -> Self {
-        Self { path, tls, turns: Turns::new(arrivals) }
+    pub fn new(path: PathBuf, tls: Tls, arrivals: Arrivals, budget: Budget) -> Self {
+        Self { path, tls, turns: Turns::new(arrivals), kept: Arc::new(Kept::new(budget).into()) }
     }
 
     pub async fn pass(
@@ -39,7 +41,7 @@ impl Sender {
         let mut arrivals = self.turns.take(cancel).await?;
         let connect = self.connect(&request.route, &mut arrivals);
         let stream = cancel.run_until_cancelled(connect).await.ok_or(MoverError::Replaced)??;
-        send::pass(stream, self.path.clone(), request, tally, cancel).await
+        send::pass(stream, self.path.clone(), request, tally, Arc::clone(&self.kept), cancel).await
     }
 
     pub async fn measure(&self, enough: u64, cancel: CancellationToken) -> Result<u64> {
@@ -48,8 +50,8 @@ impl Sender {
     }
 
     pub async fn confirm(&self, checkpoint: String, cancel: CancellationToken) -> Result<Option<String>> {
-        let path = self.path.clone();
-        until_cancelled(cancel, move |check| send::confirm(&path, &checkpoint, check)).await
+        let (path, kept) = (self.path.clone(), Arc::clone(&self.kept));
+        until_cancelled(cancel, move |check| send::confirm(&path, &checkpoint, &mut kept.lock(), check)).await
     }
 
     async fn connect(&self, route: &Route, arrivals: &mut Arrivals) -> Result<TlsStream> {

@@ -35,16 +35,16 @@ impl Mover {
                 receiver.inspect(checkpoint, cancel).await.map(Reply::Inspected)
             }
             (Self::Receiver(receiver), Command::Commit { checkpoint }) => receiver
-                .alter(move |path| {
-                    receive::check_staged(path).and_then(|()| receive::commit(path, &checkpoint, || Ok(())))
+                .alter(move |path, kept| {
+                    receive::check_staged(path).and_then(|()| kept.commit(path, &checkpoint, &|| Ok(())))
                 })
                 .await
                 .map(Reply::Passed),
             (Self::Receiver(receiver), Command::Discard) => {
-                receiver.alter(receive::discard).await.map(|()| Reply::Done)
+                receiver.alter(|path, _| receive::discard(path)).await.map(|()| Reply::Done)
             }
             (Self::Receiver(receiver), Command::Tidy) => {
-                receiver.alter(receive::tidy).await.map(|()| Reply::Done)
+                receiver.alter(|path, _| receive::tidy(path)).await.map(|()| Reply::Done)
             }
             (Self::Receiver(receiver), Command::Accept) => {
                 receiver.accept(cancel).await.map(|checkpoint| Reply::Accepted { checkpoint })

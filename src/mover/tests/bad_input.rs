@@ -25,7 +25,7 @@ async fn refusal(destination: PathBuf, offers: Vec<Offer>, changes: Vec<Change>)
         changes.iter().try_for_each(|change| Outbox::new(link).send_now(change))?;
         Inbox::<Request>::new(link).receive()
     });
-    let both = async { tokio::join!(sender, receive::pass(far, destination, &cancel)) };
+    let both = async { tokio::join!(sender, receive::pass(far, destination, Default::default(), &cancel)) };
     tokio::time::timeout(Duration::from_secs(60), both).await.expect("an answer").0.unwrap_err()
 }
 

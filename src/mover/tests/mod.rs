@@ -3,15 +3,20 @@
 mod bad_input;
 mod devices;
 mod inspection;
+mod journal;
 mod passes;
+mod renames;
 mod routes;
 mod staging;
+mod trees;
 mod unfinished;
 mod version_1;
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -22,6 +27,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::trees::{describe, mutate};
 use super::*;
 
 const MIB: usize = 1024 * 1024;
@@ -33,7 +39,7 @@ struct Mover {
 }
 
 impl Mover {
-    fn start(role: Role, path: &Path, keys: KeyFiles) -> Self {
+    fn start(role: Role, path: &Path, keys: KeyFiles, budget: Budget) -> Self {
         let server = Server::bind(ServerOptions {
             role,
             path: path.to_owned(),
@@ -42,6 +48,7 @@ impl Mover {
             data_port: 0,
             control_port: 0,
             idle_exit: Duration::from_secs(3600),
+            budget,
         })
         .unwrap();
         Self {
@@ -63,10 +70,14 @@ struct Movers {
 
 impl Movers {
     fn start(source: &Path, destination: &Path) -> Self {
+        Self::within(Budget::within(256 * MIB), source, destination)
+    }
+
+    fn within(budget: Budget, source: &Path, destination: &Path) -> Self {
         let keys = TransferKeys::generate().unwrap();
         Self {
-            sender: Mover::start(Role::Sender, source, keys.sender),
-            receiver: Mover::start(Role::Receiver, destination, keys.receiver),
+            sender: Mover::start(Role::Sender, source, keys.sender, budget),
+            receiver: Mover::start(Role::Receiver, destination, keys.receiver, budget),
         }
     }
 
@@ -136,9 +147,9 @@ fn dialling(addresses: &[SocketAddr]) -> PassRequest {
 }
 
 /// A check that lets so many steps pass.
-fn stop_after(steps: usize) -> impl Fn() -> Result<()> {
-    let steps = std::cell::Cell::new(steps);
-    move || steps.get().checked_sub(1).map(|left| steps.set(left)).ok_or(MoverError::Replaced)
+fn stop_after(steps: usize) -> impl Fn() -> Result<()> + Sync {
+    let taken = AtomicUsize::new(0);
+    move || if taken.fetch_add(1, Relaxed) < steps { Ok(()) } else { Err(MoverError::Replaced) }
 }
 
 fn noise(len: usize) -> Vec<u8> {

@@ -65,8 +65,13 @@ async fn a_sender_with_another_key_is_refused() {
     files.insert("peer.crt", keys.sender.files()["peer.crt"].clone());
     files.iter().for_each(|(name, pem)| fs::write(volumes.0.path().join(name), pem).unwrap());
     let movers = Movers {
-        sender: Mover::start(Role::Sender, &volumes.source(""), KeyFiles::read(volumes.0.path()).unwrap()),
-        receiver: Mover::start(Role::Receiver, &volumes.destination(""), keys.receiver),
+        sender: Mover::start(
+            Role::Sender,
+            &volumes.source(""),
+            KeyFiles::read(volumes.0.path()).unwrap(),
+            Budget::default(),
+        ),
+        receiver: Mover::start(Role::Receiver, &volumes.destination(""), keys.receiver, Budget::default()),
     };
     movers.pass(movers.direct()).await.unwrap_err();
     assert_eq!(movers.inspect(None).await, Contents::Empty);

@@ -1,56 +1,8 @@
 //! Passes that change nothing until they are committed.
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::{FileExt, MetadataExt, symlink};
+use std::os::unix::fs::FileExt;
 
 use super::*;
-
-/// Each path's kind and contents, time, and count of links.
-fn describe(root: &Path) -> BTreeMap<PathBuf, (Vec<u8>, std::time::SystemTime, u64)> {
-    let (mut found, mut pending) = (BTreeMap::new(), vec![root.to_owned()]);
-    while let Some(path) = pending.pop() {
-        let metadata = fs::symlink_metadata(&path).unwrap();
-        let (contents, links) =
-            if metadata.is_dir() {
-                let entries = fs::read_dir(&path).unwrap().map(|entry| entry.unwrap().path());
-                pending.extend(entries.filter(|entry| {
-                    ![".drover-stage", ".drover-pass"].iter().any(|own| entry.ends_with(own))
-                }));
-                (b"directory".to_vec(), 0)
-            } else if metadata.is_symlink() {
-                (fs::read_link(&path).unwrap().into_os_string().into_encoded_bytes(), 0)
-            } else {
-                (fs::read(&path).unwrap(), metadata.nlink())
-            };
-        found.insert(
-            path.strip_prefix(root).unwrap().to_owned(),
-            (contents, metadata.modified().unwrap(), links),
-        );
-    }
-    found
-}
-
-/// Few names, so that entries keep changing their kind and their links.
-fn mutate(root: &Path, random: &mut fastrand::Rng) {
-    let name = |random: &mut fastrand::Rng| {
-        (0..random.usize(1..4)).fold(root.to_owned(), |path, _| path.join(random.char('a'..='c').to_string()))
-    };
-    let open = |path: &Path| fs::File::options().write(true).open(path);
-    for _ in 0..25 {
-        let (path, other) = (name(random), name(random));
-        let _ = match random.u8(..12) {
-            0 | 1 => fs::create_dir_all(&path),
-            2 | 3 => fs::write(&path, noise(random.usize(..40_000))),
-            4 => fs::hard_link(&other, &path),
-            5 => symlink("/nowhere/at/all", &path),
-            6 => fs::rename(&other, &path),
-            7..10 => open(&path)
-                .and_then(|file| file.write_all_at(&noise(random.usize(..9000)), random.u64(..600_000))),
-            10 => open(&path).and_then(|file| file.set_len(random.u64(..600_000))),
-            _ => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)),
-        };
-    }
-}
 
 #[tokio::test]
 async fn a_directory_that_was_swapped_during_a_pass_is_read_again_once_it_is_back() {
@@ -72,7 +24,7 @@ async fn a_directory_that_was_swapped_during_a_pass_is_read_again_once_it_is_bac
     fs::remove_dir_all(volumes.source("d")).unwrap();
     fs::rename(volumes.source("old"), volumes.source("d")).unwrap();
     let second = movers.pass(PassRequest { stage: true, ..movers.since(&first.unwrap()) }).await.unwrap();
-    commit(&volumes.destination(""), &second.checkpoint, || Ok(())).unwrap();
+    commit(&volumes.destination(""), &second.checkpoint, &|| Ok(())).unwrap();
     volumes.assert_copied("d/f");
 }
 
@@ -128,7 +80,7 @@ async fn a_commit_cut_short_anywhere_can_be_finished_without_the_sender() {
         let before = describe(&destination);
         let mut staged = last.clone();
         for _layer in 0..random.usize(1..5) {
-            mutate(&source, &mut random);
+            mutate(&source, &mut random, 25);
             let is_exact = random.bool();
             let source = if is_exact { SourceState::Stopped } else { SourceState::Snapshot };
             let request =
@@ -140,7 +92,7 @@ async fn a_commit_cut_short_anywhere_can_be_finished_without_the_sender() {
         assert_eq!(movers.inspect(Some(&last.checkpoint)).await, Contents::Untouched);
 
         for _ in 0..random.usize(..4) {
-            let outcome = commit(&destination, &staged.checkpoint, stop_after(random.usize(..120)));
+            let outcome = commit(&destination, &staged.checkpoint, &stop_after(random.usize(..120)));
             assert!(matches!(outcome, Ok(_) | Err(MoverError::Replaced)), "round {round}: {outcome:?}");
         }
         last = movers.receiver.control().await.commit(&staged.checkpoint).await.unwrap();
@@ -160,7 +112,7 @@ async fn a_staged_pass_that_loses_its_sender_leaves_nothing_behind() {
         PassRequest { stage: true, checkpoint: Some(last.checkpoint), ..dialling(&[valve.address]) };
     let cut = async {
         volumes.arriving(".drover-stage/changes.part").await;
-        assert!(commit(&volumes.destination(""), "", || Ok(())).is_err());
+        assert!(commit(&volumes.destination(""), "", &|| Ok(())).is_err());
         drop(valve);
     };
     assert!(tokio::join!(movers.pass(request), cut).0.unwrap_err().is_transient());
@@ -176,7 +128,7 @@ async fn a_reversed_checkpoint_tells_whether_the_original_has_taken_writes() {
     let movers = volumes.movers();
     let back = reversed(&movers.pass(movers.direct()).await.unwrap().checkpoint).unwrap();
     fs::write(volumes.destination("new"), "written on the copy").unwrap();
-    let original = || inspect(&volumes.source(""), Some(&back), Notice::Writes, || Ok(())).unwrap();
+    let original = || inspect(&volumes.source(""), Some(&back), Notice::Writes, &|| Ok(())).unwrap();
     assert_eq!(original(), Contents::Untouched);
     fs::write(volumes.source("dir/file"), "later").unwrap();
     assert_eq!(original(), Contents::Written { path: "dir/file".into() });

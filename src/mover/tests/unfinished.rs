@@ -61,7 +61,7 @@ async fn a_commit_is_not_taken_up_over_later_work() {
         ["a", "b"].into_iter().for_each(|name| fs::write(volumes.source(name), "new").unwrap());
         let staged =
             movers.pass(PassRequest { stage: true, ..movers.since(&last) }).await.unwrap().checkpoint;
-        commit(&destination, &staged, stop_after(steps)).unwrap_err();
+        commit(&destination, &staged, &stop_after(steps)).unwrap_err();
         assert_eq!(check_unwritten(&destination, &staged), Ok(()));
 
         sleep(Duration::from_millis(20)).await;

@@ -24,8 +24,9 @@ fn sample() -> Volumes {
 #[test]
 fn a_checkpoint_still_tells_whether_either_side_has_taken_writes() {
     let volumes = sample();
-    let contents =
-        |checkpoint: &str| inspect(&volumes.source(""), Some(checkpoint), Notice::Writes, || Ok(())).unwrap();
+    let contents = |checkpoint: &str| {
+        inspect(&volumes.source(""), Some(checkpoint), Notice::Writes, &|| Ok(())).unwrap()
+    };
     let both = || [contents(CHECKPOINT), contents(&reversed(CHECKPOINT).unwrap())];
     assert_eq!(both(), [Contents::Untouched, Contents::Untouched]);
     fs::write(volumes.source("kept"), "written").unwrap();
@@ -40,7 +41,7 @@ fn a_stage_is_still_committed() {
         .iter()
         .for_each(|(name, bytes)| fs::write(volumes.source(".drover-stage").join(name), bytes).unwrap());
     check_unwritten(&volumes.source(""), STAGED).unwrap();
-    commit(&volumes.source(""), STAGED, || Ok(())).unwrap();
+    commit(&volumes.source(""), STAGED, &|| Ok(())).unwrap();
     let read = |name| fs::read_to_string(volumes.source(name)).unwrap_or_default();
     assert_eq!(["dir/patched", "new", "twin", "link", "lost"].map(read), ["newer", "new", "new", "kept", ""]);
 }

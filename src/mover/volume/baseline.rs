@@ -17,14 +17,15 @@ use super::digest::truncate;
 use super::{Stat, Step, Timestamp, VolumePath};
 
 /// As many as let two baselines fit in a checkpoint.
-const MAX_LANDMARKS: usize = 32;
+pub const MAX_LANDMARKS: usize = 32;
 
 /// Opening an entry costs about as much as reading this many bytes.
 pub const ENTRY_WEIGHT: u64 = 16 * 1024;
 
-type Landmark = [u8; 8];
+/// Tells a directory from any other that has had its path.
+pub type Landmark = [u8; 8];
 
-fn landmark(path: &VolumePath, stat: &Stat) -> Landmark {
+pub fn landmark(path: &VolumePath, stat: &Stat) -> Landmark {
     // The birth time tells apart two filesystems' roots, which often share an inode number.
     let born = stat.born.unwrap_or_default();
     let mut hasher = blake3::Hasher::new();
@@ -42,6 +43,11 @@ pub struct Baseline {
 }
 
 impl Baseline {
+    /// `landmarks` has the root first.
+    pub fn new(settled: Timestamp, landmarks: Vec<Landmark>) -> Self {
+        Self { settled, landmarks }
+    }
+
     /// For a pass that may have read through a directory which was swapped for a while. The first is the root.
     pub fn distrust_landmarks(&mut self) {
         self.landmarks.truncate(1);

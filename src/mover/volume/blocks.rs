@@ -23,80 +23,95 @@ const BLOCK: u64 = 8 * 1024;
 /// The unit of reading.
 pub const CHUNK: u64 = 32 * BLOCK;
 
-pub enum Chunk<'a> {
-    Hole(Range<u64>),
-    Data { offset: u64, bytes: &'a [u8] },
+pub struct Chunk<'a> {
+    pub offset: u64,
+    pub bytes: &'a [u8],
 }
 
-/// Reads the first `size` bytes of a file, front to back. If it shrinks, the rest is a hole.
-pub struct Chunks<'a> {
+/// A hole of any length, or data within one chunk.
+pub struct Span {
+    pub range: Range<u64>,
+    pub is_data: bool,
+}
+
+/// Cuts up the first `size` bytes of a file, front to back, without reading them.
+pub struct Spans<'a> {
     file: &'a File,
     size: u64,
     position: u64,
     /// The extent of data that holds `position`, or else the next one.
     extent: Range<u64>,
+}
+
+impl<'a> Spans<'a> {
+    pub fn new(file: &'a File, size: u64) -> Self {
+        Self { file, size, position: 0, extent: 0..0 }
+    }
+
+    /// The next, cut short at `limit`.
+    pub fn before(&mut self, limit: u64) -> io::Result<Option<Span>> {
+        let (offset, limit) = (self.position, limit.min(self.size));
+        if offset >= limit {
+            return Ok(None);
+        }
+        if offset >= self.extent.end {
+            self.extent = next_data(self.file, offset, self.size)?;
+        }
+        let is_data = offset >= self.extent.start;
+        let end =
+            if is_data { self.extent.end.min(offset - offset % CHUNK + CHUNK) } else { self.extent.start };
+        self.position = end.min(limit);
+        Ok(Some(Span { range: offset..self.position, is_data }))
+    }
+}
+
+/// Fills `buffer` unless the file has shrunk, and says how far. `is_cached` is cleared if it had to ask the storage.
+pub fn read_span(file: &File, offset: u64, buffer: &mut [u8], is_cached: &mut bool) -> io::Result<usize> {
+    let mut filled = 0;
+    if *is_cached {
+        filled = preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0);
+        *is_cached = filled == buffer.len();
+    }
+    while filled < buffer.len() {
+        let (rest, offset) = (&mut buffer[filled..], offset + filled as u64);
+        let read = match file.read_at(rest, offset) {
+            // File servers take direct reads at any alignment, and local filesystems do not.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                fs::fcntl_setfl(file, fs::fcntl_getfl(file)? - OFlags::DIRECT)?;
+                file.read_at(rest, offset)
+            }
+            read => read,
+        };
+        match read? {
+            0 => break,
+            read => filled += read,
+        }
+    }
+    Ok(filled)
+}
+
+/// Reads the data among the first `size` bytes of a file, front to back. If it shrinks, the rest is a hole.
+pub struct Chunks<'a> {
+    spans: Spans<'a>,
     buffer: &'a mut Vec<u8>,
-    was_all_cached: bool,
 }
 
 impl<'a> Chunks<'a> {
     /// `buffer` is scratch space, worth keeping from one file to the next.
     pub fn new(file: &'a File, size: u64, buffer: &'a mut Vec<u8>) -> Self {
         buffer.resize(CHUNK as usize, 0);
-        Self { file, size, position: 0, extent: 0..0, buffer, was_all_cached: true }
-    }
-
-    pub fn position(&self) -> u64 {
-        self.position
+        Self { spans: Spans::new(file, size), buffer }
     }
 
     pub fn read(&mut self) -> io::Result<Option<Chunk<'_>>> {
-        self.read_before(self.size)
-    }
-
-    /// The next chunk, cut short at `limit`.
-    pub fn read_before(&mut self, limit: u64) -> io::Result<Option<Chunk<'_>>> {
-        let (offset, limit) = (self.position, limit.min(self.size));
-        if offset >= limit {
-            return Ok(None);
-        }
-        if offset >= self.extent.end {
-            self.extent = next_data(self.file, self.position, self.size)?;
-        }
-        if offset >= self.extent.start {
-            let end = limit.min(self.extent.end).min(offset - offset % CHUNK + CHUNK);
-            let read = self.read_at(offset, (end - offset) as usize)?;
-            if read > 0 {
-                self.position += read as u64;
-                return Ok(Some(Chunk::Data { offset, bytes: &self.buffer[..read] }));
-            }
-            self.extent = self.size..self.size;
-        }
-        (self.position, self.was_all_cached) = (limit.min(self.extent.start), false);
-        Ok(Some(Chunk::Hole(offset..self.position)))
-    }
-
-    /// Of what has been read so far.
-    pub fn was_all_cached(&self) -> bool {
-        self.was_all_cached
-    }
-
-    fn read_at(&mut self, offset: u64, length: usize) -> io::Result<usize> {
-        let (file, buffer) = (self.file, &mut self.buffer[..length]);
-        if self.was_all_cached {
-            match preadv2(file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) {
-                Ok(read @ 1..) => return Ok(read),
-                _ => self.was_all_cached = false,
+        while let Some(Span { range, is_data }) = self.spans.before(u64::MAX)? {
+            if is_data {
+                let buffer = &mut self.buffer[..(range.end - range.start) as usize];
+                let read = read_span(self.spans.file, range.start, buffer, &mut false)?;
+                return Ok((read > 0).then_some(Chunk { offset: range.start, bytes: &buffer[..read] }));
             }
         }
-        match file.read_at(buffer, offset) {
-            // File servers take direct reads at any alignment, and local filesystems do not.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                fs::fcntl_setfl(file, fs::fcntl_getfl(file)? - OFlags::DIRECT)?;
-                file.read_at(buffer, offset)
-            }
-            read => read,
-        }
+        Ok(None)
     }
 }
 
@@ -113,15 +128,16 @@ pub fn next_data(file: &File, position: u64, size: u64) -> io::Result<Range<u64>
     }
 }
 
-/// Cuts data that starts at `offset` along the grid, giving ranges of `bytes`.
-fn blocks(offset: u64, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    let first_end = bytes.len().min((BLOCK - offset % BLOCK) as usize);
-    std::iter::successors(Some(0..first_end), |last| {
-        (last.end < bytes.len()).then(|| last.end..bytes.len().min(last.end + BLOCK as usize))
+/// Cuts a stretch along the grid, giving ranges from its start.
+fn blocks(stretch: &Range<u64>) -> impl Iterator<Item = Range<usize>> {
+    let len = (stretch.end - stretch.start) as usize;
+    let first_end = len.min((BLOCK - stretch.start % BLOCK) as usize);
+    std::iter::successors(Some(0..first_end), move |last| {
+        (last.end < len).then(|| last.end..len.min(last.end + BLOCK as usize))
     })
 }
 
-/// The hash of each block in one stretch of the destination's data.
+/// The hash of each block in one stretch of a file's data.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Sums {
     pub range: Range<u64>,
@@ -130,17 +146,24 @@ pub struct Sums {
 
 impl Sums {
     pub fn of(offset: u64, bytes: &[u8]) -> Self {
-        let hashes = blocks(offset, bytes).map(|block| short_hash(&bytes[block])).collect();
-        Self { range: offset..offset + bytes.len() as u64, hashes }
+        let range = offset..offset + bytes.len() as u64;
+        let mut hashes = Vec::with_capacity(blocks(&range).count());
+        hashes.extend(blocks(&range).map(|block| short_hash(&bytes[block])));
+        Self { range, hashes }
     }
 
-    /// The runs of `bytes` that the destination lacks. They must lie within this stretch.
-    pub fn differences(&self, offset: u64, bytes: &[u8]) -> Vec<Range<usize>> {
-        let first = (offset / BLOCK).saturating_sub(self.range.start / BLOCK);
+    /// The memory that it takes.
+    pub fn room(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.hashes)
+    }
+
+    /// The runs of `newer`, counted from its start, that this lacks. It must lie within this stretch.
+    pub fn differences(&self, newer: &Self) -> Vec<Range<usize>> {
+        let first = (newer.range.start / BLOCK).saturating_sub(self.range.start / BLOCK);
         let mut hashes = self.hashes.iter().skip(first as usize);
         let mut runs: Vec<Range<usize>> = Vec::new();
-        for block in blocks(offset, bytes) {
-            if hashes.next() != Some(&short_hash(&bytes[block.clone()])) {
+        for (block, hash) in blocks(&newer.range).zip(&newer.hashes) {
+            if hashes.next() != Some(hash) {
                 match runs.last_mut() {
                     Some(run) if run.end == block.start => run.end = block.end,
                     _ => runs.push(block),
@@ -214,12 +237,10 @@ pub fn content_digest(
     subject: impl std::fmt::Display,
     check: impl Fn() -> Result<()>,
 ) -> Result<Digest> {
-    let mut hasher = ContentHasher::new(chunks.size);
-    while let Some(chunk) = chunks.read().doing("read", &subject)? {
+    let mut hasher = ContentHasher::new(chunks.spans.size);
+    while let Some(Chunk { offset, bytes }) = chunks.read().doing("read", &subject)? {
         check()?;
-        if let Chunk::Data { offset, bytes } = chunk {
-            hasher.update(offset, bytes);
-        }
+        hasher.update(offset, bytes);
     }
     Ok(hasher.finish())
 }
@@ -256,13 +277,13 @@ mod tests {
         for changed in [0, 4096, 30_000] {
             new[changed] = 2;
         }
-        assert_eq!(Sums::of(4096, &old).differences(4096, &new), [0..12_288, 28_672..36_864]);
+        assert_eq!(Sums::of(4096, &old).differences(&Sums::of(4096, &new)), [0..12_288, 28_672..36_864]);
     }
 
     #[test]
     fn half_a_block_never_matches_the_whole() {
         let half = [7; 4096];
-        let differences = Sums::of(0, &[7; 8192]).differences(4096, &half);
+        let differences = Sums::of(0, &[7; 8192]).differences(&Sums::of(4096, &half));
         assert_eq!(differences.first(), Some(&(0..4096)));
     }
 

@@ -26,6 +26,15 @@ const RESERVED: [(&[u8], Kind); 5] = [
     (MARKER, Kind::File),
 ];
 
+pub fn is_reserved(path: &VolumePath, kind: Kind) -> bool {
+    RESERVED.contains(&(path.as_bytes(), kind))
+}
+
+/// For work on several threads, which cannot share a cursor.
+pub fn open_directory_in(parent: &File, name: &[u8]) -> io::Result<File> {
+    Cursor::new(parent.as_fd()).open_directory(&VolumePath::ROOT.join(name))
+}
+
 /// New entries stay private until they are whole and get their own mode.
 const PRIVATE_FILE: Mode = Mode::RUSR.union(Mode::WUSR);
 
@@ -36,12 +45,12 @@ pub struct Cursor<'v> {
 }
 
 impl<'v> Cursor<'v> {
-    pub(super) fn new(root: BorrowedFd<'v>) -> Self {
+    pub fn new(root: BorrowedFd<'v>) -> Self {
         Self { root, descent: Vec::new() }
     }
 
     /// The directory that holds `path`.
-    fn parent(&mut self, path: &VolumePath) -> io::Result<BorrowedFd<'_>> {
+    pub(super) fn parent(&mut self, path: &VolumePath) -> io::Result<BorrowedFd<'_>> {
         let mut names = path.names();
         names.next_back();
         let mut depth = 0;
@@ -156,10 +165,9 @@ impl<'v> Cursor<'v> {
         Ok(fs::linkat(from, existing.name(), self.parent(new)?, new.name(), AtFlags::empty())?)
     }
 
-    /// Within one directory.
     pub fn rename(&mut self, from: &VolumePath, to: &VolumePath) -> io::Result<()> {
-        let parent = self.parent(from)?;
-        Ok(fs::renameat(parent, from.name(), parent, to.name())?)
+        let parent = self.parent(from)?.try_clone_to_owned()?;
+        Ok(fs::renameat(parent, from.name(), self.parent(to)?, to.name())?)
     }
 
     pub fn unlink(&mut self, path: &VolumePath) -> io::Result<()> {

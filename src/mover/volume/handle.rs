@@ -88,7 +88,7 @@ impl Volume {
         self.filesystem
     }
 
-    pub(super) fn device(&self) -> u64 {
+    pub fn device(&self) -> u64 {
         self.device
     }
 
@@ -132,11 +132,13 @@ impl Volume {
     }
 }
 
-/// A cursor holds a handle for each level, so a deep tree needs more than the usual 1,024.
-pub fn raise_open_file_limit() {
+/// A deep tree needs more than the usual of both: a handle for each level, and stack for a sweep.
+pub fn raise_limits() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
     let limit = getrlimit(Resource::Nofile);
     // Ordinary trees fit without it, and a deeper one fails by name.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    // It fails only if the threads have been made already.
+    let _ = rayon::ThreadPoolBuilder::new().stack_size(32 << 20).build_global();
 }

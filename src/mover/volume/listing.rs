@@ -13,7 +13,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub(super) fn read(directory: File) -> io::Result<Self> {
+    pub fn read(directory: File) -> io::Result<Self> {
         let mut listing = Self::default();
         for entry in Dir::new(directory)? {
             let entry = entry?;
@@ -30,7 +30,8 @@ impl Listing {
         names.try_for_each(|name| listing.push(name)).map(|()| listing.sorted())
     }
 
-    fn push(&mut self, name: &[u8]) -> io::Result<()> {
+    /// Names must come in order.
+    pub fn push(&mut self, name: &[u8]) -> io::Result<()> {
         let offset = |bytes: &Vec<u8>| u32::try_from(bytes.len()).map_err(|_| io::ErrorKind::OutOfMemory);
         let start = offset(&self.bytes)?;
         self.bytes.extend_from_slice(name);
@@ -43,6 +44,13 @@ impl Listing {
         // A directory that changes while it is read may give a name twice.
         self.names.dedup_by_key(|name| slice(&self.bytes, name));
         self
+    }
+
+    /// Gives up spare capacity, and says how much memory it then takes.
+    pub fn shrink(&mut self) -> usize {
+        self.bytes.shrink_to_fit();
+        self.names.shrink_to_fit();
+        self.bytes.len() + size_of_val(&*self.names)
     }
 
     pub fn len(&self) -> usize {

@@ -8,11 +8,14 @@ mod baseline;
 mod blocks;
 mod cursor;
 mod digest;
+mod directories;
 mod evidence;
 mod handle;
 mod hard_links;
+mod likeness;
 mod listing;
 mod path;
+mod print;
 mod record;
 mod stat;
 mod survey;
@@ -20,18 +23,20 @@ mod walk;
 
 pub use self::{
     attributes::{Attributes, Inode},
-    baseline::{Baseline, ENTRY_WEIGHT, Suspicion},
+    baseline::{Baseline, ENTRY_WEIGHT, Landmark, MAX_LANDMARKS, Suspicion, landmark},
     blocks::{
-        CHUNK, Chunk, Chunks, ContentHasher, Sums, content_digest, forget_cached, next_data, punch_hole,
-        start_flush,
+        CHUNK, Chunk, Chunks, ContentHasher, Span, Spans, Sums, content_digest, forget_cached, next_data,
+        punch_hole, read_span, start_flush,
     },
-    cursor::{Cursor, IfPresent, MARKER, STAGE},
+    cursor::{Cursor, IfPresent, MARKER, STAGE, is_reserved, open_directory_in},
     digest::{Digest, short_hash},
     evidence::Evidence,
-    handle::{Filesystem, Shape, Volume, raise_open_file_limit},
+    handle::{Filesystem, Shape, Volume, raise_limits},
     hard_links::HardLinks,
+    likeness::Likeness,
     listing::Listing,
     path::VolumePath,
+    print::{Digests, Print},
     record::{Depth, FileDigests, Record, Recorder},
     stat::{FileId, Kind, Stat, Timestamp},
     walk::{Step, Walk},

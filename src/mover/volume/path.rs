@@ -6,7 +6,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// Names as bytes, joined by `/`, from the volume's root. No name is empty, `.` or `..`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct VolumePath(#[serde(with = "serde_bytes")] Vec<u8>);
 
 impl VolumePath {
@@ -15,8 +15,11 @@ impl VolumePath {
 
     pub fn parse(bytes: Vec<u8>) -> Option<Self> {
         let path = Self(bytes);
-        let is_plain = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.contains(&0);
-        (path.0.len() <= Self::MAX_LEN && path.names().all(is_plain)).then_some(path)
+        (path.0.len() <= Self::MAX_LEN && path.names().all(Self::is_a_name)).then_some(path)
+    }
+
+    pub fn is_a_name(name: &[u8]) -> bool {
+        !matches!(name, b"" | b"." | b"..") && !name.contains(&0) && !name.contains(&b'/')
     }
 
     /// The path of an entry that a listing of this directory gave.
@@ -39,6 +42,22 @@ impl VolumePath {
     /// The bytes of its directory's path.
     pub fn directory(&self) -> &[u8] {
         &self.0[..self.0.iter().rposition(|&byte| byte == b'/').unwrap_or(0)]
+    }
+
+    /// The root is its own.
+    pub fn parent(&self) -> Self {
+        Self(self.directory().to_vec())
+    }
+
+    /// Itself first, and the root left out.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self.clone()), |path| Some(path.parent()))
+            .take_while(|path| !path.is_root())
+    }
+
+    /// Its path once `from`, which is it or holds it, has been renamed `to`.
+    pub fn renamed(&self, from: &Self, to: &Self) -> Self {
+        Self([&to.0, &self.0[from.0.len()..]].concat())
     }
 
     /// The last name; `.` for the root.

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::baseline::BaselineBuilder;
 use super::survey::Survey;
 use super::{
-    Baseline, Chunks, Digest, Evidence, HardLinks, IfPresent, Kind, Shape, Step, Timestamp, Volume,
-    VolumePath, Walk, content_digest, short_hash,
+    Baseline, Chunks, Digest, Digests, Evidence, HardLinks, IfPresent, Kind, Print, Shape, Stat, Step,
+    Timestamp, Volume, VolumePath, Walk, content_digest, short_hash,
 };
 use crate::mover::Result;
 use crate::mover::error::Context;
@@ -18,14 +18,15 @@ pub struct Record {
     pub baseline: Baseline,
     /// Below the root, whose own moves whenever Drover's entries come or go.
     pub newest_ctime: Timestamp,
-    /// Of names, sizes and mtimes. A device has none, so for that it is of the contents.
-    pub writes: Digest,
-    /// Of the same and the ctimes.
-    pub changes: Digest,
+    /// Of the entries below the root.
+    pub entries: Digests,
+    /// Of a device's contents. For a tree, only version 1 has it, in place of `entries`: see [`Survey`].
+    pub whole: Option<Digest>,
     /// Of the files that the evidence does not cover, if they were read.
     pub contents: Option<FileDigests>,
     /// The root's mode, user and group, of which its ctime says nothing.
     pub root: Option<(u16, u32, u32)>,
+    pub root_ctime: Timestamp,
     /// The ctime of the last file that may have had a direct write under way while it was read.
     pub direct_write: Timestamp,
 }
@@ -50,7 +51,12 @@ impl FileDigests {
 
 impl Record {
     pub fn of_device(contents: Digest) -> Self {
-        Self { writes: contents, ..Self::default() }
+        Self { whole: Some(contents), ..Self::default() }
+    }
+
+    /// Completes the record of what lies below `root`.
+    pub fn with_root(self, root: &Stat) -> Self {
+        Self { root: Some((root.mode, root.uid, root.gid)), root_ctime: root.ctime, ..self }
     }
 
     /// Also gives the entry that changed last. `check` is called as the work goes, and stops it by failing.
@@ -69,7 +75,7 @@ impl Record {
         evidence: Evidence,
         depth: Depth,
         check: impl Fn() -> Result<()>,
-        vet: impl Fn(&Step) -> Result<()>,
+        mut vet: impl FnMut(&Step) -> Result<()>,
     ) -> Result<(Self, VolumePath)> {
         let mut buffer = Vec::new();
         if let Shape::Device { size } = volume.shape() {
@@ -100,12 +106,19 @@ impl Record {
     /// The same again, for comparing with this one.
     pub fn retake(&self, volume: &Volume, check: impl Fn() -> Result<()>) -> Result<(Self, VolumePath)> {
         let depth = if self.contents.is_some() { Depth::Contents } else { Depth::Times };
-        Self::take(volume, self.evidence, depth, check)
+        let mut survey = self.whole.map(|_| Survey::default());
+        let observe = |step: &Step| {
+            survey.iter_mut().for_each(|survey| survey.observe(step));
+            Ok(())
+        };
+        let (now, newest) = Self::take_vetted(volume, self.evidence, depth, check, observe)?;
+        Ok((Self { whole: now.whole.or(survey.map(Survey::finish)), ..now }, newest))
     }
 
     /// A new owner, mode or label is no write.
     pub fn has_the_writes_of(&self, other: &Self) -> bool {
-        (self.writes, self.contents) == (other.writes, other.contents)
+        (self.whole, self.contents) == (other.whole, other.contents)
+            && (self.whole.is_some() || self.entries.writes == other.entries.writes)
     }
 
     /// The entry that changed last, if the volume is in any way not as recorded.
@@ -115,7 +128,7 @@ impl Record {
         check: impl Fn() -> Result<()>,
     ) -> Result<Option<VolumePath>> {
         let (now, newest) = self.retake(volume, check)?;
-        Ok(if now.changes != self.changes {
+        Ok(if (now.entries.changes, now.root_ctime) != (self.entries.changes, self.root_ctime) {
             Some(newest)
         } else {
             (!now.has_the_writes_of(self)).then_some(VolumePath::ROOT)
@@ -140,55 +153,32 @@ impl Record {
 }
 
 /// Makes a record of a walk that is under way for another purpose.
+#[derive(Default)]
 pub struct Recorder {
     baseline: BaselineBuilder,
-    writes: Survey,
-    changes: Survey,
-    newest: (Timestamp, VolumePath),
-    newest_below_root: Timestamp,
-    root: Option<(u16, u32, u32)>,
-}
-
-impl Default for Recorder {
-    fn default() -> Self {
-        Self {
-            baseline: BaselineBuilder::default(),
-            writes: Survey::of_writes(),
-            changes: Survey::of_all_changes(),
-            newest: (Timestamp::default(), VolumePath::ROOT),
-            newest_below_root: Timestamp::default(),
-            root: None,
-        }
-    }
+    record: Record,
+    newest: Option<(Timestamp, VolumePath)>,
 }
 
 impl Recorder {
     pub fn observe(&mut self, step: &Step) {
         self.baseline.observe(step);
-        self.writes.observe(step);
-        self.changes.observe(step);
         let (Step::Leaf(path, stat) | Step::Leave(path, stat)) = step else { return };
-        if stat.ctime > self.newest.0 {
-            self.newest = (stat.ctime, path.clone());
+        if self.newest.as_ref().is_none_or(|(newest, _)| stat.ctime > *newest) {
+            self.newest = Some((stat.ctime, path.clone()));
         }
+        // A stage moves the root's times, and only the root's owner can set its mtime back.
         if path.is_root() {
-            self.root = Some((stat.mode, stat.uid, stat.gid));
+            self.record = std::mem::take(&mut self.record).with_root(stat);
         } else {
-            self.newest_below_root = self.newest.0;
+            self.record.entries += Print::of(path, stat).digests;
+            self.record.newest_ctime = self.record.newest_ctime.max(stat.ctime);
         }
     }
 
     /// Also gives the entry that changed last.
     pub fn finish(self, evidence: Evidence) -> (Record, VolumePath) {
-        let record = Record {
-            evidence,
-            baseline: self.baseline.finish(),
-            newest_ctime: self.newest_below_root,
-            writes: self.writes.finish(),
-            changes: self.changes.finish(),
-            root: self.root,
-            ..Record::default()
-        };
-        (record, self.newest.1)
+        let record = Record { evidence, baseline: self.baseline.finish(), ..self.record };
+        (record, self.newest.map_or(VolumePath::ROOT, |(_, path)| path))
     }
 }

@@ -105,7 +105,7 @@ impl Stat {
         Self::at(file, b"")
     }
 
-    pub(super) fn at(directory: impl AsFd, name: &[u8]) -> io::Result<Self> {
+    pub fn at(directory: impl AsFd, name: &[u8]) -> io::Result<Self> {
         // A client of NFS, SMB or FUSE would otherwise answer from its cache.
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
         let raw = statx(directory, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;

@@ -1,12 +1,19 @@
 //! A depth-first walk in name order, holding one listing for each level.
 
+use std::io;
 use std::rc::Rc;
 
+use rayon::prelude::*;
 use rustix::io::Errno;
 
 use super::{Cursor, IfPresent, Kind, Listing, Stat, Volume, VolumePath};
 use crate::mover::Result;
 use crate::mover::error::Context;
+
+/// So many of a directory's entries are examined at once, on every core.
+const READ_AHEAD: usize = 1024;
+/// Fewer are not worth handing to another thread.
+const SHARE: usize = 64;
 
 pub enum Step {
     Enter(VolumePath, Stat, Rc<Listing>),
@@ -36,6 +43,26 @@ struct Level {
     stat: Stat,
     listing: Rc<Listing>,
     visited: usize,
+    /// Of the entries that come next.
+    ahead: std::vec::IntoIter<io::Result<Stat>>,
+}
+
+impl Level {
+    fn next(&mut self, cursor: &mut Cursor<'_>) -> Option<(VolumePath, Option<Stat>)> {
+        let (listing, next) = (&*self.listing, self.visited);
+        let path = self.path.join(listing.get(next)?);
+        self.visited += 1;
+        if self.ahead.len() == 0
+            && listing.len() - next >= 2 * SHARE
+            && let Ok(directory) = cursor.parent(&path)
+        {
+            let entries = (next..listing.len().min(next + READ_AHEAD)).into_par_iter().with_min_len(SHARE);
+            let stats = entries.map(|at| Stat::at(directory, listing.get(at).unwrap_or_default()));
+            self.ahead = stats.collect::<Vec<_>>().into_iter();
+        }
+        // A directory is examined again, just before it is listed.
+        Some((path, self.ahead.next().and_then(io::Result::ok).filter(|stat| stat.kind != Kind::Directory)))
+    }
 }
 
 impl<'v> Walk<'v> {
@@ -43,9 +70,17 @@ impl<'v> Walk<'v> {
         Self { cursor: volume.cursor(), start: Some(start), levels: Vec::new() }
     }
 
-    fn visit(&mut self, path: VolumePath) -> Result<Step> {
+    /// Once it has ended. A start near the last costs no further opens.
+    pub fn begin_again(&mut self, start: VolumePath) {
+        self.start = Some(start);
+    }
+
+    fn visit(&mut self, path: VolumePath, leaf: Option<Stat>) -> Result<Step> {
         if path.as_bytes().len() > VolumePath::MAX_LEN {
             return Err(Errno::NAMETOOLONG).doing("copy", &path);
+        }
+        if let Some(stat) = leaf {
+            return Ok(Step::Leaf(path, stat));
         }
         let Some(stat) = self.cursor.stat(&path).if_present().doing("examine", &path)? else {
             return Ok(Step::Vanished(path));
@@ -57,7 +92,8 @@ impl<'v> Walk<'v> {
             return Ok(Step::Vanished(path));
         };
         let listing = Rc::new(listing);
-        self.levels.push(Level { path: path.clone(), stat, listing: Rc::clone(&listing), visited: 0 });
+        let (visited, ahead) = Default::default();
+        self.levels.push(Level { path: path.clone(), stat, listing: Rc::clone(&listing), visited, ahead });
         Ok(Step::Enter(path, stat, listing))
     }
 }
@@ -67,15 +103,12 @@ impl Iterator for Walk<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         if let Some(start) = self.start.take() {
-            return Some(self.visit(start));
+            return Some(self.visit(start, None));
         }
-        let level = self.levels.last_mut()?;
-        let Some(name) = level.listing.get(level.visited) else {
-            return self.levels.pop().map(|level| Ok(Step::Leave(level.path, level.stat)));
-        };
-        level.visited += 1;
-        let path = level.path.join(name);
-        Some(self.visit(path))
+        match self.levels.last_mut()?.next(&mut self.cursor) {
+            Some((path, leaf)) => Some(self.visit(path, leaf)),
+            None => self.levels.pop().map(|level| Ok(Step::Leave(level.path, level.stat))),
+        }
     }
 }
 

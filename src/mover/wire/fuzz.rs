@@ -4,11 +4,11 @@ use bytes::{Buf, BytesMut};
 
 use super::compression::Decompressor;
 use super::frame::MAX_PAYLOAD;
-use super::{Change, Check, Frame, Offer, Request, decode};
+use super::{Change, Check, Frame, Hint, Offer, Request, decode};
 use crate::mover::MoverError;
 use crate::mover::checkpoint::Checkpoint;
 use crate::mover::control::{Command, Reply};
-use crate::mover::volume::VolumePath;
+use crate::mover::volume::{Sums, VolumePath};
 
 /// Panics if a decoder does, or lets through what it should not. Returns how many paths it checked.
 pub fn decode_stream(bytes: &[u8]) -> usize {
@@ -37,12 +37,15 @@ fn decode_message(bytes: &[u8]) -> usize {
     let _ = (Checkpoint::decode(&String::from_utf8_lossy(bytes)), decode::<MoverError>(bytes));
     let mut paths: Vec<VolumePath> = Vec::new();
     match decode(bytes) {
-        Ok(Offer::Enter(path) | Offer::Gone(path) | Offer::Check(Check { path, .. })) => paths.push(path),
-        Ok(Offer::Leaf(entry) | Offer::Leave(entry)) => paths.push(entry.path),
+        Ok(Offer::Hint(Hint::Arrived(path, _) | Hint::Left(path) | Hint::Keeps(path))) => paths.push(path),
+        Ok(
+            Offer::Enter(path) | Offer::Revisit(path) | Offer::Gone(path) | Offer::Check(Check { path, .. }),
+        ) => paths.push(path),
+        Ok(Offer::Leaf(entry) | Offer::Summed(entry) | Offer::Leave(entry)) => paths.push(entry.path),
         _ => {}
     }
     match decode(bytes) {
-        Ok(Request::Sums(sums)) => drop(sums.differences(sums.range.start, bytes)),
+        Ok(Request::Sums(sums)) => drop(sums.differences(&Sums::of(sums.range.start.min(1 << 62), bytes))),
         Ok(Request::Fetch(entry) | Request::Patch(entry)) => paths.push(entry.path),
         _ => {}
     }

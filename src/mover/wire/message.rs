@@ -1,14 +1,15 @@
 //! What the four stages say to each other. Any change here needs a new protocol version.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::frame::Lane;
-use crate::mover::pass::Skipped;
-use crate::mover::volume::{Attributes, Baseline, Digest, Kind, Record, Stat, Sums, VolumePath};
+use crate::mover::pass::{Journalling, Skipped};
+use crate::mover::volume::{Attributes, Baseline, Digest, Kind, Likeness, Record, Stat, Sums, VolumePath};
 
 pub trait Message: Serialize + DeserializeOwned {
     const LANE: Lane;
@@ -53,10 +54,39 @@ pub enum Offer {
     Check(Check),
     /// Ends the offers, and later the checks.
     End,
-    /// Comes first, if at all: change nothing yet, and keep the changes for a commit, as this layer.
+    /// Comes before the opening, if at all: change nothing yet, and keep the changes for a commit, as this layer.
     Stage {
         layer: u32,
     },
+    /// Comes first, if at all, and is answered.
+    Remember(Remembrance),
+    /// Between the opening and the root.
+    Hint(Hint),
+    /// In place of `Enter`, for a directory of which only some entries follow. Two lists of names come first:
+    /// which of those it had at the last pass, and which it has now.
+    Revisit(VolumePath),
+    /// A leaf, for which the sender has the sums of what it last sent to that path.
+    Summed(Entry),
+}
+
+/// Asks the receiver to remember its volume as this pass leaves it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Remembrance {
+    pub pass: u64,
+    /// The pass that the sender remembers.
+    pub after: Option<u64>,
+    pub journalling: Journalling,
+}
+
+/// What may have been renamed.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Hint {
+    /// It is not new, but may be new to this path.
+    Arrived(VolumePath, Likeness),
+    /// What had this path no longer does.
+    Left(VolumePath),
+    /// Anything in this directory may have left, but for the names that follow.
+    Keeps(VolumePath),
 }
 
 /// A file to read back and compare. The root stands for a device. A stage stores these.
@@ -95,6 +125,10 @@ pub enum Request {
     Checked {
         differing: u64,
     },
+    /// Whether the destination is just as the pass that the sender remembers left it.
+    Recalled(bool),
+    /// Send what differs from the sums that the sender has.
+    Amend(Entry),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -102,6 +136,8 @@ pub struct Receipt {
     /// `None` if the pass was staged.
     pub record: Option<Record>,
     pub skipped: Skipped,
+    /// The time spent on sweeps that a journal, which is now kept, would spare the next pass.
+    pub journal_spares: Duration,
 }
 
 /// From reader to writer: what to write. A stage stores these.

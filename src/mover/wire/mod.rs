@@ -9,6 +9,7 @@ pub mod fuzz;
 mod lane;
 mod link;
 mod message;
+mod names;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,7 +22,7 @@ pub use self::{
     frame::{Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT, answer, greet},
     lane::{Inbox, Outbox},
     link::{Link, Side},
-    message::{Change, Check, Entry, Offer, Receipt, Request},
+    message::{Change, Check, Entry, Hint, Offer, Receipt, Remembrance, Request},
 };
 
 pub fn encode(message: &impl Serialize) -> Result<Vec<u8>> {

@@ -21,7 +21,9 @@ use crate::mover::wire::{self, Change};
 use crate::mover::{MoverError, Result};
 
 /// Any change to the records needs a new version here, and a reader for the old.
-const HEADER: &[u8] = b"drover stage 1\n";
+const HEADER: &[u8] = b"drover stage 2\n";
+/// Its records are the same, but it has no renames.
+const HEADER_1: &[u8] = b"drover stage 1\n";
 const LARGEST_RECORD: usize = 2 << 20;
 /// What a new entry, or the least of writes, may take on disk.
 const ENTRY_ROOM: u64 = 4096;
@@ -33,6 +35,8 @@ pub const UNSEALED: &str = "changes.part";
 pub const SEALED: &str = "changes";
 /// Some of it may have been applied.
 pub const BEGUN: &str = "begun";
+/// Whatever it renames has been lifted from its old place.
+pub const LIFTED: &str = "lifted";
 /// What to read back once it has been applied, if it was to be verified.
 pub const CHECKS: &str = "checks";
 
@@ -44,6 +48,11 @@ impl Layer {
     pub fn path(self, name: &str) -> VolumePath {
         let suffix = if self.0 == 0 { String::new() } else { format!("-{}", self.0) };
         directory().join(format!("{name}{suffix}").as_bytes())
+    }
+
+    /// Where an entry waits between its old name and its new.
+    pub fn slot(self, number: usize) -> VolumePath {
+        self.path(&format!("slot.{number}"))
     }
 
     fn of(name: &[u8]) -> Self {
@@ -60,29 +69,35 @@ pub fn exists(volume: &Volume) -> bool {
     volume.shape() == Shape::Tree && volume.cursor().reserved().contains(&directory())
 }
 
-/// Gives the journals for clearings and for changes.
-pub fn open(volume: &Volume, layer: Layer) -> Result<(Journal, Journal)> {
+pub fn create(volume: &Volume) -> Result<()> {
+    keeping_the_root(volume, || {
+        volume.cursor().create(&directory(), Kind::Directory, &[]).map_err(cannot_stage)
+    })
+}
+
+/// Gives the files for clearings and for changes.
+pub fn open(volume: &Volume, layer: Layer) -> Result<(StageFile, StageFile)> {
     if volume.shape() != Shape::Tree {
         return Err(cannot_stage("a block device has nowhere to keep them"));
     }
     if layer.0 == 0 {
-        let create = || volume.cursor().create(&directory(), Kind::Directory, &[]).map_err(cannot_stage);
-        keeping_the_root(volume, create)?;
+        create(volume)?;
     }
-    Ok((Journal::create(volume, &layer.path(CLEARINGS))?, Journal::create(volume, &layer.path(UNSEALED))?))
+    Ok((
+        StageFile::create(volume, &layer.path(CLEARINGS))?,
+        StageFile::create(volume, &layer.path(UNSEALED))?,
+    ))
 }
 
 /// Writes down every change of a pass, and gives the most room that applying them can take.
-pub fn record(changes: &mut impl Changes, mut journal: Journal) -> Result<u64> {
+pub fn record(changes: &mut impl Changes, mut file: StageFile) -> Result<u64> {
     let mut room = 0_u64;
     loop {
         let change = changes.receive()?;
-        journal.write(&change)?;
+        file.write(&change)?;
         match change {
-            Change::Data { len, .. } => {
-                journal.0.write_all(&changes.attachment(len)?).map_err(cannot_stage)?
-            }
-            Change::End => return journal.finish().map(|()| room),
+            Change::Data { len, .. } => file.0.write_all(&changes.attachment(len)?).map_err(cannot_stage)?,
+            Change::End => return file.finish().map(|()| room),
             _ => {}
         }
         room += room_for(&change);
@@ -146,9 +161,9 @@ fn cannot_stage(cause: impl ToString) -> MoverError {
     MoverError::CannotStage { cause: cause.to_string() }
 }
 
-pub struct Journal(BufWriter<File>);
+pub struct StageFile(BufWriter<File>);
 
-impl Journal {
+impl StageFile {
     pub fn create(volume: &Volume, path: &VolumePath) -> Result<Self> {
         let mut file = BufWriter::new(volume.cursor().create_file(path).map_err(cannot_stage)?);
         file.write_all(HEADER).map_err(cannot_stage)?;
@@ -173,7 +188,7 @@ impl Replay {
     pub fn open(volume: &Volume, path: &VolumePath) -> Result<Option<Self>> {
         let file = volume.cursor().open_to_read(path).if_present().doing("read", path)?;
         let Some(mut replay) = file.map(Arc::new).map(BufReader::new).map(Self) else { return Ok(None) };
-        if replay.attachment(HEADER.len())? != HEADER {
+        if ![HEADER, HEADER_1].contains(&&*replay.attachment(HEADER.len())?) {
             return Err(MoverError::protocol("the staged changes are another version's"));
         }
         Ok(Some(replay))
