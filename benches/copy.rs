@@ -59,7 +59,7 @@ fn main() -> Result<()> {
     run("ip", ["link", "set", "lo", "up"])?;
     run("mount", ["-t", "tmpfs", "-o", "size=90%,nr_inodes=0", "tmpfs", "/mnt"])?;
     if is_wanted("tmpfs") {
-        Arena::new("tmpfs", "/mnt".as_ref())?.compare([1.5, 2.0, 1.2, 2.0], &mut goals)?;
+        Arena::new("tmpfs", "/mnt".as_ref())?.compare([2.5, 2.0, 2.0, 2.0], &mut goals)?;
     }
     if is_wanted("disk") {
         Arena::new("disk", disk.path())?.compare([1.0; 4], &mut goals)?;

@@ -215,11 +215,11 @@ impl Workloads<'_> {
 
     /// On the destination: keeps this cutover from starting what the source has lost since it began.
     pub async fn disown_unless(&self, is_wanted: impl Fn(&Kind, &Object) -> bool) -> Result<()> {
-        let (holder, holders) = (Kind::CONFIG_MAP, Query::within(&Kind::CONFIG_MAP, self.namespace));
-        let is_chosen = |object| Some(object).filter(|object| self.chooses(object));
+        let list = async |selector| self.cluster.list(&self.holders(selector)).await;
         let (mut all, held) =
-            tokio::try_join!(self.workloads(), self.cluster.list_as(&holders, is_chosen).err_into())?;
-        all.push((&holder, held));
+            tokio::try_join!(self.workloads(), try_join_all(hold::SELECTORS.map(list)).err_into())?;
+        let holder = Kind::CONFIG_MAP;
+        all.push((&holder, held.concat()));
         for (kind, objects) in all {
             for lost in objects.iter().filter(|object| self.chooses(object) && !is_wanted(kind, object)) {
                 self.cluster.annotate(&lost.reference(kind), keys::CUTOVER, None).await?;

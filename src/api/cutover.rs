@@ -27,6 +27,9 @@ pub struct CutoverOptions {
 pub struct CutoverStatus {
     pub phase: CutoverPhase,
     pub warm_passes: u32,
+    /// The downtime to expect, from the last passes. It allows nothing for an application that is slow to stop or start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_downtime_seconds: Option<f64>,
     /// How often the source has been stopped.
     pub stops: u32,
     /// The source namespaces in which workloads may have been stopped.

@@ -112,6 +112,8 @@ pub struct MigrationSpec {
     pub point_in_time: Option<bool>,
     /// Keep an earlier copy whole until every change has arrived. Default: in a schedule, and on the way back to original claims.
     pub stage_changes: Option<bool>,
+    /// In a schedule: leave the movers running between its runs, so that each costs little more than what has changed.
+    pub keep_movers: bool,
     /// With `startApplications`: start even on a torn copy, or on reattached claims that source pods mount.
     pub force_start: bool,
     /// Read both copies of each volume back and compare them.

@@ -70,7 +70,7 @@ pub use registration::{
 pub use rule::{Rule, RuleAction, RuleItem};
 pub use schedule::{
     DEFAULT_POLICY, MigrationSchedule, NamespacedSchedulePolicy, Policy, Recurrence, SchedulePolicy,
-    ScheduleSpec, ScheduleStatus, ScheduledRun, built_in_policies, schedule_state,
+    ScheduleSpec, ScheduleStatus, ScheduledRun, built_in_policies, keeps_movers, schedule_state,
 };
 pub use transformation::{
     RegistryRewrite, ResourceTransformation, TransformPath, TransformSpec, TransformSpecs,

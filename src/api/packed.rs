@@ -1,6 +1,7 @@
 //! Objects at rest. A run holds all of its own, and their trees would take twenty times the memory.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use zstd::bulk::{Compressor, Decompressor};
 
@@ -14,10 +15,10 @@ thread_local! {
     static ZSTD: RefCell<(Compressor<'static>, Decompressor<'static>)> = RefCell::default();
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Packed {
     /// Its JSON, compressed unless that is small.
-    bytes: Box<[u8]>,
+    bytes: Arc<[u8]>,
     length: usize,
 }
 

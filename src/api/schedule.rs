@@ -121,6 +121,8 @@ pub struct Policy {
 pub struct Recurrence {
     /// For `interval`: from one start to the next.
     pub interval_minutes: i64,
+    /// In place of that, and at least 10. It is meant for a schedule that has `keepMovers`.
+    pub interval_seconds: i64,
     /// For the others: such as `1:02PM` or `13:02`.
     pub time: String,
     /// For `weekly`: such as `Monday` or `mon`.
@@ -157,4 +159,11 @@ pub fn schedule_state(schedule: &Object) -> &'static str {
         false if is_set("/spec/suspend") => "Suspended",
         false => "Scheduled",
     }
+}
+
+/// Whether a schedule wants its movers to wait for its next run.
+pub fn keeps_movers(schedule: &Object) -> bool {
+    schedule.at("/spec/template/spec/keepMovers") == true
+        && schedule.at("/spec/suspend") != true
+        && !schedule.is_terminating()
 }

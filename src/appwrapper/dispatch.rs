@@ -1,5 +1,7 @@
 //! A wrapper that runs in this cluster: it queues, is dispatched, and is watched until it ends or
 //! goes back to the queue.
+//!
+//! Thousands wait at once, so each step that makes requests is boxed, and takes room only while it runs.
 
 use std::time::Duration;
 
@@ -48,7 +50,7 @@ pub async fn run(wrapper: &Wrapper, object: &Object, contents: &Contents) -> Res
     if is_held(object) && !is_dispatched() {
         return wrapper.stay_held().await;
     }
-    let items = Items::resolve(&wrapper.shared, object, contents).await?;
+    let items = Box::pin(Items::resolve(&wrapper.shared, object, contents)).await?;
     items.kinds_that_finish().for_each(|kind| wrapper.queue.watch_items(kind));
     let dispatch = Dispatch { wrapper, object, contents, items };
     if is_held(object) {
@@ -124,7 +126,7 @@ impl Dispatch<'_> {
         self.wrapper.save().await?;
         self.note_finished_items(&self.wrapper.queue.look().0);
         let record = self.wrapper.record.borrow().clone();
-        match self.items.create(&record.finished(), is_new).await {
+        match Box::pin(self.items.create(&record.finished(), is_new)).await {
             Ok(warnings) => {
                 for warning in
                     self.contents.strays.iter().filter(|_| is_new).chain(&warnings).take(MOST_WARNINGS)
@@ -134,13 +136,14 @@ impl Dispatch<'_> {
             }
             Err(failure) => {
                 if !failure.is_transient()
-                    && (is_new || !self.items.are_any_running(&record.finished()).await?)
+                    && (is_new || !Box::pin(self.items.are_any_running(&record.finished())).await?)
                 {
                     self.wrapper.record.borrow_mut().return_to_queue();
                 }
                 return Err(failure);
             }
         }
+        drop(record);
         self.wrapper.record.borrow_mut().withdraw_complaint();
         tokio::select! {
             verdict = self.watch() => verdict,
@@ -290,7 +293,7 @@ impl Dispatch<'_> {
             ),
         };
         let before = wrapper.record.borrow().clone();
-        for key in self.items.remove(&before.finished()).await? {
+        for key in Box::pin(self.items.remove(&before.finished())).await? {
             wrapper.record.borrow_mut().finish_item(key);
         }
         let (requeues, most) = (before.0.number_of_requeueings, scheduling.requeuing.max_num_requeuings);

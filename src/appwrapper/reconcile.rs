@@ -65,23 +65,24 @@ async fn work(wrapper: &Wrapper) -> Result<()> {
             let notes = [keys::HELD, keys::FINISHED, keys::FINISHED_ITEMS].map(|key| object.annotation(key));
             json!([object.at("/metadata/generation"), notes, object.is_terminating()])
         };
+        let before = asked(&object);
         let pursue = async {
-            pursue(wrapper, &object).await?;
+            pursue(wrapper, object).await?;
             std::future::pending().await
         };
         tokio::select! {
             Err::<(), _>(failure) = pursue => return Err(failure),
-            true = async { updates.wait_for(|now| asked(now) != asked(&object)).await.is_ok() } => {}
+            true = async { updates.wait_for(|now| asked(now) != before).await.is_ok() } => {}
         }
     }
 }
 
 /// The error is always transient.
-async fn pursue(wrapper: &Wrapper, object: &Object) -> Result<()> {
+async fn pursue(wrapper: &Wrapper, object: Object) -> Result<()> {
     if object.is_terminating() {
-        return remote::withdraw(wrapper, object).await.map_err(Failure::transient);
+        return Box::pin(remote::withdraw(wrapper, &object)).await.map_err(Failure::transient);
     }
-    wrapper.record.borrow_mut().inherit(object);
+    wrapper.record.borrow_mut().inherit(&object);
     if !wrapper.record.borrow().0.state.is_final() {
         match run(wrapper, object).await {
             Err(failure) if failure.is_transient() => return back_off(wrapper, failure).await,
@@ -115,8 +116,8 @@ async fn back_off(wrapper: &Wrapper, failure: Failure) -> Result<()> {
 }
 
 /// Returns once the record has a final state.
-async fn run(wrapper: &Wrapper, object: &Object) -> Result<()> {
-    let contents = Contents::of(object)?;
+async fn run(wrapper: &Wrapper, mut object: Object) -> Result<()> {
+    let contents = Contents::of(&object)?;
     wrapper.record.borrow_mut().describe(&contents);
     let is_remote = {
         let status = &wrapper.record.borrow().0;
@@ -125,9 +126,11 @@ async fn run(wrapper: &Wrapper, object: &Object) -> Result<()> {
     };
     if is_remote {
         wrapper.queue.want(Want::Nothing);
-        remote::run(wrapper, object, &contents.spec.cluster_pairs).await
+        Box::pin(remote::run(wrapper, &object, &contents.spec.cluster_pairs)).await
     } else {
-        dispatch::run(wrapper, object, &contents).await
+        // It is kept for as long as the wrapper runs, and the contents have the rest.
+        object.retain_keys("", |field| field == "metadata");
+        dispatch::run(wrapper, &object, &contents).await
     }
 }
 

@@ -95,7 +95,7 @@ impl Wrapper {
     pub async fn warn(&self, reason: &str, message: &str) {
         info!(reason, "{message}");
         let Self { shared, reference, uid, .. } = self;
-        shared.cluster.publish_event(reference, uid, Severity::Warning, reason, message).await;
+        Box::pin(shared.cluster.publish_event(reference, uid, Severity::Warning, reason, message)).await;
     }
 
     /// Writes the record, if it has changed. The error is always transient.
@@ -104,6 +104,10 @@ impl Wrapper {
         if self.saved.borrow().as_ref() == Some(&status) {
             return Ok(());
         }
+        Box::pin(self.write(status)).await
+    }
+
+    async fn write(&self, status: WrapperStatus) -> Result<()> {
         let permits = self.shared.settings.pools.applies.share(self.reference.namespace());
         let (cluster, mut body) = (self.shared.cluster.limited(permits), json!(status));
         let mut written = cluster.write_status(&self.reference, &self.uid, body.clone()).await;

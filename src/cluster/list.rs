@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use http::Method;
+use http::header::ACCEPT;
+use http::{HeaderValue, Method};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -15,6 +16,10 @@ use crate::api::{Kind, Object, overflow};
 const RESTARTS: usize = 5;
 /// Room for half a million Secrets in a namespace. A list that goes on longer will never end.
 const MOST_PAGES: usize = 5000;
+
+const WHOLE: &str = "application/json";
+/// An aggregated server may not offer the first.
+const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json";
 
 /// Some objects of one kind.
 #[derive(Clone)]
@@ -38,6 +43,19 @@ struct Page {
 #[serde(default)]
 struct Cursor {
     r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    metadata: Version,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Version {
+    name: String,
+    #[serde(default)]
+    resource_version: String,
 }
 
 impl Query {
@@ -90,11 +108,37 @@ impl Cluster {
 
     /// Keeps only what `digest` makes of each object. It may see an object more than once.
     pub async fn list_as<T>(&self, query: &Query, digest: impl Fn(Object) -> Option<T>) -> Result<Vec<T>> {
+        let parse = |json: &str| {
+            let mut object = serde_json::from_str::<Object>(json)?;
+            object.set_kind(&query.kind);
+            overflow::gather(&mut object);
+            Ok(digest(object))
+        };
+        self.page_through(query, WHOLE, query.page_size(), parse).await
+    }
+
+    /// The name and the `resourceVersion` of each.
+    pub async fn list_versions(&self, query: &Query) -> Result<Vec<(String, String)>> {
+        let parse = |json: &str| {
+            let Versioned { metadata } = serde_json::from_str(json)?;
+            Ok(Some((metadata.name, metadata.resource_version)))
+        };
+        self.page_through(query, METADATA, 1000, parse).await
+    }
+
+    async fn page_through<T>(
+        &self,
+        query: &Query,
+        form: &'static str,
+        page_size: usize,
+        parse: impl Fn(&str) -> serde_json::Result<Option<T>>,
+    ) -> Result<Vec<T>> {
         let action = format!("list {query}");
         let (mut kept, mut cursor, mut restarts) = (Vec::new(), String::new(), 0);
         for _ in 0..MOST_PAGES {
             let call = Call::new(Method::GET, collection_url(&query.kind, query.namespace.as_deref()))
-                .with("limit", &query.page_size().to_string())
+                .with_header(ACCEPT, HeaderValue::from_static(form))
+                .with("limit", &page_size.to_string())
                 .with("continue", &cursor)
                 .with("labelSelector", &query.labels)
                 .with("fieldSelector", &query.fields);
@@ -106,12 +150,10 @@ impl Cluster {
                 other => other?,
             };
             for item in page.items.into_iter().flatten() {
-                let Ok(mut object) = serde_json::from_str::<Object>(item.get()) else {
+                let Ok(parsed) = parse(item.get()) else {
                     return Err(ClusterError { action, cause: Problem::Garbled, given_up: None });
                 };
-                object.set_kind(&query.kind);
-                overflow::gather(&mut object);
-                kept.extend(digest(object));
+                kept.extend(parsed);
             }
             if kept.len() > query.most {
                 break;
@@ -121,7 +163,7 @@ impl Cluster {
                 return Ok(kept);
             }
         }
-        let cause = Problem::TooLong(query.most.min(MOST_PAGES * query.page_size()));
+        let cause = Problem::TooLong(query.most.min(MOST_PAGES * page_size));
         Err(ClusterError { action, cause, given_up: None })
     }
 

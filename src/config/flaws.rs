@@ -64,6 +64,11 @@ impl Config {
             rule("migration.max_objects", self.migration.max_objects > 0, "must be 1 or more"),
             limit("migration.max_passes", self.migration.max_passes),
             limit("mover.per_node", mover.per_node),
+            rule(
+                "mover.journals_per_node",
+                mover.journals_per_node <= 6,
+                "must be 6 or less, to leave the kubelet its watches",
+            ),
             wait("mover.sweep_interval", mover.sweep_interval),
             wait("timeouts.snapshot", timeouts.snapshot),
             wait("timeouts.snapshot_ready", timeouts.snapshot_ready),

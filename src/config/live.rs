@@ -21,6 +21,8 @@ pub struct Pools {
     pub applies: Permits,
     /// By source node, for `mover.per_node`.
     pub nodes: PermitsEach,
+    /// By node of either cluster, for `mover.journals_per_node`.
+    pub journals: PermitsEach,
 }
 
 /// The one way to change [`Settings`].
@@ -68,6 +70,7 @@ impl Tuner {
             volumes: Permits::new(config.limits.volumes),
             applies: Permits::new(config.limits.applies),
             nodes: PermitsEach::new(config.mover.per_node),
+            journals: PermitsEach::new(config.mover.journals_per_node),
         };
         Self {
             retry: watch::Sender::new(config.retry),
@@ -89,6 +92,7 @@ impl Tuner {
         self.pools.volumes.set_limit(config.limits.volumes);
         self.pools.applies.set_limit(config.limits.applies);
         self.pools.nodes.set_limit(config.mover.per_node);
+        self.pools.journals.set_limit(config.mover.journals_per_node);
         self.retry.send_replace(config.retry);
         self.config.send_replace(config.into());
     }

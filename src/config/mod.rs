@@ -154,6 +154,8 @@ pub struct Mover {
     pub image_pull_secrets: Vec<String>,
     pub architecture: String,
     pub per_node: usize,
+    pub journals_per_node: usize,
+    pub journal_from_files: u64,
     #[serde(with = "humantime_serde")]
     pub sweep_interval: Duration,
     pub labels: BTreeMap<String, String>,

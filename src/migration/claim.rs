@@ -58,6 +58,11 @@ impl Claim {
         self.item.desired.unpack().text("/spec/volumeMode") == "Block"
     }
 
+    /// For the schedule's next run. A sender would keep the application from a claim that mounts only once.
+    pub fn keeps_its_movers(&self) -> bool {
+        self.run.keeper().is_some() && !self.storage.mounts_once
+    }
+
     pub fn allows(&self, access_mode: &str) -> bool {
         self.item.desired.unpack().items("/spec/accessModes").contains(&access_mode.into())
     }

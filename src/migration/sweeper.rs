@@ -1,7 +1,7 @@
 //! The sweeper: removes movers that no run will.
 //!
 //! A run removes its own, and its finalizer sees to that after a crash. These are left when the
-//! finalizer was stripped, or a creation landed after its maker had died.
+//! finalizer was stripped, or a creation landed after its maker had died, or a schedule has ceased to keep its own.
 
 use std::time::Duration;
 
@@ -35,7 +35,10 @@ async fn keep_sweeping(shared: &Shared) -> Result<(), ClusterError> {
         pairs.for_each_concurrent(PAIRS_AT_ONCE, sweep).await;
         let interval = settings.now().mover.sweep_interval;
         let changed = settings.become_such(|config| config.mover.sweep_interval != interval);
-        let _ = tokio::time::timeout(interval, changed).await;
+        tokio::select! {
+            _ = tokio::time::timeout(interval, changed) => {}
+            () = shared.kept_movers.given_up.notified() => {}
+        }
     }
 }
 

@@ -49,12 +49,14 @@ impl Checkpoint {
 /// It does not say what the source's times were worth, so every file is compared once.
 impl From<Version1> for Checkpoint {
     fn from(Version1 { destination, writes, .. }: Version1) -> Self {
+        // That of a staged pass has none.
+        let whole = (writes != Digest::default()).then_some(writes);
         Self {
-            source: Record { whole: Some(writes), ..Record::default() },
+            source: Record { whole, ..Record::default() },
             destination: Record {
                 newest_ctime: destination.settled,
                 baseline: destination,
-                whole: Some(writes),
+                whole,
                 ..Record::default()
             },
             layers: 0,

@@ -73,5 +73,5 @@ pub use planner::{Planner, overwrite_entry};
 pub use purge::{ClaimUsage, Presence, Purge};
 pub use registry::Registry;
 pub use run::{Deletion, Intent, Observed, RunPlan, Survey};
-pub use settle::{REDONE, settle};
+pub use settle::{REDONE, Sighting, settle};
 pub use skew::Skew;

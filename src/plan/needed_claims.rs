@@ -7,6 +7,7 @@ use super::{fitness, safeguard, select};
 use crate::api::{CopyState, Object, keys};
 
 /// A bound claim, whether or not it moves.
+#[derive(Clone)]
 pub struct SourceClaim {
     /// Its name, labels and owners.
     object: Object,

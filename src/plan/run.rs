@@ -12,7 +12,7 @@ use super::order::Wave;
 use super::park::Switches;
 use super::planner::Planner;
 use super::purge::Purge;
-use crate::api::{Action, Kind, Object, ObjectRef};
+use crate::api::{Action, Kind, Object, ObjectRef, Owner};
 
 pub struct RunPlan {
     pub inventory: Inventory,
@@ -55,6 +55,7 @@ pub enum Intent {
     Keep {
         uid: String,
         note: Option<String>,
+        owners: Vec<Owner>,
     },
     /// A claim that was made beforehand is in its place, and is filled if it is empty.
     Adopt,
@@ -82,7 +83,11 @@ impl Planner {
             Step::Contested(..) => Intent::Contested,
             Step::Keep if self.with_managers(item, live).is_some() => Intent::Update,
             Step::Refuse(Refusal::Occupied(_)) if self.may_adopt(item, live) => Intent::Adopt,
-            Step::Keep => Intent::Keep { uid: live.uid().to_owned(), note: node_ports::note(live) },
+            Step::Keep => Intent::Keep {
+                uid: live.uid().to_owned(),
+                note: node_ports::note(live),
+                owners: live.owners(),
+            },
             Step::Skip(_) | Step::Refuse(_) | Step::Wait(_) => Intent::Leave,
         };
         let is_running =
@@ -194,7 +199,7 @@ mod tests {
         live.set("/metadata/uid", "2");
         assert_eq!(
             planner.observe(&secret("a"), Some(&live)).intent,
-            Intent::Keep { uid: "2".into(), note: None }
+            Intent::Keep { uid: "2".into(), note: None, owners: Vec::new() }
         );
         assert_eq!(planner.observe(&secret("b"), Some(&live)).intent, Intent::Update);
         live.remove("/metadata/annotations");

@@ -18,6 +18,7 @@ pub const REDONE: &str =
     "it has finished and stays behind, so its manifest would run it again there; take it out of that";
 
 /// What one object comes to by itself.
+#[derive(Clone)]
 pub struct Sighting {
     pub source: ObjectRef,
     fate: Fate,
@@ -27,11 +28,13 @@ pub struct Sighting {
 }
 
 /// A custom resource with owners, which may stand between one of them and its pods.
+#[derive(Clone)]
 struct Link {
     uid: String,
     owners: Vec<Owner>,
 }
 
+#[derive(Clone)]
 enum Fate {
     Move(Box<Item>, Proviso),
     Omit(Omitted, String),
@@ -39,7 +42,7 @@ enum Fate {
 }
 
 /// What makes an object's fate depend on others.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 enum Proviso {
     None,
     RebuiltBy(Box<Owner>),

@@ -37,6 +37,7 @@ impl Attempt<'_> {
         operation: Operation,
         call: impl Future<Output = Result<T, CallError>>,
     ) -> Result<T, CallError> {
+        let _worker = self.resizer.workers.share(self.seen.namespace().unwrap_or_default()).acquire().await;
         self.resizer.uncertain.insert((self.seen.uid().to_owned(), operation));
         let answer = call.await;
         if answer.as_ref().is_err_and(CallError::is_final) {

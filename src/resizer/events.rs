@@ -27,13 +27,13 @@ enum Post {
 }
 
 impl Events {
-    pub fn new(cluster: Cluster, workers: Permits) -> Self {
+    pub fn new(cluster: Cluster, turns: Permits) -> Self {
         let (queue, mut posts) = mpsc::channel(BACKLOG);
         let publisher = actix::spawn(async move {
             while let Some(post) = posts.recv().await {
                 match post {
                     Post::Event { claim, uid, severity, reason, message } => {
-                        if workers.are_all_taken() {
+                        if turns.are_all_taken() {
                             tokio::time::sleep(TRICKLE).await;
                         }
                         cluster.publish_event(&claim, &uid, severity, reason, &message).await;

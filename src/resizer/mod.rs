@@ -38,6 +38,8 @@ use crate::supervision::{Failure, Permit, Permits, Result, Retries, RetryPolicy}
 /// How often a driver that is not there yet is asked again, and how many of those go unlogged.
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const QUIET_PROBES: u64 = 20;
+/// A step makes four requests for each call.
+const TURNS_PER_WORKER: usize = 4;
 
 pub struct Resizer {
     cluster: Cluster,
@@ -49,6 +51,9 @@ pub struct Resizer {
     uncertain: DashSet<(String, Operation)>,
     /// The volumes that bear the size from before an expansion, for the kubelet's sake.
     handed_over: DashSet<String>,
+    /// For a claim's step, most of which is spent on the API server.
+    turns: Permits,
+    /// For a call to the driver.
     workers: Permits,
     /// Fewer than the workers, so that claims on which the driver hangs cannot fill them.
     retries: Permits,
@@ -79,16 +84,17 @@ impl Resizer {
             )));
         }
         info!(driver = name, modifies, ?expansion, "found the driver");
-        let workers = Permits::new(settings.workers);
+        let turns = Permits::new(settings.workers * TURNS_PER_WORKER);
         Ok(Rc::new(Self {
             cluster: cluster.once(),
-            events: Events::new(cluster.reporting_as(&format!("external-resizer {name}")), workers.clone()),
+            events: Events::new(cluster.reporting_as(&format!("external-resizer {name}")), turns.clone()),
             classes: Classes::new(cluster.once()),
             driver,
             settings: settings.clone(),
             uncertain: DashSet::new(),
             handed_over: DashSet::new(),
-            workers,
+            turns,
+            workers: Permits::new(settings.workers),
             retries: Permits::new(settings.workers.div_ceil(2)),
             stopping: stopping.clone(),
         }))
@@ -149,7 +155,7 @@ impl Resizer {
     /// Shared fairly between namespaces.
     async fn take_turn(&self, namespace: &str, is_retry: bool) -> (Option<Permit>, Permit) {
         let retry = if is_retry { Some(self.retries.share(namespace).acquire().await) } else { None };
-        (retry, self.workers.share(namespace).acquire().await)
+        (retry, self.turns.share(namespace).acquire().await)
     }
 }
 

@@ -42,7 +42,7 @@ impl Calendar {
         let Policy { interval, daily, weekly, monthly, .. } = policy;
         type Parser = fn(&Recurrence) -> Result<Rhythm, String>;
         let kinds: [(_, _, _, Parser); 4] = [
-            ("Interval", interval, 10, |given| minutes(given.interval_minutes).map(Rhythm::Interval)),
+            ("Interval", interval, 10, |given| period(given).map(Rhythm::Interval)),
             ("Daily", daily, 30, |given| time(&given.time).map(Rhythm::Daily)),
             ("Weekly", weekly, 7, |given| Ok(Rhythm::Weekly(day(&given.day)?, time(&given.time)?))),
             ("Monthly", monthly, 12, |given| Ok(Rhythm::Monthly(date(given.date)?, time(&given.time)?))),
@@ -95,6 +95,15 @@ impl Rhythm {
             Self::Monthly(date, time) if day.day() == date || follows_a_month_without(date) => Some(time),
             _ => None,
         }
+    }
+}
+
+fn period(given: &Recurrence) -> Result<SignedDuration, String> {
+    match (given.interval_seconds, given.interval_minutes) {
+        (0, count) => minutes(count),
+        (count @ 10..=3600, 0) => Ok(SignedDuration::from_secs(count)),
+        (count, 0) => Err(format!("intervalSeconds: {count} is not from 10 to 3600")),
+        _ => Err("intervalSeconds: it cannot stand beside intervalMinutes".to_owned()),
     }
 }
 
@@ -214,6 +223,8 @@ mod tests {
         let cases = [
             (json!({}), "no policy.interval"),
             (json!({"interval": {"intervalMinutes": i64::MAX}}), "policy.interval.intervalMinutes"),
+            (json!({"interval": {"intervalSeconds": 9}}), "policy.interval.intervalSeconds"),
+            (json!({"interval": {"intervalSeconds": 10, "intervalMinutes": 1}}), "beside intervalMinutes"),
             (json!({"daily": {"time": "13:02PM"}}), "policy.daily.time"),
             (json!({"daily": {"time": "25:00"}}), "policy.daily.time"),
             (json!({"weekly": {"day": "t", "time": "1am"}}), "policy.weekly.day"),

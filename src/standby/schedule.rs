@@ -18,7 +18,7 @@ use super::template::Template;
 use super::{copy, history, schedule_sync, template};
 use crate::api::{
     DEFAULT_POLICY, Domains, Kind, MigrationStatus, Object, ScheduleSpec, ScheduleStatus, State, is_final,
-    keys, names,
+    keeps_movers, keys, names,
 };
 use crate::cluster::{Change, Dependents, Persist, Severity};
 use crate::controller::{Reconciler, Updates};
@@ -73,6 +73,9 @@ impl Reconciler for Schedules {
             _ = until_gone.wait_for(|_| false) => {}
             () = self.shared.stopping.cancelled() => {}
         }
+        if updates.borrow().at("/spec/template/spec/keepMovers") == true {
+            self.shared.kept_movers.given_up.notify_one();
+        }
     }
 }
 
@@ -85,6 +88,7 @@ impl Schedules {
             |change: &Change| std::future::ready(!matches!(change, Change::Present(run) if !is_final(run)));
         let mut endings = pin!(source.watch(&runs).filter(is_an_ending).ready_chunks(100));
         let (mut domain, mut policies) = (domain.is_inactive.clone(), self.policies.clone());
+        let mut has_movers = false;
         loop {
             stork.leaves().await;
             let Some(schedule) = source.get(&reference).await?.filter(|schedule| !schedule.is_terminating())
@@ -92,7 +96,13 @@ impl Schedules {
                 return std::future::pending().await;
             };
             let latest = synced.borrow_and_update().clone();
-            let pause = Review::new(&self.shared, schedule).await?.carry_out(latest).await?;
+            let review = Review::new(&self.shared, schedule).await?;
+            if keeps_movers(&review.schedule) {
+                has_movers = true;
+            } else if review.runs.iter().all(history::is_over) && std::mem::take(&mut has_movers) {
+                self.shared.kept_movers.given_up.notify_one();
+            }
+            let pause = review.carry_out(latest).await?;
             tokio::select! {
                 Ok(()) = updates.changed() => {}
                 Ok(()) = policies.changed() => {}

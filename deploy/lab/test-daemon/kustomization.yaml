@@ -22,6 +22,8 @@ patches:
                   # Objects with this label belong to a test that runs a daemon of its own.
                   - {name: DROVER_WATCH_SELECTOR, value: "!test-daemon"}
                   - {name: DROVER_APPWRAPPERS__SELECTOR, value: "!test-daemon"}
+                  # So that every cutover of the tests goes by a journal, where it can.
+                  - {name: DROVER_MOVER__JOURNAL_FROM_FILES, value: "0"}
                   # Tests of bad input wait these out.
                   - {name: DROVER_RETRY__GIVE_UP_AFTER, value: 15s}
                   - {name: DROVER_TIMEOUTS__REFERENCE, value: 5s}

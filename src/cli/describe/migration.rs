@@ -191,7 +191,9 @@ impl Account {
                 "no daemon has taken it up; check that one is running, and its watch_selector.".to_owned()
             }
             State::Pending if phase == Some(CutoverPhase::WaitingForGo) => {
-                format!("`{}` stops the source and goes.", run.command("proceed"))
+                let expected = self.status.cutover.as_ref().and_then(|cutover| cutover.expected_downtime_seconds);
+                let down = expected.map(|seconds| format!(", with about {seconds} s of downtime")).unwrap_or_default();
+                format!("`{}` stops the source and goes{down}.", run.command("proceed"))
             }
             State::Pending | State::InProgress => {
                 format!("wait, or stop it with `{}`.", run.command("cancel"))

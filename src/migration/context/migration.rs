@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::shared::Shared;
 use super::store::Store;
-use crate::api::{Author, Kind, Object, ObjectRef, names};
+use crate::api::{Author, Kind, Object, ObjectRef, keys, names};
 use crate::cluster::Severity;
 use crate::controller::Updates;
 use crate::supervision::Result;
@@ -44,6 +44,12 @@ impl MigrationContext {
 
     pub fn author(&self) -> Author {
         Author::new(&self.reference, &self.uid)
+    }
+
+    /// The UID of the schedule whose ordinary run it is.
+    pub fn schedule(&self) -> Option<String> {
+        let run = self.updates.borrow();
+        run.annotation(keys::SCHEDULE_TYPE).and(run.label(keys::SCHEDULE)).map(str::to_owned)
     }
 
     /// A fencing token that no workload has had.

@@ -3,6 +3,7 @@
 mod clusters;
 mod destination;
 mod domain;
+mod kept_movers;
 mod migration;
 mod run;
 mod shared;

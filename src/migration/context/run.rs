@@ -27,6 +27,16 @@ impl RunContext {
         self.spec().cutover_options.downtime_limit().unwrap_or(self.config().cutover.downtime_limit)
     }
 
+    /// The UID of the schedule that keeps its movers.
+    pub fn keeper(&self) -> Option<String> {
+        self.migration.schedule().filter(|_| self.spec().keep_movers && !self.spec().stops_the_source())
+    }
+
+    /// What its movers are labelled with.
+    pub fn owner_of_movers(&self) -> String {
+        self.keeper().unwrap_or_else(|| self.migration.uid.clone())
+    }
+
     pub fn spec(&self) -> &MigrationSpec {
         &self.planner.spec
     }

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::destination::Site;
 use super::domain::LocalDomain;
+use super::kept_movers::KeptMovers;
 use super::stork::Stork;
 use crate::api::{Kind, MigrationSpec, Object};
 use crate::cluster::{Cluster, Query};
@@ -30,6 +31,7 @@ pub struct Shared {
     pub(in crate::migration) tenants: PermitsEach,
     /// One run at a time writes to a destination namespace.
     pub(in crate::migration) sites: Locks<Site>,
+    pub kept_movers: KeptMovers,
     pub stork: Stork,
     pub domain: LocalDomain,
     pub stopping: CancellationToken,
@@ -65,6 +67,7 @@ impl Shared {
             local: None,
             tenants: PermitsEach::new(RUNS_PER_TENANT),
             sites: Locks::new(),
+            kept_movers: KeptMovers::default(),
             stork: Stork::absent(),
             domain: LocalDomain::always_active(),
             stopping: CancellationToken::new(),

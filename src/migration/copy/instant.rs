@@ -75,7 +75,7 @@ impl<'a> Instant<'a> {
             let anchor = std::mem::take(&mut self.anchor);
             let copy = async |(index, volume): (usize, &mut VolumeHandle)| {
                 // The commit tries again.
-                let _ = volume.dismiss_movers().await;
+                let _ = volume.dismiss_movers_unless_kept().await;
                 let snapshot = match anchor.get(&index) {
                     Some(Some(taken)) => Some(taken.clone()),
                     None if !volume.claim.is_independent => return,
@@ -90,7 +90,7 @@ impl<'a> Instant<'a> {
 
     /// Does nothing unless every claim has been dealt with.
     pub async fn commit(&mut self) -> Result<()> {
-        try_join_all(self.volumes.iter().map(VolumeHandle::dismiss_movers)).await?;
+        try_join_all(self.volumes.iter().map(VolumeHandle::dismiss_movers_unless_kept)).await?;
         match self.busy() {
             _ if self.has_failed() => Ok(()),
             Some(cause) => commit::torn(self.volumes, &cause).await,

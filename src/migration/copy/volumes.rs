@@ -1,10 +1,10 @@
 //! The volume actors of one run, and the passes that they all make together.
 
-use futures::future::OptionFuture;
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::{OptionFuture, join_all, try_join_all};
 
 use super::{binding, commit, originals};
 use crate::api::{Consistency, Kind, Stage};
@@ -113,6 +113,35 @@ impl Volumes {
         join_all(self.by_namespace().map(commit::whole)).await.into_iter().collect()
     }
 
+    /// How long the final pass would take, unless some volume cannot be read until then.
+    pub fn expected_final_pass(&self) -> Option<Duration> {
+        let copied = self.all.iter().filter(|volume| volume.skipped.is_none());
+        let each: Vec<_> =
+            copied.map(|volume| Some(volume.reading.as_ref()?.final_pass)).collect::<Option<_>>()?;
+        let at_once = u32::try_from(self.run.config().limits.volumes).unwrap_or(u32::MAX);
+        Some(each.iter().copied().max().unwrap_or_default().max(each.iter().sum::<Duration>() / at_once))
+    }
+
+    /// Once the application runs again: a look at every file of each source whose final pass went by its journal.
+    pub async fn recheck(&self) -> Result<()> {
+        let recheck = async |volume: &VolumeHandle| {
+            let claim = &volume.claim.item.source;
+            match volume.recheck().await {
+                Ok(None) => {}
+                Ok(Some(path)) => {
+                    return Err(Failure::permanent(format!(
+                        "{path} in {claim} has changed at the source, and the destination lacks that; find what wrote \
+                         it, and carry it over by hand"
+                    )));
+                }
+                // The journal was complete, so this was only a second opinion.
+                Err(failure) => self.run.migration.warn("NotRechecked", &format!("{claim}: {failure}")).await,
+            }
+            Ok(())
+        };
+        try_each(&self.all, self.run.config().limits.volumes, recheck).await
+    }
+
     /// Fails if any volume has.
     pub fn outcome(&self) -> Result<()> {
         let mut failures =
@@ -130,11 +159,16 @@ impl Volumes {
             .map(drop)
     }
 
-    /// A mover that lingered would keep a ReadWriteOnce volume from the application's node.
+    /// A mover that lingered would keep a ReadWriteOnce volume from the application's node. Those that a schedule keeps
+    /// are watched for that.
     pub async fn remove_movers(&self) -> Result<()> {
         let RunContext { migration, clusters, reporter, .. } = &*self.run;
         let (destination, namespaces) = (&clusters.remote.cluster, self.namespaces());
-        tokio::try_join!(sweep_source(migration), sweep_destination(migration, destination, &namespaces))?;
+        let kept = try_join_all(self.all.iter().map(VolumeHandle::keep_movers)).await?.concat();
+        tokio::try_join!(
+            sweep_source(migration, &kept),
+            sweep_destination(migration, destination, &namespaces, &kept)
+        )?;
         reporter.tell(RunEvent::MoverNamespaces(Vec::new()));
         Ok(())
     }

@@ -9,6 +9,7 @@ use super::warm;
 use crate::handover::Cutover;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
+use crate::migration::planning::Recollection;
 use crate::migration::rules::Rules;
 use crate::migration::{planning, preflight};
 use crate::supervision::Result;
@@ -20,13 +21,19 @@ pub async fn copy_with_a_brief_stop(run: &RunContext, rules: &Rules, volumes: &m
     preflight::before_a_stop(run, &claims, &planning::read_with_needs(clusters, planner).await?).await?;
     volumes.adopt_originals().await?;
     volumes.prepare().await?;
-    warm::warm_up(reporter, volumes).await?;
+    warm::warm_up(run, volumes).await?;
 
     let namespaces: BTreeSet<_> =
         claims.iter().filter_map(|claim| claim.item.source.namespace.clone()).collect();
     let driver = Driver::new(migration, reporter, run.spec(), Cutover::FRESH, &namespaces);
-    let (downtime, _) =
-        Downtime::begin(run, rules, volumes, &mut driver.toward(&clusters.remote.cluster)).await?;
+    let (downtime, _) = Downtime::begin(
+        run,
+        rules,
+        volumes,
+        &Recollection::default(),
+        &mut driver.toward(&clusters.remote.cluster),
+    )
+    .await?;
     downtime.while_stopped(async |_, reserved| volumes.final_pass(reserved).await).await?;
 
     // What is staged is applied while the application starts.

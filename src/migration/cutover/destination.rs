@@ -30,7 +30,7 @@ pub async fn resume(migration: &MigrationContext, reporter: &Reporter, spec: &Mi
     driver.advance_to(Step::ConfirmStopped).await?;
     start.confirm_source_stopped().await?;
     driver.advance_to(Step::StartDestination).await?;
-    start.run(&start.workloads().await?, &driver).await
+    start.run(&start.workloads().await?, &driver, async { Ok(()) }).await
 }
 
 /// The start of an application on the destination.
@@ -119,11 +119,24 @@ impl<'a> DestinationStart<'a> {
     }
 
     /// Returns once the application is ready, with the workloads that its operators are to make again.
-    pub async fn run(&self, workloads: &Workloads<'_>, driver: &Driver<'_>) -> Result<()> {
+    /// `last_look` follows that, while the senders are still there.
+    pub async fn run(
+        &self,
+        workloads: &Workloads<'_>,
+        driver: &Driver<'_>,
+        last_look: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         die_if_asked("marked");
-        // No mover writes any more, and one that is slow to go must not keep the application down.
-        let (started, removed) = tokio::join!(self.start(workloads, driver), self.remove_movers());
+        let mapped: Vec<_> = self.sides().map(|(_, mapped)| mapped.to_owned()).collect();
+        // No receiver writes any more, and one that is slow to go must not keep the application down.
+        let (started, removed) = tokio::join!(
+            self.start(workloads, driver),
+            sweep_destination(self.migration, self.destination, &mapped, &[])
+        );
         started.and(removed)?;
+        last_look.await?;
+        sweep_source(self.migration, &[]).await?;
+        self.reporter.tell(RunEvent::MoverNamespaces(Vec::new()));
         try_join_all(self.sides().map(|(original, mapped)| self.report_classes(original, mapped)))
             .await
             .map(drop)
@@ -141,16 +154,6 @@ impl<'a> DestinationStart<'a> {
         self.reporter.cutover(CutoverEvent::DestinationReady);
         self.reporter.tell(RunEvent::ResourcesDone);
         release_claims(self.migration, self.namespaces, Afterwards::StillParked).await
-    }
-
-    async fn remove_movers(&self) -> Result<()> {
-        let mapped: Vec<_> = self.sides().map(|(_, mapped)| mapped.to_owned()).collect();
-        tokio::try_join!(
-            sweep_source(self.migration),
-            sweep_destination(self.migration, self.destination, &mapped)
-        )?;
-        self.reporter.tell(RunEvent::MoverNamespaces(Vec::new()));
-        Ok(())
     }
 
     async fn report_classes(&self, original: &str, mapped: &str) -> Result<()> {

@@ -9,9 +9,10 @@ use crate::api::CutoverPhase;
 use crate::handover::Step;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
+use crate::migration::planning::{self, Recollection};
+use crate::migration::preflight;
 use crate::migration::rules::Rules;
 use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
-use crate::migration::{planning, preflight};
 use crate::plan::Inventory;
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Failure, Permit, Result, Share};
@@ -42,17 +43,19 @@ impl Downtime {
         run: &RunContext,
         rules: &Rules,
         volumes: &mut Volumes,
+        recollection: &Recollection,
         driver: &mut Driver<'_>,
     ) -> Result<(Self, Inventory)> {
         let RunContext { clusters, planner, reporter, .. } = run;
         let namespaces: Vec<_> = driver.namespaces().cloned().collect();
+        warm::check_estimate(run, volumes).await?;
         reporter.commit(RunEvent::Cutover(CutoverEvent::Holding(namespaces.clone()))).await?;
         driver.advance_to(Step::StopSource).await?;
 
         let deadline = Instant::now() + run.config().cutover.job_timeout;
         let (mut downtime, inventory) = loop {
             let reserved = volumes.reserve().await;
-            let inventory = planning::read_with_needs(clusters, planner).await?;
+            let inventory = planning::read_again(clusters, planner, recollection).await?;
             preflight::before_a_stop(run, &volumes.claims(), &inventory).await?;
             let paused = pausing::pause_gitops(run, &inventory, &namespaces).await?;
             let mut source = Source::new(&run.urgent(), &inventory, &namespaces).await?;
@@ -62,9 +65,12 @@ impl Downtime {
             }
             drop(reserved);
             jobs::await_all(run, source.applications(), deadline).await?;
-            warm::catch_up(reporter, volumes).await?;
+            warm::catch_up(run, volumes).await?;
         };
 
+        if run.spec().cutover {
+            planning::note_copies(clusters, planner, &inventory.items, recollection).await;
+        }
         downtime.source.paused.extend(pausing::stop_operators(run, &namespaces).await?);
         rules.around(async {}).await?.post_rule?;
         die_if_asked("quiesced");

@@ -102,7 +102,7 @@ async fn restart_source(
         reporter.cutover(CutoverEvent::SourceStarted { after_a_brief_stop: spec.brief_stop });
     }
     // A sender would keep a volume from the pod that is coming back.
-    sweep_source(migration).await?;
+    sweep_source(migration, &[]).await?;
     release_claims(migration, &restarted, Afterwards::Started).await
 }
 

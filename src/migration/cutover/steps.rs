@@ -11,10 +11,11 @@ use crate::handover::{Cutover, Step};
 use crate::migration::admission::{self, Admission};
 use crate::migration::context::RunContext;
 use crate::migration::copy::{self, Volumes};
+use crate::migration::planning::Recollection;
 use crate::migration::rules::Rules;
 use crate::migration::status::{CutoverEvent, RunEvent};
 use crate::migration::{objects, planning, preflight};
-use crate::plan::{Inventory, Wave};
+use crate::plan::{Inventory, RunPlan, Wave};
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Cause, Failure, Result, Share};
 
@@ -30,22 +31,22 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
     // While the source runs.
     let mut known = prepare(run, namespaces, volumes, &start).await?;
     let proved = Instant::now();
-    warm::warm_up(reporter, volumes).await?;
+    warm::warm_up(run, volumes).await?;
     // Either can take hours, in which both clusters change.
     if warm::await_go(run, volumes, turn).await? || proved.elapsed() > PROOF_LASTS {
         let inventory = planning::read_with_needs(clusters, planner).await?;
         known.extend(inventory.items.iter().map(|item| item.target.clone()));
         let workloads = apply_parked(run, volumes, inventory).await?;
         prove_it_will_run(run, volumes, &workloads).await?;
-        warm::catch_up(reporter, volumes).await?;
+        warm::catch_up(run, volumes).await?;
     }
     let workloads = start.workloads().await?;
 
     // Any failure here brings the source back.
-    let mut driver = start.driver(Cutover::FRESH);
-    let (downtime, before) = Downtime::begin(run, rules, volumes, &mut driver).await?;
+    let (mut driver, recollection) = (start.driver(Cutover::FRESH), Recollection::default());
+    let (downtime, before) = Downtime::begin(run, rules, volumes, &recollection, &mut driver).await?;
     let hand_over = async |run: &RunContext, reserved: &Share| {
-        let targets = send_the_rest(run, volumes, reserved, before, known).await?;
+        let targets = send_the_rest(run, volumes, reserved, &recollection, before, known).await?;
         start.keep_only(&workloads, &targets).await
     };
     downtime.while_stopped(hand_over).await?;
@@ -53,7 +54,7 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
     // The point of no return.
     driver.advance_to(Step::StartDestination).await?;
     turn.give_up();
-    start.run(&workloads, &driver).await
+    start.run(&workloads, &driver, volumes.recheck()).await
 }
 
 /// Checks, applies the objects parked, and proves that they will run. Gives all of this source's that the
@@ -99,7 +100,8 @@ async fn apply_parked(run: &RunContext, volumes: &Volumes, mut inventory: Invent
     } else {
         copy::account_for_claims(run, volumes, &mut inventory).await?;
     }
-    apply_all(run, inventory).await.map(|()| Inventory { items, rebuilt, ..Inventory::default() })
+    let plan = planning::plan(&run.clusters, &run.planner, inventory).await?;
+    apply_all(run, plan).await.map(|()| Inventory { items, rebuilt, ..Inventory::default() })
 }
 
 async fn prove_it_will_run(run: &RunContext, volumes: &Volumes, inventory: &Inventory) -> Result<()> {
@@ -119,24 +121,32 @@ async fn send_the_rest(
     run: &RunContext,
     volumes: &mut Volumes,
     reserved: &Share,
+    recollection: &Recollection,
     before: Inventory,
     known: HashSet<ObjectRef>,
 ) -> Result<HashSet<ObjectRef>> {
-    let reading = planning::read_with_needs(&run.clusters, &run.planner);
+    let RunContext { clusters, planner, .. } = run;
+    let reading = async {
+        tokio::join!(
+            planning::read_again(clusters, planner, recollection),
+            recollection.check_copies(clusters)
+        )
+        .0
+    };
     let ((), mut inventory) = tokio::try_join!(volumes.final_pass(reserved), reading)?;
     volumes.commit().await?;
     inventory.restore_bare_pods(before);
     copy::account_for_claims(run, volumes, &mut inventory).await?;
     let targets = inventory.items.iter().map(|item| item.target.clone()).collect();
     inventory.purge_only(&known.difference(&targets).map(|lost| lost.kind.id()).collect());
-    apply_all(run, inventory).await.map(|()| targets)
+    let plan = planning::plan_recalling(clusters, planner, inventory, Some(recollection)).await?;
+    apply_all(run, plan).await.map(|()| targets)
 }
 
 /// An application that lacks any of its objects must not be started.
-async fn apply_all(run: &RunContext, inventory: Inventory) -> Result<()> {
-    let RunContext { planner, clusters, reporter, .. } = run;
+async fn apply_all(run: &RunContext, plan: RunPlan) -> Result<()> {
+    let reporter = &run.reporter;
     reporter.tell(RunEvent::Recount);
-    let plan = planning::plan(clusters, planner, inventory).await?;
     objects::execute(run, plan).await?;
     reporter.status().await?.failed_objects().map_or(Ok(()), |reason| Err(Failure::permanent(reason)))
 }

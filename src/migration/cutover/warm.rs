@@ -8,18 +8,21 @@ use crate::api::{CutoverPhase, MigrationSpec, Object, Stage};
 use crate::migration::admission::Turn;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
-use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
-use crate::supervision::Result;
+use crate::migration::status::{CutoverEvent, RunEvent};
 use crate::supervision::faults::die_if_asked;
+use crate::supervision::{Failure, Result};
 
 /// What is left is small when a pass sends no more than this.
 const SMALL: u64 = 8 << 20;
 const MOST_PASSES: u32 = 10;
+const SECOND_CHANCES: u32 = 2;
+/// For a pod that stops and starts at once, and the last look at the objects.
+const RESTART: Duration = Duration::from_millis(1500);
 const LONGEST_WAIT: Duration = Duration::from_secs(61);
 
 /// Leaves the final pass little to send, and little to read.
-pub async fn warm_up(reporter: &Reporter, volumes: &mut Volumes) -> Result<()> {
-    catch_up(reporter, volumes).await?;
+pub async fn warm_up(run: &RunContext, volumes: &mut Volumes) -> Result<()> {
+    catch_up(run, volumes).await?;
     let readings = volumes.all.iter().flat_map(|volume| &volume.reading);
     let wait = readings.map(|reading| reading.rereads_end_in).max().unwrap_or_default();
     if wait.is_zero() {
@@ -27,21 +30,32 @@ pub async fn warm_up(reporter: &Reporter, volumes: &mut Volumes) -> Result<()> {
     }
     // A mover's answer is not trusted to be short.
     sleep(wait.min(LONGEST_WAIT)).await;
-    catch_up(reporter, volumes).await
+    catch_up(run, volumes).await
 }
 
-/// Repeats passes until what is left to send is small, or stops shrinking.
-pub async fn catch_up(reporter: &Reporter, volumes: &mut Volumes) -> Result<()> {
-    reporter.cutover(CutoverEvent::Entered(CutoverPhase::Warming));
-    let mut earlier = u64::MAX;
-    for _ in 0..MOST_PASSES {
-        let sent = pass(reporter, volumes).await?;
-        if sent <= SMALL || sent > earlier / 10 * 8 {
-            break;
+pub async fn catch_up(run: &RunContext, volumes: &mut Volumes) -> Result<()> {
+    run.reporter.cutover(CutoverEvent::Entered(CutoverPhase::Warming));
+    converge(run, volumes).await
+}
+
+/// Fails unless the stop is likely to end within its limit.
+pub async fn check_estimate(run: &RunContext, volumes: &mut Volumes) -> Result<()> {
+    let limit = run.downtime_limit();
+    let excess = |volumes: &Volumes| expected_downtime(volumes).filter(|expected| *expected > limit);
+    // One pass may have met a burst of writes, or a busy node.
+    for _ in 0..SECOND_CHANCES {
+        if excess(volumes).is_some() {
+            catch_up(run, volumes).await?;
         }
-        earlier = sent;
     }
-    Ok(())
+    excess(volumes).map_or(Ok(()), |expected| {
+        Err(Failure::permanent(format!(
+            "by its last passes it would be down for {:.1} s, which is over the downtime limit of {}; cut over when less \
+             is being written, or raise cutoverOptions.downtimeLimit",
+            expected.as_secs_f64(),
+            humantime::format_duration(limit)
+        )))
+    })
 }
 
 /// Under `waitForGo`, keeps the copy warm until somebody clears that. Other runs have its turn meanwhile.
@@ -56,7 +70,7 @@ pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) 
     reporter.cutover(CutoverEvent::Entered(CutoverPhase::WaitingForGo));
     reporter.tell(RunEvent::Waiting(format!("the copy is warm, and waiting for `{how}`")));
     while timeout(run.config().cutover.warm_interval, migration.becomes(has_go)).await.is_err() {
-        pass(reporter, volumes).await?;
+        converge(run, volumes).await?;
     }
     *turn = Turn::take(migration, reporter, &clusters.remote).await;
     reporter.tell(RunEvent::Entered(Stage::Volumes));
@@ -64,11 +78,28 @@ pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) 
     Ok(true)
 }
 
-async fn pass(reporter: &Reporter, volumes: &mut Volumes) -> Result<u64> {
-    let sent = volumes.warm(|_| true).await?;
-    reporter.cutover(CutoverEvent::WarmPassEnded);
-    die_if_asked("warm");
-    Ok(sent)
+/// Repeats passes until what is left to send is small, or stops shrinking.
+async fn converge(run: &RunContext, volumes: &mut Volumes) -> Result<()> {
+    let mut earlier = u64::MAX;
+    for _ in 0..MOST_PASSES {
+        let sent = volumes.warm(|_| true).await?;
+        let wants_another =
+            volumes.all.iter().flat_map(|volume| &volume.reading).any(|last| last.wants_another);
+        let is_the_last = !wants_another && (sent <= SMALL || sent > earlier / 10 * 8);
+        // A pass with much to send says little of the final one.
+        let expected = expected_downtime(volumes).filter(|_| is_the_last);
+        run.reporter.cutover(CutoverEvent::WarmPassEnded { expected });
+        die_if_asked("warm");
+        if is_the_last {
+            break;
+        }
+        earlier = sent;
+    }
+    Ok(())
+}
+
+fn expected_downtime(volumes: &Volumes) -> Option<Duration> {
+    Some(volumes.expected_final_pass()? + RESTART)
 }
 
 fn has_go(migration: &Object) -> bool {

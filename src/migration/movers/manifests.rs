@@ -78,7 +78,7 @@ impl Manifest<'_> {
     pub fn receiver(&self, volume: &Attachment) -> Object {
         let capabilities = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP"];
         let mut pod = self.on_destination(self.mover("receive", volume, &capabilities));
-        let others = json!({"matchLabels": {keys::RUN: self.run.migration.uid}});
+        let others = json!({"matchLabels": {keys::RUN: self.run.owner_of_movers()}});
         pod.set("/spec/topologySpreadConstraints", vec![spread_over("kubernetes.io/hostname", &others)]);
         pod
     }
@@ -210,12 +210,17 @@ impl Manifest<'_> {
         let migration = &self.run.migration;
         let mut object = Object::new(&ObjectRef { kind, ..self.pod.clone() }, body);
         object.set_label(keys::COMPONENT, movers::COMPONENT);
-        object.set_label(keys::RUN, &migration.uid);
+        object.set_label(keys::RUN, &self.run.owner_of_movers());
         object.set_label(keys::SOURCE_CLUSTER, &self.run.planner.source_cluster);
         object.set_label(keys::MOVER, &self.pod.name);
         object.set_label(keys::TRANSFER, self.transfer);
         object.annotate(keys::MIGRATION_NAME, &migration.reference.name);
         object.annotate(keys::MIGRATION_NAMESPACE, migration.namespace());
+        if let Some(schedule) =
+            migration.updates.borrow().annotation(keys::SCHEDULE_NAME).filter(|_| self.run.keeper().is_some())
+        {
+            object.annotate(keys::SCHEDULE_NAME, schedule);
+        }
         object
     }
 }

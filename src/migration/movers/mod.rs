@@ -17,6 +17,6 @@ pub use self::host::{Host, way_to};
 pub use self::manifests::Manifest;
 pub use self::orphans::sweep_orphans;
 pub use self::pair::Movers;
-pub use self::pod::MoverPod;
+pub use self::pod::{MoverPod, has_ended};
 pub use self::rights::missing_mover_right;
 pub use self::sweep::{sweep_destination, sweep_source};

@@ -107,7 +107,7 @@ impl Movers {
 
     pub fn sender_of(claim: &Claim) -> MoverPod {
         let (source, migration) = (&claim.item.source, &claim.run.migration);
-        let name = format!("drover-send-{}", names::digest(&[&migration.uid, &source.name]));
+        let name = format!("drover-send-{}", names::digest(&[&claim.run.owner_of_movers(), &source.name]));
         MoverPod::new(migration, claim.source(), source, name)
     }
 
@@ -128,7 +128,9 @@ impl Movers {
         let reads_the_right_claim =
             |pod: &&Object| pods::uses_claim(pod, snapshot.unwrap_or(&claim.item.source.name));
         let pair = senders_pod.as_ref().filter(reads_the_right_claim).zip(receivers_pod.as_ref());
-        if !pair.is_some_and(|(sender, receiver)| are_partners(sender, receiver, &claim.run.migration.uid)) {
+        if !pair
+            .is_some_and(|(sender, receiver)| are_partners(sender, receiver, &claim.run.owner_of_movers()))
+        {
             yield_to_other_run(claim, receivers_pod.as_ref()).await?;
             tokio::try_join!(sender.clear(), receiver.clear())?;
             create(claim, [&sender, &receiver], snapshot, beside).await?;
@@ -198,10 +200,14 @@ fn attachment(claim: &Claim) -> Attachment<'_> {
 
 /// The run of another daemon may be writing to this claim.
 async fn yield_to_other_run(claim: &Claim, receiver: Option<&Object>) -> Result<()> {
-    let Some(receiver) = receiver.filter(|pod| pod.label(keys::RUN) != Some(&claim.run.migration.uid)) else {
+    let Some(receiver) = receiver.filter(|pod| pod.label(keys::RUN) != Some(&claim.run.owner_of_movers()))
+    else {
         return Ok(());
     };
-    match live_run_of(&claim.source(), receiver).await? {
+    match live_run_of(&claim.source(), receiver)
+        .await?
+        .filter(|other| *other != claim.run.migration.reference)
+    {
         Some(other) => Err(Failure::transient(format!("{other} is still copying to this claim"))),
         None => Ok(()),
     }

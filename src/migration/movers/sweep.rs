@@ -14,10 +14,11 @@ use crate::supervision::{Failure, Result};
 /// A pod on a dead node never goes, and has been asked to.
 const DEPARTURE: Duration = Duration::from_secs(30);
 
-pub async fn sweep_source(migration: &MigrationContext) -> Result<()> {
+/// `kept` names the movers that are to stay.
+pub async fn sweep_source(migration: &MigrationContext, kept: &[String]) -> Result<()> {
     let namespace = (!migration.is_admin()).then(|| migration.namespace());
     let source = migration.shared.source.once();
-    sweep(migration, &source, namespace, &source_parts(&source).await?).await?;
+    sweep(migration, &source, namespace, &source_parts(&source).await?, kept).await?;
     let label = snapshot_groups::label_of(&migration.uid);
     for claim in source.list_if_allowed(&within(&Kind::CLAIM, namespace).labelled(&label)).await? {
         snapshot_groups::set_label(&source, &claim.reference(&Kind::CLAIM), &label, None).await?;
@@ -30,9 +31,10 @@ pub async fn sweep_destination(
     migration: &MigrationContext,
     cluster: &Cluster,
     namespaces: &[String],
+    kept: &[String],
 ) -> Result<()> {
     let clear = async |namespace: &String| {
-        sweep(migration, cluster, Some(namespace), &[Kind::CLAIM]).await?;
+        sweep(migration, cluster, Some(namespace), &[Kind::CLAIM], kept).await?;
         match set_final_classes(cluster, &Query::within(&Kind::CLAIM, namespace).labelled(of_run(migration)))
             .await
         {
@@ -52,22 +54,35 @@ async fn sweep(
     cluster: &Cluster,
     namespace: Option<&str>,
     more_kinds: &[Kind],
+    kept: &[String],
 ) -> Result<()> {
     migration.creations.close();
     migration.creations.wait().await;
+    let owners = Vec::from_iter([migration.uid.clone()].into_iter().chain(migration.schedule())).join(",");
     // A destination claim may have the run's label too.
     let movers = |kind: &Kind| {
-        within(kind, namespace).labelled(format!("{},{}={COMPONENT}", of_run(migration), keys::COMPONENT))
+        within(kind, namespace).labelled(format!(
+            "{} in ({owners}),{}={COMPONENT}",
+            keys::RUN,
+            keys::COMPONENT
+        ))
     };
+    let is_due = |part: &Object| !kept.iter().any(|name| name == part.name());
     for kind in PARTS.iter().chain(more_kinds) {
         let found = match cluster.list_if_served(&movers(kind)).await {
             // Nothing was made where nothing may be read, and no retry would change that.
             Err(error) if error.is_forbidden() => return Ok(()),
             found => found?,
         };
-        try_join_all(found.iter().map(|object| cluster.delete(kind, object, Dependents::Delete))).await?;
+        try_join_all(
+            found
+                .iter()
+                .filter(|part| is_due(part))
+                .map(|object| cluster.delete(kind, object, Dependents::Delete)),
+        )
+        .await?;
     }
-    cluster.wait_until_all(&movers(&Kind::POD), DEPARTURE, <[_]>::is_empty).await?;
+    cluster.wait_until_all(&movers(&Kind::POD), DEPARTURE, |pods| !pods.iter().any(is_due)).await?;
     Ok(())
 }
 

@@ -30,10 +30,17 @@ struct Waves<'a> {
     /// The UIDs that owners have at the source, and have got on the destination.
     owners: RefCell<HashMap<String, Option<String>>>,
     /// Applied, but not reported until they have been linked.
-    unlinked: RefCell<Vec<(Arc<Item>, Change)>>,
+    unlinked: RefCell<Vec<Unlinked>>,
     failing_kinds: RefCell<HashSet<Kind>>,
     /// CRDs that could not be made. Their objects would only be refused.
     undefined: RefCell<HashSet<String>>,
+}
+
+struct Unlinked {
+    item: Arc<Item>,
+    change: Change,
+    /// If it needed no change: that outcome, and the owners that it has.
+    kept: Option<(Applied, Vec<Owner>)>,
 }
 
 pub async fn apply(clusters: &Clusters, planner: &Rc<Planner>, reporter: &Reporter, plan: &mut RunPlan) {
@@ -46,9 +53,7 @@ pub async fn apply(clusters: &Clusters, planner: &Rc<Planner>, reporter: &Report
     for wave in plan.take_waves() {
         stream::iter(wave).for_each_concurrent(window, |(item, intent)| waves.place(item, intent)).await;
     }
-    stream::iter(waves.unlinked.take())
-        .for_each_concurrent(window, |(item, change)| waves.link(item, change))
-        .await;
+    stream::iter(waves.unlinked.take()).for_each_concurrent(window, |unlinked| waves.link(unlinked)).await;
 }
 
 impl Waves<'_> {
@@ -58,8 +63,10 @@ impl Waves<'_> {
             None => (item, None),
         };
         let item = Arc::new(item);
+        let mut its_owners = None;
         let applied = match intent {
-            Intent::Keep { uid, note } if held_back.is_none() => {
+            Intent::Keep { uid, note, owners } if held_back.is_none() => {
+                its_owners = Some(owners);
                 Ok(Applied::Present { uid, change: Change::Unchanged, note })
             }
             intent => {
@@ -75,12 +82,13 @@ impl Waves<'_> {
             *known = Some(uid.clone());
         }
         if let (Ok(Applied::Present { change, .. }), Links::Unknown) = (&applied, Links::at_first(&item)) {
-            return self.unlinked.borrow_mut().push((item, *change));
+            let (change, kept) = (*change, applied.ok().zip(its_owners));
+            return self.unlinked.borrow_mut().push(Unlinked { item, change, kept });
         }
         self.report(&item, applied, held_back);
     }
 
-    async fn link(&self, item: Arc<Item>, first_change: Change) {
+    async fn link(&self, Unlinked { item, change: first_change, kept }: Unlinked) {
         let (mut links, mut dropped) = (Vec::new(), None);
         for owner in &item.owners {
             match self.owners.borrow().get(&owner.uid).cloned().flatten() {
@@ -92,7 +100,10 @@ impl Waves<'_> {
             }
         }
         let order = |links: Vec<Owner>| Order { links: Links::Known(links), ..Order::new(item.clone()) };
-        let mut applied = self.apply(order(links.clone())).await;
+        let mut applied = match kept {
+            Some((applied, owners)) if owners == links => Ok(applied),
+            _ => self.apply(order(links.clone())).await,
+        };
         // Where admission enforces owners' rights, blocking takes `update` on the owner's finalizers.
         let is_forbidden = applied.as_ref().is_err_and(|failure| failure.cause() == Some(Cause::Forbidden));
         if is_forbidden && links.iter().any(|owner| owner.block_owner_deletion == Some(true)) {

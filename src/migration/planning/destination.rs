@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::recollection::{READ_ALONE, Recollection};
 use crate::activation::Workloads;
 use crate::api::{Kind, Object, ObjectRef};
 use crate::apply::claim_users;
@@ -21,8 +22,27 @@ use crate::supervision::{Failure, Result};
 /// An object whose listing fails is left to its own actor, so that is not worth waiting for.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub async fn plan(clusters: &Clusters, planner: &Planner, mut inventory: Inventory) -> Result<RunPlan> {
-    let mut found = survey(clusters, planner, &inventory).await?;
+pub async fn plan(clusters: &Clusters, planner: &Planner, inventory: Inventory) -> Result<RunPlan> {
+    plan_recalling(clusters, planner, inventory, None).await
+}
+
+/// For [`plan_recalling`].
+pub async fn note_copies(
+    clusters: &Clusters,
+    planner: &Planner,
+    items: &[Item],
+    recollection: &Recollection,
+) {
+    recollection.note_copies(clusters, items, observe(clusters, planner, items, None)).await;
+}
+
+pub async fn plan_recalling(
+    clusters: &Clusters,
+    planner: &Planner,
+    mut inventory: Inventory,
+    recollection: Option<&Recollection>,
+) -> Result<RunPlan> {
+    let mut found = survey(clusters, planner, &inventory, recollection).await?;
     // Few runs meet an edit, so only those ask whether it is mere drift.
     let is_idle = async |namespace: &str| {
         let has_run = has_run(clusters, planner, planner.spec.destination_namespace(namespace)).await?;
@@ -35,7 +55,7 @@ pub async fn plan(clusters: &Clusters, planner: &Planner, mut inventory: Invento
         .collect();
     if !idle.is_empty() {
         inventory.correct_drift_in(&idle);
-        found = survey(clusters, planner, &inventory).await?;
+        found = survey(clusters, planner, &inventory, recollection).await?;
     }
     if !planner.spec.purge_deleted_resources {
         found.spare_beside_running_orphans();
@@ -43,9 +63,14 @@ pub async fn plan(clusters: &Clusters, planner: &Planner, mut inventory: Invento
     Ok(RunPlan::build(inventory, found))
 }
 
-async fn survey(clusters: &Clusters, planner: &Planner, inventory: &Inventory) -> Result<Survey> {
+async fn survey(
+    clusters: &Clusters,
+    planner: &Planner,
+    inventory: &Inventory,
+    recollection: Option<&Recollection>,
+) -> Result<Survey> {
     let (observed, withdrawals, (orphans, unlisted)) = tokio::join!(
-        observe(clusters, planner, &inventory.items),
+        observe(clusters, planner, &inventory.items, recollection),
         find_withdrawals(clusters, planner, &inventory.omissions),
         find_orphans(clusters, planner, inventory),
     );
@@ -64,24 +89,24 @@ async fn has_run(clusters: &Clusters, planner: &Planner, namespace: &str) -> Res
 }
 
 /// One list for each kind and namespace spares a read for each object.
-async fn observe(clusters: &Clusters, planner: &Planner, items: &[Item]) -> Vec<Observed> {
-    let mut groups: BTreeMap<_, HashMap<&str, usize>> = BTreeMap::new();
-    for (index, Item { target, .. }) in items.iter().enumerate() {
-        // A cluster may have any number of other people's, so those without a namespace are read alone.
-        let place = target.namespace.as_deref().ok_or(&target.name);
-        groups.entry((place, &target.kind)).or_default().insert(&target.name, index);
-    }
-    let mut observed = vec![Observed::default(); items.len()];
-    let mut surveys = stream::iter(groups)
-        .map(async |((place, kind), indices)| {
+async fn observe(
+    clusters: &Clusters,
+    planner: &Planner,
+    items: &[Item],
+    recollection: Option<&Recollection>,
+) -> Vec<Observed> {
+    let recalled: Vec<_> = items.iter().map(|item| recollection?.observed(item)).collect();
+    let mut surveys = stream::iter(requests(items, &recalled))
+        .map(async |((namespace, kind, name), indices)| {
             let judge = |live: Object| {
                 indices.get(live.name()).map(|&at| (at, planner.observe(&items[at], Some(&live))))
             };
-            let destination = clusters.destination(place.ok()).impatient(PATIENCE);
-            let found = match place {
-                Ok(namespace) => destination.list_as(&Query::within(kind, namespace), judge).await,
-                Err(name) => {
-                    destination.get(&kind.named(name)).await.map(|live| Vec::from_iter(live.and_then(judge)))
+            let destination = clusters.destination(namespace).impatient(PATIENCE);
+            let found = match name {
+                None => destination.list_as(&Query::within(kind, namespace.unwrap_or_default()), judge).await,
+                Some(name) => {
+                    let target = &items[indices[name]].target;
+                    destination.get(target).await.map(|live| Vec::from_iter(live.and_then(judge)))
                 }
             };
             // Ask even about a kind that discovery lacked: this run may have made its CRD since.
@@ -94,12 +119,37 @@ async fn observe(clusters: &Clusters, planner: &Planner, items: &[Item]) -> Vec<
             }
         })
         .buffer_unordered(clusters.parallelism());
+    let mut observed: Vec<_> = recalled.into_iter().map(Option::unwrap_or_default).collect();
     while let Some(survey) = surveys.next().await {
         let Ok((found, indices)) = survey else { continue };
         let absent = indices.into_values().map(|at| (at, planner.observe(&items[at], None)));
         absent.chain(found).for_each(|(at, one)| observed[at] = one);
     }
     observed
+}
+
+/// A namespace and a kind to list, or with a name, one object to read.
+type Request<'a> = (Option<&'a str>, &'a Kind, Option<&'a str>);
+
+/// Each with the items that it is for: their places, by their names.
+fn requests<'a>(
+    items: &'a [Item],
+    recalled: &[Option<Observed>],
+) -> BTreeMap<Request<'a>, HashMap<&'a str, usize>> {
+    let group = |Item { target, .. }: &'a Item| (target.namespace.as_deref(), &target.kind);
+    let unknown = || items.iter().enumerate().filter(|(at, _)| recalled[*at].is_none());
+    let mut counts = HashMap::<_, [usize; 2]>::new();
+    items.iter().for_each(|item| counts.entry(group(item)).or_default()[0] += 1);
+    unknown().for_each(|(_, item)| counts.entry(group(item)).or_default()[1] += 1);
+    let mut requests: BTreeMap<_, HashMap<_, _>> = BTreeMap::new();
+    for (at, item) in unknown() {
+        let ((namespace, kind), [all, wanted]) = (group(item), counts[&group(item)]);
+        // A cluster may have any number of other people's, so those without a namespace are read alone.
+        let is_alone = namespace.is_none() || wanted * READ_ALONE <= all;
+        let name = item.target.name.as_str();
+        requests.entry((namespace, kind, is_alone.then_some(name))).or_default().insert(name, at);
+    }
+    requests
 }
 
 /// A Job or Pod that has finished at the source must not be left for activation to run again.

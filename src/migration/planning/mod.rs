@@ -2,8 +2,10 @@
 
 mod destination;
 mod needs;
+mod recollection;
 mod source;
 
-pub use self::destination::{judge_orphan, plan};
-pub use self::needs::{add_needs, read_with_needs};
+pub use self::destination::{judge_orphan, note_copies, plan, plan_recalling};
+pub use self::needs::{add_needs, read_again, read_with_needs};
+pub use self::recollection::Recollection;
 pub use self::source::{read, read_everything};

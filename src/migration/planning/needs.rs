@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 
-use super::source::read_everything;
+use super::Recollection;
+use super::source::{read_everything, read_recalling};
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::{ClusterError, Query, Served};
 use crate::migration::context::Clusters;
@@ -13,6 +14,16 @@ use crate::supervision::Result;
 
 pub async fn read_with_needs(clusters: &Clusters, planner: &Planner) -> Result<Inventory> {
     let mut inventory = read_everything(clusters, planner).await?;
+    add_needs(clusters, planner, &mut inventory).await.map(|()| inventory)
+}
+
+/// The same, but it reads only what has changed since the last time.
+pub async fn read_again(
+    clusters: &Clusters,
+    planner: &Planner,
+    recollection: &Recollection,
+) -> Result<Inventory> {
+    let mut inventory = read_recalling(clusters, planner, Some(recollection)).await?;
     add_needs(clusters, planner, &mut inventory).await.map(|()| inventory)
 }
 

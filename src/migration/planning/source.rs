@@ -7,6 +7,7 @@ use std::fmt::Display;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::Recollection;
 use crate::api::{Kind, Object};
 use crate::cluster::{Query, Served};
 use crate::migration::context::Clusters;
@@ -20,7 +21,15 @@ const NAMESPACES_AT_ONCE: usize = 4;
 const UNKNOWN: &str = "*";
 
 pub async fn read_everything(clusters: &Clusters, planner: &Planner) -> Result<Inventory> {
-    let mut inventory = read(clusters, planner, |_| true).await?;
+    read_recalling(clusters, planner, None).await
+}
+
+pub(super) async fn read_recalling(
+    clusters: &Clusters,
+    planner: &Planner,
+    recollection: Option<&Recollection>,
+) -> Result<Inventory> {
+    let mut inventory = read_kinds(clusters, planner, |_| true, recollection).await?;
     inventory.remember_arrivals();
     for (group, cause) in clusters.served_by_source.gaps.iter().filter(|_| planner.spec.includes_resources())
     {
@@ -36,6 +45,15 @@ pub async fn read(
     planner: &Planner,
     is_wanted: impl Fn(&Kind) -> bool,
 ) -> Result<Inventory> {
+    read_kinds(clusters, planner, is_wanted, None).await
+}
+
+async fn read_kinds(
+    clusters: &Clusters,
+    planner: &Planner,
+    is_wanted: impl Fn(&Kind) -> bool,
+    recollection: Option<&Recollection>,
+) -> Result<Inventory> {
     let namespaced = clusters.served_by_source.kinds().filter(|served| served.namespaced);
     let kinds = namespaced.map(|served| version_to_read(clusters, served));
     // Even where claims stay, their workloads must say that they need them.
@@ -44,7 +62,7 @@ pub async fn read(
     let kinds: Vec<_> = kinds.filter(is_read).collect();
     let count = Cell::new(0);
     let namespaces = stream::iter(&planner.namespaces)
-        .map(|namespace| read_namespace(clusters, planner, namespace, &kinds, &count));
+        .map(|namespace| read_namespace(clusters, planner, namespace, &kinds, &count, recollection));
     let merge = async |all: Inventory, one| Ok(all.absorb(one));
     namespaces.buffered(NAMESPACES_AT_ONCE).try_fold(Inventory::default(), merge).await
 }
@@ -63,11 +81,15 @@ async fn read_namespace(
     namespace: &str,
     kinds: &[&Kind],
     count: &Cell<usize>,
+    recollection: Option<&Recollection>,
 ) -> Result<Inventory> {
     let (source, most) = (clusters.source(), clusters.settings.now().migration.max_objects);
     let list = async |kind: &&Kind| {
-        let sight = |object| Some(planner.sight(kind, object));
-        let listing = source.list_as(&Query::within(kind, namespace).at_most(most), sight).await;
+        let query = Query::within(kind, namespace).at_most(most);
+        let listing = match recollection {
+            Some(known) => known.list(&source, planner, (kind, namespace), &query).await,
+            None => source.list_as(&query, |object| Some(planner.sight(kind, object))).await,
+        };
         count.update(|count| count + listing.as_ref().map_or(0, Vec::len));
         match listing {
             Err(error) if error.is_too_long() => Err(too_many(error)),

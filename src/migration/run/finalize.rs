@@ -62,7 +62,7 @@ pub async fn finalize(
     let whereabouts = cutover::describe_end(migration, reporter, &spec, decision, is_cancelled).await?;
     let mut swept = Ok(());
     if !mover_namespaces.is_empty() {
-        movers::sweep_source(migration).await?;
+        movers::sweep_source(migration, &[]).await?;
         let meanwhile = failure.as_ref().and(whereabouts.as_ref()).map(|news| format!("; {news}"));
         let what = || format!("its movers to leave the destination{}", meanwhile.unwrap_or_default());
         swept = reporter.waiting_for(what, sweep_destination(migration, &spec, &mover_namespaces)).await;
@@ -114,7 +114,7 @@ async fn sweep_destination(
     let Some(destination) = reconnect(migration, spec).await? else {
         return abandon("no credentials lead there any more").await;
     };
-    match movers::sweep_destination(migration, &destination.briefly(), namespaces).await {
+    match movers::sweep_destination(migration, &destination.briefly(), namespaces, &[]).await {
         // A person is waiting, and the next run sweeps too.
         Err(failure) if migration.shared.local.is_some() => abandon(&failure.to_string()).await,
         swept => swept.map_err(|failure| {

@@ -66,7 +66,10 @@ pub enum PreflightEvent {
 
 pub enum CutoverEvent {
     Entered(CutoverPhase),
-    WarmPassEnded,
+    /// With the downtime to expect, if it has a new figure for that.
+    WarmPassEnded {
+        expected: Option<std::time::Duration>,
+    },
     /// The run is about to take hold of these source namespaces.
     Holding(Vec<String>),
     /// These have been paused for them.

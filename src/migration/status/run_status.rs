@@ -194,7 +194,11 @@ impl RunStatus {
         }
         match event {
             CutoverEvent::Entered(phase) => cutover.phase = phase,
-            CutoverEvent::WarmPassEnded => cutover.warm_passes = cutover.warm_passes.saturating_add(1),
+            CutoverEvent::WarmPassEnded { expected } => {
+                cutover.warm_passes = cutover.warm_passes.saturating_add(1);
+                let tenths = expected.map(|time| (time.as_secs_f64() * 10.0).round() / 10.0);
+                cutover.expected_downtime_seconds = tenths.or(cutover.expected_downtime_seconds);
+            }
             CutoverEvent::Holding(namespaces) => cutover.namespaces = namespaces,
             CutoverEvent::Paused(all) => cutover.git_ops = fitting(&all, HANDOFF_BYTES),
             CutoverEvent::Stopping { rebuilt } => {

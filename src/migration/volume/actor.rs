@@ -6,9 +6,9 @@ use actix::prelude::*;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::commands::{Cancel, DismissMovers, Finish, Pass, PassResult, ReverseSync};
+use super::commands::{Cancel, DismissMovers, Finish, KeepMovers, Pass, PassResult, Recheck, ReverseSync};
 use super::state::Volume;
-use super::{finish, pass, reverse_sync};
+use super::{finish, keeping, pass, reverse_sync};
 use crate::supervision::{Failure, Result};
 
 pub struct VolumeActor {
@@ -83,6 +83,22 @@ impl Handler<DismissMovers> for VolumeActor {
 
     fn handle(&mut self, _: DismissMovers, _: &mut Context<Self>) -> Self::Result {
         self.perform(Volume::dismiss_movers)
+    }
+}
+
+impl Handler<KeepMovers> for VolumeActor {
+    type Result = Reply<Vec<String>>;
+
+    fn handle(&mut self, _: KeepMovers, _: &mut Context<Self>) -> Self::Result {
+        self.perform(async |volume| Ok(keeping::keep(volume)))
+    }
+}
+
+impl Handler<Recheck> for VolumeActor {
+    type Result = Reply<Option<String>>;
+
+    fn handle(&mut self, _: Recheck, _: &mut Context<Self>) -> Self::Result {
+        self.perform(pass::recheck)
     }
 }
 

@@ -47,6 +47,16 @@ pub enum ReverseSync {
 #[rtype("Result<()>")]
 pub struct DismissMovers;
 
+/// Leaves the movers for the schedule's next run, if they are to be kept, and answers with their names.
+#[derive(Message)]
+#[rtype("Result<Vec<String>>")]
+pub struct KeepMovers;
+
+/// Has the sender of a final pass look at every file. It answers with one that the pass has missed.
+#[derive(Message)]
+#[rtype("Result<Option<String>>")]
+pub struct Recheck;
+
 /// Only interrupts.
 #[derive(Message)]
 #[rtype("()")]
@@ -87,6 +97,12 @@ pub struct Reading {
     pub bytes_sent: u64,
     /// See [`PassReport`](crate::mover::PassReport).
     pub rereads_end_in: Duration,
+    /// How long a final pass would take, to judge by this one.
+    pub final_pass: Duration,
+    /// A further warm pass would begin a journal, or give a better figure for that.
+    pub wants_another: bool,
+    /// It looked only at what a journal named.
+    pub is_by_journal: bool,
 }
 
 impl Pass {

@@ -31,13 +31,18 @@ pub async fn finish(volume: &mut Volume, command: Finish) -> Result<()> {
         if let Err(failure) = control::tidy(&claim, &receiver).await {
             warn!(%failure, "a marker is left in the volume");
         }
-        receiver.delete().await?;
+        dismiss_unless_kept(volume, &receiver).await?;
     }
-    let Volume { skipped, shortfall, note, .. } = volume;
+    let Volume { skipped, shortfall, note, journal, .. } = volume;
     let skipped =
         (skipped.count > 0).then(|| format!("{} skipped: {}", skipped.count, skipped.named.join(", ")));
-    let notes =
-        [skipped, record::match_reclaim_policy(&claim, &live).await?, shortfall.clone(), note.clone()];
+    let notes = [
+        skipped,
+        record::match_reclaim_policy(&claim, &live).await?,
+        shortfall.clone(),
+        note.clone(),
+        journal.note.clone(),
+    ];
     let notes = notes.into_iter().flatten().collect();
     claim.report(VolumeEvent::Ended { state, consistency: copy.consistency, reason, notes });
     Ok(())
@@ -49,9 +54,13 @@ async fn discard(volume: &Volume, receiver: &MoverPod, reason: String) -> Result
     if volume.is_staged() {
         control::discard(claim, receiver).await?;
         record::annotate(claim, |live| live.remove_annotation(keys::COPY_STAGE)).await?;
-        receiver.delete().await?;
+        dismiss_unless_kept(volume, receiver).await?;
     }
     let (state, consistency) = (State::PartialSuccess, Consistency::Live);
     claim.report(VolumeEvent::Ended { state, consistency, reason, notes: Vec::new() });
     Ok(())
+}
+
+async fn dismiss_unless_kept(volume: &Volume, receiver: &MoverPod) -> Result<()> {
+    if volume.keeps_its_movers() { Ok(()) } else { receiver.delete().await }
 }

@@ -6,7 +6,9 @@ use actix::{Handler, Message};
 use tracing::info_span;
 
 use super::actor::VolumeActor;
-use super::commands::{Cancel, DismissMovers, Finish, Pass, PassResult, Reading, ReverseSync};
+use super::commands::{
+    Cancel, DismissMovers, Finish, KeepMovers, Pass, PassResult, Reading, Recheck, ReverseSync,
+};
 use super::state::{Batch, Volume};
 use crate::api::State;
 use crate::migration::claim::Claim;
@@ -59,6 +61,18 @@ impl VolumeHandle {
 
     pub async fn dismiss_movers(&self) -> Result<()> {
         self.ask(DismissMovers).await
+    }
+
+    pub async fn dismiss_movers_unless_kept(&self) -> Result<()> {
+        if self.claim.keeps_its_movers() { Ok(()) } else { self.dismiss_movers().await }
+    }
+
+    pub async fn keep_movers(&self) -> Result<Vec<String>> {
+        self.ask(KeepMovers).await
+    }
+
+    pub async fn recheck(&self) -> Result<Option<String>> {
+        self.ask(Recheck).await
     }
 
     pub fn fail(&mut self, failure: &Failure) {

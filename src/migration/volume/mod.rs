@@ -9,6 +9,8 @@ mod destination_claim;
 mod finish;
 pub mod guard;
 mod handle;
+mod journal;
+mod keeping;
 mod pass;
 pub mod record;
 mod reverse_sync;

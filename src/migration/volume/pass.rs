@@ -129,7 +129,12 @@ async fn copy(volume: &mut Volume, pass: &Pass, snapshot: Option<&Snapshot>) -> 
         None => "Copied, and waiting for the namespace's other claims",
     };
     volume.reading = Some(reading.clone());
-    keep_or_dismiss(volume, movers, pass, snapshot.is_none() && !is_settled).await?;
+    if reading.is_by_journal && claim.run.spec().cutover {
+        keep_for_a_recheck(volume, movers);
+    } else {
+        let may_recur = !is_settled || claim.keeps_its_movers();
+        keep_or_dismiss(volume, movers, pass, snapshot.is_none() && may_recur).await?;
+    }
     claim.enter(State::InProgress, progress);
     Ok(PassResult::Read(reading.into()))
 }
@@ -145,9 +150,24 @@ async fn confirm(volume: &mut Volume, pass: &Pass, snapshot: Option<&Snapshot>) 
     Ok(PassResult::Read(reading.into()))
 }
 
+pub async fn recheck(volume: &mut Volume) -> Result<Option<String>> {
+    let Some(reading) = volume.reading.as_ref().filter(|reading| reading.is_by_journal) else {
+        return Ok(None);
+    };
+    control::confirm(&volume.claim, &Movers::sender_of(&volume.claim), &reading.outcome.checkpoint).await
+}
+
+/// The cutover removes the receiver as it starts the application.
+fn keep_for_a_recheck(volume: &mut Volume, movers: Movers) {
+    volume.spare_movers = vec![movers.sender];
+    volume.permits.clear();
+}
+
 /// Also gives the pods that may write to what the sender reads.
 async fn start_movers(volume: &mut Volume, snapshot: Option<&Snapshot>) -> Result<(Movers, Vec<Object>)> {
     volume.spare_movers.clear();
+    let kept = &volume.claim.run.migration.shared.kept_movers;
+    volume.journal.permits.extend(kept.take(&Movers::sender_of(&volume.claim).pod));
     let users =
         if snapshot.is_none() { source_pods::settled_users(&volume.claim).await? } else { Vec::new() };
     let ask_for_room = || volume.batch.room_wanted.send_replace(());
@@ -165,12 +185,13 @@ async fn keep_or_dismiss(volume: &mut Volume, movers: Movers, pass: &Pass, may_r
     volume.spare_movers = [movers.sender].into_iter().chain(receiver).collect();
     let (claim, is_warm) = (&volume.claim, matches!(pass, Pass::Warm));
     // A waiting sender would keep the application from a claim that mounts only once.
-    let may_wait = is_warm || !(claim.is_independent || claim.storage.mounts_once);
+    let may_wait =
+        is_warm || claim.keeps_its_movers() || !(claim.is_independent || claim.storage.mounts_once);
     if !(may_recur && may_wait) {
         return volume.dismiss_movers().await;
     }
-    if is_warm || matches!(pass.priority(), Priority::Reserved(_)) {
-        // These movers are needed for a stop or a hold, so they make way for no other run.
+    if is_warm || claim.keeps_its_movers() || matches!(pass.priority(), Priority::Reserved(_)) {
+        // These movers are needed for a stop, a hold or the next run, so they make way for no other run.
         volume.permits.clear();
     }
     Ok(())

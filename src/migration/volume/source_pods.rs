@@ -5,9 +5,9 @@ use std::pin::pin;
 
 use futures::StreamExt;
 
-use crate::api::{Kind, Object};
+use crate::api::{Kind, Object, ObjectRef};
 use crate::apply::claim_users;
-use crate::cluster::{Change, Query};
+use crate::cluster::{Change, Cluster, Query};
 use crate::migration::claim::Claim;
 use crate::plan::pods;
 use crate::supervision::Result;
@@ -32,9 +32,13 @@ pub async fn wanted_elsewhere(claim: &Claim, senders_node: &str) -> String {
     if claim.allows("ReadWriteMany") {
         return std::future::pending().await;
     }
-    let own = &claim.item.source;
+    leaves_node(&claim.source(), &claim.item.source, senders_node).await
+}
+
+/// The same, for a claim that only one node can mount.
+pub async fn leaves_node(source: &Cluster, own: &ObjectRef, senders_node: &str) -> String {
     let query = Query::within(&Kind::POD, own.namespace());
-    let (mut changes, mut nodes, mut is_listed) = (pin!(claim.source().watch(&query)), HashMap::new(), false);
+    let (mut changes, mut nodes, mut is_listed) = (pin!(source.watch(&query)), HashMap::new(), false);
     loop {
         match changes.next().await {
             Some(Change::Present(pod)) if pods::holds_claim(&pod, &own.name) && !pod.is_terminating() => {

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use super::commands::Reading;
+use super::journal::Journal;
 use super::source_pods;
 use crate::api::{NetworkPath, WholeCopy, names};
 use crate::migration::claim::Claim;
@@ -41,6 +42,7 @@ pub struct Volume {
     pub permits: Vec<Permit>,
     /// The spare movers may have been told to go, and so are not to be used again.
     is_dismissing: bool,
+    pub journal: Journal,
     pub traffic: Traffic,
     /// A pass of this run has found the destination large enough, and holding nobody else's data.
     pub is_vetted: bool,
@@ -79,6 +81,7 @@ impl Volume {
         let (reading, spare_movers, permits, is_dismissing, traffic, is_vetted) = Default::default();
         let (has_outside_writer, shortfall, skipped, original, note) = Default::default();
         Self {
+            journal: Journal::default(),
             claim,
             batch,
             supervisor,
@@ -100,11 +103,17 @@ impl Volume {
         self.reading.as_ref().is_some_and(|reading| reading.staged.is_some())
     }
 
+    /// Whether its movers are to outlast the run.
+    pub fn keeps_its_movers(&self) -> bool {
+        self.claim.keeps_its_movers() && !self.spare_movers.is_empty()
+    }
+
     pub async fn dismiss_movers(&mut self) -> Result<()> {
         self.is_dismissing = true;
         let dismissed = try_join_all(self.spare_movers.iter().map(MoverPod::delete)).await;
         self.is_dismissing = false;
         self.permits.clear();
+        self.journal.permits.clear();
         dismissed.map(|_| self.spare_movers.clear())
     }
 

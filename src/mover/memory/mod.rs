@@ -11,6 +11,7 @@ mod index;
 mod indexer;
 mod journal;
 mod ledger;
+mod look;
 mod scope;
 mod sieve;
 
@@ -21,6 +22,7 @@ pub use self::doubt::Doubt;
 use self::index::Index;
 use self::indexer::Indexer;
 use self::journal::Journal;
+pub use self::look::{Check, Look, Trust};
 pub use self::scope::{Finding, Scope, Visit};
 use self::sieve::{Focus, Sieve};
 use super::volume::{Evidence, Record, Recorder, Timestamp, Volume, VolumePath};
@@ -29,9 +31,6 @@ use super::{Journalling, Result};
 /// So many of the entries that changed last are sifted whatever the journal says. They are the ones that may
 /// be open: a late close, or a write through a name that has since been reused, is in no journal.
 pub const RECENT: usize = if cfg!(test) { 100 } else { 10_000 };
-
-/// Is called as the work goes, and stops it by failing.
-pub type Check<'a> = &'a (dyn Fn() -> Result<()> + Sync);
 
 /// What a mover may spend on remembering. The default is nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,25 +46,6 @@ impl Budget {
     pub fn within(memory: usize) -> Self {
         Self { index: memory / 5 * 2, sums: memory / 5, watches: journal::share_of_watches() }
     }
-}
-
-/// How far a look goes by the journal.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Trust {
-    Not,
-    /// Where it is provably complete. Every writer must have exited.
-    Proof,
-    /// Unless it has lost events. For a destination, where it need only show that somebody else has been at work.
-    Names,
-}
-
-#[derive(Clone, Copy)]
-pub struct Look {
-    pub trust: Trust,
-    /// A later ctime may hide a further change, so such a directory is listed again.
-    pub settled: Timestamp,
-    /// Whether any such entry is in scope, though it seems unchanged.
-    pub takes_unsettled: bool,
 }
 
 pub struct Memory {
@@ -155,6 +135,11 @@ impl Memory {
 
     /// What differs from the index, if there is one. A [walk](Self::walk) must follow.
     pub fn look(&mut self, volume: &Volume, look: Look, check: Check<'_>) -> Result<Option<Scope>> {
+        // One that is cut short has taken the journal's news with it.
+        self.try_look(volume, look, check).inspect_err(|_| self.forget(Doubt::Unremembered))
+    }
+
+    fn try_look(&mut self, volume: &Volume, look: Look, check: Check<'_>) -> Result<Option<Scope>> {
         let scope = match self.by_journal(volume, look, check)? {
             Ok(scope) => Ok(scope),
             Err(doubt) => {

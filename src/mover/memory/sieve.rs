@@ -6,9 +6,10 @@ use std::fs::File;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::Doubt;
 use super::index::{DEEPEST, Directory, Index};
+use super::look::{Check, Look};
 use super::scope::{Finding, Name, Scope};
-use super::{Check, Doubt, Look};
 use crate::mover::error::Context;
 use crate::mover::volume::{
     IfPresent, Kind, Listing, Print, Stat, Step, Volume, VolumePath, Walk, is_reserved, landmark,

@@ -41,6 +41,10 @@ impl Kept {
         self.last.take().filter(|last| last.layers == layers).map(|last| last.id)
     }
 
+    pub(super) fn files(&self) -> Option<u64> {
+        self.memory.totals().map(|(_, files)| files)
+    }
+
     /// Between passes. It forgets the last one if anything has touched the volume since.
     pub(super) fn check_on(&mut self, volume: &Volume, check: Check<'_>) -> Result<Record> {
         let now = self.survey(volume, check, |_| Ok(()))?;

@@ -41,7 +41,7 @@ pub use self::{
 };
 use super::volume::{Step, Volume, VolumePath};
 use super::wire::{Check, Inbox, Link, Offer, Outbox, Receipt, Remembrance, Request, Side};
-use super::{Journalling, MoverError, Result};
+use super::{MoverError, Result};
 
 /// Serves one pass over a greeted stream, until the sender hangs up or something fails.
 /// Nothing is written once this returns.
@@ -77,34 +77,36 @@ impl<'a> Pass<'a> {
         requests: &mut Outbox<'a, Request>,
     ) -> Result<(Receipt, Option<Layer>)> {
         let check = &|| self.link.check();
-        let (pass, after, journalling, offer) = match offers.receive()? {
-            Offer::Remember(Remembrance { pass, after, journalling }) => {
-                (Some(pass), after, journalling, None)
-            }
-            offer => (None, None, Journalling::Off, Some(offer)),
+        let (layer, offer) = match offers.receive()? {
+            Offer::Stage { layer } => (Some(Layer(layer)), offers.receive()?),
+            offer => (None, offer),
         };
-        let offer = match offer {
-            Some(offer) => offer,
-            None => offers.receive()?,
+        let (Remembrance { pass, after, files, journalling }, opening) = match offer {
+            Offer::Remember(remembrance) => (remembrance, None),
+            offer => (Remembrance::default(), Some(offer)),
         };
+        let pass = opening.is_none().then_some(pass);
         kept.begin_pass(journalling);
-        let layer = if let Offer::Stage { layer } = offer { Some(Layer(layer)) } else { None };
         let is_needed = after.is_some() || (pass.is_some() && layer.is_some());
         let before = is_needed.then(|| kept.check_on(self.volume, check)).transpose()?;
         let recalled = kept.take_pass(layer.map_or(0, |layer| layer.0));
         if after.is_some() {
-            requests.send_now(&Request::Recalled(recalled == after))?;
+            let is_stacked = layer.is_some_and(|layer| layer.0 > 0);
+            let has_all = is_stacked || files.is_none_or(|files| kept.files() == Some(files));
+            requests.send_now(&Request::Recalled(recalled == after && has_all))?;
         }
+        // The sender may have been waiting for that answer.
+        let opening = opening.map_or_else(|| offers.receive(), Ok)?;
         let mut receipt = match layer {
             Some(layer) => {
-                let receipt = self.stage(layer, offers, requests).inspect_err(|_| {
+                let receipt = self.stage(layer, opening, offers, requests).inspect_err(|_| {
                     // The next pass, or activation, would remove it too.
                     let _ = stage::discard_from(self.volume, layer);
                 })?;
                 kept.remember(pass, layer.0.saturating_add(1), &before.unwrap_or_default());
                 receipt
             }
-            None => self.write_in_place(kept, offer, offers, requests)?,
+            None => self.write_in_place(kept, opening, offers, requests)?,
         };
         receipt.record.iter().for_each(|record| kept.remember(pass, 0, record));
         receipt.journal_spares = kept.end_pass(self.volume, journalling, check)?;
@@ -156,6 +158,7 @@ impl<'a> Pass<'a> {
     fn stage(
         self,
         layer: Layer,
+        opening: Offer,
         offers: &mut Inbox<'a, Offer>,
         requests: &mut Outbox<'a, Request>,
     ) -> Result<Receipt> {
@@ -165,15 +168,7 @@ impl<'a> Pass<'a> {
         let (room_below, output) = (overlay.room, Output::Staged { layer, clearings: &mut clearings });
         let (room, ()) = self.link.both(
             || stage::record(&mut Inbox::new(self.link), changes),
-            || {
-                planner::plan(
-                    self,
-                    offers.receive()?,
-                    offers,
-                    requests,
-                    View::new(self.volume, overlay, output),
-                )
-            },
+            || planner::plan(self, opening, offers, requests, View::new(self.volume, overlay, output)),
         )?;
         clearings.finish()?;
         stage::seal(self.volume, layer, room_below + room).map(|()| Receipt::default())

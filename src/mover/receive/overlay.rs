@@ -76,6 +76,13 @@ impl Overlay {
         self.entries.get(path.as_bytes())
     }
 
+    /// Whether the volume's entry at this path is hidden by what is staged in place of a directory above it.
+    pub fn is_covered(&self, path: &VolumePath) -> bool {
+        let nearest =
+            path.ancestors().take_while(|_| !self.entries.is_empty()).find_map(|above| self.get(&above));
+        !matches!(nearest, None | Some(Staged::Moved(_)))
+    }
+
     /// Where the volume has what lies under this path.
     pub fn on_disk(&self, path: &VolumePath) -> VolumePath {
         let moved = |above: VolumePath| match self.get(&above) {

@@ -75,6 +75,7 @@ impl<'a> View<'a> {
     pub fn find(&mut self, path: &VolumePath) -> Result<Option<Ours>> {
         Ok(match self.overlay.get(path) {
             Some(Staged::Absent) => None,
+            None if self.overlay.is_covered(path) => None,
             Some(Staged::Directory) => Some(Ours::Directory),
             Some(Staged::File(_)) => Some(Ours::File),
             Some(Staged::Other) => Some(Ours::Other),

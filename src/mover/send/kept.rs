@@ -17,6 +17,10 @@ pub(super) struct LastPass {
     pub id: u64,
     pub source: Record,
     pub waived_ownership: bool,
+    /// It or one before it has left something out.
+    pub has_skipped: bool,
+    /// How many it must have left at the destination, if that is certain.
+    pub files: Option<u64>,
 }
 
 impl Kept {

@@ -85,6 +85,7 @@ impl<'l> Pass<'l> {
         let (mut offers, mut requests) = (Outbox::new(self.link), Inbox::new(self.link));
         let id = RandomState::new().hash_one(());
         let recalled = last.take().filter(|last| may_skip && last.source == previous.source);
+        let had_skipped = recalled.as_ref().is_some_and(|last| last.has_skipped);
         let scope = self.open(id, recalled, &previous, memory, &mut offers, &mut requests)?;
         let is_by_journal = scope.is_some() && memory.doubt.is_none();
 
@@ -100,7 +101,7 @@ impl<'l> Pass<'l> {
             || Reader::new(self, &mut requests).run(),
         )?;
         let (mut source, misread) = read.complete(scan.record);
-        misread.iter().for_each(|path| memory.smudge(path));
+        misread.iter().chain(&scan.misread).for_each(|path| memory.smudge(path));
         let has_kept_still = !is_by_journal && scope.as_ref().is_some_and(Scope::is_empty);
         let mut changed = self.find_change(&source, scan.recently_changed, has_kept_still, memory)?;
         let Request::Receipt(receipt) = requests.receive()? else { return Err(MoverError::out_of_turn()) };
@@ -128,9 +129,12 @@ impl<'l> Pass<'l> {
             Journalling::Keep => memory.note_recent(source.baseline.settled),
             Journalling::Off | Journalling::Spend => memory.end_journal(),
         }
-        *last = Some(LastPass { id, source: source.clone(), waived_ownership: self.request.waive_ownership });
-
         scan.skipped.merge(receipt.skipped);
+        let has_skipped = had_skipped || scan.skipped.count > 0;
+        let files = memory.totals().map(|(_, files)| files).filter(|_| !has_skipped && misread.is_empty());
+        let waived_ownership = self.request.waive_ownership;
+        *last = Some(LastPass { id, source: source.clone(), waived_ownership, has_skipped, files });
+
         let checkpoint = match receipt.record {
             Some(destination) => Checkpoint { source, destination, layers: 0 },
             None => Checkpoint { source, layers: previous.layers.saturating_add(1), ..previous },
@@ -160,12 +164,12 @@ impl<'l> Pass<'l> {
         let PassRequest { journalling, waive_ownership, verify, stage, .. } = *self.request;
         let can_remember = memory.has_budget() && matches!(self.evidence, Evidence::Mounted(_));
         let after = recalled.filter(|last| can_remember && last.waived_ownership == waive_ownership);
-        let after = after.map(|last| last.id);
-        if can_remember {
-            offers.send(&Offer::Remember(Remembrance { pass: id, after, journalling }))?;
-        }
+        let (after, files) = (after.as_ref().map(|last| last.id), after.and_then(|last| last.files));
         if stage {
             offers.send(&Offer::Stage { layer: previous.layers })?;
+        }
+        if can_remember {
+            offers.send(&Offer::Remember(Remembrance { pass: id, after, files, journalling }))?;
         }
         offers.flush()?;
 

@@ -28,6 +28,8 @@ pub struct Scan {
     pub record: Record,
     /// An entry that changed after the pass began, or so shortly before that a write could follow unseen.
     pub recently_changed: Option<VolumePath>,
+    /// Directories that seemed to lose an entry, though their own times deny it. One above them was moved.
+    pub misread: Vec<VolumePath>,
     pub skipped: Skipped,
     pub rereads: Rereads,
 }
@@ -102,6 +104,9 @@ impl Scanner<'_, '_> {
             }
             Visit::Step(Step::Vanished(path)) => {
                 self.pass.saw_change(&path)?;
+                let parent = self.pass.volume.cursor().stat(&path.parent());
+                let is_explained = parent.is_ok_and(|parent| parent.ctime >= self.pass.surely_before);
+                self.scan.misread.extend((!is_explained).then(|| path.parent()));
                 self.offers.send(&Offer::Gone(path))
             }
         }

@@ -107,7 +107,8 @@ async fn what_a_journal_cannot_vouch_for_is_walked_for_and_the_reason_given() {
         cutover.open(passing).write_all_at(b"new", 0).unwrap();
         fs::remove_file(cutover.volumes.source(passing)).unwrap();
     };
-    let cases: [(&str, &dyn Fn(&Cutover)); 5] = [
+    type Change<'a> = &'a dyn Fn(&Cutover);
+    let cases: [(&str, Change); 5] = [
         ("passing came and went", &|cutover| through_a_passing_link(cutover, "old/1", "passing")),
         ("twin has changed, and has hard links", &|cutover| {
             cutover.open("twin").write_all_at(b"new", 0).unwrap()
@@ -178,6 +179,29 @@ async fn a_destination_that_was_touched_or_a_mover_that_is_new_has_everything_wa
     cutover.movers = cutover.volumes.movers();
     fs::write(cutover.volumes.source("file"), "news").unwrap();
     assert_eq!(cutover.finish("restarted").await.unwrap(), memory::Doubt::Unremembered.to_string());
+}
+
+#[tokio::test]
+async fn a_file_that_is_deleted_from_the_destination_before_a_commit_comes_back() {
+    let mut cutover = Cutover::of(&[("d/file", b"data")], |_| {}).await;
+    let staged = cutover.pass(PassRequest { stage: true, ..warm_pass() }).await.checkpoint.clone();
+    fs::remove_file(cutover.volumes.destination("d/file")).unwrap();
+    cutover.last = cutover.movers.receiver.control().await.commit(&staged).await.unwrap();
+    assert_eq!(cutover.finish("deleted").await.unwrap(), memory::Doubt::Destination.to_string());
+}
+
+#[test]
+fn a_look_that_is_cut_short_is_not_built_on() {
+    let volumes = Volumes::with(&[("file", b"data")]);
+    let (volume, mut memory) =
+        (volume::Volume::for_reading(&volumes.source("")).unwrap(), memory::Memory::new(Budget::within(MIB)));
+    memory.begin_pass(Journalling::Keep);
+    memory.walk(&volume, None, volume::Evidence::None, |_| Ok(())).unwrap();
+    fs::write(volumes.source("file"), "news").unwrap();
+    let look =
+        memory::Look { trust: memory::Trust::Names, settled: Default::default(), takes_unsettled: false };
+    assert!(memory.look(&volume, look, &stop_after(0)).is_err());
+    assert!(memory.look(&volume, look, &|| Ok(())).unwrap().is_none());
 }
 
 #[tokio::test]

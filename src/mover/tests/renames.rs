@@ -49,8 +49,7 @@ async fn rotated_logs_cost_what_was_added_to_them() {
         rename(volumes, "logs/app", "logs/app.1");
         fs::write(volumes.source("logs/app"), "new").unwrap();
     };
-    let last_block = SIZE as u64 % 8192;
-    assert_eq!(cost_of(&["logs/app", "logs/app.1", "logs/app.2"], rotate).await, [last_block + 7; 4]);
+    assert_eq!(cost_of(&["logs/app", "logs/app.1", "logs/app.2"], rotate).await, [7; 4]);
 }
 
 #[tokio::test]

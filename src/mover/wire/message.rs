@@ -54,11 +54,11 @@ pub enum Offer {
     Check(Check),
     /// Ends the offers, and later the checks.
     End,
-    /// Comes before the opening, if at all: change nothing yet, and keep the changes for a commit, as this layer.
+    /// Comes first, if at all: change nothing yet, and keep the changes for a commit, as this layer.
     Stage {
         layer: u32,
     },
-    /// Comes first, if at all, and is answered.
+    /// Comes just before the opening, if at all, and is answered.
     Remember(Remembrance),
     /// Between the opening and the root.
     Hint(Hint),
@@ -70,11 +70,13 @@ pub enum Offer {
 }
 
 /// Asks the receiver to remember its volume as this pass leaves it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Remembrance {
     pub pass: u64,
     /// The pass that the sender remembers.
     pub after: Option<u64>,
+    /// How many files that pass should have left. Somebody may have deleted one while it ran.
+    pub files: Option<u64>,
     pub journalling: Journalling,
 }
 

@@ -2,13 +2,13 @@
 
 use super::*;
 
-fn waiting(scene: &Scene, extras: Value) -> Run {
+pub fn waiting(scene: &Scene, extras: Value) -> Run {
     let run = scene.start(cutover(merged(extras, json!({"cutoverOptions": {"waitForGo": true}}))));
     run.wait(|status| status["cutover"]["phase"] == "WaitingForGo");
     run
 }
 
-fn go(run: &Run) -> Ended {
+pub fn go(run: &Run) -> Ended {
     run.place.patch("Migration", &run.name, json!({"spec": {"cutoverOptions": {"waitForGo": false}}}));
     run.end()
 }

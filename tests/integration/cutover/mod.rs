@@ -1,6 +1,7 @@
 //! Cutovers that go through.
 
 mod claims;
+mod downtime;
 mod late_changes;
 mod postgres;
 mod rollback;

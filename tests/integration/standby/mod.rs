@@ -3,6 +3,7 @@
 mod domains;
 mod failover;
 mod fencing;
+mod kept_movers;
 mod schedules;
 mod snapshots;
 mod staging;
