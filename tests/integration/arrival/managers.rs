@@ -225,12 +225,14 @@ fn a_finished_job_that_a_manifest_has_arrives_finished_and_is_not_run_by_the_nex
         job["status"]["conditions"][1]["type"].clone()
     };
     assert_eq!(["seed", "broken"].map(|name| outcome(&scene.src, name)), ["Complete", "Failed"]);
+    scene.migrate(json!({})).succeeded();
+    assert_eq!(scene.dst.names("Job"), ["broken", "seed"]);
     let with_jobs = || json!({"includeOptionalResourceTypes": ["Job"]});
     scene.migrate(with_jobs()).succeeded();
     assert_eq!(scene.migrate(with_jobs()).succeeded().count("numOfUnchangedResources"), 3);
 
     let _ = scene.src.kubectl(&["exec", &scene.src.running("slow", 1)[0], "--", "touch", "/go"]);
-    scene.migrate(cutover()).succeeded();
+    scene.migrate(merged(cutover(), with_jobs())).succeeded();
     jobs.iter().for_each(|job| drop(scene.dst.submit("apply", job).unwrap()));
     assert_eq!(
         ["seed", "broken", "slow"].map(|name| outcome(&scene.dst, name)),
