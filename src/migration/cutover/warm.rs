@@ -24,7 +24,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(61);
 pub async fn warm_up(run: &RunContext, volumes: &mut Volumes) -> Result<()> {
     catch_up(run, volumes).await?;
     let readings = volumes.all.iter().flat_map(|volume| &volume.reading);
-    let wait = readings.map(|reading| reading.rereads_end_in).max().unwrap_or_default();
+    let wait = readings.map(|reading| reading.forecast.rereads_end_in).max().unwrap_or_default();
     if wait.is_zero() {
         return Ok(());
     }

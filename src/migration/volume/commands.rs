@@ -1,9 +1,8 @@
 //! What a volume actor is told, and what it answers. Each command interrupts the one before.
 
-use std::time::Duration;
-
 use actix::Message;
 
+use super::forecast::Forecast;
 use super::snapshot::Snapshot;
 use crate::api::{Staged, WholeCopy};
 use crate::supervision::{Result, Share};
@@ -95,11 +94,8 @@ pub struct Reading {
     pub users: Vec<String>,
     /// By all its passes so far.
     pub bytes_sent: u64,
-    /// See [`PassReport`](crate::mover::PassReport).
-    pub rereads_end_in: Duration,
-    /// How long a final pass would take, to judge by this one.
-    pub final_pass: Duration,
-    /// A further warm pass would begin a journal, or give a better figure for that.
+    pub forecast: Forecast,
+    /// A further warm pass would begin a journal, or give a better forecast.
     pub wants_another: bool,
     /// It looked only at what a journal named.
     pub is_by_journal: bool,

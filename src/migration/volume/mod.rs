@@ -7,6 +7,7 @@ mod blank_volume;
 mod commands;
 mod destination_claim;
 mod finish;
+mod forecast;
 pub mod guard;
 mod handle;
 mod journal;

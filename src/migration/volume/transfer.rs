@@ -1,11 +1,10 @@
 //! The part of a pass in which data moves: what the movers are asked, and what is made of their answer.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::commands::{Pass, Priority, Reading};
+use super::forecast::Forecast;
 use super::snapshot::Snapshot;
 use super::state::{Traffic, Volume};
 use super::{record, source_pods};
@@ -24,9 +23,6 @@ use crate::telemetry::TOTALS;
 
 /// A commit replays every layer, so a copy that is kept warm for hours begins its stage afresh.
 const MOST_LAYERS: u32 = 32;
-/// A pass that takes longer says little of the next, unless the one before took about as long.
-const BRIEF: Duration = Duration::from_secs(1);
-const MOVERS_START: Duration = Duration::from_secs(3);
 
 /// `live` is the destination's claim, and `users` the pods that have the source's.
 pub async fn run(
@@ -46,7 +42,7 @@ pub async fn run(
         receiver: receiver_spec(&movers.receivers_pod),
         outcome: None,
     });
-    let last = volume.reading.as_ref().map(|last| last.final_pass);
+    let last = volume.reading.as_ref().map(|last| last.forecast);
     volume
         .reading
         .take_if(|last| staged.is_none() || last.staged.is_none() || (is_warm && last.layers >= MOST_LAYERS));
@@ -82,9 +78,7 @@ pub async fn run(
         Err(error) => return Err(recover(volume, live, error).await?),
     };
     volume.journal.learn(&claim, pass, &report);
-    let final_pass = final_pass_after(&claim, began.elapsed(), &report, snapshot.is_some());
-    let is_like_the_last = last.is_some_and(|last| final_pass.abs_diff(last) < final_pass / 3);
-    let is_unsettled = final_pass > BRIEF && !is_like_the_last;
+    let forecast = Forecast::after(&claim, began.elapsed(), &report, snapshot.is_some());
     let could_have_a_journal =
         last.is_none() && journalling == Journalling::Off && volume.journal.is_worth_it(&claim);
     volume.skipped.recur(report.skipped);
@@ -102,27 +96,14 @@ pub async fn run(
     Ok(Reading {
         outcome: WholeCopy { checkpoint, consistency, time, instant: round, is_of_every_claim },
         changed: report.changed,
-        rereads_end_in: report.rereads_end_in,
-        final_pass,
-        wants_another: is_unsettled || could_have_a_journal,
+        forecast,
+        wants_another: !forecast.is_settled(last) || could_have_a_journal,
         is_by_journal: journalling == Journalling::Spend && report.walked_because.is_none(),
         users: users.iter().map(|pod| pod.uid().to_owned()).collect(),
         bytes_sent: volume.traffic.bytes_sent,
         staged,
         layers,
     })
-}
-
-/// How long a final pass would take, if as much changed again.
-fn final_pass_after(claim: &Claim, took: Duration, report: &PassReport, was_of_a_snapshot: bool) -> Duration {
-    let seconds_at =
-        |rate: Option<u64>| rate.map_or(0.0, |rate| report.progress.bytes_sent as f64 / rate as f64);
-    // `limits.volume_bandwidth` does not hold a final pass back.
-    let throttled = seconds_at(claim.run.bandwidth(&claim.run.config()))
-        - seconds_at(claim.run.spec().bytes_per_second());
-    let spared =
-        report.journal_spares.saturating_add(Duration::try_from_secs_f64(throttled).unwrap_or_default());
-    took.saturating_sub(spared) + if was_of_a_snapshot { MOVERS_START } else { Duration::ZERO }
 }
 
 /// Whether the pass is staged, to protect a whole copy. Otherwise it is written in place.

@@ -6,6 +6,7 @@ use crate::mover::volume::{ENTRY_WEIGHT, Timestamp};
 
 /// How far a direct write may lag its ctime. It sets the times, and then waits for a disk that may be throttled.
 pub const DIRECT_WRITE_LAG: Duration = Duration::from_secs(60);
+const AT_ONCE: Duration = Duration::from_millis(1);
 /// About a second of reading.
 const NEGLIGIBLE: u64 = 256 << 20;
 
@@ -24,10 +25,14 @@ impl Rereads {
         }
     }
 
-    /// How soon a pass can read them for the last time. Zero if they are not worth waiting for.
+    /// How soon a pass can read them for the last time. Zero only if they are not worth waiting for.
     pub fn end_in(&self, now: Timestamp) -> Duration {
         let age = Duration::from_secs(now.seconds.abs_diff(self.newest.seconds).saturating_sub(1));
-        if self.weight > NEGLIGIBLE { DIRECT_WRITE_LAG.saturating_sub(age) } else { Duration::ZERO }
+        if self.weight > NEGLIGIBLE {
+            DIRECT_WRITE_LAG.saturating_sub(age).max(AT_ONCE)
+        } else {
+            Duration::ZERO
+        }
     }
 }
 
@@ -47,5 +52,9 @@ mod tests {
             [wait(1 << 30, 90), wait(1 << 20, 90), wait(1 << 30, 30), wait(1 << 30, 101)],
             [41, 0, 0, 0]
         );
+
+        let mut outlasted = Rereads::default();
+        outlasted.observe(1 << 30, at(90), at(100));
+        assert_eq!(outlasted.end_in(at(400)), AT_ONCE);
     }
 }
