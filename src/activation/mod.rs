@@ -10,6 +10,7 @@ mod safeguard;
 mod source;
 pub mod staged;
 mod start;
+mod stateful_sets;
 mod switch;
 
 use std::cell::RefCell;

@@ -214,9 +214,6 @@ impl Workloads<'_> {
             return Ok(false);
         }
         let awaits_operator = afterwards == Afterwards::Started && operated().next().is_some();
-        if awaits_operator && !self.await_operators(&workloads).await? {
-            return Ok(false);
-        }
         let is_calm = |pods: &[Object]| {
             let mut users =
                 pods.iter().filter(|pod| claims.iter().any(|claim| pods::holds_claim(pod, claim.name())));
@@ -226,7 +223,14 @@ impl Workloads<'_> {
             !users.clone().any(is_condemned) && (!awaits_operator || users.any(|pod| !pod.is_terminating()))
         };
         let pods = Query::within(&Kind::POD, self.namespace);
-        Ok(is_calm(&self.cluster.wait_until_all(&pods, PATIENCE, is_calm).await?))
+        let calm = async { Ok(is_calm(&self.cluster.wait_until_all(&pods, PATIENCE, is_calm).await?)) };
+        if !awaits_operator {
+            return calm.await;
+        }
+        tokio::select! {
+            is_calm = async { Ok(self.await_operators(&workloads).await? && calm.await?) } => is_calm,
+            never = self.keep_prompting_stateful_sets() => never,
+        }
     }
 
     async fn await_operators(&self, workloads: &[(&Kind, Vec<Object>)]) -> Result<bool, ClusterError> {
@@ -279,7 +283,11 @@ impl Workloads<'_> {
         Ok(self.cluster.list_if_allowed(&volumes).await?)
     }
 
-    async fn edit(&self, claim: &Object, edit: impl Fn(&mut Object)) -> Result<Option<Object>, ClusterError> {
+    pub(super) async fn edit(
+        &self,
+        claim: &Object,
+        edit: impl Fn(&mut Object),
+    ) -> Result<Option<Object>, ClusterError> {
         let edit = |live: &mut Object| {
             edit(live);
             Ok(())

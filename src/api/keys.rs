@@ -71,6 +71,8 @@ pub const HELD_POD: &str = "drover.io/held-pod";
 pub const CUTOVER: &str = "drover.io/cutover";
 /// On a parked workload: the UID of the run, failover or activation that has stopped it for another side.
 pub const STOPPED_FOR: &str = "drover.io/stopped-for";
+/// On a StatefulSet, for a moment: any change makes its controller look at it again.
+pub const PROMPTED: &str = "drover.io/prompted";
 /// On a workload: changed by each stop, and by the start after it. See [`may_switch`](crate::handover::may_switch).
 pub const FENCING_TOKEN: &str = "drover.io/fencing-token";
 /// On a Migration: its UID, a slash, and which way its cutover has been decided.

@@ -81,6 +81,7 @@ impl Kind {
     pub const SERVICE_ACCOUNT: Self = kind!("", "v1", "ServiceAccount", "serviceaccounts");
     pub const SNAPSHOT: Self = kind!(SNAPSHOTS, "v1", "VolumeSnapshot", "volumesnapshots");
     pub const SNAPSHOT_CLASS: Self = kind!(SNAPSHOTS, "v1", "VolumeSnapshotClass", "volumesnapshotclasses");
+    pub const STATEFUL_SET: Self = kind!("apps", "v1", "StatefulSet", "statefulsets");
     pub const STORAGE_CLASS: Self = kind!("storage.k8s.io", "v1", "StorageClass", "storageclasses");
     pub const TRANSFORMATION: Self =
         kind!(STORK, "v1alpha1", "ResourceTransformation", "resourcetransformations");

@@ -21,7 +21,7 @@ pub static WORKLOADS: [Kind; 11] = [
     Kind::CRON_JOB,
     Kind::JOB,
     kind!("apps", "v1", "Deployment", "deployments"),
-    kind!("apps", "v1", "StatefulSet", "statefulsets"),
+    Kind::STATEFUL_SET,
     kind!("apps", "v1", "ReplicaSet", "replicasets"),
     kind!("apps", "v1", "DaemonSet", "daemonsets"),
     kind!("", "v1", "ReplicationController", "replicationcontrollers"),

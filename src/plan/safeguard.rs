@@ -69,6 +69,23 @@ pub fn unanchor(claim: &mut Object) {
     }
 }
 
+pub fn free_from_pods(claim: &mut Object) {
+    if is_anchored(claim) {
+        claim.set(OWNERS, json!(Vec::from_iter(claim.owners().iter().filter(|owner| !is_pod(owner)))));
+    }
+}
+
+/// Whether a StatefulSet lacks a pod for no reason that its status shows, and may have been held up by a claim.
+pub fn may_await_a_claim(set: &Object) -> bool {
+    let count = |pointer| set.at(pointer).as_u64().unwrap_or(0);
+    let (made, is_parallel) =
+        (count("/status/replicas"), set.text("/spec/podManagementPolicy") == "Parallel");
+    set.text("/spec/persistentVolumeClaimRetentionPolicy/whenScaled") == "Delete"
+        && count("/status/observedGeneration") == count("/metadata/generation")
+        && made < count("/spec/replicas")
+        && (is_parallel || count("/status/availableReplicas") == made)
+}
+
 /// The policy that a volume has when it is not safeguarded.
 pub fn own_policy(volume: &Object) -> &str {
     volume.annotation(keys::OWN_RECLAIM_POLICY).unwrap_or(volume.text(RECLAIM_POLICY))

@@ -139,6 +139,23 @@ fn a_policy_that_an_operator_puts_back_deletes_nothing() {
 }
 
 #[test]
+fn a_source_comes_back_however_late_the_garbage_collector_is() {
+    Operated::new("collector").play(false, |scene| {
+        // The collector names no field manager.
+        let owners = |claim| format!("size({claim}.metadata.?ownerReferences.orValue([]))");
+        let (new, old) = (owners("object"), owners("oldObject"));
+        let allowed = format!("oldObject == null || has(request.options.fieldManager) || {new} >= {old}");
+        scene.forbid(&scene.src, "persistentvolumeclaims", &allowed, "'not yet'");
+        scene.migrate(json!({"briefStop": true})).succeeded();
+        await_log(&scene.src, DATA, "start stop start");
+        assert_released(scene, DATA);
+        assert!(
+            scene.src.get("StatefulSet", "db")["metadata"]["annotations"]["drover.io/prompted"].is_null()
+        );
+    });
+}
+
+#[test]
 fn a_claim_that_an_operator_deletes_comes_back_with_its_data() {
     Operated::new("deleted").play(true, |scene| {
         let volume = volume_of(scene, DATA);
