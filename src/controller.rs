@@ -13,13 +13,18 @@ use crate::cluster::{Change, Cluster, Query};
 use crate::supervision::{Failure, Retries, Supervisor, run_actor, spawn};
 
 /// An object as it changes. The channel closes when the object leaves the watch.
-pub type Updates = watch::Receiver<Object>;
+pub type Updates<T = Object> = watch::Receiver<T>;
 
-pub trait Reconciler: 'static {
+/// The form in which an object is held for its child.
+pub trait Held: From<Object> + Into<Object> + Clone + 'static {}
+
+impl<T: From<Object> + Into<Object> + Clone + 'static> Held for T {}
+
+pub trait Reconciler<T: Held = Object>: 'static {
     fn needs_reconciling(&self, object: &Object) -> bool;
 
     /// Must return soon after the daemon starts stopping.
-    fn reconcile(self: Rc<Self>, updates: Updates) -> impl Future<Output = ()> + 'static;
+    fn reconcile(self: Rc<Self>, updates: Updates<T>) -> impl Future<Output = ()> + 'static;
 
     /// Called once `reconcile` has been, for every object of a listing that needs it.
     fn all_seen(&self) {}
@@ -32,17 +37,17 @@ pub struct Controller<R> {
     pub stopping: CancellationToken,
 }
 
-struct ControllerActor<R> {
+struct ControllerActor<R, T> {
     controller: Rc<Controller<R>>,
     /// By UID, so that an object made again under the same name gets a new child.
-    children: HashMap<String, Child>,
+    children: HashMap<String, Child<T>>,
     at_work: TaskTracker,
     /// During a listing, the children whose objects it has not shown yet.
     unseen: HashSet<String>,
 }
 
-struct Child {
-    updates: Option<watch::Sender<Object>>,
+struct Child<T> {
+    updates: Option<watch::Sender<T>>,
     /// Its object has changed since it began, perhaps just after its last look.
     has_changed: bool,
     task: AbortOnDropHandle<()>,
@@ -52,9 +57,12 @@ struct Child {
 #[rtype("()")]
 struct Finished(String);
 
-impl<R: Reconciler> Controller<R> {
+impl<R> Controller<R> {
     /// Returns once the daemon is stopping and every child has put its work down.
-    pub async fn run(self, policy: &Retries) {
+    pub async fn run<T: Held>(self, policy: &Retries)
+    where
+        R: Reconciler<T>,
+    {
         let (supervisor, controller) = (Supervisor::new("supervisor", &self.query, policy), Rc::new(self));
         let run = async || {
             let (children, at_work, unseen) = Default::default();
@@ -69,7 +77,7 @@ impl<R: Reconciler> Controller<R> {
     }
 }
 
-impl<R: Reconciler> Actor for ControllerActor<R> {
+impl<R: Reconciler<T>, T: Held> Actor for ControllerActor<R, T> {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
@@ -84,7 +92,7 @@ impl<R: Reconciler> Actor for ControllerActor<R> {
     }
 }
 
-impl<R: Reconciler> ControllerActor<R> {
+impl<R: Reconciler<T>, T: Held> ControllerActor<R, T> {
     fn present(&mut self, mut object: Object, context: &Context<Self>) {
         // Often most of an object, and no child reads it.
         object.remove("/metadata/managedFields");
@@ -92,11 +100,13 @@ impl<R: Reconciler> ControllerActor<R> {
         self.unseen.remove(&uid);
         if let Some(child) = self.children.get_mut(&uid).filter(|child| !child.task.is_finished()) {
             child.has_changed = true;
-            child.updates.iter().for_each(|updates| drop(updates.send_replace(object.clone())));
+            if let Some(updates) = &child.updates {
+                updates.send_replace(object.into());
+            }
         } else if self.controller.reconciler.needs_reconciling(&object)
             && !self.controller.stopping.is_cancelled()
         {
-            let (updates, receiver) = watch::channel(object);
+            let (updates, receiver) = watch::channel(object.into());
             let (reconciling, parent, finished) = (
                 self.controller.reconciler.clone().reconcile(receiver),
                 context.address(),
@@ -121,7 +131,7 @@ impl<R: Reconciler> ControllerActor<R> {
     }
 }
 
-impl<R: Reconciler> StreamHandler<Change> for ControllerActor<R> {
+impl<R: Reconciler<T>, T: Held> StreamHandler<Change> for ControllerActor<R, T> {
     fn handle(&mut self, change: Change, context: &mut Context<Self>) {
         match change {
             Change::Present(object) => self.present(object, context),
@@ -135,7 +145,7 @@ impl<R: Reconciler> StreamHandler<Change> for ControllerActor<R> {
     }
 }
 
-impl<R: Reconciler> Handler<Finished> for ControllerActor<R> {
+impl<R: Reconciler<T>, T: Held> Handler<Finished> for ControllerActor<R, T> {
     type Result = ();
 
     fn handle(&mut self, Finished(uid): Finished, context: &mut Context<Self>) {
@@ -143,7 +153,7 @@ impl<R: Reconciler> Handler<Finished> for ControllerActor<R> {
         if self.children.get(&uid).is_some_and(|child| child.task.is_finished())
             && let Some(Child { updates: Some(updates), has_changed: true, .. }) = self.children.remove(&uid)
         {
-            let latest = updates.borrow().clone();
+            let latest = updates.borrow().clone().into();
             self.present(latest, context);
         }
     }

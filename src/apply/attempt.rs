@@ -273,7 +273,7 @@ impl<'a> Attempt<'a> {
     async fn with_status(&self, sent: &Object, stored: Object) -> Result<Object, Rejection> {
         let status = sent.at("/status");
         if !self.is_dry() && !status.is_null() && status != stored.at("/status") {
-            self.cluster.write_status(&self.order.item.target, stored.uid(), status.clone()).await?;
+            self.cluster.write_status(&self.order.item.target, stored.uid(), status).await?;
         }
         Ok(stored)
     }

@@ -13,6 +13,7 @@ mod queue_order;
 mod reconcile;
 mod record;
 mod remote;
+mod seen;
 mod shared;
 mod unwrap;
 mod wrapper;

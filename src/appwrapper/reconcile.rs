@@ -3,15 +3,15 @@
 use std::rc::Rc;
 
 use actix::Addr;
-use serde_json::json;
 use tracing::{Instrument, error, info_span};
 
 use super::queue::{QueueActor, Request, Want};
+use super::seen::{Seen, needs_reconciling};
 use super::shared::Shared;
 use super::unwrap::Contents;
 use super::wrapper::Wrapper;
 use super::{dispatch, remote};
-use crate::api::{Object, WrapperState, keys};
+use crate::api::{Object, WrapperState};
 use crate::controller::{Reconciler, Updates};
 use crate::supervision::{Failure, Result, Supervisor, faults};
 
@@ -20,13 +20,13 @@ pub struct Wrappers {
     pub queue: Addr<QueueActor>,
 }
 
-impl Reconciler for Wrappers {
+impl Reconciler<Seen> for Wrappers {
     fn needs_reconciling(&self, wrapper: &Object) -> bool {
         needs_reconciling(wrapper)
     }
 
     /// Registers before returning, so that the queue knows its reservation before it admits anybody.
-    fn reconcile(self: Rc<Self>, updates: Updates) -> impl Future<Output = ()> + 'static {
+    fn reconcile(self: Rc<Self>, updates: Updates<Seen>) -> impl Future<Output = ()> + 'static {
         let wrapper = Wrapper::register(&self.shared, &self.queue, updates);
         let span = info_span!("appwrapper", appwrapper = %wrapper.reference.path());
         supervise(wrapper).instrument(span)
@@ -51,7 +51,7 @@ async fn supervise(wrapper: Wrapper) {
     tokio::select! {
         Err(failure) = run => error!(%failure, "stopped for good"),
         // End only once the watch agrees, or a stale event could start the wrapper again.
-        _ = updates.wait_for(|wrapper| !needs_reconciling(wrapper)) => {}
+        _ = updates.wait_for(|seen| !seen.needs_reconciling) => {}
     }
 }
 
@@ -60,19 +60,15 @@ async fn work(wrapper: &Wrapper) -> Result<()> {
     faults::panic_if_asked("wrapper", &wrapper.reference.name);
     let mut updates = wrapper.updates.clone();
     loop {
-        let object = updates.borrow_and_update().clone();
-        let asked = |object: &Object| {
-            let notes = [keys::HELD, keys::FINISHED, keys::FINISHED_ITEMS].map(|key| object.annotation(key));
-            json!([object.at("/metadata/generation"), notes, object.is_terminating()])
-        };
-        let before = asked(&object);
+        let seen = updates.borrow_and_update().clone();
+        let (before, object) = (seen.asked.clone(), Object::from(seen));
         let pursue = async {
             pursue(wrapper, object).await?;
             std::future::pending().await
         };
         tokio::select! {
             Err::<(), _>(failure) = pursue => return Err(failure),
-            true = async { updates.wait_for(|now| asked(now) != before).await.is_ok() } => {}
+            true = async { updates.wait_for(|now| now.asked != before).await.is_ok() } => {}
         }
     }
 }
@@ -132,11 +128,4 @@ async fn run(wrapper: &Wrapper, mut object: Object) -> Result<()> {
         object.retain_keys("", |field| field == "metadata");
         dispatch::run(wrapper, &object, &contents).await
     }
-}
-
-fn needs_reconciling(wrapper: &Object) -> bool {
-    if wrapper.is_terminating() {
-        return wrapper.has_finalizer(keys::REMOTE_FINALIZER);
-    }
-    !wrapper.parse::<WrapperState>("status/state").is_ok_and(WrapperState::is_final)
 }

@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use actix::Addr;
 use jiff::Timestamp;
-use serde_json::json;
 use tracing::info;
 
 use super::Shared;
@@ -13,6 +12,7 @@ use super::queue::{QueueActor, Want};
 use super::queue_handle::{QueueHandle, name_of};
 use super::queue_order::Candidate;
 use super::record::Record;
+use super::seen::Seen;
 use super::unwrap::Contents;
 use crate::api::{Kind, Object, ObjectRef, WrapperState, WrapperStatus, keys};
 use crate::cluster::Severity;
@@ -29,12 +29,12 @@ pub struct Wrapper {
     pub record: RefCell<Record>,
     saved: RefCell<Option<WrapperStatus>>,
     pub saves: Cell<u64>,
-    pub updates: Updates,
+    pub updates: Updates<Seen>,
 }
 
 impl Wrapper {
-    pub fn register(shared: &Rc<Shared>, queue: &Addr<QueueActor>, updates: Updates) -> Self {
-        let object = updates.borrow().clone();
+    pub fn register(shared: &Rc<Shared>, queue: &Addr<QueueActor>, updates: Updates<Seen>) -> Self {
+        let object = Object::from(updates.borrow().clone());
         let wrapper = Self {
             shared: shared.clone(),
             reference: object.reference(&Kind::APP_WRAPPER),
@@ -109,14 +109,14 @@ impl Wrapper {
 
     async fn write(&self, status: WrapperStatus) -> Result<()> {
         let permits = self.shared.settings.pools.applies.share(self.reference.namespace());
-        let (cluster, mut body) = (self.shared.cluster.limited(permits), json!(status));
-        let mut written = cluster.write_status(&self.reference, &self.uid, body.clone()).await;
+        let cluster = self.shared.cluster.limited(permits);
+        let mut written = cluster.write_status(&self.reference, &self.uid, &status).await;
         if written.as_ref().is_err_and(|error| error.code() == Some(422))
             && status.totalmemory > i32::MAX.into()
         {
             // MCAD's own CRD has only 32 bits for it.
-            body["totalmemory"] = i32::MAX.into();
-            written = cluster.write_status(&self.reference, &self.uid, body).await;
+            let capped = WrapperStatus { totalmemory: i32::MAX.into(), ..status.clone() };
+            written = cluster.write_status(&self.reference, &self.uid, capped).await;
         }
         if !written.map_err(Failure::transient)? {
             return Err(Failure::transient("it has been deleted"));

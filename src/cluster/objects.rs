@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::Method;
 use serde::Serialize;
+use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::error::Result;
@@ -155,16 +156,18 @@ impl Cluster {
     }
 
     pub async fn set_status(&self, kind: &Kind, object: &Object, status: impl Serialize) -> Result<bool> {
-        self.write_status(&object.reference(kind), object.uid(), json!(status)).await
+        self.write_status(&object.reference(kind), object.uid(), status).await
     }
 
     /// Replaces the status of the object with this UID, whether or not its CRD has a status
     /// subresource: Stork's have none. Returns false if the object has gone.
-    pub async fn write_status(&self, object: &ObjectRef, uid: &str, status: Value) -> Result<bool> {
-        let patch = json!([
+    pub async fn write_status(&self, object: &ObjectRef, uid: &str, status: impl Serialize) -> Result<bool> {
+        // As text, since thousands may wait for a permit.
+        let patch = to_raw_value(&json!([
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "add", "path": "/status", "value": status},
-        ]);
+        ]))
+        .expect("JSON values always serialize");
         let action = format!("write the status of {object}");
         for url in [format!("{}/status", object_url(object)), object_url(object)] {
             let call = Call::new(Method::PATCH, url).with("fieldManager", FIELD_MANAGER);

@@ -38,8 +38,9 @@ impl Cluster {
         let watched = format!("{query} on {}", self.name);
         let kind = query.kind.clone();
         // The items of a list do not say what they are.
-        let whole = move |object: DynamicObject| {
-            let mut object = Object::from(json!(object));
+        let whole = move |DynamicObject { metadata, data, .. }| {
+            let mut object = Object::from(data);
+            object.set("/metadata", json!(metadata));
             object.set_kind(&kind);
             overflow::gather(&mut object);
             object

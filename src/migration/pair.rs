@@ -5,7 +5,6 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use serde_json::json;
 use tracing::{Instrument, info, info_span};
 
 use super::context::Shared;
@@ -62,7 +61,7 @@ impl Pairs {
         let status = ClusterPairStatus { observed_probe, ..self.probe(pair).await.unwrap_or_else(broken) };
         if pair.parse::<ClusterPairStatus>("status").ok().as_ref() != Some(&status) {
             let reference = pair.reference(&Kind::CLUSTER_PAIR);
-            source.once().write_status(&reference, pair.uid(), json!(status)).await?;
+            source.once().write_status(&reference, pair.uid(), &status).await?;
             let (severity, message) = match status.reason.as_str() {
                 "" => (Severity::Normal, "The destination is ready"),
                 reason => (Severity::Warning, reason),

@@ -13,7 +13,7 @@ use crate::supervision::Permits;
 /// Two for each of several thousand claims that change at once. More than that are only logged.
 const BACKLOG: usize = 10_000;
 /// The pause between events while claims are queueing, which need the API server more.
-const TRICKLE: Duration = Duration::from_millis(50);
+const TRICKLE: Duration = Duration::from_millis(200);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Events {

@@ -124,6 +124,9 @@ impl Resizer {
 
     /// The kubelet may have finished while no resizer was running.
     async fn find_handed_over(&self) {
+        if self.driver.expansion.is_none() {
+            return;
+        }
         let note = |volume: Object| {
             (self.drives(&volume) && volume.annotation(keys::PRE_RESIZE_CAPACITY).is_some())
                 .then(|| self.handed_over.insert(volume.name().to_owned()))

@@ -17,7 +17,7 @@ const SMALL: u64 = 8 << 20;
 const MOST_PASSES: u32 = 10;
 const SECOND_CHANCES: u32 = 2;
 /// For a pod that stops and starts at once, and the last look at the objects.
-const RESTART: Duration = Duration::from_millis(1500);
+const RESTART: Duration = Duration::from_millis(1200);
 const LONGEST_WAIT: Duration = Duration::from_secs(61);
 
 /// Leaves the final pass little to send, and little to read.

@@ -37,11 +37,8 @@ pub async fn sweep_orphans(
 
 /// What holds the Migration that made this part of a mover, unless that has ended.
 pub async fn live_run_of(source: &Cluster, mover: &Object) -> Result<Option<ObjectRef>, ClusterError> {
-    let note = |key| mover.annotation(key).filter(|name| names::is_subdomain(name));
-    let Some((namespace, name)) = note(keys::MIGRATION_NAMESPACE).zip(note(keys::MIGRATION_NAME)) else {
-        return Ok(None);
-    };
-    if let Some(schedule) = note(keys::SCHEDULE_NAME).and(mover.label(keys::RUN)) {
+    let Some((namespace, name)) = maker(mover, keys::MIGRATION_NAME) else { return Ok(None) };
+    if let Some(schedule) = maker(mover, keys::SCHEDULE_NAME).and(mover.label(keys::RUN)) {
         let runs =
             Query::within(&Kind::MIGRATION, namespace).labelled(format!("{}={schedule}", keys::SCHEDULE));
         let is_live = |run: &Object| run.annotation(keys::SCHEDULE_TYPE).is_some() && !is_final(run);
@@ -59,12 +56,15 @@ pub async fn live_run_of(source: &Cluster, mover: &Object) -> Result<Option<Obje
 
 /// Whether this is part of a running mover that waits for its schedule's next run.
 async fn is_kept(source: &Cluster, cluster: &Cluster, part: &Object) -> Result<bool, ClusterError> {
-    let note = |key| part.annotation(key).filter(|name| names::is_subdomain(name));
-    let Some((namespace, name)) = note(keys::MIGRATION_NAMESPACE).zip(note(keys::SCHEDULE_NAME)) else {
-        return Ok(false);
-    };
+    let Some((namespace, name)) = maker(part, keys::SCHEDULE_NAME) else { return Ok(false) };
     let is_its_keeper =
         |schedule: Object| Some(schedule.uid()) == part.label(keys::RUN) && keeps_movers(&schedule);
     Ok(source.get(&Kind::SCHEDULE.at(namespace, name)).await?.is_some_and(is_its_keeper)
         && cluster.get(&part.reference(&Kind::POD)).await?.is_some_and(|pod| !has_ended(&pod)))
+}
+
+/// The namespace and name of the Migration or schedule that the annotation `key` names.
+fn maker<'a>(part: &'a Object, key: &str) -> Option<(&'a str, &'a str)> {
+    let note = |key| part.annotation(key).filter(|name| names::is_subdomain(name));
+    note(keys::MIGRATION_NAMESPACE).zip(note(key))
 }

@@ -9,8 +9,9 @@ use rayon::prelude::*;
 
 use crate::mover::volume::{Span, Spans, Sums, read_span};
 
-const PIECES_PER_CORE: usize = 16;
-const MOST_PIECES: usize = 64;
+/// The cores are idle for a moment between batches.
+const PIECES_PER_CORE: usize = 48;
+const MOST_PIECES: usize = 96;
 
 /// A span of the source, and what the destination has there.
 #[derive(Default)]

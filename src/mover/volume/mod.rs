@@ -6,6 +6,7 @@
 mod attributes;
 mod baseline;
 mod blocks;
+mod contents;
 mod cursor;
 mod digest;
 mod directories;
@@ -28,6 +29,7 @@ pub use self::{
         CHUNK, Chunk, Chunks, ContentHasher, Span, Spans, Sums, content_digest, forget_cached, next_data,
         punch_hole, read_span, start_flush,
     },
+    contents::FileDigests,
     cursor::{Cursor, IfPresent, MARKER, STAGE, is_reserved, open_directory_in},
     digest::{Digest, short_hash},
     evidence::Evidence,
@@ -37,7 +39,7 @@ pub use self::{
     listing::Listing,
     path::VolumePath,
     print::{Digests, Print},
-    record::{Depth, FileDigests, Record, Recorder},
+    record::{Depth, Record, Recorder},
     stat::{FileId, Kind, Stat, Timestamp},
     walk::{Step, Walk},
 };

@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::baseline::BaselineBuilder;
+use super::contents::{ContentReader, FileDigests};
 use super::survey::Survey;
 use super::{
-    Baseline, Chunks, Digest, Digests, Evidence, HardLinks, IfPresent, Kind, Print, Shape, Stat, Step,
-    Timestamp, Volume, VolumePath, Walk, content_digest, short_hash,
+    Baseline, Chunks, Digest, Digests, Evidence, HardLinks, Kind, Print, Shape, Stat, Step, Timestamp,
+    Volume, VolumePath, Walk, content_digest,
 };
 use crate::mover::Result;
-use crate::mover::error::Context;
 
 /// A volume as one pass saw it. Checkpoints store this. The default matches no volume.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,17 +38,6 @@ pub enum Depth {
     Contents,
 }
 
-/// Of some files' paths and contents, in any order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileDigests(Digest);
-
-impl FileDigests {
-    pub fn add(&mut self, path: &VolumePath, contents: Digest) {
-        let one: Digest = short_hash(&[&contents[..], path.as_bytes()].concat());
-        self.0.iter_mut().zip(one).for_each(|(sum, byte)| *sum ^= byte);
-    }
-}
-
 impl Record {
     pub fn of_device(contents: Digest) -> Self {
         Self { whole: Some(contents), ..Self::default() }
@@ -64,7 +53,7 @@ impl Record {
         volume: &Volume,
         evidence: Evidence,
         depth: Depth,
-        check: impl Fn() -> Result<()>,
+        check: impl Fn() -> Result<()> + Sync,
     ) -> Result<(Self, VolumePath)> {
         Self::take_vetted(volume, evidence, depth, check, |_| Ok(()))
     }
@@ -74,16 +63,16 @@ impl Record {
         volume: &Volume,
         evidence: Evidence,
         depth: Depth,
-        check: impl Fn() -> Result<()>,
+        check: impl Fn() -> Result<()> + Sync,
         mut vet: impl FnMut(&Step) -> Result<()>,
     ) -> Result<(Self, VolumePath)> {
-        let mut buffer = Vec::new();
         if let Shape::Device { size } = volume.shape() {
+            let mut buffer = Vec::new();
             let digest = content_digest(Chunks::new(volume.root(), size, &mut buffer), "the device", check)?;
             return Ok((Self::of_device(digest), VolumePath::ROOT));
         }
-        let (mut recorder, mut contents) = (Recorder::default(), FileDigests::default());
-        let (mut cursor, mut hard_links) = (volume.cursor(), HardLinks::default());
+        let (mut recorder, mut contents) = (Recorder::default(), ContentReader::new(volume, &check));
+        let mut hard_links = HardLinks::default();
         for step in Walk::new(volume, VolumePath::ROOT) {
             check()?;
             let step = step?;
@@ -93,18 +82,21 @@ impl Record {
                 && stat.kind == Kind::File
                 && !evidence.covers(volume, stat)
                 && hard_links.first_name(path, stat).is_none()
-                && let Some(file) = cursor.open_to_read(path).if_present().doing("read", path)?
             {
-                volume.bypass_cache(&file);
-                contents.add(path, content_digest(Chunks::new(&file, stat.size, &mut buffer), path, &check)?);
+                contents.add(path, stat.size)?;
             }
         }
+        let contents = contents.finish()?;
         let (record, newest) = recorder.finish(evidence);
         Ok((Self { contents: (depth == Depth::Contents).then_some(contents), ..record }, newest))
     }
 
     /// The same again, for comparing with this one.
-    pub fn retake(&self, volume: &Volume, check: impl Fn() -> Result<()>) -> Result<(Self, VolumePath)> {
+    pub fn retake(
+        &self,
+        volume: &Volume,
+        check: impl Fn() -> Result<()> + Sync,
+    ) -> Result<(Self, VolumePath)> {
         let depth = if self.contents.is_some() { Depth::Contents } else { Depth::Times };
         let mut survey = self.whole.map(|_| Survey::default());
         let observe = |step: &Step| {
@@ -125,7 +117,7 @@ impl Record {
     pub fn change_since(
         &self,
         volume: &Volume,
-        check: impl Fn() -> Result<()>,
+        check: impl Fn() -> Result<()> + Sync,
     ) -> Result<Option<VolumePath>> {
         let (now, newest) = self.retake(volume, check)?;
         Ok(if (now.entries.changes, now.root_ctime) != (self.entries.changes, self.root_ctime) {
@@ -140,7 +132,7 @@ impl Record {
         &self,
         volume: &Volume,
         now: Evidence,
-        check: impl Fn() -> Result<()>,
+        check: impl Fn() -> Result<()> + Sync,
     ) -> Result<bool> {
         Ok(match (self.evidence, now) {
             (Evidence::Mounted(then), Evidence::Mounted(now)) => now.continues(then),
