@@ -167,6 +167,8 @@ pub const COMPONENT: &str = "drover.io/component";
 pub const RUN: &str = "drover.io/run";
 pub const MOVER: &str = "drover.io/mover";
 pub const TRANSFER: &str = "drover.io/transfer";
+/// On a mover that a schedule keeps: a digest of the settings that it was made by.
+pub const MOVER_SETTINGS: &str = "drover.io/mover-settings";
 
 /// Changing this on a ClusterPair asks for a probe; `status.observedProbe` answers it.
 pub const PROBE: &str = "drover.io/probe";

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::clusters::Clusters;
 use super::migration::MigrationContext;
 use crate::activation::Workloads;
-use crate::api::MigrationSpec;
+use crate::api::{ClusterPairSpec, MigrationSpec, names};
 use crate::apply::{Applied, Order};
 use crate::cluster::Cluster;
 use crate::config::Config;
@@ -35,6 +35,14 @@ impl RunContext {
     /// What its movers are labelled with.
     pub fn owner_of_movers(&self) -> String {
         self.keeper().unwrap_or_else(|| self.migration.uid.clone())
+    }
+
+    /// Changes with whatever would give it other movers.
+    pub fn mover_settings(&self) -> String {
+        let ClusterPairSpec { transport, direct, mover_image, mover_image_pull_secret, .. } =
+            &self.clusters.remote.pair;
+        let all = (&self.config().mover, transport, direct, mover_image, mover_image_pull_secret);
+        names::digest(&[env!("CARGO_PKG_VERSION"), &format!("{all:?}")])
     }
 
     pub fn spec(&self) -> &MigrationSpec {

@@ -116,8 +116,9 @@ impl Volumes {
     /// How long the final pass would take, unless some volume cannot be read until then.
     pub fn expected_final_pass(&self) -> Option<Duration> {
         let copied = self.all.iter().filter(|volume| volume.skipped.is_none());
-        let each: Vec<_> =
-            copied.map(|volume| Some(volume.reading.as_ref()?.forecast.final_pass)).collect::<Option<_>>()?;
+        let each: Vec<_> = copied
+            .map(|volume| volume.reading.as_ref().map(|last| last.forecast.final_pass + last.forecast.extra))
+            .collect::<Option<_>>()?;
         let at_once = u32::try_from(self.run.config().limits.volumes).unwrap_or(u32::MAX);
         Some(each.iter().copied().max().unwrap_or_default().max(each.iter().sum::<Duration>() / at_once))
     }

@@ -220,6 +220,7 @@ impl Manifest<'_> {
             migration.updates.borrow().annotation(keys::SCHEDULE_NAME).filter(|_| self.run.keeper().is_some())
         {
             object.annotate(keys::SCHEDULE_NAME, schedule);
+            object.annotate(keys::MOVER_SETTINGS, &self.run.mover_settings());
         }
         object
     }

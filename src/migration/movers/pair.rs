@@ -12,6 +12,7 @@ use super::orphans::live_run_of;
 use super::pod::{MoverPod, has_ended};
 use crate::api::{Kind, Listener, Object, Transport, keys, names};
 use crate::migration::claim::Claim;
+use crate::migration::context::RunContext;
 use crate::migration::status::VolumeEvent;
 use crate::mover::TransferKeys;
 use crate::plan::pods;
@@ -128,9 +129,7 @@ impl Movers {
         let reads_the_right_claim =
             |pod: &&Object| pods::uses_claim(pod, snapshot.unwrap_or(&claim.item.source.name));
         let pair = senders_pod.as_ref().filter(reads_the_right_claim).zip(receivers_pod.as_ref());
-        if !pair
-            .is_some_and(|(sender, receiver)| are_partners(sender, receiver, &claim.run.owner_of_movers()))
-        {
+        if !pair.is_some_and(|(sender, receiver)| are_partners(sender, receiver, &claim.run)) {
             yield_to_other_run(claim, receivers_pod.as_ref()).await?;
             tokio::try_join!(sender.clear(), receiver.clear())?;
             create(claim, [&sender, &receiver], snapshot, beside).await?;
@@ -230,8 +229,16 @@ async fn explain_delay(claim: &Claim, on_no_room: impl Fn()) -> Infallible {
     }
 }
 
-fn are_partners(sender: &Object, receiver: &Object, run: &str) -> bool {
-    let is_usable =
-        |pod: &Object| pod.label(keys::RUN) == Some(run) && !pod.is_terminating() && !has_ended(pod);
+/// Kept movers would otherwise never get a new image, or a Service that the pair has come to need.
+fn are_partners(sender: &Object, receiver: &Object, run: &RunContext) -> bool {
+    let is_outdated = |pod: &Object| {
+        run.keeper().is_some() && pod.annotation(keys::MOVER_SETTINGS) != Some(&run.mover_settings())
+    };
+    let is_usable = |pod: &Object| {
+        pod.label(keys::RUN) == Some(&run.owner_of_movers())
+            && !pod.is_terminating()
+            && !has_ended(pod)
+            && !is_outdated(pod)
+    };
     is_usable(sender) && is_usable(receiver) && sender.label(keys::TRANSFER) == receiver.label(keys::TRANSFER)
 }

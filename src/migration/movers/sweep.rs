@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use crate::api::{ATTRIBUTES_CLASS, Kind, Object, keys};
+use crate::api::{ATTRIBUTES_CLASS, Kind, Object, ObjectRef, keys};
 use crate::apply::movers::{COMPONENT, PARTS};
 use crate::cluster::{Cluster, ClusterError, Dependents, Query};
 use crate::migration::context::MigrationContext;
@@ -15,7 +15,7 @@ use crate::supervision::{Failure, Result};
 const DEPARTURE: Duration = Duration::from_secs(30);
 
 /// `kept` names the movers that are to stay.
-pub async fn sweep_source(migration: &MigrationContext, kept: &[String]) -> Result<()> {
+pub async fn sweep_source(migration: &MigrationContext, kept: &[ObjectRef]) -> Result<()> {
     let namespace = (!migration.is_admin()).then(|| migration.namespace());
     let source = migration.shared.source.once();
     sweep(migration, &source, namespace, &source_parts(&source).await?, kept).await?;
@@ -31,7 +31,7 @@ pub async fn sweep_destination(
     migration: &MigrationContext,
     cluster: &Cluster,
     namespaces: &[String],
-    kept: &[String],
+    kept: &[ObjectRef],
 ) -> Result<()> {
     let clear = async |namespace: &String| {
         sweep(migration, cluster, Some(namespace), &[Kind::CLAIM], kept).await?;
@@ -54,7 +54,7 @@ async fn sweep(
     cluster: &Cluster,
     namespace: Option<&str>,
     more_kinds: &[Kind],
-    kept: &[String],
+    kept: &[ObjectRef],
 ) -> Result<()> {
     migration.creations.close();
     migration.creations.wait().await;
@@ -67,7 +67,7 @@ async fn sweep(
             keys::COMPONENT
         ))
     };
-    let is_due = |part: &Object| !kept.iter().any(|name| name == part.name());
+    let is_due = |part: &Object| !kept.contains(&part.reference(&Kind::POD));
     for kind in PARTS.iter().chain(more_kinds) {
         let found = match cluster.list_if_served(&movers(kind)).await {
             // Nothing was made where nothing may be read, and no retry would change that.

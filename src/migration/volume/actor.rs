@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::commands::{Cancel, DismissMovers, Finish, KeepMovers, Pass, PassResult, Recheck, ReverseSync};
 use super::state::Volume;
 use super::{finish, keeping, pass, reverse_sync};
+use crate::api::ObjectRef;
 use crate::supervision::{Failure, Result};
 
 pub struct VolumeActor {
@@ -87,7 +88,7 @@ impl Handler<DismissMovers> for VolumeActor {
 }
 
 impl Handler<KeepMovers> for VolumeActor {
-    type Result = Reply<Vec<String>>;
+    type Result = Reply<Vec<ObjectRef>>;
 
     fn handle(&mut self, _: KeepMovers, _: &mut Context<Self>) -> Self::Result {
         self.perform(async |volume| Ok(keeping::keep(volume)))

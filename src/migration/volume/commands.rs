@@ -4,7 +4,7 @@ use actix::Message;
 
 use super::forecast::Forecast;
 use super::snapshot::Snapshot;
-use crate::api::{Staged, WholeCopy};
+use crate::api::{ObjectRef, Staged, WholeCopy};
 use crate::supervision::{Result, Share};
 
 #[derive(Clone, Message)]
@@ -48,7 +48,7 @@ pub struct DismissMovers;
 
 /// Leaves the movers for the schedule's next run, if they are to be kept, and answers with their names.
 #[derive(Message)]
-#[rtype("Result<Vec<String>>")]
+#[rtype("Result<Vec<ObjectRef>>")]
 pub struct KeepMovers;
 
 /// Has the sender of a final pass look at every file. It answers with one that the pass has missed.
@@ -88,6 +88,8 @@ pub struct Reading {
     pub staged: Option<Staged>,
     /// How many passes its stage is made of.
     pub layers: u32,
+    /// In all of them.
+    pub bytes_staged: u64,
     /// A path that has changed since the pass began.
     pub changed: Option<String>,
     /// The UIDs of the pods that used the claim meanwhile.

@@ -10,7 +10,7 @@ use super::commands::{
     Cancel, DismissMovers, Finish, KeepMovers, Pass, PassResult, Reading, Recheck, ReverseSync,
 };
 use super::state::{Batch, Volume};
-use crate::api::State;
+use crate::api::{ObjectRef, State};
 use crate::migration::claim::Claim;
 use crate::supervision::{Child, Failure, Result};
 
@@ -67,7 +67,7 @@ impl VolumeHandle {
         if self.claim.keeps_its_movers() { Ok(()) } else { self.dismiss_movers().await }
     }
 
-    pub async fn keep_movers(&self) -> Result<Vec<String>> {
+    pub async fn keep_movers(&self) -> Result<Vec<ObjectRef>> {
         self.ask(KeepMovers).await
     }
 

@@ -32,9 +32,7 @@ impl Journal {
             self.permits.clear();
             return Journalling::Off;
         }
-        let is_wanted = claim.keeps_its_movers() && !claim.is_block()
-            || matches!(pass, Pass::Warm) && self.is_worth_it(claim);
-        if is_wanted && self.permits.is_empty() {
+        if matches!(pass, Pass::Warm) && self.is_worth_it(claim) && self.permits.is_empty() {
             self.permits = try_permits(claim, movers).unwrap_or_default();
         }
         match pass {
@@ -44,8 +42,12 @@ impl Journal {
         }
     }
 
-    pub fn learn(&mut self, claim: &Claim, pass: &Pass, report: &PassReport) {
+    pub fn learn(&mut self, claim: &Claim, movers: &Movers, pass: &Pass, report: &PassReport) {
         self.files = report.progress.files_done;
+        // For the schedule's next run, which will not know how many files there are.
+        if claim.keeps_its_movers() && self.is_worth_it(claim) && self.permits.is_empty() {
+            self.permits = try_permits(claim, movers).unwrap_or_default();
+        }
         let Some(cause) = report.walked_because.as_ref().filter(|_| matches!(pass, Pass::Final { .. }))
         else {
             return;

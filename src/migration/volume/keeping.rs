@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use futures::StreamExt;
+use futures::future::{join_all, select};
 use tracing::warn;
 
 use super::source_pods;
@@ -11,8 +12,8 @@ use crate::api::ObjectRef;
 use crate::migration::movers::{MoverPod, Movers, has_ended};
 use crate::supervision::spawn;
 
-/// Gives their names.
-pub fn keep(volume: &mut Volume) -> Vec<String> {
+/// Gives their pods.
+pub fn keep(volume: &mut Volume) -> Vec<ObjectRef> {
     if !volume.keeps_its_movers() {
         return Vec::new();
     }
@@ -20,24 +21,29 @@ pub fn keep(volume: &mut Volume) -> Vec<String> {
     let (claim, shared) = (&volume.claim, volume.claim.run.migration.shared.clone());
     let (sender, receiver) = (Movers::sender_of(claim), Movers::receiver_of(claim));
     let taken = shared.kept_movers.put(sender.pod.clone(), std::mem::take(&mut volume.journal.permits));
-    let names = vec![sender.pod.name.clone(), receiver.pod.name.clone()];
-    let (own, is_shared) = (claim.item.source.clone(), claim.allows("ReadWriteMany"));
+    let (pods, item) = (vec![sender.pod.clone(), receiver.pod.clone()], claim.item.clone());
+    let is_shared = claim.allows("ReadWriteMany");
     spawn(async move {
-        let ending = taken.run_until_cancelled(must_go(&sender, &own, is_shared));
-        if shared.stopping.run_until_cancelled(ending).await.flatten().is_some() {
+        let either = select(
+            Box::pin(must_go(&sender, &item.source, !is_shared)),
+            Box::pin(must_go(&receiver, &item.target, false)),
+        );
+        if shared.stopping.run_until_cancelled(taken.run_until_cancelled(either)).await.flatten().is_some() {
             shared.kept_movers.take(&sender.pod);
-            if let Err(failure) = sender.delete().await {
+            if let Some(failure) =
+                join_all([sender.delete(), receiver.delete()]).await.into_iter().find_map(Result::err)
+            {
                 warn!(%failure, "a mover may be keeping a volume from its pod");
             }
         }
     });
-    names
+    pods
 }
 
-/// Resolves once the sender has ended, or keeps its claim from another node or from being deleted.
-async fn must_go(sender: &MoverPod, claim: &ObjectRef, is_shared: bool) {
-    let cluster = &sender.cluster;
-    let mut states = pin!(cluster.follow(&sender.pod));
+/// Resolves once a mover has ended, or keeps its claim from being deleted, or from another node if it `binds` it to one.
+async fn must_go(mover: &MoverPod, claim: &ObjectRef, binds: bool) {
+    let cluster = &mover.cluster;
+    let mut states = pin!(cluster.follow(&mover.pod));
     let Some(Some(pod)) = states.next().await.filter(|pod| !pod.as_ref().is_some_and(has_ended)) else {
         return;
     };
@@ -50,6 +56,6 @@ async fn must_go(sender: &MoverPod, claim: &ObjectRef, is_shared: bool) {
     tokio::select! {
         _ = ends.next() => {}
         _ = deletions.next() => {}
-        _ = source_pods::leaves_node(cluster, claim, pod.text("/spec/nodeName")), if !is_shared => {}
+        _ = source_pods::leaves_node(cluster, claim, pod.text("/spec/nodeName")), if binds => {}
     }
 }

@@ -77,8 +77,10 @@ pub async fn run(
         Ok(report) => report,
         Err(error) => return Err(recover(volume, live, error).await?),
     };
-    volume.journal.learn(&claim, pass, &report);
-    let forecast = Forecast::after(&claim, began.elapsed(), &report, snapshot.is_some());
+    volume.journal.learn(&claim, movers, pass, &report);
+    let below = volume.reading.as_ref().map_or(0, |below| below.bytes_staged);
+    let bytes_staged = if staged.is_some() { below.saturating_add(report.progress.bytes_sent) } else { 0 };
+    let forecast = Forecast::after(&claim, began.elapsed(), &report, snapshot.is_some(), bytes_staged);
     let could_have_a_journal =
         last.is_none() && journalling == Journalling::Off && volume.journal.is_worth_it(&claim);
     volume.skipped.recur(report.skipped);
@@ -103,6 +105,7 @@ pub async fn run(
         bytes_sent: volume.traffic.bytes_sent,
         staged,
         layers,
+        bytes_staged,
     })
 }
 

@@ -57,6 +57,8 @@ pub struct Memory {
     pub doubt: Option<Doubt>,
     /// The time that sweeps have taken since then.
     pub swept_for: Duration,
+    /// The journal's last page would not have proved anything, and so the next may not either.
+    pub was_inconclusive: bool,
 }
 
 impl Memory {
@@ -68,6 +70,7 @@ impl Memory {
             recent: Ok(Vec::new()),
             doubt: None,
             swept_for: Duration::ZERO,
+            was_inconclusive: false,
         }
     }
 
@@ -205,6 +208,7 @@ impl Memory {
         let page = self
             .turn_page()
             .ok_or_else(|| self.journal.as_ref().err().cloned().unwrap_or(Doubt::Overflow))?;
+        self.was_inconclusive = page.doubt.is_some();
         let index = self.index.as_ref().map_err(Doubt::clone)?;
         match (trust, &page.doubt) {
             (Trust::Not, _) => return Err(Doubt::Running),

@@ -88,6 +88,7 @@ impl<'a> Pass<'a> {
         let pass = opening.is_none().then_some(pass);
         kept.begin_pass(journalling);
         let is_needed = after.is_some() || (pass.is_some() && layer.is_some());
+        // First, since it forgets the last pass if the volume has been touched.
         let before = is_needed.then(|| kept.check_on(self.volume, check)).transpose()?;
         let recalled = kept.take_pass(layer.map_or(0, |layer| layer.0));
         if after.is_some() {

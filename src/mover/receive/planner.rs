@@ -212,10 +212,6 @@ impl Planner<'_, '_> {
         let (held, is_guessed) = (Request::Held { size: entry.stat.size }, self.is_guessed(&entry.path));
         let is_summed = is_summed && !is_guessed;
         entry.suspect |= is_guessed;
-        // The layer below has dealt with it, and nothing has been applied since.
-        if self.view.is_stacked() && !entry.suspect && self.is_listed(&entry.path)? {
-            return self.requests.send(&held);
-        }
         match self.existing(&entry.path)? {
             None => {
                 self.view.clear(Clearing::Expect(entry.path.clone()))?;

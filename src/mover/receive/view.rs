@@ -45,11 +45,6 @@ impl<'a> View<'a> {
         Self { volume, cursor: volume.cursor(), overlay, output, buffer: Vec::new() }
     }
 
-    /// Whether it lies on top of other layers.
-    pub fn is_stacked(&self) -> bool {
-        matches!(self.output, Output::Staged { layer: Layer(1..), .. })
-    }
-
     pub fn clear(&mut self, clearing: Clearing) -> Result<()> {
         match &mut self.output {
             Output::Staged { clearings, .. } => {

@@ -17,6 +17,7 @@ pub(super) struct LastPass {
     pub id: u64,
     pub source: Record,
     pub waived_ownership: bool,
+    pub was_by_journal: bool,
     /// It or one before it has left something out.
     pub has_skipped: bool,
     /// How many it must have left at the destination, if that is certain.

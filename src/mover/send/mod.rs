@@ -133,13 +133,21 @@ impl<'l> Pass<'l> {
         let has_skipped = had_skipped || scan.skipped.count > 0;
         let files = memory.totals().map(|(_, files)| files).filter(|_| !has_skipped && misread.is_empty());
         let waived_ownership = self.request.waive_ownership;
-        *last = Some(LastPass { id, source: source.clone(), waived_ownership, has_skipped, files });
+        *last = Some(LastPass {
+            id,
+            source: source.clone(),
+            waived_ownership,
+            was_by_journal: is_by_journal,
+            has_skipped,
+            files,
+        });
 
         let checkpoint = match receipt.record {
             Some(destination) => Checkpoint { source, destination, layers: 0 },
             None => Checkpoint { source, layers: previous.layers.saturating_add(1), ..previous },
         };
-        let spared_here = if memory.has_journal() { memory.swept_for } else { Duration::ZERO };
+        let spared_here =
+            if memory.has_journal() && !memory.was_inconclusive { memory.swept_for } else { Duration::ZERO };
         Ok(PassReport {
             progress: self.tally.progress(),
             checkpoint: checkpoint.encode()?,

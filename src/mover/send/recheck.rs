@@ -14,9 +14,15 @@ use crate::mover::{MoverError, Result, SourceState};
 pub fn confirm(path: &Path, checkpoint: &str, kept: &mut Kept, check: Check<'_>) -> Result<Option<String>> {
     let (volume, record) =
         (Volume::for_reading(path)?, Checkpoint::decode(checkpoint).unwrap_or_default().source);
-    let is_remembered = kept.last.as_ref().is_some_and(|last| last.source == record);
-    let memory = Some(&mut kept.memory).filter(|_| is_remembered);
-    Ok(change_since(&record, &volume, memory, Trust::Not, check)?.map(|path| path.to_string()))
+    let last = kept.last.as_ref().filter(|last| last.source == record);
+    let (was_by_journal, memory) =
+        (last.is_some_and(|last| last.was_by_journal), last.map(|_| &mut kept.memory));
+    let changed = change_since(&record, &volume, memory, Trust::Not, check)?;
+    // A journal hears of all that moves only a ctime, but for what no copy keeps, such as an access time.
+    if changed.is_some() && was_by_journal && record.retake(&volume, check)?.0.has_the_writes_of(&record) {
+        return Ok(None);
+    }
+    Ok(changed.map(|path| path.to_string()))
 }
 
 impl Pass<'_> {

@@ -58,6 +58,33 @@ async fn a_further_layer_holds_only_what_is_new() {
 }
 
 #[tokio::test]
+async fn what_is_changed_beneath_a_stage_is_put_right_by_the_next_layer() {
+    for are_new in [false, true] {
+        let volumes = Volumes::with(&[("idle", b"data"), ("patched", &noise(MIB))]);
+        let mut movers = volumes.movers();
+        let write = |path: PathBuf, offset| {
+            let file = fs::File::options().write(true).open(path).unwrap();
+            let mtime = file.metadata().unwrap().modified().unwrap();
+            file.write_all_at(b"new", offset).and_then(|()| file.set_modified(mtime)).unwrap();
+        };
+        let mut last = movers.pass(movers.direct()).await.unwrap();
+        last.checkpoint = settled(&last.checkpoint);
+        write(volumes.source("patched"), 100_000);
+        sleep(Duration::from_millis(2100)).await;
+        last = movers.pass(PassRequest { stage: true, ..movers.since(&last) }).await.unwrap();
+
+        ["idle", "patched"].into_iter().for_each(|name| write(volumes.destination(name), 0));
+        if are_new {
+            movers = volumes.movers();
+        }
+        let request = PassRequest { stage: true, source: SourceState::Stopped, ..movers.since(&last) };
+        let checkpoint = movers.pass(request).await.unwrap().checkpoint;
+        movers.receiver.control().await.commit(&checkpoint).await.unwrap();
+        assert!(describe(&volumes.destination("")) == describe(&volumes.source("")), "new movers: {are_new}");
+    }
+}
+
+#[tokio::test]
 async fn a_staged_pass_is_verified_by_its_commit() {
     let volumes = Volumes::with(&[("file", b"data")]);
     let movers = volumes.movers();
