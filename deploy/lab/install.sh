@@ -5,6 +5,9 @@ KUBERNETES_VERSION=${LAB_KUBERNETES:-1.34.3}
 KUBERNETES_RELEASES=${LAB_KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 
+COREDNS_VERSION=1.13.1
+COREDNS_RELEASES=${LAB_COREDNS_RELEASES:-https://github.com/coredns/coredns/releases/download}
+
 HELM_VERSION=4.2.0
 HELM_3_VERSION=3.19.0
 HELM_RELEASES=${LAB_HELM_RELEASES:-https://get.helm.sh}
@@ -49,7 +52,7 @@ declare -A TEST_PACKAGE_OF=(
 )
 
 # These packages start a service for the whole machine. The lab runs its own copies.
-declare -A SERVICE_OF=([containerd]=containerd [etcd-server]=etcd [postgresql]=postgresql)
+declare -A SERVICE_OF=([containerd]=containerd [etcd-server]=etcd [haproxy]=haproxy [postgresql]=postgresql)
 
 missing_packages() {
   local sign
@@ -124,22 +127,29 @@ install_kubernetes() {
   download_kubernetes
 }
 
-download_helm() (
-  local archive checksum downloads
-  archive=helm-v$HELM_VERSION-linux-$(architecture).tar.gz
+# download_program URL CHECKSUM-SUFFIX MEMBER: installs one program from an archive.
+download_program() (
+  local checksum downloads
+  mkdir -p "$LAB_TOOLS/bin"
   downloads=$(mktemp -d -p "$LAB_TOOLS")
   trap 'rm -rf "$downloads"' EXIT
-  curl -fsSL --retry 3 --output "$downloads/$archive" "$HELM_RELEASES/$archive"
-  checksum=$(curl -fsSL --retry 3 "$HELM_RELEASES/$archive.sha256sum")
-  (cd "$downloads" && sha256sum --check --status <<<"$checksum") || die "helm does not match its published checksum"
-  tar -C "$LAB_TOOLS/bin" --strip-components 1 -xf "$downloads/$archive" "linux-$(architecture)/helm"
+  curl -fsSL --retry 3 --output "$downloads/archive" "$1"
+  checksum=$(curl -fsSL --retry 3 "$1.$2")
+  sha256sum --check --status <<<"${checksum%% *}  $downloads/archive" || die "${1##*/} does not match its published checksum"
+  tar -C "$downloads" -xf "$downloads/archive" "$3"
+  mv "$downloads/$3" "$LAB_TOOLS/bin"
 )
+
+install_coredns() {
+  say "will install CoreDNS in $LAB_TOOLS"
+  [[ -z $1 ]] || ! install_with_conda "$1" coredns || return 0
+  download_program "$COREDNS_RELEASES/v$COREDNS_VERSION/coredns_${COREDNS_VERSION}_linux_$(architecture).tgz" sha256 coredns
+}
 
 install_helm() {
   say "will install Helm ${HELM_VERSION%%.*} in $LAB_TOOLS"
   [[ -z $1 ]] || ! install_with_conda "$1" "kubernetes-helm=${HELM_VERSION%%.*}" || return 0
-  mkdir -p "$LAB_TOOLS/bin"
-  download_helm
+  download_program "$HELM_RELEASES/helm-v$HELM_VERSION-linux-$(architecture).tar.gz" sha256sum "linux-$(architecture)/helm"
 }
 
 install_helm_3() {
@@ -155,12 +165,13 @@ install_missing() {
     [[ $(helm version --short 2>/dev/null) == v4* ]] || lacks_helm=true
     have helm3 || lacks_helm_3=true
   fi
+  [[ ${1:-} != --for-benches ]] || PACKAGE_OF[haproxy]=haproxy
   mapfile -t packages < <(missing_packages)
   mapfile -t versions < <(missing_versions)
   conda=$(type -P micromamba || type -P mamba || type -P conda || true)
   [[ -z $conda ]] || origin="conda-forge, with ${conda##*/}"
 
-  if ((${#packages[@]} + ${#versions[@]} == 0)) && have_kubernetes && ! $lacks_helm && ! $lacks_helm_3; then
+  if ((${#packages[@]} + ${#versions[@]} == 0)) && have_kubernetes && have coredns && ! $lacks_helm && ! $lacks_helm_3; then
     say "everything is installed"
     return
   fi
@@ -169,6 +180,7 @@ install_missing() {
 
   ((${#packages[@]} == 0)) || install_packages "${packages[@]}"
   have_kubernetes || install_kubernetes "$conda"
+  have coredns || install_coredns "$conda"
   ! $lacks_helm || install_helm "$conda"
   ! $lacks_helm_3 || install_helm_3 "$conda"
   for version in "${versions[@]}"; do

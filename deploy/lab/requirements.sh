@@ -13,6 +13,7 @@ require_programs() {
   local missing
   mapfile -t missing < <(missing_packages)
   have_kubernetes && [[ -z $(missing_versions) ]] || missing+=(Kubernetes)
+  have coredns || missing+=(CoreDNS)
   ((${#missing[@]} == 0)) || die "this machine lacks ${missing[*]}; run '$LAB install'"
 }
 

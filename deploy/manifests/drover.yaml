@@ -85,6 +85,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, secrets, services]
     verbs: [create, delete]
+  # A bridge's relays.
+  - apiGroups: [apps, networking.k8s.io, policy]
+    resources: [deployments, networkpolicies, poddisruptionbudgets]
+    verbs: [create, delete]
   # A bare Pod's own finalizer would keep it from stopping.
   - apiGroups: [""]
     resources: [pods]

@@ -1,5 +1,6 @@
 //! Starting and parking the migrated applications of one namespace, with the user's own rights.
 
+mod bridges;
 mod claims;
 mod held;
 mod mark;

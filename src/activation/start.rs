@@ -140,7 +140,11 @@ impl Workloads<'_> {
                     epochs[0] = answer.map_err(|refusal| refused(namespace, refusal))?.epoch;
                 }
                 (Step::ConfirmStopped, Some(other)) => other.confirm_stopped(&record.author.uid).await?,
-                (Step::StartDestination, _) => self.start_all(record, epochs[1], options).await?,
+                (Step::StartDestination, _) => {
+                    let homecoming = self.call_services_home(record).await?;
+                    self.start_all(record, epochs[1], options).await?;
+                    self.end_bridges(homecoming, other.map(|other| other.workloads.cluster)).await?;
+                }
                 (step, _) => {
                     return Err(Failure::permanent(format!("an activation cannot carry out {step:?}")));
                 }

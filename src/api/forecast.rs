@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::NetworkPath;
+use super::{NetworkPath, PlannedBridge};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -20,6 +20,9 @@ pub struct Forecast {
     /// What is no part of the application, or was not asked for, by kind and reason.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<LeftBehind>,
+    /// The Services that are bridged, as many as fit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bridges: Vec<PlannedBridge>,
     /// What the probe measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Estimate>,
@@ -71,6 +74,7 @@ pub enum FindingSeverity {
 pub enum Check {
     Admission,
     Api,
+    Bridge,
     Capacity,
     Class,
     Conflict,

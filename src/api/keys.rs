@@ -160,7 +160,7 @@ pub const MODIFY_SECRET_NAMESPACE: &str = "volume.kubernetes.io/controller-modif
 pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
 pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
 
-/// Label of Drover's own objects, which never move: `api`, `cutover`, `daemon`, `domains`, `local`,
+/// Label of Drover's own objects, which never move: `api`, `bridge`, `cutover`, `daemon`, `domains`, `local`,
 /// `mover`, `pair` or `report`.
 pub const COMPONENT: &str = "drover.io/component";
 /// Labels of movers: the Migration's UID, the mover's name, and the keys it was given.
@@ -169,6 +169,20 @@ pub const MOVER: &str = "drover.io/mover";
 pub const TRANSFER: &str = "drover.io/transfer";
 /// On a mover that a schedule keeps: a digest of the settings that it was made by.
 pub const MOVER_SETTINGS: &str = "drover.io/mover-settings";
+
+/// Labels of a bridge's parts: its ID, which end they belong to, and that end's namespace and Service.
+pub const BRIDGE: &str = "drover.io/bridge";
+pub const BRIDGE_END: &str = "drover.io/bridge-end";
+pub const BRIDGE_NAMESPACE: &str = "drover.io/bridge-namespace";
+pub const BRIDGE_SERVICE: &str = "drover.io/bridge-service";
+/// Label of a relay: which of the exit's targets it stands for.
+pub const BRIDGE_TARGET: &str = "drover.io/bridge-target";
+/// Label of a bridge's NetworkPolicy: the one namespace whose calls it lets through.
+pub const BRIDGE_CALLER: &str = "drover.io/bridge-caller";
+/// Label of a bridge's record, if it has no direct path.
+pub const TUNNELLED: &str = "drover.io/tunnelled";
+/// On a Service that leads to a bridge: that bridge, and its own selector.
+pub const BRIDGED: &str = "drover.io/bridged";
 
 /// Changing this on a ClusterPair asks for a probe; `status.observedProbe` answers it.
 pub const PROBE: &str = "drover.io/probe";

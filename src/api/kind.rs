@@ -51,6 +51,8 @@ impl Kind {
     pub const CRD: Self =
         kind!("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
     pub const CRON_JOB: Self = kind!("batch", "v1", "CronJob", "cronjobs");
+    pub const DEPLOYMENT: Self = kind!("apps", "v1", "Deployment", "deployments");
+    pub const DISRUPTION_BUDGET: Self = kind!("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
     pub const DOMAINS: Self = kind!(STORK, "v1alpha1", "ClusterDomainsStatus", "clusterdomainsstatuses");
     pub const DOMAIN_UPDATE: Self = kind!(STORK, "v1alpha1", "ClusterDomainUpdate", "clusterdomainupdates");
     pub const ENDPOINT_SLICE: Self = kind!("discovery.k8s.io", "v1", "EndpointSlice", "endpointslices");

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Check, CutoverOptions, MigrationStatus};
+use super::{BridgeOptions, Check, CutoverOptions, MigrationStatus};
 use crate::capacity::quantity;
 
 /// Copies the objects and volume data of some namespaces to another cluster, once.
@@ -54,6 +54,11 @@ pub struct MigrationSpec {
     pub brief_stop: bool,
     /// When to go, and when to give up. A brief stop takes the downtime limit too.
     pub cutover_options: CutoverOptions,
+    /// With `cutover`: keep the Services that move reachable from the source, and those that they call reachable
+    /// from the destination.
+    pub bridge: bool,
+    /// Services to bridge beside those that are found, and to leave out.
+    pub bridge_options: BridgeOptions,
     /// Before a stop, pause the Argo CD and Flux resources that manage the namespaces, and their parents.
     pub pause_git_ops: bool,
     /// Operators, as NAMESPACE/NAME of a Deployment or StatefulSet, that a stop may scale to zero first. The copies of

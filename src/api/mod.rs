@@ -5,6 +5,7 @@
 mod action;
 pub mod age;
 mod app_wrapper;
+mod bridge;
 mod claims;
 mod cluster_pair;
 mod crds;
@@ -36,6 +37,7 @@ pub use app_wrapper::{
     AppWrapper, GenericItem, PendingPod, Requeuing, WrapperCondition, WrapperSpec, WrapperState,
     WrapperStatus,
 };
+pub use bridge::{BridgeOptions, Direction, PlannedBridge};
 pub use claims::{
     ATTRIBUTES_CLASS, CLAIM_CAPACITY, CLAIM_SIZE, CURRENT_CLASS, CopyState, MODIFY_ERROR, Modification,
     RECLAIM_POLICY, RESIZE_ERROR, RESIZE_PENDING, RESIZE_STATE, Staged, WholeCopy,

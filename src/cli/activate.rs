@@ -1,23 +1,18 @@
 //! `drover activate` and `drover deactivate`: start and park the applications of a namespace.
 
 use std::cell::Cell;
-use std::time::Duration;
 
 use anyhow::{bail, ensure};
 
 use super::connection::Flags;
+use super::others::other_clusters;
 use super::output::{plain, remark, say};
 use crate::activation::{Report, Workloads};
-use crate::api::{ClusterPairStatus, Kind, Mark, Object, PairState};
-use crate::cluster::{Cluster, Query};
-use crate::config::Config;
+use crate::api::Kind;
+use crate::cluster::Cluster;
 use crate::handover::Overrides;
-use crate::pairing::Pairing;
 use crate::standby::note_activation;
 use crate::supervision::Result;
-
-/// Somebody is waiting at a terminal.
-const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drover activate -n shop --context new --source-context old")]
@@ -52,7 +47,9 @@ pub async fn start(args: StartArgs, connection: &Flags) -> anyhow::Result<()> {
     let overrides = Overrides { force: args.force, skip_source: args.skip_source };
     let activate = async |cluster: &Cluster, workloads: &Workloads| {
         workloads
-            .activate(overrides, source.as_ref(), async |mark| paired(connection, cluster, mark).await)
+            .activate(overrides, source.as_ref(), async |mark| {
+                other_clusters(connection, cluster, &[&mark.record.other_context]).await
+            })
             .await
     };
     switch(connection, true, activate).await
@@ -60,31 +57,6 @@ pub async fn start(args: StartArgs, connection: &Flags) -> anyhow::Result<()> {
 
 pub async fn park(args: ParkArgs, connection: &Flags) -> anyhow::Result<()> {
     switch(connection, false, async |_, workloads| workloads.deactivate(args.all).await).await
-}
-
-/// The cluster that a local cutover went to, those that this namespace's pairs lead to, and then the administrator's.
-async fn paired(connection: &Flags, cluster: &Cluster, mark: &Mark) -> Vec<Cluster> {
-    let mut config = Config::default();
-    // With no admin namespace every pair is vetted as a tenant's, so none can run a plugin on this machine.
-    let admin_namespace = std::mem::take(&mut config.admin_namespace);
-    let (pairing, mut clusters) = (Pairing::new(cluster, &config.into()), Vec::new());
-    if !mark.record.other_context.is_empty() {
-        clusters.extend(connection.with_context(&mark.record.other_context).connect().await);
-    }
-    let is_ready = |pair: &Object| {
-        pair.parse("status")
-            .is_ok_and(|status: ClusterPairStatus| status.scheduler_status == PairState::Ready)
-    };
-    for namespace in [cluster.default_namespace(), &admin_namespace] {
-        let mut pairs =
-            cluster.list(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await.unwrap_or_default();
-        pairs.sort_by_key(|pair| (!is_ready(pair), pair.created()));
-        for pair in pairs {
-            let connection = pairing.connect(&pair, Duration::ZERO).await;
-            clusters.extend(connection.map(|connection| connection.cluster.impatient(PATIENCE)));
-        }
-    }
-    clusters
 }
 
 async fn switch(

@@ -16,14 +16,18 @@ mod kubeconfig;
 mod manual;
 mod migrate;
 mod mover;
+mod others;
 mod output;
 mod pair;
 mod plan;
 mod proceed;
 mod progress;
+mod relay;
 mod request;
 mod resizer;
 mod run;
+mod tunnel;
+mod unbridge;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -63,7 +67,7 @@ enum Command {
     Proceed(proceed::Args),
     /// Stop a run, undo what it was doing to the source, and keep its record
     Cancel(cancel::Args),
-    /// List migrations, schedules, actions, pairs or AppWrappers
+    /// List migrations, schedules, actions, pairs, bridges or AppWrappers
     Get(get::Args),
     /// Say what failed, why, and what to do about it
     Describe(describe::Args),
@@ -77,6 +81,10 @@ enum Command {
     Failover(action::OverArgs),
     /// Make the source the active side again, with what was written here
     Failback(action::BackArgs),
+    /// Remove the bridges of Services, at both ends
+    Unbridge(unbridge::Args),
+    /// Carry the bridges of local runs that have no direct path
+    Tunnel(tunnel::Args),
     /// Make directory DST a mirror of SRC, as a volume is copied
     Copy(copy::Args),
     /// Run the controllers
@@ -100,6 +108,9 @@ enum Command {
     /// Run one end of a volume copy, as a mover pod does
     #[command(hide = true)]
     Mover(mover::Args),
+    /// Run one end of a bridge, as a relay pod does
+    #[command(hide = true)]
+    Relay(relay::Args),
 }
 
 /// Runs the command that this process was given.
@@ -145,6 +156,8 @@ impl Cli {
             Command::Deactivate(args) => activate::park(args, connection).await,
             Command::Failover(args) => action::fail_over(args, connection).await,
             Command::Failback(args) => action::fail_back(args, connection).await,
+            Command::Unbridge(args) => unbridge::run(args, connection).await,
+            Command::Tunnel(args) => tunnel::run(args, connection).await,
             Command::Copy(args) => return copy::run(args).await,
             Command::Daemon(args) => daemon::run(args, connection).await,
             Command::Resizer(args) => resizer::run(args, connection).await,
@@ -152,6 +165,7 @@ impl Cli {
             Command::Config(command) => config::run(command),
             Command::Completions { shell } => complete(shell),
             Command::Mover(args) => mover::run(args).await,
+            Command::Relay(args) => relay::run(args).await,
         };
         outcome.map(|()| ExitCode::SUCCESS)
     }

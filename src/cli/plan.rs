@@ -9,7 +9,9 @@ use indicatif::HumanBytes;
 use super::connection::Flags;
 use super::output::{Format, plain, say};
 use super::request::{Purpose, Request};
-use crate::api::{Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, LeftBehind, State};
+use crate::api::{
+    Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, LeftBehind, PlannedBridge, State,
+};
 
 const WARNINGS: u8 = 3;
 const BLOCKERS: u8 = 4;
@@ -75,6 +77,9 @@ pub fn show(plan: &Forecast, format: Format) {
             "{unlisted} more are counted but not listed; plan fewer namespaces at once to see them.\n"
         ));
     }
+    let bridge =
+        |one: &PlannedBridge| vec![plain(&one.service), format!("{:?}", one.direction), plain(&one.evidence)];
+    table(&["BRIDGE", "DIRECTION", "NAMED BY"], plan.bridges.iter().map(bridge).collect());
     show_left_behind(&plan.left_behind, format);
     plan.estimate.iter().for_each(|estimate| say(describe_estimate(estimate)));
     say(format_args!(

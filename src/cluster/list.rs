@@ -68,6 +68,11 @@ impl Query {
         Self { namespace: Some(namespace.to_owned()), ..Self::all(kind) }
     }
 
+    /// Within a namespace, or else everywhere.
+    pub fn of(kind: &Kind, namespace: Option<&str>) -> Self {
+        Self { namespace: namespace.map(str::to_owned), ..Self::all(kind) }
+    }
+
     pub fn labelled(self, selector: impl Into<String>) -> Self {
         Self { labels: selector.into(), ..self }
     }

@@ -7,6 +7,7 @@ mod discovery;
 mod error;
 mod events;
 mod exec;
+mod exposure;
 mod index;
 mod kubeconfig;
 mod list;

@@ -30,6 +30,7 @@ pub struct Config {
     pub timeouts: Timeouts,
     pub migration: Migration,
     pub cutover: Cutover,
+    pub bridge: Bridge,
     pub mover: Mover,
     pub rules: Rules,
     pub standby: Standby,
@@ -145,6 +146,19 @@ pub struct Cutover {
     pub schedule_timeout: Duration,
     #[serde(with = "humantime_serde")]
     pub warm_interval: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Bridge {
+    pub replicas: usize,
+    #[serde(with = "humantime_serde")]
+    pub settle: Duration,
+    #[serde(with = "humantime_serde")]
+    pub drain: Duration,
+    #[serde(with = "humantime_serde")]
+    pub certificate_lifetime: Duration,
+    pub requests: BTreeMap<String, String>,
+    pub limits: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

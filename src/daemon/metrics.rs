@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 
 use super::overview::Snapshot;
 use crate::api::{MigrationStatus, Object, Packed, ScheduleStatus, Stage, State, keys};
+use crate::bridge::{self, Health};
 use crate::config::Pools;
 use crate::supervision::{Usage, actors};
 use crate::telemetry::TOTALS;
@@ -75,6 +76,7 @@ pub fn render(objects: Option<(&Snapshot, &Pools)>) -> Result<String, fmt::Error
         scrape.limits(pools);
         scrape.migrations(&snapshot.migrations);
         scrape.others(snapshot);
+        scrape.bridges(&snapshot.bridges);
     }
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &scrape.0).map(|()| text)
@@ -143,6 +145,30 @@ impl Scrape {
             |state| wrappers.iter().filter(|wrapper| wrapper.text("/status/state") == state).count() as f64;
         let series = WRAPPER_STATES.map(|state| (label("state", state), count(state)));
         self.gauge("drover_appwrappers", "AppWrappers in each state", series);
+    }
+
+    fn bridges(&mut self, all: &[Health]) {
+        let mut each = |name, help, figure: fn(&Health) -> Option<f64>| {
+            let labels = |one: &Health| {
+                let end = format!("{:?}", one.end);
+                [
+                    label("namespace", &one.namespace),
+                    label("service", &one.service),
+                    label("end", &end),
+                    label("id", &one.id),
+                ]
+                .concat()
+            };
+            self.gauge(name, help, all.iter().filter_map(|one| Some((labels(one), figure(one)?))));
+        };
+        each("drover_bridge_up", "Whether a bridge's end can take calls", |one| {
+            Some(f64::from(!matches!(one.state, bridge::State::Down | bridge::State::Bypassed)))
+        });
+        each("drover_bridge_connections", "Its open connections", |one| Some(one.open as f64));
+        each("drover_bridge_held_connections", "Those of them that wait", |one| Some(one.held as f64));
+        each("drover_bridge_last_used_timestamp_seconds", "When it last carried a byte", |one| {
+            Some(one.last_used?.as_second() as f64)
+        });
     }
 
     fn gauge(

@@ -1,5 +1,6 @@
 //! The daemon: the root of the supervision tree, and what it needs to live in a cluster.
 
+mod bridges;
 mod foreground;
 mod http;
 mod install;
@@ -43,8 +44,8 @@ struct Root {
 pub async fn run(source: Cluster, reloader: Reloader) -> anyhow::Result<()> {
     let (settings, stopping) = (reloader.settings(), CancellationToken::new());
     let config = settings.now();
-    let health =
-        http::serve(config.http.listen, "http.listen", Some(Overview::new(&source, &settings))).await?;
+    let overview = Overview::new(&source, &settings);
+    let health = http::serve(config.http.listen, "http.listen", Some(overview.clone())).await?;
     let root = Root { pairing: Pairing::new(&source, &settings), source, settings, stopping };
     let work = async {
         let installing = root.stopping.run_until_cancelled(install::definitions(&root.source, &config));
@@ -61,6 +62,7 @@ pub async fn run(source: Cluster, reloader: Reloader) -> anyhow::Result<()> {
     tokio::select! {
         outcome = signals::until_stopped(&root.stopping, work) => outcome,
         never = reloader.follow() => match never {},
+        never = overview.bridges.serve(&root.source) => match never {},
     }
 }
 

@@ -11,7 +11,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::sync::watch;
 
+use super::bridges::Bridges;
 use crate::api::{Kind, Object, Packed, keys};
+use crate::bridge::Health;
 use crate::cluster::{Change, Cluster, Query};
 use crate::config::Settings;
 
@@ -50,6 +52,7 @@ const FIELDS: [&str; 25] = [
 pub struct Overview {
     source: Cluster,
     pub settings: Settings,
+    pub bridges: Bridges,
     sheets: Arc<OnceLock<[Option<watch::Receiver<Sheet>>; 4]>>,
 }
 
@@ -59,6 +62,7 @@ pub struct Snapshot {
     pub pairs: Vec<Object>,
     pub schedules: Vec<Object>,
     pub wrappers: Vec<Object>,
+    pub bridges: Vec<Health>,
     pub is_complete: bool,
 }
 
@@ -71,7 +75,12 @@ struct Sheet {
 
 impl Overview {
     pub fn new(source: &Cluster, settings: &Settings) -> Self {
-        Self { source: source.clone(), settings: settings.clone(), sheets: Arc::default() }
+        Self {
+            source: source.clone(),
+            settings: settings.clone(),
+            bridges: Bridges::default(),
+            sheets: Arc::default(),
+        }
     }
 
     pub async fn snapshot(&self) -> Snapshot {
@@ -90,7 +99,9 @@ impl Overview {
                 .sort_by(|one, other| (one.namespace(), one.name()).cmp(&(other.namespace(), other.name())));
             objects
         });
-        Snapshot { migrations, pairs, schedules, wrappers, is_complete }
+        let bridges =
+            if self.settings.now().migration.enabled { self.bridges.now().await } else { Vec::new() };
+        Snapshot { migrations, pairs, schedules, wrappers, bridges, is_complete }
     }
 
     fn start_watches(&self) -> [Option<watch::Receiver<Sheet>>; 4] {

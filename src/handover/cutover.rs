@@ -42,7 +42,9 @@ impl Cutover {
     pub fn next(&self) -> Option<Step> {
         use Decision::{Open, Returned, Returning, Stopping, Switched};
         use Side::{Destination, Source};
-        use Step::{Ask, ConfirmStopped, Record, RestartSource, StartDestination, StopSource};
+        use Step::{
+            Ask, ConfirmStopped, ForwardCalls, HoldCalls, Record, RestartSource, StartDestination, StopSource,
+        };
 
         Some(match (self.decision, self.last) {
             (Open, _) => Record(Stopping),
@@ -50,7 +52,8 @@ impl Cutover {
             // Of two runs in opposite directions, at least one finds the other's hold.
             (Stopping, Some(Record(_))) => Ask(Source, Request::Hold),
             (Stopping, Some(Ask(_, Request::Hold))) => Ask(Destination, Request::CopyTo),
-            (Stopping, Some(Ask(_, Request::CopyTo))) => StopSource,
+            (Stopping, Some(Ask(_, Request::CopyTo))) => HoldCalls,
+            (Stopping, Some(HoldCalls)) => StopSource,
             (Stopping, Some(StopSource)) => Ask(Source, Request::Switch),
             (Stopping, Some(Ask(_, Request::Switch))) => Record(Switched),
             (Stopping, _) => Record(Returning),
@@ -61,6 +64,8 @@ impl Cutover {
             (Switched, Some(Record(_) | ConfirmStopped)) => Ask(Source, Request::HandOver),
             (Switched, Some(Ask(_, Request::HandOver))) => Ask(Destination, Request::TakeOver),
             (Switched, Some(Ask(_, Request::TakeOver))) => StartDestination,
+            // Only now do the destination's Services lead to no bridge back.
+            (Switched, Some(StartDestination)) => ForwardCalls,
 
             (Returning, None | Some(Record(_))) => RestartSource,
             (Returning, Some(RestartSource)) => Ask(Source, Request::Release),

@@ -8,8 +8,10 @@ use super::actor::MigrationActor;
 use super::context::{MigrationContext, Shared};
 use super::pair::Pairs;
 use super::sweeper;
+use super::tunnels::Tunnels;
 use super::validator::Validator;
 use crate::api::{Kind, Object, is_final, keys};
+use crate::bridge;
 use crate::cluster::Query;
 use crate::controller::{Reconciler, Updates};
 
@@ -25,6 +27,7 @@ pub async fn serve_the_rest(shared: &Rc<Shared>) {
     tokio::join!(
         shared.serve(Query::all(&Kind::CLUSTER_PAIR), Pairs(shared.clone())),
         shared.serve(Query::all(&Kind::TRANSFORMATION), Validator(shared.clone())),
+        shared.serve(bridge::tunnelled(), Tunnels(shared.clone())),
         sweeper::serve(shared),
     );
 }

@@ -5,6 +5,7 @@
 
 mod actor;
 mod admission;
+mod bridging;
 mod claim;
 mod context;
 mod controllers;
@@ -22,6 +23,7 @@ mod run;
 mod snapshot_groups;
 mod status;
 mod sweeper;
+mod tunnels;
 mod usage;
 mod validator;
 mod volume;

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::diversion;
 use crate::api::{
     CLAIM_CAPACITY, CLAIM_SIZE, Kind, MigrationSpec, Object, RECLAIM_POLICY, WrapperStatus, keys,
 };
@@ -60,6 +61,9 @@ fn is_stamp(key: &str) -> bool {
 
 /// Leaves the status alone: some registered kinds keep theirs.
 pub fn clean(kind: &Kind, object: &mut Object, spec: &MigrationSpec) {
+    if kind.is(&Kind::SERVICE) {
+        diversion::restore(object);
+    }
     // Only these annotations tell the cluster's choice from the author's.
     if kind.is(&Kind::CLAIM)
         && object.annotation(keys::BOUND_BY_CONTROLLER).is_some()

@@ -3,7 +3,7 @@
 use super::digest::{self, Digest};
 use super::draft::Item;
 use super::planner::{Planner, overwrite_entry};
-use super::{hold, managers};
+use super::{diversion, hold, managers};
 use crate::api::{Object, keys};
 use crate::handover::{Edits, Ruling};
 
@@ -20,6 +20,7 @@ impl Planner {
     pub(super) fn objection(&self, item: &Item, update: &Object, live: &Object) -> Option<Objection> {
         if !digest::is_kept_for(&item.target.kind)
             || hold::is_holder(live)
+            || diversion::is_a_placeholder(live)
             || self.may_overwrite(&item.target)
         {
             return None;

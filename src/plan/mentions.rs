@@ -14,8 +14,17 @@ const LABEL_MAPS: [&str; 4] = ["labels", "selector", "podSelector", "labelSelect
 pub fn find<'n>(kind: &Kind, object: &Object, names: &[&'n str]) -> Vec<(String, &'n str)> {
     let release =
         helm::is_a_release(kind, object).then(|| helm::unseen_parts(kind, object).unwrap_or_default());
-    let (mut found, mut pending) =
-        (Vec::new(), vec![(String::new(), "", release.as_ref().unwrap_or(object.at("")))]);
+    let mut found = Vec::new();
+    each_text(kind, release.as_ref().unwrap_or(object.at("")), |path, key, bytes| {
+        let mentions = |name: &&&str| !is_only_a_name(key, bytes, name) && has_word(bytes, name);
+        found.extend(names.iter().find(mentions).map(|name| (path.to_owned(), *name)));
+    });
+    found
+}
+
+/// Hands over the path, the key and the bytes of each text that an author wrote, but for labels. A Secret's are decoded.
+pub(super) fn each_text(kind: &Kind, object: &Value, mut visit: impl FnMut(&str, &str, &[u8])) {
+    let mut pending = vec![(String::new(), "", object)];
     while let Some((path, key, value)) = pending.pop() {
         match value {
             _ if LABEL_MAPS.contains(&key) && value.is_object()
@@ -27,27 +36,20 @@ pub fn find<'n>(kind: &Kind, object: &Object, names: &[&'n str]) -> Vec<(String,
             Value::Array(items) => pending.extend(
                 items.iter().enumerate().rev().map(|(at, item)| (format!("{path}[{at}]"), key, item)),
             ),
-            Value::String(text) => {
-                let is_encoded = kind.is(&Kind::SECRET) && path.starts_with(".data.");
-                let bytes = if is_encoded {
-                    BASE64_STANDARD.decode(text).unwrap_or_default()
-                } else {
-                    text.clone().into()
-                };
-                let mentions = |name: &&&str| !is_only_a_name(key, text, name) && has_word(&bytes, name);
-                found.extend(names.iter().find(mentions).map(|name| (path, *name)));
+            Value::String(text) if kind.is(&Kind::SECRET) && path.starts_with(".data.") => {
+                visit(&path, key, &BASE64_STANDARD.decode(text).unwrap_or_default());
             }
+            Value::String(text) => visit(&path, key, text.as_bytes()),
             _ => {}
         }
     }
-    found
 }
 
-fn is_only_a_name(key: &str, text: &str, name: &str) -> bool {
+fn is_only_a_name(key: &str, text: &[u8], name: &str) -> bool {
     let key = key.to_lowercase();
     let is_about_namespaces = key.contains("namespace") || key.ends_with("/metadata.name");
     matches!(&*key, "image" | "apiversion" | "mountpath")
-        || key.ends_with("name") && !is_about_namespaces && text == name
+        || key.ends_with("name") && !is_about_namespaces && text == name.as_bytes()
 }
 
 fn has_word(text: &[u8], word: &str) -> bool {

@@ -10,7 +10,7 @@ use super::finished::is_finished;
 use super::managers::{is_a_migrators, is_a_persons_tool, is_drovers, managed};
 use super::supply::is_an_unbound_copy;
 use super::translate::subject_namespace;
-use super::{Item, Links, Planner, finalizers, node_ports, safeguard};
+use super::{Item, Links, Planner, diversion, finalizers, node_ports, safeguard};
 use crate::api::{
     ATTRIBUTES_CLASS, CLAIM_CAPACITY, CLAIM_SIZE, CURRENT_CLASS, CopyState, Kind, Object, RESIZE_STATE, keys,
 };
@@ -230,6 +230,7 @@ fn service(merged: &mut Object, live: &Object) {
         }
     }
     node_ports::keep_reassigned(merged, live);
+    diversion::keep(merged, live);
 }
 
 fn pod(merged: &mut Object, live: &Object) {

@@ -7,11 +7,13 @@
 
 pub mod application;
 mod arrivals;
+pub mod bridging;
 pub mod classes;
 mod clean;
 mod converge;
 pub mod diff;
 mod digest;
+pub mod diversion;
 mod draft;
 mod edits;
 pub mod effects;

@@ -20,7 +20,7 @@ pub static WORKLOADS: [Kind; 11] = [
     kind!("keda.sh", "v1alpha1", "ScaledJob", "scaledjobs"),
     Kind::CRON_JOB,
     Kind::JOB,
-    kind!("apps", "v1", "Deployment", "deployments"),
+    Kind::DEPLOYMENT,
     Kind::STATEFUL_SET,
     kind!("apps", "v1", "ReplicaSet", "replicasets"),
     kind!("apps", "v1", "DaemonSet", "daemonsets"),

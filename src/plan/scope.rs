@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use crate::api::{CutoverOptions, MigrationSpec, Object, names};
+use crate::api::{BridgeOptions, CutoverOptions, MigrationSpec, Object, names};
 use crate::supervision::Failure;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -62,6 +62,7 @@ pub fn check_fields<Spec: Default + serde::Serialize>(
 pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     check_fields::<MigrationSpec>(&spec.unknown)?;
     check_cutover(spec)?;
+    check_bridge(spec)?;
     if spec.cluster_pair.is_empty() {
         return Err(SpecError::NoPair);
     }
@@ -109,21 +110,45 @@ pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     })
 }
 
+fn check_options<Options: Default + serde::Serialize>(
+    within: &str,
+    unknown: &BTreeMap<String, serde_json::Value>,
+) -> Result<(), SpecError> {
+    check_fields::<Options>(unknown).map_err(|error| match error {
+        SpecError::UnknownField { field, suggestion } => {
+            SpecError::UnknownField { field: format!("{within}.{field}"), suggestion }
+        }
+        other => other,
+    })
+}
+
+fn is_a_path(entry: &str) -> bool {
+    entry.split_once('/').is_some_and(|(home, name)| names::is_label(home) && names::is_subdomain(name))
+}
+
+fn check_bridge(
+    MigrationSpec { bridge, bridge_options: options, cutover, .. }: &MigrationSpec,
+) -> Result<(), SpecError> {
+    check_options::<BridgeOptions>("bridgeOptions", &options.unknown)?;
+    each("bridgeOptions.include", &options.include, "NAMESPACE/NAME", is_a_path)?;
+    each("bridgeOptions.exclude", &options.exclude, "NAMESPACE/NAME", is_a_path)?;
+    let (field, problem) = match (bridge, cutover) {
+        (true, false) => ("bridge", "applies only to a cutover; set spec.cutover, or remove it"),
+        (false, _) if *options != BridgeOptions::default() => {
+            ("bridgeOptions", "applies only to bridges; set spec.bridge, or remove it")
+        }
+        _ => return Ok(()),
+    };
+    Err(SpecError::Misplaced { field, problem })
+}
+
 fn check_cutover(spec: &MigrationSpec) -> Result<(), SpecError> {
     let (options, misplaced) =
         (&spec.cutover_options, |field, problem| Err(SpecError::Misplaced { field, problem }));
-    check_fields::<CutoverOptions>(&options.unknown).map_err(|error| match error {
-        SpecError::UnknownField { field, suggestion } => {
-            SpecError::UnknownField { field: format!("cutoverOptions.{field}"), suggestion }
-        }
-        other => other,
-    })?;
+    check_options::<CutoverOptions>("cutoverOptions", &options.unknown)?;
     let limit = options.downtime_limit.iter();
     let expected = "a duration of 1s to 7days, such as 90s";
     each("cutoverOptions.downtimeLimit", limit, expected, |_| options.downtime_limit().is_some())?;
-    let is_a_path = |entry: &str| {
-        entry.split_once('/').is_some_and(|(home, name)| names::is_label(home) && names::is_subdomain(name))
-    };
     each("stopOperators", spec.stop_operators.iter(), "NAMESPACE/NAME", is_a_path)?;
     let is_for_a_brief_stop = spec.brief_stop && !options.wait_for_go;
     if spec.brief_stop && spec.cutover {

@@ -4,7 +4,7 @@ pub use super::finished::{is_finished, would_be_redone};
 pub use super::generated::{is_custom, is_replica, is_wrapped};
 use super::left_behind::staying;
 use super::scope::is_job;
-use super::{effects, generated, pods, safeguard};
+use super::{diversion, effects, generated, pods, safeguard};
 use crate::api::{Kind, MigrationSpec, Object, Owner, keys};
 
 #[derive(Debug, PartialEq)]
@@ -32,6 +32,9 @@ pub fn wants_kind(kind: &Kind, spec: &MigrationSpec) -> bool {
 }
 
 pub fn verdict(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Verdict {
+    if kind.is(&Kind::SERVICE) && diversion::is_a_placeholder(object) {
+        return Verdict::Ignore("it only stands in for a Service of another cluster");
+    }
     let is_unselected = || (!matches_labels(object, spec)).then_some("the selectors leave it out");
     if let Some(reason) = generated::reason(kind, object).or_else(is_unselected) {
         return Verdict::Ignore(reason);
@@ -75,10 +78,11 @@ pub fn rebuilder(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Option<O
     object.owners().into_iter().find(generated::is_an_operators).filter(|_| is_rebuilt && !is_overruled)
 }
 
-/// Whether this is Drover's daemon, or a workload that runs it.
+/// Whether this is Drover's daemon or one of its relays, or a workload that runs those.
 pub fn is_drovers(object: &Object) -> bool {
     ["/metadata/labels", "/spec/template/metadata/labels"].map(|at| object.at(at)).iter().any(|labels| {
         labels["app.kubernetes.io/name"] == "drover" && labels["app.kubernetes.io/component"] == "daemon"
+            || labels[keys::BRIDGE].is_string()
     })
 }
 

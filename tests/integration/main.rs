@@ -4,6 +4,7 @@ mod activation;
 mod appwrappers;
 mod arrival;
 mod bad_input;
+mod bridge;
 mod commands;
 mod consistency;
 mod copy;

@@ -32,6 +32,9 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let Ok(what) = What::from_str(kind, true) else {
         bail!("{kind:?} is not a kind; use migration, schedule, action, pair or appwrapper")
     };
+    if what == What::Bridges {
+        bail!("`drover get bridges {name} -o yaml` shows all that is known of a bridge")
+    }
     if what == What::Migrations {
         return migration::describe(Run::find(connection, name).await?, args.output).await;
     }

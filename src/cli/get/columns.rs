@@ -61,6 +61,7 @@ impl Columns {
             What::Actions => action(object),
             What::Pairs => pair(object),
             What::Appwrappers => self.wrapper(object),
+            What::Bridges => Default::default(),
         };
         let mut cells = texts(
             object,

@@ -1,5 +1,6 @@
-//! `drover get`: lists migrations, schedules, actions, pairs or AppWrappers.
+//! `drover get`: lists migrations, schedules, actions, pairs, bridges or AppWrappers.
 
+mod bridges;
 mod columns;
 mod table;
 mod what;
@@ -42,15 +43,18 @@ pub struct Args {
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let (cluster, kind) = (connection.connect().await?, args.what.kind());
-    let query = if args.all_namespaces {
-        Query::all(&kind)
-    } else {
-        Query::within(&kind, cluster.default_namespace())
-    };
-    let query = args
-        .name
-        .iter()
-        .fold(query.labelled(&args.selector), |query, name| query.with_field("metadata.name", name));
+    let namespace = (!args.all_namespaces).then(|| cluster.default_namespace());
+    if args.what == What::Bridges {
+        let (selector, service) = (&args.selector, args.name.as_deref());
+        return bridges::show(
+            &cluster,
+            bridges::Listing { namespace, selector, service, format: args.output, is_watched: args.watch },
+        )
+        .await;
+    }
+    let query = args.name.iter().fold(Query::of(&kind, namespace).labelled(&args.selector), |query, name| {
+        query.with_field("metadata.name", name)
+    });
     let objects = match cluster.list_as(&query, |object| Some(fit_to_show(object))).await {
         Err(error) if error.is_not_found() => None,
         found => Some(found?),

@@ -12,6 +12,8 @@ pub enum What {
     Actions,
     #[value(aliases = ["pair", "clusterpair", "clusterpairs"])]
     Pairs,
+    #[value(alias = "bridge")]
+    Bridges,
     #[value(aliases = ["appwrapper", "aw"])]
     Appwrappers,
 }
@@ -23,6 +25,7 @@ impl What {
             Self::Schedules => Kind::SCHEDULE,
             Self::Actions => Kind::ACTION,
             Self::Pairs => Kind::CLUSTER_PAIR,
+            Self::Bridges => Kind::CONFIG_MAP,
             Self::Appwrappers => Kind::APP_WRAPPER,
         }
     }

@@ -63,6 +63,18 @@ pub struct SpecFlags {
     #[arg(long, requires = "cutover")]
     wait_for_go: bool,
 
+    /// Keep the Services that move reachable from the source, and those that they call reachable from the destination
+    #[arg(long, requires = "cutover")]
+    bridge: bool,
+
+    /// Also bridge this Service, which stays behind
+    #[arg(long, requires = "bridge", value_name = "NAMESPACE/NAME", value_delimiter = ',')]
+    bridge_back: Vec<String>,
+
+    /// Do not bridge this Service
+    #[arg(long, requires = "bridge", value_name = "NAMESPACE/NAME", value_delimiter = ',')]
+    no_bridge: Vec<String>,
+
     /// Bring the source back if it has been down this long, such as 90s
     #[arg(long, requires = "stop", value_name = "DURATION")]
     downtime_limit: Option<String>,
@@ -148,6 +160,10 @@ impl SpecFlags {
         let mut options = Object::default();
         options.set("/waitForGo", flag(self.wait_for_go, true));
         options.set("/downtimeLimit", self.downtime_limit.clone());
+        let mut bridges = Object::default();
+        for (field, services) in [("/include", &self.bridge_back), ("/exclude", &self.no_bridge)] {
+            bridges.set(field, (!services.is_empty()).then(|| services.clone()));
+        }
         let mut spec = Object::from(json!({
             "clusterPair": self.pair.as_deref().unwrap_or(local::PAIR),
             "adminClusterPair": self.admin_pair,
@@ -164,6 +180,8 @@ impl SpecFlags {
             "stageChanges": flag(self.in_place, false),
             "cutover": flag(self.cutover, true),
             "cutoverOptions": options,
+            "bridge": flag(self.bridge, true),
+            "bridgeOptions": bridges,
             "pauseGitOps": flag(self.pause_gitops, true),
             "stopOperators": self.stop_operators,
             "waiveChecks": self.waive,

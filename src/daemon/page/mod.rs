@@ -11,6 +11,7 @@ use self::widgets::{badge, name, table};
 use super::overview::Snapshot;
 use crate::api::{Object, age, schedule_state};
 use crate::appwrapper::in_queue_order;
+use crate::bridge::{Health, State};
 use crate::config::Pools;
 use crate::supervision::ActorView;
 
@@ -42,6 +43,7 @@ pub fn render(snapshot: &Snapshot, pools: &Pools, actors: &[ActorView]) -> Strin
                     (tiles(&runs, pools))
                     (broken_pairs(&snapshot.pairs))
                     (migrations::section(&runs))
+                    (bridges(&snapshot.bridges))
                     (standbys(&snapshot.schedules))
                     (wrappers(&snapshot.wrappers))
                     (actors::section(actors))
@@ -77,6 +79,25 @@ fn broken_pairs(pairs: &[Object]) -> Markup {
     let broken: Vec<_> = pairs.iter().filter(|pair| pair.text("/status/storageStatus") == "Error").collect();
     let row = |pair: &&Object| html! { tr { (name(pair)) td { (badge("Error")) } td.prose { (pair.text("/status/reason")) } } };
     html! { @if !broken.is_empty() { (table("Pairs that do not work", &["Pair", "State", "Why"], &broken, row)) } }
+}
+
+fn bridges(all: &[Health]) -> Markup {
+    let mut all: Vec<_> = all.iter().collect();
+    all.sort_by_key(|one| one.state == State::Ready);
+    let row = |one: &&Health| {
+        let idle = one.last_used.and_then(|time| age::between(&time.to_string(), ""));
+        html! {
+            tr {
+                th scope="row" { span.quiet { (one.namespace) "/" } (one.service) }
+                td { (badge(&format!("{:?}", one.state))) }
+                td { (format!("{:?}, {:?}", one.direction, one.end)) }
+                td { (one.open) }
+                td { (idle.map_or("never".to_owned(), |idle| age::roughly(idle) + " ago")) }
+                td.prose { (one.reason) }
+            }
+        }
+    };
+    html! { @if !all.is_empty() { (table("Bridges", &["Service", "Health", "End", "Connections", "Last used", "Note"], &all, row)) } }
 }
 
 fn standbys(schedules: &[Object]) -> Markup {

@@ -105,7 +105,7 @@ fn difference(before: &World, after: &World) -> Option<LateWrite> {
         (0..before.sites.len()).flat_map(|cluster| (0..before.sites[A].len()).map(move |one| (cluster, one)));
     places.find_map(|(cluster, namespace)| {
         let [old, new] = [before, after].map(|world| &world.sites[cluster][namespace]);
-        let is_written = old.mark != new.mark || old.runs != new.runs;
+        let is_written = old.mark != new.mark || old.runs != new.runs || old.calls != new.calls;
         is_written.then(|| LateWrite::Site {
             cluster,
             namespace,
@@ -128,7 +128,10 @@ fn land(world: &mut World) {
             world.is_a_persons |= before.runs && !after.runs;
             world.sites[cluster][namespace] = *after;
         }
-        Some(LateWrite::Decision { run, after, .. }) => world.runs[run].decision = after,
+        Some(LateWrite::Decision { run, after, .. }) => {
+            world.runs[run].stops += u8::from(after == Decision::Stopping);
+            world.runs[run].decision = after;
+        }
         None => {}
     }
 }

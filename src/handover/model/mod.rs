@@ -16,6 +16,8 @@ use super::{Request, Step};
 const ONE_WRITER: &str = "Drover starts no second writer";
 const NO_LOSS: &str = "no acknowledged write is overwritten or left behind";
 const SETTLES: &str = "in the end one side runs, or a person has been told";
+const CALLS: &str = "no call goes round, or past the writer";
+const ANSWERED: &str = "in the end each bridge leads to the side that runs, or a person has been told";
 const MOVES: &str = "the application can move";
 
 #[derive(Clone, Copy)]
@@ -28,10 +30,18 @@ struct Scenario {
     most_hands: u8,
     most_faults: u8,
     removed: Option<Guard>,
+    is_bridged: bool,
 }
 
-const CUTOVER: Scenario =
-    Scenario { namespaces: 1, cutovers: &[[A, B]], hands: &[], most_hands: 0, most_faults: 1, removed: None };
+const CUTOVER: Scenario = Scenario {
+    namespaces: 1,
+    cutovers: &[[A, B]],
+    hands: &[],
+    most_hands: 0,
+    most_faults: 1,
+    removed: None,
+    is_bridged: false,
+};
 
 const CRASHES: Scenario = Scenario {
     namespaces: 2,
@@ -80,12 +90,22 @@ const FORCED_FAILOVER: Scenario =
 const FAILOVER_AND_RESTART: Scenario =
     Scenario { cutovers: &[], hands: &[Hand::ForceFailover, Hand::Bounce(B)], most_hands: 2, ..CUTOVER };
 
+const BRIDGED_BOTH_WAYS: Scenario = Scenario { is_bridged: true, most_hands: 0, ..THERE_AND_BACK };
+const BRIDGED_MEDDLING: Scenario = Scenario {
+    is_bridged: true,
+    hands: &[Hand::Deactivate(B), Hand::GoBack(A), Hand::Activate(B), Hand::DropDecision(0)],
+    ..MEDDLING
+};
+
 impl Model for Scenario {
     type State = World;
     type Action = Event;
 
     fn init_states(&self) -> Vec<World> {
-        vec![World::new(self.namespaces, self.cutovers, self.removed)]
+        vec![World {
+            is_bridged: self.is_bridged,
+            ..World::new(self.namespaces, self.cutovers, self.removed)
+        }]
     }
 
     fn actions(&self, world: &World, events: &mut Vec<Event>) {
@@ -107,6 +127,10 @@ impl Model for Scenario {
             Property::always(SETTLES, |_, world: &World| {
                 events::progress(world).next().is_some() || world.is_settled()
             }),
+            Property::always(CALLS, |_, world: &World| world.leads_calls_to_the_writer()),
+            Property::always(ANSWERED, |_, world: &World| {
+                events::progress(world).next().is_some() || world.is_a_persons || world.answers_calls()
+            }),
             Property::sometimes(MOVES, |_, world: &World| world.sites[B][0].runs && !world.sites[A][0].runs),
         ]
     }
@@ -117,7 +141,7 @@ impl Scenario {
     fn counterexample(self) -> Option<String> {
         let checker = self.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
         let broken = |promise| Some(format!("{promise}: {:?}", checker.discovery(promise)?.into_actions()));
-        let found = [ONE_WRITER, NO_LOSS, SETTLES].into_iter().find_map(broken);
+        let found = [ONE_WRITER, NO_LOSS, SETTLES, CALLS, ANSWERED].into_iter().find_map(broken);
         assert!(found.is_some() || checker.discovery(MOVES).is_some(), "nothing ever moves");
         found
     }
@@ -141,6 +165,15 @@ fn a_way_back_that_begins_at_any_moment_loses_nothing() {
 #[test]
 fn people_may_scale_delete_and_activate_in_mid_cutover() {
     assert_eq!(MEDDLING.counterexample(), None);
+}
+
+#[test]
+fn a_bridge_leads_to_the_writer_there_and_back_and_beside_rivals_and_people() {
+    for scenario in
+        [BRIDGED_BOTH_WAYS, BRIDGED_MEDDLING, Scenario { is_bridged: true, most_hands: 0, ..RIVALS }]
+    {
+        assert_eq!(scenario.counterexample(), None);
+    }
 }
 
 #[test]
@@ -172,6 +205,9 @@ fn without_any_one_of_these_guards_a_promise_breaks() {
         (MEDDLING, Guard::FencingToken),
         (MEDDLING, Guard::FailClosed),
         (MEDDLING, Guard::Overwrite),
+        (BRIDGED_BOTH_WAYS, Guard::Homecoming),
+        (BRIDGED_BOTH_WAYS, Guard::StillHeld),
+        (BRIDGED_BOTH_WAYS, Guard::Step(Step::ForwardCalls)),
         (ACTIVATIONS, Guard::Look),
         (ACTIVATIONS, Guard::Refusal(Request::Cede)),
         (ACTIVATIONS, Guard::Refusal(Request::Reclaim)),

@@ -1,6 +1,6 @@
 //! Carries out a task's steps, one request at a time.
 
-use super::world::{Guard, Operation, Run, Script, Task, World};
+use super::world::{Calls, Guard, Operation, Run, Script, Task, World};
 use crate::api::{Active, Mark};
 use crate::handover::{
     Cutover, Decision, Epochs, FORCED_FAILOVER, Refusal, Request, Side, Step, Usage, has_a_recorded_stop,
@@ -105,7 +105,9 @@ fn next_step(task: &mut Task) -> Option<Step> {
 }
 
 fn operations(world: &World, task: &Task, step: Step) -> Vec<Operation> {
-    use Operation::{Ask, Confirm, Copy, KeepParked, List, Park, Restart, Start};
+    use Operation::{
+        Ask, Build, CallBack, CallHome, Confirm, Copy, Forward, Hold, KeepParked, List, Park, Restart, Start,
+    };
     let in_one = |one: usize| match (step, task.script) {
         (Step::Record(decision), _) => Vec::from_iter((one == 0).then_some(Operation::Record(decision))),
         (Step::Ask(_, Request::Fence), _) => vec![List(SOURCE, one), Ask(SOURCE, one, Request::Fence)],
@@ -114,12 +116,19 @@ fn operations(world: &World, task: &Task, step: Step) -> Vec<Operation> {
         (Step::StopSource, _) => vec![List(SOURCE, one), Park(one), Copy(one), Confirm(one)],
         (Step::ConfirmStopped, _) => vec![KeepParked(one)],
         (Step::StartDestination, _) => {
-            vec![List(DESTINATION, one), Ask(DESTINATION, one, Request::Start), Start(one)]
+            vec![CallHome(one), List(DESTINATION, one), Ask(DESTINATION, one, Request::Start), Start(one)]
         }
-        (Step::RestartSource, _) => vec![List(SOURCE, one), Ask(SOURCE, one, Request::Restart), Restart(one)],
+        (Step::RestartSource, _) => {
+            vec![CallBack(one), List(SOURCE, one), Ask(SOURCE, one, Request::Restart), Restart(one)]
+        }
+        (Step::HoldCalls, _) => vec![Build(one), Hold(one)],
+        (Step::ForwardCalls, _) => vec![Forward(one)],
     };
     let namespaces = (0..world.sites[0].len()).filter(|_| world.has(Guard::Step(step)));
-    namespaces.flat_map(in_one).rev().collect()
+    let is_needed = |one: &Operation| {
+        world.is_bridged || !matches!(one, Build(_) | Hold(_) | Forward(_) | CallHome(_) | CallBack(_))
+    };
+    namespaces.flat_map(in_one).filter(is_needed).rev().collect()
 }
 
 pub fn perform(world: &mut World, task: &mut Task, operation: Operation) -> Result<(), Setback> {
@@ -187,7 +196,32 @@ pub fn perform(world: &mut World, task: &mut Task, operation: Operation) -> Resu
             site.marked_by = None;
             site.token = rollback_leaves_a_token(&site.mark).then_some([uid, !token[1]]);
         }
-        Operation::Start(_) | Operation::Restart(_) => {}
+        Operation::Build(namespace) | Operation::Hold(namespace) => {
+            let calls = &mut world.sites[source][namespace].calls;
+            *calls = match (operation, *calls) {
+                (Operation::Build(_), Calls::ToItsOwnPods) => Calls::ReadiedBy(uid),
+                (Operation::Build(_), known @ Calls::ReadiedBy(by)) if by == uid => known,
+                (Operation::Hold(_), Calls::ReadiedBy(by) | Calls::HeldBy(by)) if by == uid => {
+                    Calls::HeldBy(uid)
+                }
+                _ => return Err(Setback::Final),
+            };
+        }
+        Operation::Forward(namespace)
+            if world.sites[source][namespace].calls == Calls::HeldBy(uid) || !world.has(Guard::StillHeld) =>
+        {
+            world.sites[source][namespace].calls = Calls::SentTo(destination);
+        }
+        Operation::CallHome(namespace) if world.has(Guard::Homecoming) => {
+            world.sites[destination][namespace].calls = Calls::ToItsOwnPods
+        }
+        Operation::CallBack(namespace)
+            if [Calls::ReadiedBy(uid), Calls::HeldBy(uid)]
+                .contains(&world.sites[source][namespace].calls) =>
+        {
+            world.sites[source][namespace].calls = Calls::ToItsOwnPods;
+        }
+        _ => {}
     }
     Ok(())
 }

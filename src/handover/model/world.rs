@@ -18,6 +18,7 @@ pub struct World {
     pub faults: u8,
     pub hands: u8,
     pub removed: Option<Guard>,
+    pub is_bridged: bool,
     pub has_had_a_second_writer: bool,
     pub has_lost_a_write: bool,
     /// A status or a command's error says what a person must decide, or a person has stopped it themselves.
@@ -40,6 +41,18 @@ pub struct Site {
     /// A bit for each cluster's write that its claim holds, now and after the last pass from or to it.
     pub writes: u8,
     pub writes_as_copied: u8,
+    pub calls: Calls,
+}
+
+/// Where a site's Service leads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Calls {
+    #[default]
+    ToItsOwnPods,
+    /// To its own pods still, but this run has an entrance for it.
+    ReadiedBy(u8),
+    HeldBy(u8),
+    SentTo(usize),
 }
 
 /// A Migration.
@@ -91,6 +104,11 @@ pub enum Operation {
     KeepParked(usize),
     Start(usize),
     Restart(usize),
+    Build(usize),
+    Hold(usize),
+    Forward(usize),
+    CallHome(usize),
+    CallBack(usize),
 }
 
 /// A request that a frozen leader had sent. It is a compare-and-swap, so it lands only on what it had read.
@@ -109,6 +127,9 @@ pub enum Guard {
     RunUid,
     FailClosed,
     Overwrite,
+    Homecoming,
+    /// Only calls that are still held are forwarded.
+    StillHeld,
     /// An activation's, at the other side.
     Look,
 }
@@ -147,6 +168,41 @@ impl World {
     pub fn record(&self, task: &Task) -> Record {
         let author = Author { uid: self.uid(task.uid), name: String::new() };
         Record { author, other_namespace: task.clusters[1].to_string(), ..Record::default() }
+    }
+
+    /// The cluster at which a call comes to rest. `None` if it goes round.
+    fn follow(&self, cluster: usize, namespace: usize) -> Option<usize> {
+        let next = |from: &usize| {
+            if let Calls::SentTo(to) = self.sites[*from][namespace].calls { Some(to) } else { None }
+        };
+        let path: Vec<_> = std::iter::successors(Some(cluster), next).take(self.sites.len() + 1).collect();
+        path.last().copied().filter(|_| path.len() <= self.sites.len())
+    }
+
+    /// No call goes round, and none is led from a side that writes, or to one that runs beside another.
+    pub fn leads_calls_to_the_writer(&self) -> bool {
+        let is_a_writer = |site: &Site| site.runs && !site.was_started_blindly;
+        self.places().all(|(cluster, namespace)| {
+            let is_sent = matches!(self.sites[cluster][namespace].calls, Calls::SentTo(_));
+            self.follow(cluster, namespace).is_some()
+                && !(is_sent && is_a_writer(&self.sites[cluster][namespace]))
+        })
+    }
+
+    /// Whether each bridge leads to a side that runs.
+    pub fn answers_calls(&self) -> bool {
+        let is_kept_away = |site: &Site| matches!(site.calls, Calls::HeldBy(_) | Calls::SentTo(_));
+        self.places().filter(|(cluster, one)| is_kept_away(&self.sites[*cluster][*one])).all(
+            |(cluster, one)| {
+                self.follow(cluster, one)
+                    .map(|end| &self.sites[end][one])
+                    .is_some_and(|end| end.runs && !is_kept_away(end))
+            },
+        )
+    }
+
+    fn places(&self) -> impl Iterator<Item = (usize, usize)> {
+        (0..self.sites.len()).flat_map(|cluster| (0..self.sites[A].len()).map(move |one| (cluster, one)))
     }
 
     pub fn is_settled(&self) -> bool {

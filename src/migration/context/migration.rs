@@ -61,6 +61,10 @@ impl MigrationContext {
         self.shared.is_admin(self.namespace())
     }
 
+    pub fn is_local(&self) -> bool {
+        self.shared.local.is_some()
+    }
+
     /// Whether it may pause, or name, a controller in this namespace of the source.
     pub fn may_reach(&self, namespace: &str) -> bool {
         self.is_admin() || namespace == self.namespace()

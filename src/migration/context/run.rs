@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::clusters::Clusters;
 use super::migration::MigrationContext;
 use crate::activation::Workloads;
-use crate::api::{ClusterPairSpec, MigrationSpec, names};
+use crate::api::{Check, ClusterPairSpec, Finding, MigrationSpec, names};
 use crate::apply::{Applied, Order};
+use crate::bridge::Image;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::migration::status::Reporter;
@@ -68,6 +69,28 @@ impl RunContext {
     /// The most bytes a second for a pass that keeps no application waiting.
     pub fn bandwidth(&self, config: &Config) -> Option<u64> {
         self.spec().bytes_per_second().into_iter().chain(config.limits.volume_bytes_per_second()).min()
+    }
+
+    /// At the source, and on the destination.
+    pub fn relay_images(&self) -> [Image; 2] {
+        let (mover, pair) = (&self.config().mover, &self.clusters.remote.pair);
+        let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+        let own = Image { name: mover.image.clone(), pull_secrets: mover.image_pull_secrets.clone() };
+        let theirs = Image {
+            name: given(&pair.mover_image).unwrap_or(own.name.clone()),
+            pull_secrets: given(&pair.mover_image_pull_secret)
+                .map_or(own.pull_secrets.clone(), |name| vec![name]),
+        };
+        [own, theirs]
+    }
+
+    pub fn tunnel_warning(&self) -> Finding {
+        let carrier = if self.migration.is_local() { "`drover tunnel`" } else { "the daemon and this pair" };
+        let problem = format!(
+            "they go through the tunnel, so they work only while both API servers and {carrier} do; keep those \
+             running, or give the pair a direct path"
+        );
+        Finding::warning(Check::Bridge, "the bridges", problem)
     }
 
     /// The source's workloads, with no new discovery.

@@ -7,6 +7,7 @@ use super::driver::Driver;
 use super::rollback::roll_back_unless_switched;
 use super::warm;
 use crate::handover::Cutover;
+use crate::migration::bridging::Bridges;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
 use crate::migration::planning::Recollection;
@@ -30,7 +31,7 @@ pub async fn copy_with_a_brief_stop(run: &RunContext, rules: &Rules, volumes: &m
         run,
         rules,
         volumes,
-        &Recollection::default(),
+        (&Recollection::default(), &Bridges::default()),
         &mut driver.toward(&clusters.remote.cluster),
     )
     .await?;

@@ -1,8 +1,12 @@
 //! What follows the point of no return: handing over, and starting the destination.
 
 use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
+use jiff::Timestamp;
+use tokio::time::timeout;
 
 use super::driver::Driver;
 use super::rebuilt;
@@ -11,15 +15,20 @@ use crate::activation::{Afterwards, StartOptions, Workloads, read_mark, refused}
 use crate::api::{
     ATTRIBUTES_CLASS, Active, CutoverPhase, Kind, Mark, MigrationSpec, Object, ObjectRef, Stage, keys,
 };
+use crate::bridge::Homecoming;
 use crate::cluster::{Cluster, Query};
 use crate::handover::{Cutover, Refusal, Side, Step};
 use crate::migration::admission::connect;
+use crate::migration::bridging;
 use crate::migration::context::{Destination, MigrationContext};
 use crate::migration::copy::report_class;
 use crate::migration::movers::{sweep_destination, sweep_source};
 use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Cause, Failure, Result};
+
+/// For a Service to have the pods that are ready.
+const ENDPOINTS: Duration = Duration::from_secs(5);
 
 /// Takes up a cutover that was interrupted past its point of no return.
 pub async fn resume(migration: &MigrationContext, reporter: &Reporter, spec: &MigrationSpec) -> Result<()> {
@@ -30,7 +39,21 @@ pub async fn resume(migration: &MigrationContext, reporter: &Reporter, spec: &Mi
     driver.advance_to(Step::ConfirmStopped).await?;
     start.confirm_source_stopped().await?;
     driver.advance_to(Step::StartDestination).await?;
-    start.run(&start.workloads().await?, &driver, async { Ok(()) }).await
+    start.run(&start.workloads().await?, &mut driver, async { Ok(()) }).await
+}
+
+/// For a run that has failed past its point of no return. The destination is the active side all the same.
+pub async fn let_calls_go(
+    migration: &MigrationContext,
+    reporter: &Reporter,
+    spec: &MigrationSpec,
+    destination: &Cluster,
+) -> Result<()> {
+    let namespaces = &stopped_namespaces(migration, reporter, spec).await?.into_iter().collect();
+    let start = DestinationStart { migration, reporter, spec, namespaces, destination };
+    let homecomings =
+        start.call_services_home(&start.workloads().await?, &start.driver(Cutover::SWITCHED)).await?;
+    start.let_calls_through(homecomings).await
 }
 
 /// The start of an application on the destination.
@@ -123,7 +146,7 @@ impl<'a> DestinationStart<'a> {
     pub async fn run(
         &self,
         workloads: &Workloads<'_>,
-        driver: &Driver<'_>,
+        driver: &mut Driver<'_>,
         last_look: impl Future<Output = Result<()>>,
     ) -> Result<()> {
         die_if_asked("marked");
@@ -135,6 +158,16 @@ impl<'a> DestinationStart<'a> {
         );
         started.and(removed)?;
         last_look.await?;
+        if self.spec.selectors.is_empty() {
+            let left = bridging::leave_callees(self.migration, self.destination, |name| {
+                self.namespaces.contains(name)
+            });
+            if let Err(failure) = left.await {
+                self.migration
+                    .warn("BridgesLeft", &format!("a bridge may be left that has no callers: {failure}"))
+                    .await;
+            }
+        }
         sweep_source(self.migration, &[]).await?;
         self.reporter.tell(RunEvent::MoverNamespaces(Vec::new()));
         try_join_all(self.sides().map(|(original, mapped)| self.report_classes(original, mapped)))
@@ -142,18 +175,77 @@ impl<'a> DestinationStart<'a> {
             .map(drop)
     }
 
-    async fn start(&self, workloads: &Workloads<'_>, driver: &Driver<'_>) -> Result<()> {
+    async fn start(&self, workloads: &Workloads<'_>, driver: &mut Driver<'_>) -> Result<()> {
         self.reporter.tell(RunEvent::VolumesDone);
         self.reporter.tell(RunEvent::Entered(Stage::Applications));
         self.reporter.cutover(CutoverEvent::Entered(CutoverPhase::Starting));
+        let homecomings = self.call_services_home(workloads, driver).await?;
         let starts = self.namespaces.iter().map(|original| self.start_namespace(workloads, driver, original));
         join_all(starts).await.into_iter().collect::<Result<(), _>>()?;
-        self.await_rebuilt().await?;
-        try_join_all(self.sides().map(|(_, mapped)| self.check_not_parked(mapped))).await?;
+        die_if_asked("started");
+        driver.advance_to(Step::ForwardCalls).await?;
 
-        self.reporter.cutover(CutoverEvent::DestinationReady);
+        // Its readiness may itself wait for a call that is held.
+        let ready = self.await_ready(workloads).shared();
+        let _ = timeout(self.time_to_hold().await?, ready.clone()).await;
+        let (ready, opened) = tokio::join!(ready, self.let_calls_through(homecomings));
+        ready.and(opened)?;
         self.reporter.tell(RunEvent::ResourcesDone);
         release_claims(self.migration, self.namespaces, Afterwards::StillParked).await
+    }
+
+    async fn await_ready(&self, workloads: &Workloads<'_>) -> Result<()> {
+        let patience = self.migration.shared.config().cutover.ready_timeout;
+        let wait = async |(_, mapped)| match workloads
+            .for_cutover(mapped, &self.migration.uid)
+            .await_ready(patience)
+            .await?
+        {
+            None => Ok(()),
+            Some(late) => Err(Failure::permanent(format!(
+                "{late} was not ready within cutover.ready_timeout{}",
+                self.latest_warning(&late).await.map(|words| format!(": {words}")).unwrap_or_default()
+            ))),
+        };
+        join_all(self.sides().map(wait)).await.into_iter().collect::<Result<(), _>>()?;
+        self.await_rebuilt().await?;
+        try_join_all(self.sides().map(|(_, mapped)| self.check_not_parked(mapped))).await?;
+        self.reporter.cutover(CutoverEvent::DestinationReady);
+        Ok(())
+    }
+
+    /// What is left of the downtime limit.
+    async fn time_to_hold(&self) -> Result<Duration> {
+        let limit = self
+            .spec
+            .cutover_options
+            .downtime_limit()
+            .unwrap_or(self.migration.shared.config().cutover.downtime_limit);
+        let down =
+            self.reporter.status().await?.cutover().seconds_since_stop(Timestamp::now()).unwrap_or_default();
+        Ok(limit.saturating_sub(Duration::try_from_secs_f64(down).unwrap_or_default()))
+    }
+
+    async fn call_services_home(
+        &self,
+        workloads: &Workloads<'_>,
+        driver: &Driver<'_>,
+    ) -> Result<Vec<Homecoming>> {
+        let call = async |(original, mapped)| {
+            let starter = driver.record_for(Side::Destination, original);
+            workloads.for_cutover(mapped, &self.migration.uid).call_services_home(&starter).await
+        };
+        try_join_all(self.sides().map(call)).await
+    }
+
+    /// The destination's own entrances are no longer in the way, so the source's calls cannot go round.
+    async fn let_calls_through(&self, homecomings: Vec<Homecoming>) -> Result<()> {
+        if self.spec.bridge {
+            bridging::forward_calls(self.migration, self.namespaces).await?;
+        }
+        let retired =
+            try_join_all(homecomings.into_iter().map(|one| one.finish(self.destination, ENDPOINTS))).await?;
+        bridging::remove_exits(self.migration, &retired.concat()).await
     }
 
     async fn report_classes(&self, original: &str, mapped: &str) -> Result<()> {
@@ -180,15 +272,7 @@ impl<'a> DestinationStart<'a> {
         let (run, epoch) =
             (driver.record_for(Side::Destination, original), driver.epoch_of_destination(original));
         let options = StartOptions { source: Some(&shared.source), force: false };
-        workloads.unattended(async |all| all.start_all(&run, epoch, &options).await).await?;
-        die_if_asked("started");
-        match workloads.await_ready(shared.config().cutover.ready_timeout).await? {
-            None => Ok(()),
-            Some(late) => Err(Failure::permanent(format!(
-                "{late} was not ready within cutover.ready_timeout{}",
-                self.latest_warning(&late).await.map(|words| format!(": {words}")).unwrap_or_default()
-            ))),
-        }
+        workloads.unattended(async |all| all.start_all(&run, epoch, &options).await).await.map(drop)
     }
 
     async fn await_rebuilt(&self) -> Result<()> {

@@ -7,6 +7,7 @@ use super::source::Source;
 use super::{jobs, pausing, warm};
 use crate::api::CutoverPhase;
 use crate::handover::Step;
+use crate::migration::bridging::Bridges;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
 use crate::migration::planning::{self, Recollection};
@@ -43,14 +44,14 @@ impl Downtime {
         run: &RunContext,
         rules: &Rules,
         volumes: &mut Volumes,
-        recollection: &Recollection,
+        (recollection, bridges): (&Recollection, &Bridges),
         driver: &mut Driver<'_>,
     ) -> Result<(Self, Inventory)> {
         let RunContext { clusters, planner, reporter, .. } = run;
         let namespaces: Vec<_> = driver.namespaces().cloned().collect();
         warm::check_estimate(run, volumes).await?;
         reporter.commit(RunEvent::Cutover(CutoverEvent::Holding(namespaces.clone()))).await?;
-        driver.advance_to(Step::StopSource).await?;
+        driver.advance_to(Step::HoldCalls).await?;
 
         let deadline = Instant::now() + run.config().cutover.job_timeout;
         let (mut downtime, inventory) = loop {
@@ -72,10 +73,13 @@ impl Downtime {
             planning::note_copies(clusters, planner, &inventory.items, recollection).await;
         }
         downtime.source.paused.extend(pausing::stop_operators(run, &namespaces).await?);
+        bridges.divert(run).await?;
         rules.around(async {}).await?.post_rule?;
         die_if_asked("quiesced");
         let rebuilt = downtime.source.rebuilt.clone();
         reporter.commit(RunEvent::Cutover(CutoverEvent::Stopping { rebuilt })).await?;
+        bridges.hold(&downtime.run).await?;
+        driver.advance_to(Step::StopSource).await?;
         Ok((downtime, inventory))
     }
 

@@ -93,17 +93,23 @@ async fn restart_source(
     let workloads = Workloads::discover(&source).await?;
     let restart = async |namespace: &String| {
         let run = driver.record_for(Side::Source, namespace);
-        let is_back = workloads.for_cutover(namespace, &migration.uid).roll_back(&run).await?;
-        Ok(is_back.then(|| namespace.clone()))
+        let workloads = workloads.for_cutover(namespace, &migration.uid);
+        // Neither waits for the other, or for its failure.
+        let (homecoming, is_back) = tokio::join!(workloads.call_services_back(), workloads.roll_back(&run));
+        Ok((is_back?.then(|| namespace.clone()), homecoming?))
     };
     let restarted = join_all(driver.namespaces().map(restart)).await;
-    let restarted: Vec<_> = restarted.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+    let (restarted, homecomings): (Vec<_>, Vec<_>) = restarted.into_iter().collect::<Result<_>>()?;
+    let restarted: Vec<_> = restarted.into_iter().flatten().collect();
     if !restarted.is_empty() {
         reporter.cutover(CutoverEvent::SourceStarted { after_a_brief_stop: spec.brief_stop });
     }
     // A sender would keep a volume from the pod that is coming back.
     sweep_source(migration, &[]).await?;
-    release_claims(migration, &restarted, Afterwards::Started).await
+    let (patience, source) =
+        (migration.shared.config().cutover.downtime_limit, migration.shared.source.briefly());
+    let bridges = try_join_all(homecomings.into_iter().map(|one| one.finish(&source, patience)));
+    tokio::try_join!(release_claims(migration, &restarted, Afterwards::Started), bridges).map(drop)
 }
 
 pub async fn release_claims(

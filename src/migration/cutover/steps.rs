@@ -9,6 +9,7 @@ use super::{images, warm};
 use crate::api::{CutoverPhase, Object, ObjectRef};
 use crate::handover::{Cutover, Step};
 use crate::migration::admission::{self, Admission};
+use crate::migration::bridging::Bridges;
 use crate::migration::context::RunContext;
 use crate::migration::copy::{self, Volumes};
 use crate::migration::planning::Recollection;
@@ -29,14 +30,15 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
         DestinationStart::new(migration, reporter, &planner.spec, &planner.namespaces, &clusters.remote);
 
     // While the source runs.
-    let mut known = prepare(run, namespaces, volumes, &start).await?;
+    let mut bridges = Bridges::default();
+    let mut known = prepare(run, namespaces, volumes, &mut bridges, &start).await?;
     let proved = Instant::now();
     warm::warm_up(run, volumes).await?;
     // Either can take hours, in which both clusters change.
     if warm::await_go(run, volumes, turn).await? || proved.elapsed() > PROOF_LASTS {
         let inventory = planning::read_with_needs(clusters, planner).await?;
         known.extend(inventory.items.iter().map(|item| item.target.clone()));
-        let workloads = apply_parked(run, volumes, inventory).await?;
+        let workloads = apply_parked(run, volumes, &mut bridges, inventory).await?;
         prove_it_will_run(run, volumes, &workloads).await?;
         warm::catch_up(run, volumes).await?;
     }
@@ -44,9 +46,11 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
 
     // Any failure here brings the source back.
     let (mut driver, recollection) = (start.driver(Cutover::FRESH), Recollection::default());
-    let (downtime, before) = Downtime::begin(run, rules, volumes, &recollection, &mut driver).await?;
+    let (downtime, before) =
+        Downtime::begin(run, rules, volumes, (&recollection, &bridges), &mut driver).await?;
     let hand_over = async |run: &RunContext, reserved: &Share| {
-        let targets = send_the_rest(run, volumes, reserved, &recollection, before, known).await?;
+        let rest = send_the_rest(run, volumes, reserved, &recollection, before, known);
+        let (targets, ()) = tokio::try_join!(rest, bridges.divert_headless(run))?;
         start.keep_only(&workloads, &targets).await
     };
     downtime.while_stopped(hand_over).await?;
@@ -54,7 +58,7 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
     // The point of no return.
     driver.advance_to(Step::StartDestination).await?;
     turn.give_up();
-    start.run(&workloads, &driver, volumes.recheck()).await
+    start.run(&workloads, &mut driver, volumes.recheck()).await
 }
 
 /// Checks, applies the objects parked, and proves that they will run. Gives all of this source's that the
@@ -63,6 +67,7 @@ async fn prepare(
     run: &RunContext,
     namespaces: &[Object],
     volumes: &mut Volumes,
+    bridges: &mut Bridges,
     start: &DestinationStart<'_>,
 ) -> Result<HashSet<ObjectRef>> {
     let RunContext { planner, clusters, reporter, .. } = run;
@@ -79,7 +84,7 @@ async fn prepare(
 
     let orphans = plan.purges.into_iter().map(|orphan| orphan.target);
     let known = plan.inventory.items.iter().map(|item| item.target.clone()).chain(orphans).collect();
-    let workloads = apply_parked(run, volumes, plan.inventory).await?;
+    let workloads = apply_parked(run, volumes, bridges, plan.inventory).await?;
     die_if_asked("applied");
     volumes.open().await?;
     volumes.create_claims().await?;
@@ -88,8 +93,14 @@ async fn prepare(
     volumes.bind().await.map(|()| known)
 }
 
-/// Gives the workloads.
-async fn apply_parked(run: &RunContext, volumes: &Volumes, mut inventory: Inventory) -> Result<Inventory> {
+/// Also builds the bridges. Gives the workloads.
+async fn apply_parked(
+    run: &RunContext,
+    volumes: &Volumes,
+    bridges: &mut Bridges,
+    mut inventory: Inventory,
+) -> Result<Inventory> {
+    let crossings = planning::read_crossings(run, &inventory).await?;
     let items = inventory.items.iter().filter(|item| item.wave == Wave::Workloads).cloned().collect();
     let rebuilt = std::mem::take(&mut inventory.rebuilt);
     // Nothing is deleted for a cutover that may never get to its stop.
@@ -101,7 +112,8 @@ async fn apply_parked(run: &RunContext, volumes: &Volumes, mut inventory: Invent
         copy::account_for_claims(run, volumes, &mut inventory).await?;
     }
     let plan = planning::plan(&run.clusters, &run.planner, inventory).await?;
-    apply_all(run, plan).await.map(|()| Inventory { items, rebuilt, ..Inventory::default() })
+    apply_all(run, plan).await?;
+    bridges.build(run, &crossings).await.map(|()| Inventory { items, rebuilt, ..Inventory::default() })
 }
 
 async fn prove_it_will_run(run: &RunContext, volumes: &Volumes, inventory: &Inventory) -> Result<()> {

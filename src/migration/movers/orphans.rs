@@ -3,7 +3,7 @@
 use tracing::info;
 
 use super::pod::has_ended;
-use super::sweep::{source_parts, within};
+use super::sweep::source_parts;
 use crate::api::{Kind, Object, ObjectRef, is_final, keeps_movers, keys, names};
 use crate::apply::movers::{COMPONENT, PARTS};
 use crate::cluster::{Cluster, ClusterError, Dependents, Query};
@@ -21,7 +21,7 @@ pub async fn sweep_orphans(
     let more = if cluster.server() == source.server() { source_parts(source).await? } else { Vec::new() };
     for kind in PARTS.iter().chain(&more) {
         // Listed before its run is looked for, so that a new run is never missed.
-        for object in cluster.list_if_served(&within(kind, namespace).labelled(&own)).await? {
+        for object in cluster.list_if_served(&Query::of(kind, namespace).labelled(&own)).await? {
             if object.is_terminating() || live_run_of(source, &object).await?.is_some() {
                 continue;
             }

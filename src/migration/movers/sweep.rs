@@ -20,7 +20,7 @@ pub async fn sweep_source(migration: &MigrationContext, kept: &[ObjectRef]) -> R
     let source = migration.shared.source.once();
     sweep(migration, &source, namespace, &source_parts(&source).await?, kept).await?;
     let label = snapshot_groups::label_of(&migration.uid);
-    for claim in source.list_if_allowed(&within(&Kind::CLAIM, namespace).labelled(&label)).await? {
+    for claim in source.list_if_allowed(&Query::of(&Kind::CLAIM, namespace).labelled(&label)).await? {
         snapshot_groups::set_label(&source, &claim.reference(&Kind::CLAIM), &label, None).await?;
     }
     Ok(())
@@ -61,7 +61,7 @@ async fn sweep(
     let owners = Vec::from_iter([migration.uid.clone()].into_iter().chain(migration.schedule())).join(",");
     // A destination claim may have the run's label too.
     let movers = |kind: &Kind| {
-        within(kind, namespace).labelled(format!(
+        Query::of(kind, namespace).labelled(format!(
             "{} in ({owners}),{}={COMPONENT}",
             keys::RUN,
             keys::COMPONENT
@@ -87,10 +87,6 @@ async fn sweep(
 }
 
 /// In one namespace, or in all.
-pub fn within(kind: &Kind, namespace: Option<&str>) -> Query {
-    namespace.map_or_else(|| Query::all(kind), |namespace| Query::within(kind, namespace))
-}
-
 /// What a sender reads a point in time through.
 pub async fn source_parts(source: &Cluster) -> Result<Vec<Kind>, ClusterError> {
     Ok([Kind::CLAIM, Kind::SNAPSHOT].into_iter().chain(snapshot_groups::served_kind(source).await?).collect())

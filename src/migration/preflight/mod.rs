@@ -3,6 +3,7 @@
 //!
 //! To add a check, write a function that takes a `Preflight`, and list it in [`suites`].
 
+mod bridges;
 mod capacity;
 mod census;
 mod classes;

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::bridges::check_bridges;
 use super::classes::{check_classes, check_schedulers};
 use super::context::Preflight;
 use super::gitops::check_gitops;
@@ -90,6 +91,7 @@ async fn all<'a>(run: &'a RunContext, claims: &[Rc<Claim>], plan: &'a RunPlan) -
         check_schedulers(&checks),
         check_source(&checks),
         check_leftovers(&checks),
+        check_bridges(&checks),
     )?;
     Ok(checks)
 }

@@ -7,11 +7,15 @@ use tracing::info;
 
 use crate::api::{Kind, MigrationSpec, is_final};
 use crate::cluster::Cluster;
+use crate::handover::Decision;
 use crate::migration::context::MigrationContext;
 use crate::migration::rules::Rules;
 use crate::migration::status::{Reporter, RunEvent, RunStatus};
-use crate::migration::{cutover, movers};
+use crate::migration::{bridging, cutover, movers};
 use crate::supervision::{Cause, Failure, Result};
+
+/// With a destination that does not answer.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 pub enum Ending {
     /// The run reached its end, or a failure that no retry could mend.
@@ -60,6 +64,9 @@ pub async fn finalize(
     }
     let is_cancelled = matches!(ending, Ending::Cancelled);
     let whereabouts = cutover::describe_end(migration, reporter, &spec, decision, is_cancelled).await?;
+    if spec.bridge && !spec.dry_run {
+        settle_bridges(migration, reporter, &spec, decision, failure.is_some() || is_cancelled).await?;
+    }
     let mut swept = Ok(());
     if !mover_namespaces.is_empty() {
         movers::sweep_source(migration, &[]).await?;
@@ -85,6 +92,43 @@ pub async fn finalize(
     }
     swept?;
     migration.set_finalizer(false).await
+}
+
+/// What cannot be done on the destination is left for a person, since calls do not wait for it.
+async fn settle_bridges(
+    migration: &MigrationContext,
+    reporter: &Reporter,
+    spec: &MigrationSpec,
+    decision: Decision,
+    has_failed: bool,
+) -> Result<()> {
+    if decision != Decision::Switched {
+        bridging::abandon(migration, spec, None).await?;
+    } else if !has_failed {
+        return Ok(());
+    }
+    let settle = async {
+        let destination = reconnect(migration, spec)
+            .await?
+            .ok_or(Failure::permanent("no credentials lead there any more"))?;
+        let destination = destination.impatient(PATIENCE);
+        match decision {
+            Decision::Switched => cutover::let_calls_go(migration, reporter, spec, &destination).await,
+            _ => bridging::abandon(migration, spec, Some(&destination)).await,
+        }
+    };
+    match settle.await {
+        // Calls would be held for good.
+        Err(failure) if failure.is_transient() && decision == Decision::Switched => return Err(failure),
+        Err(failure) => {
+            let message = format!(
+                "its bridges could not be settled on the destination: {failure}; see `drover get bridges -A` on both sides"
+            );
+            migration.warn("BridgesLeft", &message).await;
+        }
+        Ok(()) => {}
+    }
+    Ok(())
 }
 
 /// A run does not fail for want of room for its report.

@@ -4,7 +4,7 @@ use actix::Message;
 
 use crate::api::{
     ClassEntry, Consistency, CutoverPhase, Estimate, Finding, Handoff, LeftBehind, NetworkPath, ObjectRef,
-    PlannedChange, RuleCleanup, Stage, State,
+    PlannedBridge, PlannedChange, RuleCleanup, Stage, State,
 };
 
 #[derive(Message)]
@@ -61,6 +61,7 @@ pub enum PreflightEvent {
     Finding(Finding),
     Change(PlannedChange),
     LeftBehind(Vec<LeftBehind>),
+    Bridges(Vec<PlannedBridge>),
     Estimate(Estimate),
 }
 

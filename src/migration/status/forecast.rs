@@ -8,6 +8,7 @@ use crate::api::{Action, Counts, Finding, FindingSeverity, Forecast, PlannedChan
 const DRY_RUN_BYTES: (usize, usize) = (80 << 10, 140 << 10);
 const REAL_RUN_BYTES: (usize, usize) = (12 << 10, 0);
 const LEFT_BEHIND_BYTES: usize = 12 << 10;
+const BRIDGES_BYTES: usize = 8 << 10;
 
 pub fn record(forecast: &mut Forecast, event: PreflightEvent) {
     let Counts { blockers, warnings, unchecked, purge, update, leave, create, skip, keep } =
@@ -44,6 +45,7 @@ pub fn record(forecast: &mut Forecast, event: PreflightEvent) {
             all.iter_mut().for_each(|some| some.names = fitting(&some.names, room));
             forecast.left_behind = fitting(&all, LEFT_BEHIND_BYTES);
         }
+        PreflightEvent::Bridges(all) => forecast.bridges = fitting(&all, BRIDGES_BYTES),
         PreflightEvent::Estimate(estimate) => forecast.estimate = Some(estimate),
     }
 }

@@ -7,7 +7,6 @@ use crate::lab::*;
 /// Each line has the machine's uptime, which both clusters share, and the node's address.
 const WRITER: &str = "trap exit TERM; while :; do
     [ -e /tmp/held ] || { read now _ </proc/uptime; echo $now $NODE >>/data/log; }; sleep 0.3 & wait; done";
-const NODES: [&str; 2] = ["10.77.0.1", "10.77.0.2"];
 const MAPS: usize = 7;
 
 pub struct Ledger<'a> {
@@ -21,10 +20,12 @@ pub struct Ledger<'a> {
     so_far: String,
     /// The same, when the scenario began.
     at_first: String,
+    /// At the source's node port, if that is to be bridged.
+    caller: Option<Caller>,
 }
 
 impl<'a> Ledger<'a> {
-    pub fn open(scene: &'a Scene) -> Self {
+    pub fn open(scene: &'a Scene, is_called: bool) -> Self {
         let archive = noise(3 << 20);
         scene.claim_with("data", &[("archive", &archive), ("log", b""), ("ruled", b"")]);
         scene.maps(MAPS);
@@ -32,6 +33,8 @@ impl<'a> Ledger<'a> {
         pod["spec"]["containers"][0]["command"] = json!(["sh", "-c", WRITER]);
         pod["spec"]["containers"][0]["env"] =
             json!([{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}]);
+        pod["spec"]["containers"].as_array_mut().unwrap().extend(is_called.then(|| server(":")));
+        let service = is_called.then(|| scene.src.create("Service", "db", node_port_for("db")));
         scene.src.create("Deployment", "db", workload(1, pod));
         let hold = json!({"type": "command", "background": true, "value": "touch /tmp/held /tmp/frozen; echo >>/data/ruled; ${WAIT_CMD}; rm /tmp/held"});
         let thaw = json!({"type": "command", "value": "rm -f /tmp/frozen"});
@@ -50,6 +53,7 @@ impl<'a> Ledger<'a> {
             is_orderly: true,
             so_far: String::new(),
             at_first: String::new(),
+            caller: service.map(|service| Caller::in_turn(node_port(&service), "/")),
         }
     }
 
@@ -100,6 +104,14 @@ impl<'a> Ledger<'a> {
         let length = log(active).len();
         until("a write", || log(active).len() > length);
         self.check_source();
+        if let Some(caller) = &self.caller {
+            caller.hears(NODES[usize::from(has_moved)]);
+            assert_eq!(
+                caller.answerers(),
+                NODES[..=usize::from(has_moved)],
+                "a call has passed the writer by"
+            );
+        }
 
         if !destination.has(CLAIM, "data") {
             return;

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 
 use crate::lab::*;
 
-/// Each plot once.
-const USUAL_SEEDS: &str = "0..7";
+/// Each plot once, and a cutover with a bridge.
+const USUAL_SEEDS: &str = "0..7,1002";
 const AT_ONCE: usize = 10;
 
 #[test]

@@ -14,6 +14,9 @@ use crate::lab::*;
 /// Only a hang should ever reach this.
 const PATIENCE: Duration = Duration::from_secs(420);
 
+/// From this seed on, a lone cutover has a bridge and a caller.
+const BRIDGED_FROM: u64 = 1000;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Plot {
     Migration,
@@ -48,6 +51,7 @@ struct Scenario<'a> {
     /// Blows that were due when there was no mover to take them.
     pending: Vec<Strike>,
     tries: usize,
+    is_bridged: bool,
     /// Yet to act, once the source has been stopped for so many polls.
     hand: Option<(Hand, usize)>,
 }
@@ -62,11 +66,13 @@ pub fn play(seed: u64) -> String {
 fn play_once(seed: u64) -> Option<String> {
     let (scene, mut random) = (Scene::within_turn(&format!("seed-{seed}")), Rng::with_seed(seed));
     let plot = PLOTS[seed as usize % PLOTS.len()];
-    let mut ledger = Ledger::open(&scene);
-    let mut scenario = Scenario::set(&scene, plot, &mut random);
+    let is_bridged = seed >= BRIDGED_FROM && matches!(plot, Plot::Cutover | Plot::Meddling);
+    let mut ledger = Ledger::open(&scene, is_bridged);
+    let mut scenario = Scenario { is_bridged, ..Scenario::set(&scene, plot, &mut random) };
     let (hand, _rival) = (scenario.hand, (plot == Plot::Rivals).then(|| scenario.start_rival()));
     ledger.begin(usize::from(plot == Plot::Failback), plot != Plot::ForcedFailover);
     scenario.storm.begin(match plot {
+        _ if is_bridged => 900,
         Plot::Migration => 350,
         Plot::Cutover | Plot::Rivals | Plot::Meddling => 600,
         Plot::Failover | Plot::Failback => 950,
@@ -106,6 +112,7 @@ impl<'a> Scenario<'a> {
             struck: Vec::new(),
             pending: Vec::new(),
             tries: 0,
+            is_bridged: false,
             hand: (plot == Plot::Meddling).then(|| (Hand::choose(random), random.usize(..20))),
         };
         let transport = if random.bool() { "Auto" } else { "Tunnel" };
@@ -194,9 +201,11 @@ impl<'a> Scenario<'a> {
         };
         let (place, kind, spec) = match self.plot {
             Plot::Migration => (&scene.src, "Migration", self.spec()),
-            Plot::Cutover | Plot::Rivals | Plot::Meddling => {
-                (&scene.src, "Migration", merged(self.spec(), json!({"cutover": true})))
-            }
+            Plot::Cutover | Plot::Rivals | Plot::Meddling => (
+                &scene.src,
+                "Migration",
+                merged(self.spec(), json!({"cutover": true, "bridge": self.is_bridged})),
+            ),
             Plot::Failover => action("failover", json!({})),
             Plot::ForcedFailover => action("failover", json!({"skipSourceOperations": true})),
             Plot::Failback => action("failback", json!({})),

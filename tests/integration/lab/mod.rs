@@ -2,6 +2,7 @@
 
 mod api;
 mod browser;
+mod caller;
 mod daemon;
 mod driver;
 mod fixtures;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{CALM, DST, Place, SRC, identify, plural};
 pub use browser::Browser;
+pub use caller::*;
 pub use daemon::Daemon;
 pub use driver::*;
 pub use fixtures::*;

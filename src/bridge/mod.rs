@@ -1,0 +1,23 @@
+//! Bridges in clusters. A bridge keeps one Service reachable from another cluster, and has an [`End`] in each.
+//!
+//! Nothing here decides when: [`handover`](crate::handover) does.
+
+mod build;
+mod carrier;
+mod end;
+mod health;
+mod homecoming;
+mod manifests;
+mod network;
+mod pods;
+mod removal;
+mod route;
+mod service;
+
+pub use self::build::{Bridge, NoLink, Site, admit_caller};
+pub use self::carrier::{carry, tunnelled};
+pub use self::end::{End, OtherSide, records};
+pub use self::health::{Health, State, survey};
+pub use self::homecoming::Homecoming;
+pub use self::manifests::{Image, labels_of, sample_pod};
+pub use self::network::read_network;

@@ -1,0 +1,93 @@
+//! An end's relays: waiting for them, asking them, and giving them orders.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::end::End;
+use crate::api::{Kind, Object};
+use crate::cluster::{Cluster, ClusterError};
+use crate::relay::{self, Calls, Report, Request};
+use crate::supervision::{Failure, Result};
+
+/// Longer than a probe takes to fail.
+const ANSWER: Duration = Duration::from_secs(8);
+/// An application may be waiting.
+const OBEDIENCE: Duration = Duration::from_secs(2);
+
+impl End {
+    /// Those that are draining too.
+    pub(super) async fn running_pods(&self, cluster: &Cluster) -> Result<Vec<Object>, ClusterError> {
+        let is_running = |pod: &Object| pod.text("/status/phase") == "Running";
+        cluster.list_as(&self.own_parts(&Kind::POD), |pod| Some(pod).filter(is_running)).await
+    }
+
+    pub(super) async fn ask(&self, cluster: &Cluster, pod: &Object, request: Request) -> Result<Report> {
+        let (pod, patience) =
+            (pod.reference(&Kind::POD), if let Request::Obey(_) = request { OBEDIENCE } else { ANSWER });
+        let ask = async {
+            let stream = cluster.briefly().connect_to_port(&pod, self.settings.own_ports.control).await?;
+            relay::ask(stream, request)
+                .await
+                .map_err(|error| Failure::transient(format!("{pod} did not answer: {error}")))
+        };
+        timeout(patience, ask)
+            .await
+            .map_err(|_| Failure::transient(format!("{pod} did not answer in time")))?
+    }
+
+    /// Records what the entrance is to do with calls, if `may` allows it now, and then tells its relays. One that
+    /// cannot be told reads the record once its kubelet has.
+    pub async fn order(
+        &self,
+        cluster: &Cluster,
+        calls: Calls,
+        may: impl Fn(Calls) -> bool,
+    ) -> Result<Option<Self>> {
+        let edit = |live: &mut Self| {
+            if may(live.settings.order.calls) {
+                live.settings.order = live.settings.order.then(calls);
+            }
+        };
+        let Some(live) = self.update(cluster, edit).await? else { return Ok(None) };
+        let pods = self.running_pods(cluster).await?;
+        let told =
+            join_all(pods.iter().map(|pod| self.ask(cluster, pod, Request::Obey(live.settings.order)))).await;
+        told.into_iter()
+            .filter_map(Result::err)
+            .for_each(|failure| warn!(%failure, "a relay will hear its order late"));
+        Ok(Some(live).filter(|live| live.settings.order.calls == calls))
+    }
+
+    pub(super) async fn await_pods(&self, cluster: &Cluster, patience: Duration) -> Result<()> {
+        let is_late =
+            |one: &&Object| one.at("/status/readyReplicas").as_u64() < one.at("/spec/replicas").as_u64();
+        let deployments = self.own_parts(&Kind::DEPLOYMENT);
+        let all = cluster
+            .wait_until_all(&deployments, patience, |all| !all.iter().any(|one| is_late(&one)))
+            .await?;
+        let Some(late) = all.iter().find(is_late) else { return Ok(()) };
+        let pods = cluster.list(&self.own_parts(&Kind::POD)).await?;
+        let state = |pod: &Object| {
+            let container = pod.at("/status/containerStatuses/0");
+            let words = [
+                &container["lastState"]["terminated"],
+                &container["state"]["waiting"],
+                pod.condition("PodScheduled"),
+            ];
+            words.into_iter().find_map(|one| one["message"].as_str()).map(str::to_owned)
+        };
+        let cause = late.condition("ReplicaFailure")["message"]
+            .as_str()
+            .map(str::to_owned)
+            .or_else(|| pods.iter().find_map(state));
+        Err(Failure::permanent(format!(
+            "{} on {} was not ready within timeouts.mover_start: {}; mend that, or change the [bridge] settings",
+            late.reference(&Kind::DEPLOYMENT),
+            cluster.name(),
+            cause.as_deref().unwrap_or("its pods do not say why")
+        )))
+    }
+}

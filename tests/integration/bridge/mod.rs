@@ -1,0 +1,186 @@
+//! Bridges, as their callers see them.
+
+mod back;
+mod guards;
+mod tiers;
+
+use crate::lab::*;
+
+fn bridged(extras: Value) -> Value {
+    merged(json!({"cutover": true, "bridge": true}), extras)
+}
+
+fn server_pod(app: &str, on_stop: &str) -> Value {
+    merged(pod(app), json!({"spec": {"terminationGracePeriodSeconds": 60, "containers": [server(on_stop)]}}))
+}
+
+/// A Deployment and a Service `web`. The Service has been applied as a GitOps controller would.
+fn site(stem: &str, on_stop: &str) -> (Scene, Value) {
+    let scene = Scene::new(stem);
+    scene.src.create("Deployment", "web", workload(1, server_pod("web", on_stop)));
+    scene.src.submit("apply --server-side", &manifest("Service", "web", node_port_for("web"))).unwrap();
+    let service = scene.src.get("Service", "web");
+    until("the site", || call(&node_port(&service), "/").is_ok());
+    (scene, service)
+}
+
+#[track_caller]
+fn assert_restored(scene: &Scene, original: &Value) {
+    let essence = |service: Value| merged(service, json!({"metadata": {"resourceVersion": null}}));
+    assert_eq!(essence(scene.src.get("Service", "web")), essence(original.clone()));
+    assert_eq!([scene.src.bridge_parts(), scene.dst.bridge_parts()].concat(), [""; 0]);
+}
+
+fn restart_relays(place: &Place) {
+    place
+        .kubectl(&["delete", "pods", "--selector", "drover.io/bridge", "--grace-period=1", "--wait=false"])
+        .unwrap();
+}
+
+#[test]
+fn callers_follow_a_service_that_moves_until_its_bridge_is_removed() {
+    let (scene, original) = site("forward", "sleep 1");
+    let mut daemon = Daemon::start(&scene, &[("DROVER_BRIDGE__CERTIFICATE_LIFETIME", "6s")]);
+    let caller = Caller::start(node_port(&original));
+    scene.migrate(bridged(json!({}))).succeeded();
+    caller.hears(NODES[1]);
+    assert!(caller.failures().len() <= 1, "{:?}", caller.failures());
+    assert_eq!(caller.answerers(), NODES);
+    let apart_from_its_selector =
+        |service: &Value| merged(service["spec"].clone(), json!({"selector": null}));
+    assert_eq!(apart_from_its_selector(&scene.src.get("Service", "web")), apart_from_its_selector(&original));
+    assert_eq!(scene.dst.get("Service", "web")["spec"]["selector"], original["spec"]["selector"]);
+    assert_eq!(scene.dst.names("Deployment").len(), 2, "the application and the exit");
+
+    let health = scene.src.bridges().remove(0);
+    assert_eq!([&health["state"], &health["relays"]], [&json!("Ready"), &json!(2)], "{health:#}");
+    assert!(health["total"].as_u64() > Some(5) && health["lastUsed"].is_string());
+    assert_mentions(
+        &drover(&format!("get bridges -n {}", scene.name)).unwrap(),
+        &["web", "Entrance", "Ready", "ago"],
+    );
+    let series = format!(
+        r#"drover_bridge_up{{namespace="{}",service="web",end="Entrance",id={}}}"#,
+        scene.name, health["id"]
+    );
+    until("the metric", || daemon.metric(&series) == Some(1.0));
+    assert_mentions(&fetch(&daemon.url("/"), &[]).unwrap(), &["Bridges", "Forward, Entrance"]);
+
+    daemon.terminate();
+    for place in [&scene.dst, &scene.src] {
+        let old: Vec<_> = place
+            .list("Pod")
+            .into_iter()
+            .filter(|pod| pod["metadata"]["labels"]["drover.io/bridge"].is_string())
+            .collect();
+        restart_relays(place);
+        until("new relays", || old.iter().all(|pod| !place.has("Pod", text(&pod["metadata"]["name"]))));
+        caller.hears(NODES[1]);
+    }
+    let link = scene
+        .dst
+        .list("Service")
+        .into_iter()
+        .find(|one| text(&one["metadata"]["name"]).contains("-link-"))
+        .unwrap();
+    let rule = format!("PREROUTING -p tcp --dport {} -j DROP", link["spec"]["ports"][0]["nodePort"]);
+    let cut = DST.change_node(
+        &format!("iptables --wait -t raw -I {rule}"),
+        &format!("iptables --wait -t raw -D {rule}"),
+    );
+    until("the cut to show", || scene.src.bridges()[0]["state"] == "Down");
+    drop(cut);
+    caller.hears(NODES[1]);
+
+    let unbridge = |flags: &str| drover(&format!("unbridge web -n {} {flags}", scene.name));
+    assert_mentions(&unbridge("--idle 5m").unwrap_err(), &["was not removed", "--force"]);
+    caller.stop();
+    until("it to be idle", || unbridge("--idle 2s").is_ok());
+    assert_restored(&scene, &original);
+}
+
+#[test]
+fn calls_are_held_through_a_rollback_and_then_go_to_the_source() {
+    let (scene, original) = site("returned", "sleep 5");
+    let caller = Caller::start(node_port(&original));
+    let run = scene.start(bridged(json!({})));
+    run.wait(|status| status["cutover"]["phase"] == "Stopping");
+    drover(&format!("cancel {} -n {ADMIN}", run.name)).unwrap();
+    run.end().failed(&["has been started again"]);
+    caller.hears(NODES[0]);
+    assert!(caller.failures().len() <= 1, "{:?}", caller.failures());
+    assert_eq!(caller.answerers(), NODES[..1]);
+    assert_restored(&scene, &original);
+}
+
+#[test]
+fn pods_keep_their_names_and_a_cutover_back_undoes_the_bridges_with_no_daemon() {
+    let (scene, original) = site("names", "sleep 1");
+    scene.src.create(
+        "StatefulSet",
+        "db",
+        merged(workload(2, server_pod("db", ":")), json!({"spec": {"serviceName": "db"}})),
+    );
+    let headless =
+        json!({"spec": {"clusterIP": "None", "selector": {"app": "db"}, "ports": [{"port": 8080}]}});
+    let headless = scene.src.create("Service", "db", headless);
+    let outside = scene.sibling("outside");
+    outside.src.create("Pod", "client", pod("client"));
+    outside.src.running("client", 1);
+    let are_on = |node: &str| {
+        let ask = |pod: &str| {
+            format!(
+                "for path in name ''; do timeout 5 wget -qO- http://{pod}.db.{}.svc.cluster.local:8080/$path; done; ",
+                scene.name
+            )
+        };
+        let expected = format!("db-0 {node} db-1 {node}");
+        until(&expected, || {
+            outside
+                .src
+                .exec("client", "main", &(ask("db-0") + &ask("db-1") + ":"))
+                .split_whitespace()
+                .eq(expected.split(' '))
+        });
+    };
+    are_on(NODES[0]);
+    let caller = Caller::start(node_port(&original));
+    let cut_over = |from, to| {
+        drover(&format!("migrate -n {} --local --context {from} --to {to} --cutover --bridge", scene.name))
+            .unwrap()
+    };
+    cut_over("src", "dst");
+    are_on(NODES[1]);
+
+    cut_over("dst", "src");
+    are_on(NODES[0]);
+    caller.hears(NODES[0]);
+    assert!(caller.failures().len() <= 2, "{:?}", caller.failures());
+    assert_eq!(caller.answerers(), [NODES[0], NODES[1], NODES[0]]);
+    for (name, before) in [("web", original), ("db", headless)] {
+        assert_eq!(scene.src.get("Service", name)["spec"], before["spec"]);
+    }
+    let ends = |place: &Place| Vec::from_iter(place.bridges().iter().map(|one| text(&one["end"]).to_owned()));
+    assert_eq!([ends(&scene.src), ends(&scene.dst)], [["Exit"; 2], ["Entrance"; 2]]);
+}
+
+#[test]
+fn a_tenants_bridge_takes_the_tunnel_and_an_activation_of_the_source_undoes_it() {
+    let (scene, original) = site("tunnelled", "sleep 1");
+    drover(&format!("pair dst --to dst -n {}", scene.name)).unwrap();
+    scene.src.patch("ClusterPair", "dst", json!({"spec": {"transport": "Tunnel"}}));
+    let caller = Caller::start(node_port(&original));
+    let ended = scene.start_in(&scene.name, bridged(json!({}))).end().succeeded();
+    assert_mentions(
+        &ended.0["plan"]["findings"].to_string(),
+        &["only while both API servers and the daemon"],
+    );
+    caller.hears(NODES[1]);
+    assert!(caller.failures().len() <= 1, "{:?}", caller.failures());
+    assert_eq!(scene.src.bridges()[0]["isTunnelled"], true);
+
+    scene.deactivate().unwrap();
+    drover(&format!("activate -n {} --force --source-context dst", scene.name)).unwrap();
+    caller.hears(NODES[0]);
+    assert_restored(&scene, &original);
+}
