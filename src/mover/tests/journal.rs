@@ -88,6 +88,18 @@ async fn ordinary_changes_need_no_walk() {
 }
 
 #[tokio::test]
+async fn an_access_time_is_nothing_that_a_journal_has_missed_and_a_late_write_is() {
+    let mut cutover = Cutover::of(&[("file", b"data")], |_| {}).await;
+    let accessed = fs::FileTimes::new().set_accessed(std::time::UNIX_EPOCH);
+    fs::File::open(cutover.volumes.source("file")).unwrap().set_times(accessed).unwrap();
+    assert_eq!(cutover.pass(last_pass()).await.walked_because, None);
+    let confirm = async || cutover.movers.sender.control().await.confirm(&cutover.last.checkpoint).await;
+    assert_eq!(confirm().await, Ok(None));
+    cutover.open("file").write_all_at(b"late", 0).unwrap();
+    assert_eq!(confirm().await, Ok(Some("file".to_owned())));
+}
+
+#[tokio::test]
 async fn what_a_journal_cannot_vouch_for_is_walked_for_and_the_reason_given() {
     let files =
         ["old/1", "old/2", "old/3", "old/4", "old/5", "moved/file"].map(|name| (name, &b"old data"[..]));

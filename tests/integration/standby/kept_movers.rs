@@ -35,3 +35,22 @@ fn kept_movers_serve_every_run_and_leave_for_a_suspension_a_failover_or_a_delete
     until("the movers to leave", || movers() == ["", ""]);
     await_log(&scene.dst, "data", "start start");
 }
+
+#[test]
+fn kept_movers_follow_their_pairs_settings_and_leave_with_the_copys_claim() {
+    let scene = Scene::new("kept-pair");
+    scene.claim_with("data", &[("file", b"data")]);
+    let pair = scene.pair(json!({"transport": "Tunnel"}));
+    let pair = text(&pair["clusterPair"]);
+    let schedule =
+        Schedule::new(&scene, ADMIN, json!({"keepMovers": true, "clusterPair": pair})).established();
+    let movers = || [&scene.src, &scene.dst].map(|place| place.movers().iter().map(uid).collect::<String>());
+    let first = movers();
+
+    schedule.here.patch("ClusterPair", pair, json!({"spec": {"transport": "Direct"}}));
+    schedule.run_now().end().succeeded();
+    assert!(movers().iter().zip(&first).all(|(new, old)| !new.is_empty() && new != old));
+
+    scene.dst.delete(CLAIM, "data");
+    until("the movers to leave", || movers() == ["", ""] && !scene.dst.has(CLAIM, "data"));
+}
