@@ -12,6 +12,7 @@ use super::Workloads;
 use crate::api::{Kind, keys};
 use crate::cluster::{ClusterError, Query};
 use crate::plan::safeguard;
+use crate::supervision::spawn;
 
 /// No event tells of a controller that has given up.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -35,9 +36,13 @@ impl Workloads<'_> {
         }
         let sets = self.cluster.list(&Query::within(&Kind::STATEFUL_SET, self.namespace)).await?;
         for set in sets.iter().filter(|set| safeguard::may_await_a_claim(set)) {
-            for value in [Some("true"), None] {
-                self.cluster.annotate(&set.reference(&Kind::STATEFUL_SET), keys::PROMPTED, value).await?;
-            }
+            let (cluster, set) = (self.cluster.clone(), set.reference(&Kind::STATEFUL_SET));
+            // A task of its own, so that the mark comes off even if the wait ends between the two.
+            let prompt = spawn(async move {
+                cluster.annotate(&set, keys::PROMPTED, Some("true")).await?;
+                cluster.annotate(&set, keys::PROMPTED, None).await
+            });
+            prompt.await.unwrap_or(Ok(()))?;
         }
         Ok(())
     }

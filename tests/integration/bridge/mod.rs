@@ -3,6 +3,7 @@
 mod back;
 mod guards;
 mod tiers;
+mod tunnel;
 
 use crate::lab::*;
 
@@ -31,6 +32,18 @@ fn assert_restored(scene: &Scene, original: &Value) {
     assert_eq!([scene.src.bridge_parts(), scene.dst.bridge_parts()].concat(), [""; 0]);
 }
 
+/// Ingress controllers and some load balancers call a Service's endpoints, and not its address.
+fn as_an_ingress_calls(place: &Place, service: &str) -> Vec<String> {
+    let mut slices = place.list("EndpointSlice");
+    slices.retain(|slice| slice["metadata"]["labels"]["kubernetes.io/service-name"] == service);
+    let answers = slices.iter().flat_map(|slice| {
+        items(&slice["endpoints"]).iter().map(|endpoint| {
+            call(&format!("{}:{}", text(&endpoint["addresses"][0]), slice["ports"][0]["port"]), "/").unwrap()
+        })
+    });
+    answers.collect()
+}
+
 fn restart_relays(place: &Place) {
     place
         .kubectl(&["delete", "pods", "--selector", "drover.io/bridge", "--grace-period=1", "--wait=false"])
@@ -51,6 +64,8 @@ fn callers_follow_a_service_that_moves_until_its_bridge_is_removed() {
     assert_eq!(apart_from_its_selector(&scene.src.get("Service", "web")), apart_from_its_selector(&original));
     assert_eq!(scene.dst.get("Service", "web")["spec"]["selector"], original["spec"]["selector"]);
     assert_eq!(scene.dst.names("Deployment").len(), 2, "the application and the exit");
+
+    assert_eq!(as_an_ingress_calls(&scene.src, "web"), [NODES[1]; 2]);
 
     let health = scene.src.bridges().remove(0);
     assert_eq!([&health["state"], &health["relays"]], [&json!("Ready"), &json!(2)], "{health:#}");
@@ -162,25 +177,4 @@ fn pods_keep_their_names_and_a_cutover_back_undoes_the_bridges_with_no_daemon() 
     }
     let ends = |place: &Place| Vec::from_iter(place.bridges().iter().map(|one| text(&one["end"]).to_owned()));
     assert_eq!([ends(&scene.src), ends(&scene.dst)], [["Exit"; 2], ["Entrance"; 2]]);
-}
-
-#[test]
-fn a_tenants_bridge_takes_the_tunnel_and_an_activation_of_the_source_undoes_it() {
-    let (scene, original) = site("tunnelled", "sleep 1");
-    drover(&format!("pair dst --to dst -n {}", scene.name)).unwrap();
-    scene.src.patch("ClusterPair", "dst", json!({"spec": {"transport": "Tunnel"}}));
-    let caller = Caller::start(node_port(&original));
-    let ended = scene.start_in(&scene.name, bridged(json!({}))).end().succeeded();
-    assert_mentions(
-        &ended.0["plan"]["findings"].to_string(),
-        &["only while both API servers and the daemon"],
-    );
-    caller.hears(NODES[1]);
-    assert!(caller.failures().len() <= 1, "{:?}", caller.failures());
-    assert_eq!(scene.src.bridges()[0]["isTunnelled"], true);
-
-    scene.deactivate().unwrap();
-    drover(&format!("activate -n {} --force --source-context dst", scene.name)).unwrap();
-    caller.hears(NODES[0]);
-    assert_restored(&scene, &original);
 }

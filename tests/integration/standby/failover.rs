@@ -244,3 +244,24 @@ fn the_whole_drill_with_postgres() {
         assert!(!promised.is_empty() && promised.is_subset(&stored), "lost {:?}", &promised - &stored);
     }
 }
+
+#[test]
+fn a_failback_undoes_the_bridge_of_a_cutover() {
+    let scene = Scene::new("bridged-failback");
+    let server = json!({"spec": {"terminationGracePeriodSeconds": 60, "containers": [server("sleep 1")]}});
+    scene.src.create("Deployment", "web", workload(1, merged(pod("web"), server)));
+    let original = scene.src.create("Service", "web", node_port_for("web"));
+    let _daemons = both_ways(&scene);
+    let schedule = Schedule::new(&scene, &scene.name, json!({})).established();
+    until("the site", || call(&node_port(&original), "/").is_ok());
+    let caller = Caller::start(node_port(&original));
+    scene.start_in(&scene.name, json!({"cutover": true, "bridge": true})).end().succeeded();
+    caller.hears(NODES[1]);
+
+    schedule.act("failback", "").unwrap();
+    caller.hears(NODES[0]);
+    assert!(caller.failures().len() <= 2, "{:?}", caller.failures());
+    assert_eq!(caller.answerers(), [NODES[0], NODES[1], NODES[0]]);
+    assert_eq!(scene.src.get("Service", "web")["spec"], original["spec"]);
+    assert_eq!([scene.src.bridge_parts(), scene.dst.bridge_parts()].concat(), [""; 0]);
+}
