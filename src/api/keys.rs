@@ -177,6 +177,8 @@ pub const BRIDGE_NAMESPACE: &str = "drover.io/bridge-namespace";
 pub const BRIDGE_SERVICE: &str = "drover.io/bridge-service";
 /// Label of a relay: which of the exit's targets it stands for.
 pub const BRIDGE_TARGET: &str = "drover.io/bridge-target";
+/// On a relay that has replaced another, since its Service had gained ports or pods: a digest of those.
+pub const BRIDGE_SHAPE: &str = "drover.io/bridge-shape";
 /// Label of a bridge's NetworkPolicy: the one namespace whose calls it lets through.
 pub const BRIDGE_CALLER: &str = "drover.io/bridge-caller";
 /// Label of a bridge's record, if it has no direct path.

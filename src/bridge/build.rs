@@ -3,23 +3,23 @@
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::end::{End, OtherSide, Record};
 use super::manifests::Image;
 use super::network::read_network;
 use super::service::{has_a_ready_pod, slices_of};
-use crate::api::{DirectOptions, Direction, Kind, Listener, NetworkPath, Object};
+use crate::api::{DirectOptions, Direction, Kind, Listener, NetworkPath, Object, names};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::plan::bridging::policies::{Network, Relays};
 use crate::plan::bridging::{Crossing, is_headless};
-use crate::plan::diversion;
 use crate::relay::{Calls, KeyFiles, Link, Order, OwnPorts, Port, Request, Role, Settings};
 use crate::supervision::{Failure, Result};
 
 /// For nodes to learn of new endpoints and policies.
-const LINK_PATIENCE: Duration = Duration::from_secs(15);
+pub(super) const LINK_PATIENCE: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// Where one end goes.
@@ -58,7 +58,11 @@ impl Bridge<'_> {
         let entrance = self.record(Role::Entrance).await?;
         match (entrance.record.id == self.id, entrance.record.direction, self.crossing.direction) {
             (true, ..) => {}
-            (false, Direction::Back, Direction::Back) => return Ok(Ok(entrance)),
+            (false, Direction::Back, Direction::Back)
+                if entrance.record.other_side.namespace == self.source.namespace =>
+            {
+                return self.extend(entrance).await.map(Ok);
+            }
             (false, ..) => {
                 return Err(Failure::permanent(format!(
                     "it has a bridge already; let the run that is building that end, or run `drover unbridge {} -n {}`",
@@ -69,7 +73,7 @@ impl Bridge<'_> {
         let exit = self.record(Role::Exit).await?;
         let [near_keys, far_keys] = KeyFiles::generate().map_err(Failure::permanent)?;
         tokio::try_join!(self.furnish(&entrance, &near_keys), self.furnish(&exit, &far_keys))?;
-        let entrance = self.lead_in(entrance).await?;
+        let entrance = self.add_twin(entrance).await?;
 
         let [listener, dialler] = if matches!(entrance.settings.link, Link::Dial(_)) {
             [&exit, &entrance]
@@ -97,7 +101,7 @@ impl Bridge<'_> {
         Ok(Ok(entrance))
     }
 
-    fn site(&self, role: Role) -> &Site<'_> {
+    pub(super) fn site(&self, role: Role) -> &Site<'_> {
         if self.is_at_source(role) { &self.source } else { &self.destination }
     }
 
@@ -105,23 +109,39 @@ impl Bridge<'_> {
         (role == Role::Entrance) == (self.crossing.direction == Direction::Forward)
     }
 
+    pub(super) fn ports(&self) -> Vec<Port> {
+        self.crossing.ports().iter().map(|port| Port { listen: port.listen, dial: port.dial }).collect()
+    }
+
+    /// The exit's.
+    pub(super) fn targets(&self) -> Vec<String> {
+        let service = self.crossing.service.name();
+        let host =
+            |name: &str| if name.is_empty() { service.to_owned() } else { format!("{name}.{service}") };
+        self.crossing.hostnames().into_iter().map(host).collect()
+    }
+
+    pub(super) fn shape(&self) -> String {
+        let listed = self.crossing.service.items("/spec/ports").iter().map(|port| &port["port"]);
+        let ports = self.ports().into_iter().map(|port| [port.listen, port.dial]);
+        names::digest(&[&json!([Vec::from_iter(listed), Vec::from_iter(ports), self.targets()]).to_string()])
+    }
+
     async fn record(&self, role: Role) -> Result<End> {
         let Site { cluster, namespace, other_side, .. } = self.site(role);
         let (crossing, service) = (self.crossing, self.crossing.service.name().to_owned());
-        let ports: Vec<_> =
-            crossing.ports().iter().map(|port| Port { listen: port.listen, dial: port.dial }).collect();
-        let host = |name: &str| if name.is_empty() { service.clone() } else { format!("{name}.{service}") };
+        let ports = self.ports();
         let settings = Settings {
             role,
             own_ports: OwnPorts::beside(&ports),
             ports,
-            targets: crossing.hostnames().into_iter().filter(|_| role == Role::Exit).map(host).collect(),
+            targets: if role == Role::Exit { self.targets() } else { Vec::new() },
             link: match self.path {
                 NetworkPath::Tunnel => Link::Carried,
                 _ if self.is_at_source(role) == (self.direct.listener == Listener::Source) => Link::Listen,
                 _ => Link::Dial(Vec::new()),
             },
-            entrances: crossing.hostnames().len() * self.config.bridge.replicas,
+            entrances: crossing.hostnames().len() * self.config.bridge.replicas + crossing.nodes().len(),
             order: Order {
                 number: 1,
                 calls: if crossing.direction == Direction::Back { Calls::Forward } else { Calls::Local },
@@ -136,6 +156,7 @@ impl Bridge<'_> {
             direction: crossing.direction,
             run: self.run.to_owned(),
             other_side: other_side.clone(),
+            shape: self.shape(),
             callers: callers.map(|caller| [*caller, self.run].map(str::to_owned)).collect(),
         };
         let end = End { record, settings, namespace: (*namespace).to_owned(), stored: Object::default() };
@@ -164,24 +185,11 @@ impl Bridge<'_> {
         Ok(())
     }
 
-    /// Gives the entrance its twin, and on the destination a Service.
-    async fn lead_in(&self, entrance: End) -> Result<End> {
-        let (cluster, Crossing { service, direction, .. }) =
-            (self.site(Role::Entrance).cluster, self.crossing);
-        if *direction == Direction::Back {
-            let placeholder = diversion::placeholder(
-                service,
-                &entrance.namespace,
-                self.source_cluster,
-                &self.id,
-                self.crossing.is_operated(),
-            );
-            cluster.create_if_absent(&Kind::SERVICE, &placeholder).await?;
-        }
-        if is_headless(service) {
+    async fn add_twin(&self, entrance: End) -> Result<End> {
+        if is_headless(&self.crossing.service) {
             return Ok(entrance);
         }
-        let twin = entrance.twin(self.crossing.selector(), &self.crossing.ports());
+        let (cluster, twin) = (self.site(Role::Entrance).cluster, entrance.twin(self.crossing));
         let address =
             cluster.create_if_absent(&Kind::SERVICE, &twin).await?.text("/spec/clusterIP").to_owned();
         let live = entrance.update(cluster, |live| live.settings.targets = vec![address.clone()]).await?;
@@ -198,6 +206,11 @@ impl Bridge<'_> {
         for target in hostnames.into_iter().enumerate() {
             cluster
                 .create_if_absent(&Kind::DEPLOYMENT, &end.deployment(self.config, image, &ports, target))
+                .await?;
+        }
+        if end.is_an_entrance() && !self.crossing.nodes().is_empty() {
+            cluster
+                .create_if_absent(&Kind::DEPLOYMENT, &end.on_nodes(self.config, image, self.crossing))
                 .await?;
         }
         end.await_pods(cluster, self.config.timeouts.mover_start).await
@@ -222,34 +235,8 @@ impl Bridge<'_> {
     }
 }
 
-/// Lets one moved namespace call through a bridge back. `caller` has its names at the source and on the destination.
-pub async fn admit_caller(
-    entrance: &End,
-    destination: &Cluster,
-    (crossing, network): (&Crossing, &Network),
-    caller: [&str; 2],
-    run: &str,
-) -> Result<()> {
-    let join = |live: &mut End| {
-        if !live.record.callers.is_empty() {
-            live.record.callers.insert([caller[1], run].map(str::to_owned));
-        }
-    };
-    if entrance.update(destination, join).await?.is_none_or(|live| live.record.callers.is_empty()) {
-        return Err(Failure::transient("its bridge is being removed"));
-    }
-    let relays = Relays { namespace: &entrance.namespace, labels: &entrance.labels() };
-    entrance.add_policies(destination, network.far_from(crossing, &relays, caller), Some(caller[1])).await?;
-    match probe(entrance, destination, Request::ProbeLink, 4 * LINK_PATIENCE).await? {
-        None => Ok(()),
-        Some(problem) => Err(Failure::permanent(format!(
-            "its bridge does not work: {problem}; see `drover get bridges -A`"
-        ))),
-    }
-}
-
 /// Until it succeeds on every relay. Otherwise gives the last problem.
-async fn probe(
+pub(super) async fn probe(
     entrance: &End,
     cluster: &Cluster,
     request: Request,

@@ -31,6 +31,9 @@ pub struct Record {
     /// The UID of the run that made it.
     pub run: String,
     pub other_side: OtherSide,
+    /// A digest of the ports and names that the Service had when its relays were last made.
+    #[serde(default)]
+    pub shape: String,
     /// At the entrance to a Service that has stayed behind: each namespace that calls it, with the run that said so.
     /// With none it is being removed.
     #[serde(default)]

@@ -7,8 +7,8 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::end::End;
-use crate::api::{Direction, Kind, Object};
+use super::end::{End, Record};
+use crate::api::{Direction, Kind, Object, keys};
 use crate::cluster::Cluster;
 use crate::plan::diversion::Diversion;
 use crate::relay::{Calls, Link, Report, Request, Role};
@@ -110,7 +110,15 @@ impl End {
         } else if calls == Some(Calls::Forward)
             && !cluster.get(&self.service()).await?.is_some_and(is_diverted)
         {
-            (State::Bypassed, "its Service no longer leads to it".to_owned())
+            let Record { id, service, .. } = &self.record;
+            let selector = format!("{}={id},{}=Entrance", keys::BRIDGE, keys::BRIDGE_END);
+            let remedy = format!("kubectl set selector service {service} {selector} -n {}", self.namespace);
+            (
+                State::Bypassed,
+                format!("its Service no longer leads to it; remove the bridge, or run `{remedy}`"),
+            )
+        } else if reports.iter().any(|report| report.counts.unanswered > 0) {
+            (State::Degraded, "calls are waiting, since no pod of the real Service takes them".to_owned())
         } else if let Some(problem) = silence.or(short) {
             (State::Degraded, problem)
         } else {

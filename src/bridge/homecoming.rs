@@ -113,11 +113,17 @@ const SETTLE: Duration = Duration::from_secs(2);
 
 /// The Service may have changed since its bridge was built, and so may its policies. Gives the twin's name.
 async fn lead_home(cluster: &Cluster, entrance: &End, crossing: &Crossing) -> Result<String> {
-    let twin = entrance.twin(crossing.selector(), &crossing.ports());
+    let twin = entrance.twin(crossing);
     let follow = |live: &mut Object| {
         live.set("/spec/selector", crossing.selector().clone());
         for port in live.items_mut("/spec/ports") {
-            let wanted = twin.items("/spec/ports").iter().find(|one| Some(&one["port"]) == port.get("port"));
+            let bridged =
+                entrance.settings.ports.iter().find(|one| port.get("port") == Some(&one.listen.into()));
+            let wanted = crossing
+                .service
+                .items("/spec/ports")
+                .iter()
+                .find(|one| bridged.is_some_and(|it| one["port"] == it.dial));
             port.extend(wanted.map(|one| ("targetPort".to_owned(), json!(one["targetPort"]))));
         }
         Ok::<_, Failure>(())

@@ -5,9 +5,11 @@ use serde_json::{Value, json};
 use super::end::{End, SETTINGS_FILE};
 use crate::api::{DirectOptions, Kind, Object, keys, names};
 use crate::config::Config;
-use crate::plan::bridging::CrossedPort;
 use crate::plan::bridging::policies::{Policy, Relays};
+use crate::plan::bridging::{CrossedPort, Crossing};
+use crate::plan::diversion::PUBLISHES_ALL;
 use crate::plan::placement::spread_over;
+use crate::plan::selectors::node_named;
 use crate::relay::{KeyFiles, Link, Role};
 
 /// Their value of the label [`keys::COMPONENT`].
@@ -39,6 +41,12 @@ pub fn sample_pod(namespace: &str, config: &Config, image: &Image) -> Object {
         Object::new(&Kind::POD.at(namespace, "drover-relay"), template(config, image, "settings", "keys"));
     pod.set_label(keys::COMPONENT, COMPONENT);
     pod
+}
+
+/// An end's Service as admission would see it.
+pub fn sample_service(namespace: &str, service_type: Value) -> Object {
+    let spec = json!({"type": service_type, "ports": [{"port": 7470}]});
+    Object::new(&Kind::SERVICE.at(namespace, "drover-relay"), json!({"spec": spec}))
 }
 
 impl End {
@@ -77,10 +85,12 @@ impl End {
     }
 
     /// Leads to the pods that the bridged Service would.
-    pub(super) fn twin(&self, selector: &Value, ports: &[CrossedPort]) -> Object {
+    pub(super) fn twin(&self, crossing: &Crossing) -> Object {
         let port = |one: &CrossedPort| json!({"name": format!("tcp-{}", one.listen), "port": one.listen, "targetPort": one.target});
-        let spec = json!({"selector": selector, "ports": ports.iter().map(port).collect::<Value>()});
-        self.part(&Kind::SERVICE, "twin", json!({"spec": spec}))
+        let spec = json!({"selector": crossing.selector(), "ports": crossing.ports().iter().map(port).collect::<Value>()});
+        let mut twin = self.part(&Kind::SERVICE, "twin", json!({"spec": spec}));
+        twin.set(PUBLISHES_ALL, crossing.service.at(PUBLISHES_ALL).clone());
+        twin
     }
 
     /// For an entrance, `target` is which of the exit's it stands for, and `hostname` that pod's, or empty.
@@ -115,7 +125,7 @@ impl End {
             pod.set("/spec/hostname", hostname);
             pod.set("/spec/subdomain", &*self.record.service);
         }
-        if ports.iter().any(|port| port.listen < 1024) {
+        if self.is_an_entrance() && self.settings.ports.iter().any(|port| port.listen < 1024) {
             pod.set(
                 "/spec/securityContext/sysctls",
                 json!([{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}]),
@@ -124,6 +134,29 @@ impl End {
         deployment
             .set("/spec", json!({"replicas": config.bridge.replicas, "selector": selector, "template": pod}));
         deployment
+    }
+
+    /// One more of an entrance's relays for each of the Service's [nodes](Crossing::nodes).
+    pub(super) fn on_nodes(&self, config: &Config, image: &Image, crossing: &Crossing) -> Object {
+        let (mut pinned, nodes) =
+            (self.deployment(config, image, &crossing.ports(), (0, "")), crossing.nodes());
+        pinned.set("/metadata/name", self.name("nodes"));
+        pinned.set("/spec/replicas", nodes.len());
+        let mut labels = self.labels();
+        labels[keys::BRIDGE_TARGET] = "nodes".into();
+        let selector = json!({"matchLabels": labels});
+        let mut pod = Object::from(pinned.at("/spec/template").clone());
+        pod.set_label(keys::BRIDGE_TARGET, "nodes");
+        pod.set("/spec/topologySpreadConstraints", vec![spread_over("kubernetes.io/hostname", &selector)]);
+        pod.set("/spec/topologySpreadConstraints/0/whenUnsatisfiable", "DoNotSchedule");
+        pod.set("/spec/tolerations", crossing.pods.first().map(|one| one.at("/spec/tolerations").clone()));
+        pod.set(
+            "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms",
+            nodes.into_iter().map(node_named).collect::<Value>(),
+        );
+        pinned.set("/spec/selector", selector);
+        pinned.set("/spec/template", pod);
+        pinned
     }
 
     /// Isolates its pods but for the link, which has its keys, and for exits that lead to the same Service.

@@ -62,8 +62,13 @@ impl End {
     }
 
     pub(super) async fn await_pods(&self, cluster: &Cluster, patience: Duration) -> Result<()> {
-        let is_late =
-            |one: &&Object| one.at("/status/readyReplicas").as_u64() < one.at("/spec/replicas").as_u64();
+        let is_late = |one: &&Object| {
+            let count = |field| one.at(field).as_u64();
+            count("/status/observedGeneration") < count("/metadata/generation")
+                || ["/status/replicas", "/status/updatedReplicas", "/status/readyReplicas"]
+                    .into_iter()
+                    .any(|field| count(field) != count("/spec/replicas"))
+        };
         let deployments = self.own_parts(&Kind::DEPLOYMENT);
         let all = cluster
             .wait_until_all(&deployments, patience, |all| !all.iter().any(|one| is_late(&one)))

@@ -46,7 +46,11 @@ impl End {
     }
 
     /// The selector stays its author's field, so that the Service can be restored exactly. That takes a second write.
-    async fn edit_selector(&self, cluster: &Cluster, edit: impl Fn(&mut Object)) -> Result<(), ClusterError> {
+    pub(super) async fn edit_selector(
+        &self,
+        cluster: &Cluster,
+        edit: impl Fn(&mut Object),
+    ) -> Result<(), ClusterError> {
         let mut managers = None;
         let edit = |service: &mut Object| {
             let before = service.clone();

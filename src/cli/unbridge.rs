@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 
 use super::connection::Flags;
 use super::others::other_clusters;
@@ -63,13 +63,15 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     // All are checked before any is removed.
     let mut bridges = Vec::new();
     for end in ends {
-        let mut both = Vec::from_iter(find_other(&end, &others).await);
-        let is_alone = both.is_empty() && args.to.is_none();
-        ensure!(
-            args.force || !is_alone,
-            "the other end of the bridge of {} was not found; pass --to, or --force to leave it there",
-            end.service()
-        );
+        let mut both = match find_other(&end, &others).await {
+            Ok(other) => vec![other],
+            Err(_) if args.force => Vec::new(),
+            Err(cause) => bail!(
+                "the other end of the bridge of {} was not found: {cause}; name its cluster with --to, or pass \
+                 --force to remove only this end",
+                end.service()
+            ),
+        };
         both.push((end, &cluster));
         both.sort_by_key(|(end, _)| end.settings.role);
         if !args.force {
@@ -87,13 +89,16 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn find_other<'c>(end: &End, clusters: &'c [Cluster]) -> Option<(End, &'c Cluster)> {
+async fn find_other<'c>(end: &End, clusters: &'c [Cluster]) -> Result<(End, &'c Cluster), String> {
+    let mut cause = "no pair leads to another cluster".to_owned();
     for cluster in clusters {
-        if let Ok(Some(other)) = end.other(cluster).await {
-            return Some((other, cluster));
-        }
+        cause = match end.other(cluster).await {
+            Ok(Some(other)) => return Ok((other, cluster)),
+            Ok(None) => format!("{} does not have it", cluster.name()),
+            Err(error) => error.to_string(),
+        };
     }
-    None
+    Err(cause)
 }
 
 async fn check_unused(ends: &[(End, &Cluster)], idle: Duration) -> anyhow::Result<()> {

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::either::Either;
 
 use super::keys::Keys;
@@ -23,8 +23,12 @@ use super::target::Target;
 
 /// Further callers wait in the kernel's backlog.
 const MOST_CALLS: usize = 10_000;
+/// An exit's pod that is being replaced does not know of a new port.
+const MOST_REFUSALS: usize = 32;
 /// Each uses a link up, so none is idle for long.
 const HEARTBEAT: Duration = Duration::from_secs(10);
+/// A busy server may take a second try to accept a call.
+const OVERDUE: Duration = Duration::from_millis(2500);
 const REREAD: Duration = Duration::from_secs(1);
 /// A caller that closes its side sooner has only finished asking.
 const HALF_CLOSE: Duration = Duration::from_millis(500);
@@ -129,7 +133,12 @@ impl Entrance {
         let routed = routed.await;
         drop(held);
         match routed {
-            Some(far) => pump::join(caller, far, &self.tally).await,
+            Some(Either::Left(far)) => pump::join(caller, far, &self.tally).await,
+            Some(Either::Right(link)) => {
+                if let Some(link) = pump::carry(caller, link, &self.tally).await {
+                    self.spares.give_back(link);
+                }
+            }
             None => {
                 self.tally.note_failure();
                 pump::reset(caller);
@@ -161,24 +170,28 @@ impl Entrance {
 
     /// Fails only if the exit refuses.
     async fn cross(&self, wish: Wish) -> io::Result<Stream> {
-        loop {
+        let mut refusals = 0;
+        while refusals < MOST_REFUSALS {
             let mut link = self.spares.take().await;
-            match ask(&mut link, wish).await {
+            match self.ask(&mut link, wish).await {
                 Ok(Answer::Done) => return Ok(link),
-                Ok(_) => return Err(io::Error::other("the other end does not bridge that port")),
+                Ok(_) => refusals += 1,
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => self.spares.distrust(),
                 Err(_) => {}
             }
         }
+        Err(io::Error::other("the other end does not bridge that port"))
     }
-}
 
-async fn ask(link: &mut Stream, wish: Wish) -> io::Result<Answer> {
-    wish.send(link).await?;
-    loop {
-        match Answer::receive(link).await? {
-            Answer::Waiting => {}
-            answer => return Ok(answer),
+    async fn ask(&self, link: &mut Stream, wish: Wish) -> io::Result<Answer> {
+        wish.send(link).await?;
+        let (asked, mut overdue) = (Instant::now(), None);
+        loop {
+            match Answer::receive(link).await? {
+                Answer::Waiting if asked.elapsed() < OVERDUE => {}
+                Answer::Waiting => _ = overdue.get_or_insert_with(|| self.tally.await_answer()),
+                answer => return Ok(answer),
+            }
         }
     }
 }

@@ -17,7 +17,7 @@ use super::settings::{Link, Role, Settings};
 use super::tally::Tally;
 use super::target::Target;
 
-/// An entrance uses each link up sooner, unless it has gone.
+/// An entrance uses each link sooner, unless it has too many or has gone.
 const LONGEST_IDLE: Duration = Duration::from_secs(120);
 /// Between two signs of life, and between two offers of a link.
 const TICK: Duration = Duration::from_secs(1);
@@ -74,21 +74,23 @@ impl Exit {
         }
     }
 
-    async fn serve_link(&self, mut link: Stream, on_use: impl FnOnce()) -> io::Result<()> {
-        let wish = self.closed.run_until_cancelled(timeout(LONGEST_IDLE, Wish::receive(&mut link))).await;
-        let Some(Wish { port, target }) = wish.transpose()?.transpose()? else { return Ok(()) };
-        on_use();
-        if port == Wish::NOTHING.port {
-            return Answer::Done.send(&mut link).await;
+    async fn serve_link(&self, mut link: Stream, on_use: impl Fn()) -> io::Result<()> {
+        loop {
+            let wish = self.closed.run_until_cancelled(timeout(LONGEST_IDLE, Wish::receive(&mut link))).await;
+            let Some(Wish { port, target }) = wish.transpose()?.transpose()? else { return Ok(()) };
+            on_use();
+            if port == Wish::NOTHING.port {
+                return Answer::Done.send(&mut link).await;
+            }
+            let port = self.settings.ports.iter().find(|known| known.listen == port);
+            let Some((port, target)) = port.zip(self.targets.get(usize::from(target))) else {
+                return Answer::NotBridged.send(&mut link).await;
+            };
+            let _open = self.tally.open();
+            let near = Box::pin(self.reach(target, port.dial, &mut link)).await?;
+            let Some(free) = pump::carry(near, link, &self.tally).await else { return Ok(()) };
+            link = free;
         }
-        let port = self.settings.ports.iter().find(|known| known.listen == port);
-        let Some((port, target)) = port.zip(self.targets.get(usize::from(target))) else {
-            return Answer::NotBridged.send(&mut link).await;
-        };
-        let _open = self.tally.open();
-        let near = Box::pin(self.reach(target, port.dial, &mut link)).await?;
-        pump::join(near, link, &self.tally).await;
-        Ok(())
     }
 
     /// For as long as the entrance waits.

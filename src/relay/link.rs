@@ -1,4 +1,4 @@
-//! A TLS connection between the two ends. It is made beforehand, and then carries one call.
+//! A TLS connection between the two ends. It is made beforehand, and then carries one call at a time.
 //!
 //! The exit greets it. The entrance asks for a port and a target, and the exit answers. Only then are the caller's
 //! bytes read, so a link that fails sooner can be replaced with nothing sent twice.

@@ -64,7 +64,7 @@ impl AsyncWrite for ReadAhead {
         Poll::Ready(Ok(()))
     }
 
-    /// TLS has said so already, and a forwarded port would end both directions.
+    /// A call ends within the link, which is only ever dropped.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

@@ -1,6 +1,7 @@
 //! The links that an entrance keeps ready, so that no call waits for a handshake.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::net::TcpListener;
@@ -13,6 +14,8 @@ use super::settings::Role;
 use super::tally::Tally;
 
 const SPARES: usize = 4;
+/// Beyond those, of links whose calls have ended.
+const MOST_SURPLUS: usize = 16;
 const DIALS_AT_ONCE: usize = 64;
 const PAUSE: Duration = Duration::from_millis(250);
 
@@ -21,32 +24,49 @@ pub struct Spares {
     tally: Arc<Tally>,
     /// A permit for each link that is wanted, and that nobody is making yet.
     demand: Arc<Semaphore>,
+    /// How many may be taken before another is wanted.
+    surplus: AtomicUsize,
     arrivals: mpsc::UnboundedSender<Stream>,
     ready: Mutex<mpsc::UnboundedReceiver<Stream>>,
 }
 
 /// Withdraws the demand of a caller that has gone.
-struct Demand<'a>(&'a Semaphore);
+struct Demand<'a>(&'a Spares);
 
 impl Spares {
     pub fn new(keys: Keys, tally: Arc<Tally>) -> Self {
         let (arrivals, ready) = mpsc::unbounded_channel();
-        Self { keys, tally, demand: Semaphore::new(SPARES).into(), arrivals, ready: ready.into() }
+        Self {
+            keys,
+            tally,
+            demand: Semaphore::new(SPARES).into(),
+            surplus: 0.into(),
+            arrivals,
+            ready: ready.into(),
+        }
     }
 
     pub async fn take(&self) -> Stream {
-        self.demand.add_permits(1);
-        let demand = Demand(&self.demand);
+        self.want_one_more();
+        let demand = Demand(self);
         let link = self.ready.lock().await.recv().await.expect("the sender is beside it");
         std::mem::forget(demand);
         link
+    }
+
+    /// A handshake costs more than all the rest of a short call.
+    pub fn give_back(&self, link: Stream) {
+        if self.surplus.load(Relaxed) < MOST_SURPLUS {
+            self.want_one_less();
+            let _ = self.arrivals.send(link);
+        }
     }
 
     /// After one has gone silent, each of the others would cost a caller as long a wait.
     pub fn distrust(&self) {
         let Ok(mut ready) = self.ready.try_lock() else { return };
         while ready.try_recv().is_ok() {
-            self.demand.add_permits(1);
+            self.want_one_more();
         }
     }
 
@@ -96,6 +116,18 @@ impl Spares {
         }
     }
 
+    fn want_one_more(&self) {
+        if self.surplus.fetch_update(Relaxed, Relaxed, |surplus| surplus.checked_sub(1)).is_err() {
+            self.demand.add_permits(1);
+        }
+    }
+
+    fn want_one_less(&self) {
+        if self.demand.forget_permits(1) == 0 {
+            self.surplus.fetch_add(1, Relaxed);
+        }
+    }
+
     async fn wanted(&self) -> Result<OwnedSemaphorePermit, tokio::sync::AcquireError> {
         self.demand.clone().acquire_owned().await
     }
@@ -109,6 +141,6 @@ impl Spares {
 
 impl Drop for Demand<'_> {
     fn drop(&mut self) {
-        self.0.forget_permits(1);
+        self.0.want_one_less();
     }
 }

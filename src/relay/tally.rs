@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Tally {
     open: AtomicU64,
     held: AtomicU64,
+    unanswered: AtomicU64,
     total: AtomicU64,
     failed: AtomicU64,
     /// In seconds, and zero for never.
@@ -24,6 +25,8 @@ pub struct Counts {
     /// Those that are held too.
     pub open: u64,
     pub held: u64,
+    /// Held because the real Service is slow to take them.
+    pub unanswered: u64,
     pub total: u64,
     /// Held for too long.
     pub failed: u64,
@@ -38,8 +41,8 @@ pub struct Counted<'a>(&'a AtomicU64);
 
 impl Tally {
     pub fn new() -> Self {
-        let (open, held, total, failed, last_used, link_problem) = Default::default();
-        Self { open, held, total, failed, last_used, began: Timestamp::now(), link_problem }
+        let (open, held, unanswered, total, failed, last_used, link_problem) = Default::default();
+        Self { open, held, unanswered, total, failed, last_used, began: Timestamp::now(), link_problem }
     }
 
     pub fn open(&self) -> Counted<'_> {
@@ -49,6 +52,10 @@ impl Tally {
 
     pub fn hold(&self) -> Counted<'_> {
         Counted::new(&self.held)
+    }
+
+    pub fn await_answer(&self) -> Counted<'_> {
+        Counted::new(&self.unanswered)
     }
 
     pub fn note_failure(&self) {
@@ -69,13 +76,15 @@ impl Tally {
     }
 
     pub fn counts(&self) -> Counts {
-        let [open, held, total, failed] =
-            [&self.open, &self.held, &self.total, &self.failed].map(|count| count.load(Relaxed));
+        let [open, held, unanswered, total, failed] =
+            [&self.open, &self.held, &self.unanswered, &self.total, &self.failed]
+                .map(|count| count.load(Relaxed));
         let last_used =
             Timestamp::from_second(self.last_used.load(Relaxed)).ok().filter(|time| !time.is_zero());
         Counts {
             open,
             held,
+            unanswered,
             total,
             failed,
             last_used,

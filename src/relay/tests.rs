@@ -139,6 +139,23 @@ fn many_calls_cross_whole_whichever_end_dials() {
 }
 
 #[test]
+fn calls_in_turn_share_links_and_one_that_breaks_off_leaves_nothing_for_the_next() {
+    play(async {
+        let [mut entrance, mut exit] = pair(Role::Entrance, |_| ());
+        let _hears = serve(exit.address).await;
+        tokio::join!(entrance.start(), exit.start());
+        for number in 0..60_u8 {
+            if number % 7 == 0 {
+                let mut rude = TcpStream::connect((entrance.address, PORT.listen)).await.unwrap();
+                rude.write_all(&[9; 100_000]).await.unwrap();
+                pump::reset(rude);
+            }
+            assert_eq!(entrance.call(vec![number, 0]).await.unwrap(), [0, number]);
+        }
+    });
+}
+
+#[test]
 fn a_call_waits_for_the_order_the_exit_and_the_target_and_one_that_was_given_up_never_arrives() {
     play(async {
         let [mut entrance, mut exit] = pair(Role::Entrance, |settings| settings.order.calls = Calls::Hold);
@@ -155,6 +172,7 @@ fn a_call_waits_for_the_order_the_exit_and_the_target_and_one_that_was_given_up_
             assert_eq!(entrance.ask(Request::Obey(entrance.settings.order)).await.order, Some(forward));
             exit.start().await;
             exit.until(|report| report.counts.held == 1).await;
+            entrance.until(|report| report.counts.unanswered == 1).await;
             serve(exit.address).await
         };
         let (answer, mut hears) = tokio::join!(entrance.call(b"patient".into()), come_up);
@@ -208,8 +226,9 @@ fn certificates_are_renewed_and_a_closing_exit_lets_its_calls_end() {
         let _hears = serve(exit.address).await;
         tokio::join!(entrance.start(), exit.start());
         sleep(lifetime + Duration::from_secs(1)).await;
-        // More than there are spares.
+        // A probe uses a link up, and there are fewer spares.
         for _ in 0..10 {
+            assert_eq!(entrance.ask(Request::ProbeLink).await.problem, None);
             assert_eq!(entrance.call(b"ab".into()).await.unwrap(), b"ba");
         }
 

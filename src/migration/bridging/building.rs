@@ -179,6 +179,10 @@ async fn build_one(
             )
             .await?;
         }
+        let is_needless = crossing.direction == Direction::Back && !bridge.lead_in(&entrance).await?;
+        if is_needless {
+            remove_both_ends(&bridge.id, [(&destination, mapped(namespace)), (&source, namespace)]).await?;
+        }
         *path = path.or((entrance.record.id == bridge.id).then_some(bridge.path));
         Ok(entrance)
     };
@@ -216,7 +220,7 @@ fn digest(Crossings { all, network, .. }: &Crossings) -> String {
             "{} {} {:?}",
             one.reference(),
             one.selector(),
-            (one.ports(), one.hostnames(), one.callers.keys())
+            (one.ports(), one.hostnames(), one.nodes(), one.callers.keys())
         )
     });
     names::digest(&[&crossings.chain(policies).collect::<String>()])

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::api::{Check, Direction, Finding, Kind, Object, keys};
-use crate::bridge::{End, labels_of, read_network};
+use crate::bridge::{End, labels_of, read_network, slices_of};
 use crate::cluster::{Cluster, Query};
 use crate::migration::context::RunContext;
+use crate::plan::Inventory;
 use crate::plan::application::Application;
 use crate::plan::bridging::callees::{self, Callee};
 use crate::plan::bridging::policies::Network;
 use crate::plan::bridging::{Crossing, backends};
-use crate::plan::{Inventory, diversion};
+use crate::plan::diversion::{self, Diversion};
 use crate::relay::Role;
 use crate::supervision::Result;
 
@@ -47,6 +48,7 @@ pub async fn read_crossings(run: &RunContext, inventory: &Inventory) -> Result<C
     let services = source.list_as(&query, entry).await?.into_iter().collect();
     let found = Crossings { network: read_network(&source, only).await?, ..Crossings::default() };
     let mut reader = Reader { run, inventory, source, services, listings: HashMap::new(), found };
+    reader.check_exclusions();
     for namespace in &run.planner.namespaces {
         reader.find_forward(namespace).await?;
     }
@@ -55,6 +57,16 @@ pub async fn read_crossings(run: &RunContext, inventory: &Inventory) -> Result<C
 }
 
 impl Reader<'_> {
+    fn check_exclusions(&mut self) {
+        let is_unknown = |entry: &&String| self.services.keys().all(|key| key.join("/") != **entry);
+        let problem =
+            "spec.bridgeOptions.exclude names it, and it is no Service that this run may reach; correct that";
+        let unknown = self.run.spec().bridge_options.exclude.iter().filter(is_unknown);
+        self.found.findings.extend(
+            unknown.map(|entry| Finding::warning(Check::Bridge, format!("Service {entry}"), problem)),
+        );
+    }
+
     async fn find_forward(&mut self, namespace: &str) -> Result<()> {
         let listing = self.listing(namespace).await?.to_vec();
         let application =
@@ -96,18 +108,12 @@ impl Reader<'_> {
                 self.run.spec().destination_namespace(namespace),
                 self.run.clusters.destination(Some(namespace)),
             );
-            let is_there = destination.get_if_allowed(&Kind::SERVICE.at(mapped, name)).await?;
-            let entrance =
-                if is_there.is_some() { End::entrance(&destination, mapped, name).await? } else { None };
-            let is_a_bridge_to_it = |live: &Object| {
-                live.annotation(keys::SOURCE_CLUSTER) == Some(&self.run.planner.source_cluster)
-                    && entrance.is_some_and(|end| end.record.direction == Direction::Back)
-            };
+            let live = destination.get_if_allowed(&Kind::SERVICE.at(mapped, name)).await?;
             let behind = backends(&service, self.listing(namespace).await?);
             let crossing = Crossing { callers, ..Crossing::new(Direction::Back, service.clone(), &behind) };
-            match is_there {
-                Some(live) if !is_a_bridge_to_it(&live) => self.check_namesake(&crossing, &live).await?,
-                _ => self.accept(crossing),
+            match live {
+                Some(live) => self.meet_namesake(crossing, &live).await?,
+                None => self.accept(crossing),
             }
         }
         Ok(())
@@ -163,18 +169,37 @@ impl Reader<'_> {
         wanted
     }
 
-    /// Callers will reach the destination's own. That is right if it has moved, or is something that each cluster has.
-    async fn check_namesake(&mut self, crossing: &Crossing, live: &Object) -> Result<()> {
-        let has_moved = End::entrance(&self.source, crossing.namespace(), live.name()).await?.is_some();
-        let destination = self.run.clusters.destination(live.namespace());
-        let slices = Query::within(&Kind::ENDPOINT_SLICE, live.namespace().unwrap_or_default());
-        let slices = destination
-            .list_if_allowed(&slices.labelled(format!("kubernetes.io/service-name={}", live.name())))
-            .await?;
+    /// The destination has a Service of that name. Unless that leads back or is parked, callers will reach it.
+    async fn meet_namesake(&mut self, crossing: Crossing, live: &Object) -> Result<()> {
+        let (namespace, name) = (live.namespace().unwrap_or_default(), live.name());
+        let destination = self.run.clusters.destination(Some(namespace));
+        let is_a_copy = live.annotation(keys::SOURCE_CLUSTER) == Some(&self.run.planner.source_cluster);
+        let leads_back = Diversion::of(live).is_some_and(|it| it.holds(live))
+            && End::entrance(&destination, namespace, name)
+                .await?
+                .is_some_and(|end| end.record.direction == Direction::Back);
+        let slices = destination.list_if_allowed(&slices_of(namespace, name)).await?;
         let is_served = slices.iter().any(|slice| !slice.items("/endpoints").is_empty())
             || !live.at("/spec/selector").is_object();
-        if !has_moved && !is_served {
-            self.refuse(crossing, "the destination has a Service of that name, with no pod behind it, which callers would reach instead");
+        let runs_at_source = crossing.pods.iter().any(|pod| !pod.uid().is_empty() && !pod.is_terminating());
+        if is_a_copy && (leads_back || runs_at_source && !is_served && Diversion::of(live).is_none()) {
+            self.accept(crossing);
+            return Ok(());
+        }
+        let path = crossing.reference().path();
+        let has_moved = End::entrance(&self.source, crossing.namespace(), name).await?.is_some();
+        let is_the_clusters_own = crossing.namespace() == "kube-system" || path == "default/kubernetes";
+        if has_moved || is_a_copy && is_served {
+        } else if !is_served {
+            self.refuse(&crossing, "callers would reach the destination's Service of that name, which has no pod and is in the bridge's way");
+        } else if self.run.spec().bridge_options.include.contains(&path) {
+            self.refuse(&crossing, "callers would reach the destination's own Service of that name, which is in the bridge's way");
+        } else if !is_the_clusters_own {
+            let evidence = crossing.callers.values().next().cloned().unwrap_or_default();
+            self.warn(&crossing, format!(
+                "{evidence} names it, and will reach the destination's own Service of that name instead; see that \
+                 this is meant"
+            ));
         }
         Ok(())
     }

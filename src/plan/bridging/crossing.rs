@@ -95,16 +95,21 @@ impl Crossing {
         if names.is_empty() { vec![""] } else { names.into_iter().collect() }
     }
 
-    /// A headless Service with no ports stands for all that its pods declare.
+    /// Those that need a relay of their own, since only a node with a pod takes its calls from outside.
+    pub fn nodes(&self) -> BTreeSet<&str> {
+        let is_local = self.service.text("/spec/externalTrafficPolicy") == "Local";
+        let nodes = self.pods.iter().map(|pod| pod.text("/spec/nodeName"));
+        nodes.filter(|node| is_local && self.direction == Direction::Forward && !node.is_empty()).collect()
+    }
+
+    /// A headless Service gives its pods' addresses, so it also stands for all the ports that those declare.
     pub fn ports(&self) -> Vec<CrossedPort> {
         let number = |value: &Value| u16::try_from(value.as_u64()?).ok();
         let declared: Vec<_> = self.containers().flat_map(|one| one["ports"].as_array()).flatten().collect();
-        let wanted: Vec<_> = match self.service.items("/spec/ports") {
-            [] => {
-                declared.iter().filter(|port| is_tcp(port)).map(|port| [&port["containerPort"]; 2]).collect()
-            }
-            ports => ports.iter().map(|port| [&port["port"], &port["targetPort"]]).collect(),
-        };
+        let listed =
+            self.service.items("/spec/ports").iter().map(|port| [&port["port"], &port["targetPort"]]);
+        let unlisted = declared.iter().filter(|port| is_headless(&self.service) && is_tcp(port));
+        let wanted = listed.chain(unlisted.map(|port| [&port["containerPort"]; 2]));
         let mut ports = BTreeMap::new();
         for [port, target] in wanted {
             let named = declared.iter().find(|one| target.is_string() && one["name"] == *target);
@@ -159,6 +164,11 @@ impl Crossing {
                 "its pods use their nodes' addresses, and a call to one of those is not bridged; have callers use the Service",
             ),
             (
+                !is_headless(&self.service)
+                    && self.pods.iter().any(|pod| pod.text("/spec/subdomain") == self.service.name()),
+                "its pods have names under it, which cross only if it is headless; have callers use its own name",
+            ),
+            (
                 is("/spec/sessionAffinity", "ClientIP") || is("/spec/externalTrafficPolicy", "Local"),
                 "it goes by its callers' addresses, and its pods will see a relay's instead; see that they can do without",
             ),
@@ -197,10 +207,12 @@ mod tests {
         };
         let listed = json!([{"port": 1, "targetPort": "sql"}, {"port": 2, "targetPort": 5432}, {"port": 3, "targetPort": "gone"}]);
         assert_eq!(ports(json!({"ports": listed})), [(3, 3, "gone".into()), (5432, 1, "sql".into())]);
-        assert_eq!(
-            ports(json!({"clusterIP": "None"})),
-            [(5432, 5432, "sql".into()), (9100, 9100, "stats".into())]
-        );
+        for listed in [json!([]), json!([{"port": 1, "targetPort": "sql"}])] {
+            assert_eq!(
+                ports(json!({"clusterIP": "None", "ports": listed})),
+                [(5432, 5432, "sql".into()), (9100, 9100, "stats".into())]
+            );
+        }
     }
 
     #[test]

@@ -99,7 +99,7 @@ impl Network {
             let spec = json!({"podSelector": pods, "policyTypes": ["Ingress"], "ingress": [rule]});
             Some(Policy {
                 namespace: relays.namespace.to_owned(),
-                key: format!("into {}", policy.name()),
+                key: format!("into {} at {ports}", policy.name()),
                 spec,
             })
         };

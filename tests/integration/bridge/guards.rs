@@ -40,3 +40,35 @@ fn a_tenant_bridges_nothing_of_another_namespace() {
     assert_mentions(&ended.0["plan"]["findings"].to_string(), &["a tenant cannot bridge"]);
     assert!(other.src.bridge_parts().is_empty() && !DST.cluster().has("Namespace", &other.name));
 }
+
+#[test]
+fn a_stranger_with_the_name_of_a_service_that_stays_is_a_finding() {
+    let scene = Scene::new("namesake");
+    let other = scene.sibling("twice");
+    other.open(&other.dst);
+    other.src.create("Service", "db", service("db"));
+    other.dst.create(
+        "Service",
+        "db",
+        json!({"spec": {"type": "ExternalName", "externalName": "db.invalid"}}),
+    );
+    scene.src.create("ConfigMap", "settings", data(&format!("db.{}.svc", other.name)));
+    plan(&scene, "--cutover --bridge --no-bridge some/typo")
+        .finds("Warning", "Bridge", &["/db", "the destination's own"])
+        .finds("Warning", "Bridge", &["some/typo", "exclude"]);
+    plan(&scene, &format!("--cutover --bridge --bridge-back {}/db", other.name)).finds(
+        "Blocker",
+        "Bridge",
+        &["/db", "the destination's own"],
+    );
+}
+
+#[test]
+fn a_quota_with_no_room_for_a_relays_service_is_a_blocker() {
+    let scene = Scene::new("tight-bridge");
+    scene.src.create("Deployment", "web", workload(0, pod("web")));
+    scene.src.create("Service", "web", service("web"));
+    scene.src.create("ResourceQuota", "services", json!({"spec": {"hard": {"services": 1}}}));
+    scene.src.wait("ResourceQuota", "services", |quota| quota["status"]["used"]["services"] == "1");
+    plan(&scene, "--cutover --bridge").finds("Blocker", "Quota", &["the relays", "services"]);
+}

@@ -67,6 +67,7 @@ fn callers_follow_a_service_that_moves_until_its_bridge_is_removed() {
 
     assert_eq!(as_an_ingress_calls(&scene.src, "web"), [NODES[1]; 2]);
 
+    until("the held calls to have gone through", || scene.src.bridges()[0]["held"].as_u64() < Some(2));
     let health = scene.src.bridges().remove(0);
     assert_eq!([&health["state"], &health["relays"]], [&json!("Ready"), &json!(2)], "{health:#}");
     assert!(health["total"].as_u64() > Some(5) && health["lastUsed"].is_string());
@@ -177,4 +178,24 @@ fn pods_keep_their_names_and_a_cutover_back_undoes_the_bridges_with_no_daemon() 
     }
     let ends = |place: &Place| Vec::from_iter(place.bridges().iter().map(|one| text(&one["end"]).to_owned()));
     assert_eq!([ends(&scene.src), ends(&scene.dst)], [["Exit"; 2], ["Entrance"; 2]]);
+}
+
+#[test]
+fn a_service_that_keeps_calls_on_their_node_has_a_relay_wherever_it_had_a_pod() {
+    let scene = Scene::new("node-local");
+    scene.src.create("Deployment", "web", workload(1, server_pod("web", ":")));
+    let spec = json!({"spec": {"externalTrafficPolicy": "Local", "publishNotReadyAddresses": true}});
+    let original = scene.src.create("Service", "web", merged(node_port_for("web"), spec));
+    let node = scene.src.get("Pod", &scene.src.running("web", 1)[0])["spec"]["nodeName"].clone();
+    scene.migrate(bridged(json!({}))).succeeded();
+
+    let mut pinned = scene.src.list("Pod");
+    pinned.retain(|pod| pod["metadata"]["labels"]["drover.io/bridge-target"] == "nodes");
+    assert_eq!(Vec::from_iter(pinned.iter().map(|pod| &pod["spec"]["nodeName"])), [&node]);
+    assert_eq!(as_an_ingress_calls(&scene.src, "web"), [NODES[1]; 3]);
+    let publishes_all =
+        |place: &Place| place.get("Service", "web")["spec"]["publishNotReadyAddresses"] == true;
+    assert_eq!([&scene.src, &scene.dst].map(publishes_all), [false, true]);
+    drover(&format!("unbridge web -n {} --force", scene.name)).unwrap();
+    assert_restored(&scene, &original);
 }
