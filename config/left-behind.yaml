@@ -27,7 +27,7 @@
   kinds: ["*.snapshot.storage.k8s.io", "*.groupsnapshot.storage.k8s.io", "*.volumesnapshot.external-storage.k8s.io"]
 
 - reason: it directs the source's own Drover, Stork or Portworx
-  kinds: ["*.stork.libopenstorage.org", "*.autopilot.libopenstorage.org", "*.core.libopenstorage.org", "*.kdmp.portworx.com"]
+  kinds: ["*.drover.io", "*.stork.libopenstorage.org", "*.autopilot.libopenstorage.org", "*.core.libopenstorage.org", "*.kdmp.portworx.com"]
 
 - reason: it would import its disk again, which arrives as a claim
   kinds: [DataVolume.cdi.kubevirt.io]

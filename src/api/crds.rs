@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{
     ActionResource, AppWrapper, ClusterDomainUpdate, ClusterDomainsStatus, ClusterPair, Kind, Migration,
-    MigrationSchedule, NamespacedSchedulePolicy, Object, Registration, ResourceTransformation, Rule,
-    SchedulePolicy, keys,
+    MigrationPlan, MigrationSchedule, NamespacedSchedulePolicy, Object, Registration, ResourceTransformation,
+    Rule, SchedulePolicy, keys,
 };
 
 const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
@@ -18,6 +18,7 @@ pub fn crds() -> Vec<Object> {
         AppWrapper::crd(),
         MigrationSchedule::crd(),
         ActionResource::crd(),
+        MigrationPlan::crd(),
     ];
     let without_spec = [
         Rule::crd(),
@@ -66,7 +67,7 @@ mod tests {
 
     #[test]
     fn every_spec_field_is_described_and_none_is_defaulted() {
-        for crd in &crds()[..5] {
+        for crd in &crds()[..6] {
             let spec = format!("{SCHEMA}/properties/spec");
             assert_eq!(crd.at(&format!("{spec}/x-kubernetes-preserve-unknown-fields")), true, "{crd:?}");
             for (name, field) in crd.entries(&format!("{spec}/properties")) {

@@ -67,6 +67,7 @@ impl Kind {
         kind!(STORK, "v1alpha1", "NamespacedSchedulePolicy", "namespacedschedulepolicies");
     pub const NETWORK_POLICY: Self = kind!("networking.k8s.io", "v1", "NetworkPolicy", "networkpolicies");
     pub const NODE: Self = kind!("", "v1", "Node", "nodes");
+    pub const PLAN: Self = kind!("drover.io", "v1alpha1", "MigrationPlan", "migrationplans");
     pub const POD: Self = kind!("", "v1", "Pod", "pods");
     pub const POLICY: Self = kind!(STORK, "v1alpha1", "SchedulePolicy", "schedulepolicies");
     pub const PRIORITY_CLASS: Self = kind!("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");

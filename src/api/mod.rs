@@ -7,6 +7,7 @@ pub mod age;
 mod app_wrapper;
 mod bridge;
 mod claims;
+pub mod clock;
 mod cluster_pair;
 mod crds;
 mod cutover;
@@ -28,6 +29,7 @@ mod schedule;
 mod schemas;
 pub mod text;
 mod transformation;
+mod waves;
 
 pub use action::{
     ActionResource, ActionSpec, ActionStage, ActionState, ActionStatus, FailbackParameter, FailoverParameter,
@@ -77,4 +79,8 @@ pub use schedule::{
 pub use transformation::{
     RegistryRewrite, ResourceTransformation, TransformPath, TransformSpec, TransformSpecs,
     TransformationStatus,
+};
+pub use waves::{
+    Group, GroupState, GroupStatus, MigrationPlan, PlanSpec, PlanState, PlanStatus, PlanSummary,
+    PlanTemplate, Wave, WaveStatus, Window,
 };

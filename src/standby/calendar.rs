@@ -4,13 +4,12 @@ use jiff::civil::{Date, Time, Weekday};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, ToSpan};
 
-use crate::api::{Policy, Recurrence};
+use crate::api::{Policy, Recurrence, clock};
 
 /// A slot that could not be taken for this long is let go.
 const GRACE: SignedDuration = SignedDuration::from_hours(1);
 const LONGEST_INTERVAL_MINUTES: i64 = 366 * 24 * 60;
 const MOST_RETAINED: i64 = 100;
-const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 /// Its parts are in the order of their priority.
 pub struct Calendar {
@@ -36,8 +35,7 @@ impl Calendar {
     pub fn new(policy: &Policy, default_zone: TimeZone) -> Result<Self, String> {
         let zone = match policy.time_zone.as_str() {
             "" => default_zone,
-            name => TimeZone::get(name)
-                .map_err(|_| format!("policy.timeZone: {name:?} is not a time zone, such as Europe/Paris"))?,
+            name => clock::zone(name).map_err(|problem| format!("policy.timeZone: {problem}"))?,
         };
         let Policy { interval, daily, weekly, monthly, .. } = policy;
         type Parser = fn(&Recurrence) -> Result<Rhythm, String>;
@@ -119,17 +117,11 @@ fn date(date: i64) -> Result<i8, String> {
 }
 
 fn time(text: &str) -> Result<Time, String> {
-    let bare = text.replace([' ', '.'], "").to_uppercase();
-    let formats = ["%I:%M%p", "%I%p", "%H:%M", "%H:%M:%S"];
-    let parsed = formats.iter().find_map(|format| Time::strptime(format, &bare).ok());
-    parsed.ok_or_else(|| format!("time: {text:?} is not a time, such as 1:02PM or 13:02"))
+    clock::time(text).map_err(|problem| format!("time: {problem}"))
 }
 
 fn day(text: &str) -> Result<Weekday, String> {
-    let typed = text.trim().trim_end_matches('.').to_lowercase();
-    let index = DAYS.iter().position(|day| typed.len() >= 3 && day.starts_with(&typed));
-    let weekday = index.and_then(|index| Weekday::from_monday_zero_offset(index as i8).ok());
-    weekday.ok_or_else(|| format!("day: {text:?} is not a day, such as Monday or mon"))
+    clock::day(text).map_err(|problem| format!("day: {problem}"))
 }
 
 #[cfg(test)]
@@ -205,17 +197,6 @@ mod tests {
         let now = at("2027-01-01T00:10");
         assert_eq!(both.next(now, |_| None).unwrap().0.name, "Interval");
         assert_eq!(both.next(now, |part| (part == "Interval").then_some(now)).unwrap().0.name, "Daily");
-    }
-
-    #[test]
-    fn times_and_days_are_read_as_people_type_them() {
-        for typed in ["1:02PM", "1:02 pm", "01:02 p.m.", "13:02", " 13:02:00"] {
-            assert_eq!(time(typed), Ok(jiff::civil::time(13, 2, 0, 0)), "{typed}");
-        }
-        assert_eq!(["12:00am", "12 PM", "0:05"].map(|typed| time(typed).unwrap().hour()), [0, 12, 0]);
-        for typed in ["Thursday", "thu", "Thur", "THURS."] {
-            assert_eq!(day(typed), Ok(Weekday::Thursday));
-        }
     }
 
     #[test]

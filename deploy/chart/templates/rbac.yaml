@@ -35,13 +35,17 @@ rules:
       {{- range list "actions" "applicationregistrations" "clusterdomainsstatuses" "clusterdomainupdates" "clusterpairs" "migrations" "migrationschedules" "namespacedschedulepolicies" "resourcetransformations" "rules" "schedulepolicies" }}
       - {{ . }}.stork.libopenstorage.org
       {{- end }}
+      - migrationplans.drover.io
   # Finalizers and status. On Stork's own CRDs, status is part of the object itself.
   - apiGroups: [stork.libopenstorage.org]
     resources: [migrations, migrations/status, clusterpairs, clusterpairs/status, resourcetransformations, resourcetransformations/status]
     verbs: [patch, update]
-  # The built-in registrations.
+  - apiGroups: [drover.io]
+    resources: [migrationplans, migrationplans/status]
+    verbs: [patch, update]
+  # The built-in registrations, and the runs of plans and schedules.
   - apiGroups: [stork.libopenstorage.org]
-    resources: [applicationregistrations]
+    resources: [applicationregistrations, migrations]
     verbs: [create]
   # A mover is a pod, a Secret with the keys of its transfer, and a Service that reaches it.
   - apiGroups: [""]
@@ -117,10 +121,10 @@ rules:
     resources: [applications, applicationsets, clusters, externalsecrets, mongodbcommunity, perconapgclusters,
       postgresclusters, pushsecrets, targetgroupbindings]
     verbs: [create]
-  # A schedule starts runs, and deletes old ones.
+  # A schedule deletes its old runs.
   - apiGroups: [stork.libopenstorage.org]
     resources: [migrations]
-    verbs: [create, delete]
+    verbs: [delete]
   # The built-in policies, and the status of cluster domains.
   - apiGroups: [stork.libopenstorage.org]
     resources: [schedulepolicies, clusterdomainsstatuses]
