@@ -52,3 +52,13 @@ pub fn is_heard(line: impl std::fmt::Display) -> bool {
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
+
+/// Such as `a, b and 7 more`.
+pub fn some_of(names: impl IntoIterator<Item = impl AsRef<str>>, most: usize) -> String {
+    let mut names = names.into_iter();
+    let first: Vec<_> = names.by_ref().take(most).map(|name| plain(name.as_ref())).collect();
+    match names.count() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}

@@ -7,11 +7,12 @@ use comfy_table::{ContentArrangement, Table, presets};
 use indicatif::HumanBytes;
 
 use super::connection::Flags;
-use super::output::{Format, plain, say};
+use super::output::{Format, plain, say, some_of};
 use super::request::{Purpose, Request};
 use crate::api::{
     Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, LeftBehind, PlannedBridge, State,
 };
+use crate::plan::causes::Cause;
 
 const WARNINGS: u8 = 3;
 const BLOCKERS: u8 = 4;
@@ -97,6 +98,17 @@ pub fn show_findings(findings: &[Finding]) -> usize {
     table(&["FINDING", "CHECK", "OBJECT", "CAUSE"], findings.iter().map(row).collect())
 }
 
+/// `places` heads the column of namespaces or groups. Only the wide format names them all.
+pub fn show_causes(causes: &[Cause], places: &str, format: Format) {
+    let row = |Cause { severity, check, cause, remedy, places, objects }: &Cause| {
+        let most = if format == Format::Wide { usize::MAX } else { 1 };
+        let (objects, places) = (some_of(objects, most), some_of(places, most.saturating_add(2)));
+        let text = format!("{}\nOf: {objects}\nRemedy: {}", plain(cause), plain(remedy));
+        vec![format!("{severity:?}"), format!("{check:?}"), places, text]
+    };
+    table(&["FINDING", "CHECK", places, "CAUSE"], causes.iter().map(row).collect());
+}
+
 pub fn show_left_behind(all: &[LeftBehind], format: Format) {
     let row = |LeftBehind { kind, reason, count, names }: &LeftBehind| {
         let names = names.iter().filter(|_| format == Format::Wide);
@@ -106,7 +118,8 @@ pub fn show_left_behind(all: &[LeftBehind], format: Format) {
     table(&["LEFT BEHIND", "COUNT", "REASON"], all.iter().map(row).collect());
 }
 
-fn table(header: &[&str], rows: Vec<Vec<String>>) -> usize {
+/// Prints nothing if there are no rows, and returns how many there were.
+pub fn table(header: &[&str], rows: Vec<Vec<String>>) -> usize {
     let (mut table, count) = (Table::new(), rows.len());
     table.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
     table.set_header(header).add_rows(rows);

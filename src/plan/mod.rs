@@ -8,6 +8,7 @@
 pub mod application;
 mod arrivals;
 pub mod bridging;
+pub mod causes;
 pub mod classes;
 mod clean;
 mod converge;
