@@ -1,5 +1,5 @@
 //! The two ends of a bridge, as processes. An *entrance* takes a Service's calls, and an *exit* makes them again
-//! where that Service really is. Each call has a [link](link) of its own between the two.
+//! where that Service really is. A [link](link) between the two carries one call at a time.
 
 mod control;
 mod entrance;

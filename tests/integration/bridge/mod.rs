@@ -2,6 +2,7 @@
 
 mod back;
 mod guards;
+mod policies;
 mod tiers;
 mod tunnel;
 
