@@ -30,5 +30,6 @@ mod supervision;
 mod telemetry;
 #[cfg(test)]
 mod version_1;
+mod waves;
 
 pub use cli::main;

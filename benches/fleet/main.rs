@@ -16,6 +16,7 @@ mod program;
 mod site;
 #[path = "../common/watch.rs"]
 mod watch;
+mod waves;
 
 use anyhow::{Result, bail};
 use common::Goals;
@@ -30,7 +31,8 @@ async fn main() -> Result<()> {
         Some("huge") => huge::measure(&site, &mut goals).await?,
         Some("crowd") => crowd::measure(&site, &mut goals).await?,
         Some("months") => months::measure(site, &mut goals).await?,
-        _ => bail!("name a part: huge, crowd or months"),
+        Some("waves") => waves::measure(site, &mut goals).await?,
+        _ => bail!("name a part: huge, crowd, months or waves"),
     }
     goals.finish()
 }

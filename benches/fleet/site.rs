@@ -16,6 +16,7 @@ use crate::program::run;
 use crate::{memory, watch};
 
 const MIGRATIONS: &str = "/apis/stork.libopenstorage.org/v1alpha1/namespaces/kube-system/migrations";
+pub const ADDRESS: &str = "127.0.0.1:8099";
 const SCRAPE_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Site {
@@ -35,7 +36,7 @@ pub fn start_daemon(listen: &str) -> Result<Background> {
 }
 
 pub fn scrape() -> Result<String> {
-    run("curl", ["--silent", "--fail", "--noproxy", "*", "http://127.0.0.1:8099/metrics"])
+    run("curl", ["--silent", "--fail", "--noproxy", "*", &format!("http://{ADDRESS}/metrics")])
 }
 
 pub fn metric(metrics: &str, series: &str) -> Result<f64> {
@@ -73,7 +74,7 @@ impl Site {
         let site = Self {
             source: connect("src").await?,
             destination: connect("dst").await?,
-            daemon: start_daemon("127.0.0.1:8099")?,
+            daemon: start_daemon(ADDRESS)?,
         };
         while run(DROVER, ["get", "pairs"]).is_err() {
             tokio::time::sleep(Duration::from_millis(500)).await;

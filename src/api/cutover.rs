@@ -9,12 +9,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const WAIT_FOR_GO: &str = "/spec/cutoverOptions/waitForGo";
+pub const STOP_BY: &str = "/spec/cutoverOptions/stopBy";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CutoverOptions {
     /// Keep the copy warm, and stop the source only once this is false again. `drover proceed` clears it.
     pub wait_for_go: bool,
+    /// The last moment at which to stop the source, such as `2027-01-02T03:50:00Z`. After it, the run waits as for
+    /// `waitForGo`.
+    pub stop_by: Option<String>,
     /// How long the source may be down before it is brought back, such as `90s`.
     /// Default: the daemon's `cutover.downtime_limit`.
     pub downtime_limit: Option<String>,
@@ -94,6 +98,11 @@ impl CutoverStatus {
 }
 
 impl CutoverOptions {
+    /// `None` also if it is not a time with an offset.
+    pub fn stop_by(&self) -> Option<jiff::Timestamp> {
+        self.stop_by.as_deref()?.parse().ok()
+    }
+
     /// `None` also if it is not a duration of a second to a week.
     pub fn downtime_limit(&self) -> Option<Duration> {
         let limit = humantime::parse_duration(self.downtime_limit.as_deref()?).ok()?;

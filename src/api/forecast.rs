@@ -1,5 +1,6 @@
 //! What a run finds out beforehand. Field comments become the CRD's descriptions.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -23,6 +24,9 @@ pub struct Forecast {
     /// The Services that are bridged, as many as fit.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bridges: Vec<PlannedBridge>,
+    /// What it would take of what other runs may want too. Only a dry run lists these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub draws: Vec<Draw>,
     /// What the probe measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Estimate>,
@@ -40,6 +44,20 @@ pub struct Counts {
     pub create: u64,
     pub skip: u64,
     pub keep: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Draw {
+    pub check: Check,
+    /// A quota, some nodes, or a class's free volumes.
+    pub on: String,
+    /// By resource.
+    pub need: BTreeMap<String, String>,
+    /// What the destination has free now.
+    pub left: BTreeMap<String, String>,
+    /// Whether the run would fail without it.
+    pub is_binding: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

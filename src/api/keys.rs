@@ -81,6 +81,17 @@ pub const CUTOVER_STATE: &str = "drover.io/cutover-state";
 /// On a Migration: end it as `Failed`, for this reason.
 pub const CANCEL: &str = "drover.io/cancel";
 
+/// Label of a plan's runs: its name.
+pub const PLAN: &str = "drover.io/plan";
+/// On those: what each was made for, as JSON; when it was told to go; and that the plan has called it off.
+pub const PLAN_TICKET: &str = "drover.io/plan-ticket";
+pub const PLAN_GO: &str = "drover.io/plan-go";
+pub const PLAN_DROPPED: &str = "drover.io/plan-dropped";
+/// On a plan, between commas: the waves that are approved, the groups to skip, and the failed runs to try again.
+pub const APPROVED: &str = "drover.io/approved";
+pub const SKIPPED: &str = "drover.io/skipped";
+pub const RETRIED: &str = "drover.io/retried";
+
 /// On the record of a local run: the address of its destination, and the context that led there.
 pub const DESTINATION_SERVER: &str = "drover.io/destination-server";
 pub const DESTINATION_CONTEXT: &str = "drover.io/destination-context";

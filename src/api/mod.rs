@@ -21,6 +21,7 @@ mod migration;
 mod migration_status;
 pub mod names;
 mod object;
+mod offspring;
 pub mod overflow;
 mod packed;
 mod registration;
@@ -49,13 +50,13 @@ pub use cluster_pair::{
     ServiceType, Transport,
 };
 pub use crds::crds;
-pub use cutover::{CutoverOptions, CutoverPhase, CutoverStatus, Handoff, WAIT_FOR_GO};
+pub use cutover::{CutoverOptions, CutoverPhase, CutoverStatus, Handoff, STOP_BY, WAIT_FOR_GO};
 pub use domain::{
     ClusterDomainUpdate, ClusterDomainsStatus, Domain, DomainState, DomainUpdateSpec, Domains, SyncStatus,
     UpdateStatus,
 };
 pub use forecast::{
-    Action, Check, Counts, Estimate, FieldChange, Finding, FindingSeverity, Forecast, LeftBehind,
+    Action, Check, Counts, Draw, Estimate, FieldChange, Finding, FindingSeverity, Forecast, LeftBehind,
     PlannedChange,
 };
 pub(crate) use kind::kind;

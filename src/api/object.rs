@@ -140,6 +140,10 @@ impl Object {
         }
     }
 
+    pub fn is_a(&self, kind: &Kind) -> bool {
+        self.text("/kind") == kind.name && self.text("/apiVersion") == kind.api_version()
+    }
+
     pub fn name(&self) -> &str {
         self.text("/metadata/name")
     }

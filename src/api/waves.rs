@@ -218,6 +218,14 @@ impl GroupState {
         matches!(self, Self::Done | Self::Skipped)
     }
 
+    pub fn is_to_come(self) -> bool {
+        matches!(self, Self::Pending | Self::Copying | Self::Warm)
+    }
+
+    pub fn is_down(self) -> bool {
+        matches!(self, Self::Down | Self::Stranded)
+    }
+
     pub fn has_failed(self) -> bool {
         matches!(self, Self::Failed | Self::Stranded)
     }

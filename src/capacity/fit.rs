@@ -27,6 +27,14 @@ impl Vacancy {
         Some(Self { node: Node::if_usable(node)?, metadata, free })
     }
 
+    pub fn name(&self) -> &str {
+        self.metadata["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn free(&self) -> &Resources {
+        &self.free
+    }
+
     fn take(&mut self, cost: &Resources) -> bool {
         let fits = cost.less(&self.free).is_empty();
         if fits {
@@ -41,10 +49,10 @@ pub fn slot(cost: &Resources) -> Resources {
     [cost, &Resources::parse(&json!({"pods": 1})).unwrap_or_default()].into_iter().sum()
 }
 
-/// Whether any node would take these pods, if it had room.
-pub fn has_a_node(set: &PodSet, allows: impl Fn(&Value) -> bool, nodes: &[Vacancy]) -> bool {
+/// The nodes that would take these pods, if they had room.
+pub fn open_to<'a>(set: &PodSet, allows: impl Fn(&Value) -> bool, nodes: &'a [Vacancy]) -> Vec<&'a Vacancy> {
     let demand = Demand(vec![set.clone()]);
-    nodes.iter().any(|node| node.node.is_open_to(&demand) && allows(&node.metadata))
+    nodes.iter().filter(|node| node.node.is_open_to(&demand) && allows(&node.metadata)).collect()
 }
 
 /// Gives each pod the first node with room whose metadata it `allows`. A `daemon` wants one pod on each node instead.

@@ -83,6 +83,20 @@ impl Resources {
         Self(self.0.iter().map(|(resource, amount)| (format!("{prefix}{resource}"), *amount)).collect())
     }
 
+    /// As `parse` takes them.
+    pub fn quantities(&self) -> BTreeMap<String, String> {
+        self.0
+            .iter()
+            .map(|(resource, amount)| (resource.clone(), quantity::show_thousandths(*amount)))
+            .collect()
+    }
+
+    /// How many times `each` fits in this.
+    pub fn divided_by(&self, each: &Self) -> u64 {
+        let counts = each.0.iter().map(|(resource, amount)| self.thousandths(resource) / amount);
+        counts.min().and_then(|count| count.try_into().ok()).unwrap_or(u64::MAX)
+    }
+
     /// Whether the two have any resource in common.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.0.keys().any(|resource| other.0.contains_key(resource))
@@ -115,10 +129,7 @@ impl<T: Borrow<Self>> Sum<T> for Resources {
 /// For example `cpu=2250m, memory=1536Mi`.
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let each = self
-            .0
-            .iter()
-            .map(|(resource, amount)| format!("{resource}={}", quantity::show_thousandths(*amount)));
+        let each = self.quantities().into_iter().map(|(resource, amount)| format!("{resource}={amount}"));
         f.write_str(&each.collect::<Vec<_>>().join(", "))
     }
 }

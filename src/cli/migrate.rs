@@ -1,4 +1,4 @@
-//! `drover migrate`: creates a Migration, and follows it to its end.
+//! `drover migrate`: creates a Migration or a MigrationPlan, and follows it to its end.
 
 use anyhow::ensure;
 
@@ -6,12 +6,14 @@ use super::connection::Flags;
 use super::output::{plain, say};
 use super::request::{Purpose, Request};
 use super::run::Run;
-use crate::api::{FindingSeverity, State};
+use super::waves;
+use crate::api::{FindingSeverity, Kind, State};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   drover migrate shop --pair new -n shop --storage-class gp2=fast --cutover
-  drover migrate shop --local --to new --mover-image registry.example.com/drover:0.1.0")]
+  drover migrate shop --local --to new --mover-image registry.example.com/drover:0.1.0
+  drover migrate -f plan.yaml -n kube-system")]
 pub struct Args {
     /// The Migration's name; by default, one is made up
     #[arg(long)]
@@ -24,7 +26,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
-    let run = args.request.submit(connection, Purpose::Migrate { name: args.name }).await?;
+    let mut written = args.request.manifest()?;
+    if let Some(mut plan) = written.take_if(|written| written.is_a(&Kind::PLAN)) {
+        args.name.into_iter().for_each(|name| plan.set("/metadata/name", name));
+        return waves::migrate(&args.request, connection, plan, !args.no_wait).await;
+    }
+    let run = args.request.submit(connection, written, Purpose::Migrate { name: args.name }).await?;
     if run.store.is_local() {
         say(format_args!("Running {} here; its record is {}", run.reference(), run.store.holder));
     } else {
@@ -37,7 +44,7 @@ pub async fn see_out(run: &Run) -> anyhow::Result<()> {
     let status = run.see_out().await?;
     if let Some(plan) = &status.plan {
         let found = plan.findings.iter().filter(|finding| finding.severity != FindingSeverity::Unchecked);
-        super::plan::show_findings(&found.cloned().collect::<Vec<_>>());
+        super::findings::show_findings(&found.cloned().collect::<Vec<_>>());
     }
     super::progress::summarise(&status, &run.command("describe"));
     ensure!(status.status == State::Successful, "{}: {}", status.status, plain(&status.reason));

@@ -10,6 +10,7 @@ mod crds;
 mod daemon;
 mod dashboard;
 mod describe;
+mod findings;
 mod get;
 mod kubeconfig;
 #[cfg(test)]
@@ -26,8 +27,11 @@ mod relay;
 mod request;
 mod resizer;
 mod run;
+mod steer;
+mod timeline;
 mod tunnel;
 mod unbridge;
+mod waves;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -65,9 +69,11 @@ enum Command {
     Migrate(migrate::Args),
     /// Tell a cutover that is waiting to go
     Proceed(proceed::Args),
+    /// Pause a MigrationPlan, approve a wave, or retry or skip a group
+    Steer(steer::Args),
     /// Stop a run, undo what it was doing to the source, and keep its record
     Cancel(cancel::Args),
-    /// List migrations, schedules, actions, pairs, bridges or AppWrappers
+    /// List migrations, plans, schedules, actions, pairs, bridges or AppWrappers
     Get(get::Args),
     /// Say what failed, why, and what to do about it
     Describe(describe::Args),
@@ -148,6 +154,7 @@ impl Cli {
             Command::Pair(args) => pair::run(args, connection).await,
             Command::Migrate(args) => migrate::run(args, connection).await,
             Command::Proceed(args) => proceed::run(args, connection).await,
+            Command::Steer(args) => steer::run(args, connection).await,
             Command::Cancel(args) => cancel::run(args, connection).await,
             Command::Get(args) => get::run(args, connection).await,
             Command::Describe(args) => describe::run(args, connection).await,

@@ -1,12 +1,11 @@
 //! `drover proceed`: tells a waiting cutover to go, and follows it to its end.
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
 use super::connection::Flags;
 use super::output::{plain, say};
 use super::run::Run;
-use crate::api::is_final;
-use crate::api::{Object, WAIT_FOR_GO};
+use crate::api::{MigrationSpec, Object, STOP_BY, WAIT_FOR_GO, is_final, keys};
 use crate::cluster::ClusterError;
 
 #[derive(clap::Args)]
@@ -23,13 +22,18 @@ pub struct Args {
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let run = Run::find(connection, &args.name).await?;
     let (reference, migration) = (run.reference(), &run.migration);
-    ensure!(migration.at("/spec/cutover") == true, "{reference} is not a cutover, so it waits for nobody");
+    let spec: MigrationSpec = migration.parse("spec")?;
+    ensure!(spec.stops_the_source(), "{reference} is not a cutover, so it waits for nobody");
+    if let Some(plan) = migration.label(keys::PLAN).map(plain) {
+        bail!("{reference} goes when MigrationPlan {plan} tells it to; see `drover describe plan {plan}`");
+    }
     let state = plain(migration.text("/status/status"));
     ensure!(!is_final(migration), "{reference} has already ended {state}");
     let go = |migration: &mut Object| {
         if migration.at(WAIT_FOR_GO) == true {
             migration.set(WAIT_FOR_GO, false);
         }
+        migration.remove(STOP_BY);
         Ok::<_, ClusterError>(())
     };
     run.store.modify(go).await?;

@@ -7,7 +7,8 @@ use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, Progress
 
 use super::output::{plain, remark, say};
 use crate::api::{
-    ClassEntry, FindingSeverity, Handoff, MigrationStatus, ResourceEntry, Stage, State, VolumeEntry, age,
+    ClassEntry, CutoverStatus, FindingSeverity, Handoff, MigrationStatus, ResourceEntry, Stage, State,
+    VolumeEntry, age,
 };
 
 const LISTED: usize = 20;
@@ -111,17 +112,21 @@ pub fn tally(status: &MigrationStatus) {
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.downtime_seconds) {
         say(format_args!("The destination is active. The application was down for {seconds:.1} s."));
     }
-    for Handoff { object, change, command } in status.cutover.iter().flat_map(|cutover| &cutover.git_ops) {
-        say(plain(&format!("{object} is paused at the source: {change}.")));
-        if !command.is_empty() {
-            say(format_args!("    {}", plain(command)));
-        }
-    }
+    status.cutover.iter().for_each(show_handoffs);
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.rolled_back_seconds) {
         say(format_args!("The source was stopped for {seconds:.1} s by tries that were rolled back."));
     }
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.brief_stop_seconds) {
         say(format_args!("The source was stopped for {seconds:.1} s, and has been started again."));
+    }
+}
+
+pub fn show_handoffs(cutover: &CutoverStatus) {
+    for Handoff { object, change, command } in &cutover.git_ops {
+        say(plain(&format!("{object} is paused at the source: {change}.")));
+        if !command.is_empty() {
+            say(format_args!("    {}", plain(command)));
+        }
     }
 }
 

@@ -4,8 +4,10 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use futures::StreamExt;
+use futures::future::join;
+use futures::{FutureExt, StreamExt};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use super::connection::Flags;
 use super::output::{plain, remark};
@@ -17,7 +19,7 @@ use crate::daemon::Foreground;
 use crate::migration::{Store, has_switched};
 
 /// How long a daemon may take to notice a Migration before the user is told that none has.
-const NOTICE: Duration = Duration::from_secs(20);
+pub const NOTICE: Duration = Duration::from_secs(20);
 const CUTOVER_DELETED: &str = "the Migration was deleted; the application is at the source, unless its ConfigMap drover-active-side says otherwise";
 
 pub struct Run {
@@ -30,7 +32,7 @@ pub struct Run {
 }
 
 /// Ctrl-C, SIGTERM and a terminal that closes.
-struct Interruptions(Vec<Signal>);
+pub struct Interruptions(Vec<Signal>);
 
 impl Run {
     pub fn new(cluster: Cluster, store: Store, migration: Object) -> Self {
@@ -48,7 +50,7 @@ impl Run {
     pub async fn find(connection: &Flags, name: &str) -> anyhow::Result<Self> {
         let cluster = connection.connect().await?;
         let reference = Kind::MIGRATION.at(cluster.default_namespace(), name);
-        let found = Store::find(&cluster, cluster.default_namespace(), name, |_| true).await?;
+        let found = Store::find(&cluster, &reference, |_| true).await?;
         let (store, migration) =
             found.with_context(|| format!("{reference} does not exist; see `drover get migrations -A`"))?;
         Ok(Self::new(cluster, store, migration))
@@ -103,10 +105,11 @@ impl Run {
     }
 
     pub async fn see_out(&self) -> anyhow::Result<MigrationStatus> {
-        let mut interruptions = Interruptions::listen()?;
+        let (mut interruptions, mut progress) = (Interruptions::listen()?, Progress::default());
+        let followed = self.follow(move |status| progress.show(status));
         let Some(foreground) = &self.foreground else {
             return tokio::select! {
-                status = self.follow() => status,
+                status = followed => status,
                 error = self.abandonment() => Err(error),
                 () = interruptions.next() => if self.migration.at("/spec/dryRun") == true {
                     bail!("interrupted")
@@ -115,7 +118,7 @@ impl Run {
                 },
             };
         };
-        let work = async { tokio::join!(self.follow(), foreground.run(&self.store, self.migration.uid())).0 };
+        let work = async { tokio::join!(followed, foreground.run(&self.store, self.migration.uid())).0 };
         let give_up = async {
             interruptions.next().await;
             futures::future::select(pin!(self.wind_down()), pin!(interruptions.next())).await;
@@ -123,6 +126,18 @@ impl Run {
         tokio::select! {
             status = work => status,
             () = give_up => bail!("stopped before the clean-up had ended; the application may be held or down; `{}` says what to do", self.command("describe")),
+        }
+    }
+
+    /// For one of many dry runs, which `stop` cuts short.
+    pub async fn await_quietly(&self, stop: &CancellationToken) -> anyhow::Result<MigrationStatus> {
+        let followed = self.follow(|_| ());
+        let Some(foreground) = &self.foreground else {
+            return stop.run_until_cancelled(followed).await.context("interrupted")?;
+        };
+        tokio::select! {
+            (status, ()) = join(followed, foreground.run(&self.store, self.migration.uid())) => status,
+            () = stop.cancelled().then(|()| self.wind_down()) => bail!("interrupted"),
         }
     }
 
@@ -142,9 +157,9 @@ impl Run {
         std::future::pending().await
     }
 
-    async fn follow(&self) -> anyhow::Result<MigrationStatus> {
+    async fn follow(&self, mut show: impl FnMut(&MigrationStatus)) -> anyhow::Result<MigrationStatus> {
         let mut changes = pin!(self.store.follow());
-        let (mut progress, mut notice) = (Progress::default(), pin!(tokio::time::sleep(NOTICE)));
+        let mut notice = pin!(tokio::time::sleep(NOTICE));
         let mut is_unnoticed = !self.store.is_local();
         let deleted = if self.migration.at("/spec/cutover") == true {
             CUTOVER_DELETED
@@ -164,7 +179,7 @@ impl Run {
             };
             let status: MigrationStatus = migration.context(deleted)?.parse("status")?;
             is_unnoticed &= status.status == State::Initial;
-            progress.show(&status);
+            show(&status);
             if status.stage == Stage::Final {
                 return Ok(status);
             }
@@ -173,13 +188,13 @@ impl Run {
 }
 
 impl Interruptions {
-    fn listen() -> std::io::Result<Self> {
+    pub fn listen() -> std::io::Result<Self> {
         let hangup = (!is_under_nohup()).then(SignalKind::hangup);
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
         kinds.map(signal).collect::<Result<_, _>>().map(Self)
     }
 
-    async fn next(&mut self) {
+    pub async fn next(&mut self) {
         futures::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }

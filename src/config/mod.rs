@@ -146,6 +146,8 @@ pub struct Cutover {
     pub schedule_timeout: Duration,
     #[serde(with = "humantime_serde")]
     pub warm_interval: Duration,
+    #[serde(with = "humantime_serde")]
+    pub window_margin: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]

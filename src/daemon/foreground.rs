@@ -1,22 +1,32 @@
-//! A daemon for one Migration, within the command that asked for it.
+//! A daemon for one Migration or one plan, within the command that asked for it.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use super::leadership::Election;
 use super::logging::Logging;
-use crate::api::{Kind, Object, ObjectRef, age};
+use crate::api::{Kind, Object, ObjectRef, age, is_final, keys};
 use crate::cluster::{Cluster, ClusterError};
 use crate::config::{Config, Log, LogLevel, Settings};
+use crate::controller::{Controller, Reconciler, Updates};
 use crate::migration::{Local, Store};
+use crate::waves::{LocalPlan, PlanContext, Programme, runs_of};
 
+#[derive(Clone)]
 pub struct Foreground {
     source: Cluster,
     settings: Settings,
     local: Local,
+}
+
+/// Carries out the Migrations of a local plan.
+struct PlanRuns {
+    foreground: Foreground,
+    programme: Programme,
 }
 
 impl Foreground {
@@ -30,18 +40,50 @@ impl Foreground {
         Self { source, settings, local }
     }
 
-    /// Holds a Lease meanwhile, since the same command may be run twice.
+    pub fn source(&self) -> &Cluster {
+        &self.source
+    }
+
     pub async fn run(&self, store: &Store, uid: &str) {
-        let lease = lease_of(store);
-        let terms = (&self.settings.now().leader_election).into();
-        let election = Election::new(&self.source, Some(lease.clone()), terms, &CancellationToken::new());
         let work = async || {
             tokio::join!(
                 self.local.run(&self.source, &self.settings, store, uid),
                 self.local.sweep_orphans(&self.source)
             );
         };
-        election.while_leading(work).await;
+        self.alone(store, &CancellationToken::new(), work).await;
+    }
+
+    /// Returns once it is complete, or has failed or been `interrupted`, and none of its runs is open.
+    pub async fn run_plan(
+        &self,
+        store: &Store,
+        plan: &Object,
+        programme: &Programme,
+        interrupted: &CancellationToken,
+    ) {
+        let work = async || {
+            let local = LocalPlan { spec: plan.at("/spec").clone(), interrupted: interrupted.clone() };
+            let (context, has_ended) = (
+                PlanContext::new(&self.source, &self.settings, store.clone(), plan, Some(local)),
+                CancellationToken::new(),
+            );
+            let reconciler = Rc::new(PlanRuns { foreground: self.clone(), programme: programme.clone() });
+            let runs = Controller {
+                cluster: self.source.clone(),
+                query: runs_of(store),
+                reconciler,
+                stopping: has_ended.clone(),
+            };
+            tokio::join!(context.supervise().map(|()| has_ended.cancel()), runs.run(&self.settings.retries));
+        };
+        self.alone(store, interrupted, work).await;
+    }
+
+    /// Holds a Lease meanwhile, since the same command may be run twice.
+    async fn alone(&self, store: &Store, give_up_waiting: &CancellationToken, work: impl AsyncFn()) {
+        let (lease, terms) = (lease_of(store), (&self.settings.now().leader_election).into());
+        Election::new(&self.source, Some(lease.clone()), terms, give_up_waiting).while_leading(work).await;
         if let Err(error) = self.remove_if_vacant(&lease).await {
             debug!(%error, "the Lease is left");
         }
@@ -71,6 +113,26 @@ impl Foreground {
         match source.get(lease).await?.filter(|lease| lease.text("/spec/holderIdentity").is_empty()) {
             Some(vacant) => source.delete_if_unchanged(&Kind::LEASE, &vacant).await,
             None => Ok(()),
+        }
+    }
+}
+
+impl Reconciler for PlanRuns {
+    /// A record may be forged, so one that the plan does not ask for is only cleaned up after.
+    fn needs_reconciling(&self, record: &Object) -> bool {
+        Store::recognise(&self.foreground.source, &Kind::MIGRATION, record.clone()).is_some_and(|(_, run)| {
+            if is_final(&run) {
+                !run.items("/status/moverNamespaces").is_empty()
+            } else {
+                self.programme.asks_for(&run) || run.annotation(keys::CANCEL).is_some()
+            }
+        })
+    }
+
+    async fn reconcile(self: Rc<Self>, updates: Updates) {
+        let record = updates.borrow().clone();
+        if let Some((store, run)) = Store::recognise(&self.foreground.source, &Kind::MIGRATION, record) {
+            self.foreground.run(&store, run.uid()).await;
         }
     }
 }

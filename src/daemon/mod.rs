@@ -31,6 +31,7 @@ use crate::migration;
 use crate::pairing::Pairing;
 use crate::standby;
 use crate::supervision::Supervisor;
+use crate::waves;
 
 #[derive(Clone)]
 struct Root {
@@ -85,7 +86,11 @@ impl Root {
             );
         };
         let its_own = async || {
-            tokio::join!(migration::serve_migrations(&shared), only_if(has_standby, standby::serve(&shared)));
+            tokio::join!(
+                waves::serve(&shared),
+                migration::serve_migrations(&shared),
+                only_if(has_standby, standby::serve(&shared))
+            );
         };
         tokio::join!(of_the_rest.while_leading(the_rest), of_its_own.while_leading(its_own));
     }

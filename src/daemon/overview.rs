@@ -20,7 +20,7 @@ use crate::config::Settings;
 /// How long a request waits for the first listing.
 const PATIENCE: Duration = Duration::from_secs(3);
 const FAILURES_KEPT: usize = 5;
-const FIELDS: [&str; 25] = [
+const FIELDS: [&str; 27] = [
     "/metadata/name",
     "/metadata/namespace",
     "/metadata/creationTimestamp",
@@ -46,6 +46,8 @@ const FIELDS: [&str; 25] = [
     "/status/systempriority",
     "/status/totalcpu",
     "/status/totalmemory",
+    "/status/wave",
+    "/status/waves",
 ];
 
 #[derive(Clone)]
@@ -53,12 +55,13 @@ pub struct Overview {
     source: Cluster,
     pub settings: Settings,
     pub bridges: Bridges,
-    sheets: Arc<OnceLock<[Option<watch::Receiver<Sheet>>; 4]>>,
+    sheets: Arc<OnceLock<[Option<watch::Receiver<Sheet>>; 5]>>,
 }
 
 pub struct Snapshot {
     /// Thousands may be stored, so whoever reads them should open one at a time.
     pub migrations: Vec<Arc<Packed>>,
+    pub plans: Vec<Object>,
     pub pairs: Vec<Object>,
     pub schedules: Vec<Object>,
     pub wrappers: Vec<Object>,
@@ -93,7 +96,7 @@ impl Overview {
         let is_complete = tokio::time::timeout(PATIENCE, listed).await.is_ok();
         let rows = |sheet: watch::Receiver<Sheet>| sheet.borrow().rows.values().cloned().collect();
         let [migrations, others @ ..] = sheets.map(|sheet| sheet.map_or_else(Vec::new, rows));
-        let [pairs, schedules, wrappers] = others.map(|rows| {
+        let [plans, pairs, schedules, wrappers] = others.map(|rows| {
             let mut objects: Vec<_> = rows.iter().map(|row| row.unpack()).collect();
             objects
                 .sort_by(|one, other| (one.namespace(), one.name()).cmp(&(other.namespace(), other.name())));
@@ -101,13 +104,14 @@ impl Overview {
         });
         let bridges =
             if self.settings.now().migration.enabled { self.bridges.now().await } else { Vec::new() };
-        Snapshot { migrations, pairs, schedules, wrappers, bridges, is_complete }
+        Snapshot { migrations, plans, pairs, schedules, wrappers, bridges, is_complete }
     }
 
-    fn start_watches(&self) -> [Option<watch::Receiver<Sheet>>; 4] {
+    fn start_watches(&self) -> [Option<watch::Receiver<Sheet>>; 5] {
         let config = self.settings.now();
         let wanted = [
             (Kind::MIGRATION, config.migration.enabled, config.watch_selector.as_str()),
+            (Kind::PLAN, config.migration.enabled, &config.watch_selector),
             (Kind::CLUSTER_PAIR, config.migration.enabled, ""),
             (Kind::SCHEDULE, config.migration.enabled && config.standby.enabled, &config.watch_selector),
             (Kind::APP_WRAPPER, config.appwrappers.enabled, &config.appwrappers.selector),

@@ -3,7 +3,9 @@
 //! It is an annotation on the Migration, changed only by compare-and-swap. A status would not do: a
 //! write of one that was still on its way could land after the opposite decision.
 
-use crate::api::{Object, keys};
+use jiff::Timestamp;
+
+use crate::api::{CutoverOptions, Object, WAIT_FOR_GO, keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Decision {
@@ -14,6 +16,13 @@ pub enum Decision {
     Switched,
     Returning,
     Returned,
+}
+
+/// Whether a run may stop its source now.
+pub fn has_go(migration: &Object, now: Timestamp) -> bool {
+    let is_open =
+        |options: CutoverOptions| !options.wait_for_go && options.stop_by().is_none_or(|last| now <= last);
+    migration.parse("spec/cutoverOptions").is_ok_and(is_open)
 }
 
 impl Decision {
@@ -28,7 +37,9 @@ impl Decision {
     /// Changes nothing if it is too late for this one.
     pub fn propose(self, migration: &mut Object) {
         let is_cancelled = migration.is_terminating() || migration.annotation(keys::CANCEL).is_some();
-        if self.may_follow(Self::of(migration)) && !(is_cancelled && self.goes_forward()) {
+        // Whoever shuts the gate, and finds no stop begun, can count on there being none.
+        let is_withheld = self == Self::Stopping && migration.at(WAIT_FOR_GO) == true;
+        if self.may_follow(Self::of(migration)) && !(is_cancelled && self.goes_forward()) && !is_withheld {
             migration.annotate(keys::CUTOVER_STATE, &self.text(migration));
         }
     }
@@ -65,6 +76,16 @@ mod tests {
         let after = |earlier| all.into_iter().filter(|later| later.may_follow(earlier)).collect::<Vec<_>>();
         assert_eq!(after(Switched), [Switched]);
         assert!([Open, Returning, Returned].into_iter().all(|earlier| !after(earlier).contains(&Switched)));
+    }
+
+    #[test]
+    fn no_stop_begins_behind_a_shut_gate_or_after_its_time() {
+        let with = |options| Object::from(json!({"spec": {"cutoverOptions": options}}));
+        let mut shut = with(json!({"waitForGo": true}));
+        Stopping.propose(&mut shut);
+        assert_eq!(Decision::of(&shut), Open);
+        let timed = with(json!({"stopBy": "1970-01-01T00:00:05Z"}));
+        assert_eq!([5, 6].map(|second| has_go(&timed, Timestamp::constant(second, 0))), [true, false]);
     }
 
     #[test]

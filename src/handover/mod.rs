@@ -27,7 +27,7 @@ pub use self::activation::{
     Activation, FORCED_FAILOVER, Overrides, Sight, has_a_recorded_stop, has_left_apart,
 };
 pub use self::cutover::Cutover;
-pub use self::decision::Decision;
+pub use self::decision::{Decision, has_go};
 pub use self::overwrite::{Edits, Ruling, Usage};
 pub use self::refusal::Refusal;
 pub use self::request::{Epochs, Request, Side, may_switch, rollback_leaves_a_token};

@@ -38,11 +38,17 @@ pub fn pod_usage(workload: &Object) -> Resources {
     [requests.prefixed("requests."), requests, limits.prefixed("limits."), counts].iter().sum()
 }
 
-/// By how much `need` exceeds what the quota has left.
-pub fn excess(quota: &Object, need: &Resources) -> Resources {
+/// The part of `need` that the quota limits, and what it has left.
+pub fn terms(quota: &Object, need: &Resources) -> (Resources, Resources) {
     let amounts = |field| Resources::parse(quota.at(field)).unwrap_or_default();
     let limited = need.only(|resource| !quota.at("/spec/hard")[resource].is_null());
-    limited.less(&amounts("/spec/hard").less(&amounts("/status/used")))
+    (limited, amounts("/spec/hard").less(&amounts("/status/used")))
+}
+
+/// By how much `need` exceeds what the quota has left.
+pub fn excess(quota: &Object, need: &Resources) -> Resources {
+    let (limited, left) = terms(quota, need);
+    limited.less(&left)
 }
 
 #[cfg(test)]

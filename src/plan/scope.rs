@@ -110,7 +110,7 @@ pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     })
 }
 
-fn check_options<Options: Default + serde::Serialize>(
+pub fn check_options<Options: Default + serde::Serialize>(
     within: &str,
     unknown: &BTreeMap<String, serde_json::Value>,
 ) -> Result<(), SpecError> {
@@ -150,7 +150,8 @@ fn check_cutover(spec: &MigrationSpec) -> Result<(), SpecError> {
     let expected = "a duration of 1s to 7days, such as 90s";
     each("cutoverOptions.downtimeLimit", limit, expected, |_| options.downtime_limit().is_some())?;
     each("stopOperators", spec.stop_operators.iter(), "NAMESPACE/NAME", is_a_path)?;
-    let is_for_a_brief_stop = spec.brief_stop && !options.wait_for_go;
+    let expected = "a time with its offset, such as 2027-01-02T03:50:00Z";
+    each("cutoverOptions.stopBy", options.stop_by.iter(), expected, |_| options.stop_by().is_some())?;
     if spec.brief_stop && spec.cutover {
         misplaced(
             "briefStop",
@@ -161,7 +162,7 @@ fn check_cutover(spec: &MigrationSpec) -> Result<(), SpecError> {
             "briefStop",
             "stops the workloads that move, to copy their data; remove it, or include both",
         )
-    } else if !spec.cutover && !is_for_a_brief_stop && *options != CutoverOptions::default() {
+    } else if !spec.stops_the_source() && *options != CutoverOptions::default() {
         misplaced("cutoverOptions", "applies only to a cutover; set spec.cutover, or remove it")
     } else if spec.cutover && !spec.includes_resources() {
         misplaced(

@@ -273,7 +273,7 @@ impl<'a> Review<'a> {
 /// A Migration that belongs to this schedule, and goes when it does.
 pub fn run_of(schedule: &Object, name: &str, spec: &Object) -> Object {
     let reference = Kind::MIGRATION.at(schedule.namespace().unwrap_or_default(), name);
-    let mut run = template::offspring(schedule, &reference, spec);
+    let mut run = schedule.offspring(&reference, spec);
     let owner = json!({"apiVersion": Kind::SCHEDULE.api_version(), "kind": Kind::SCHEDULE.name, "name": schedule.name(), "uid": schedule.uid()});
     run.set("/metadata/ownerReferences", json!([owner]));
     run.set_label(keys::SCHEDULE, schedule.uid());

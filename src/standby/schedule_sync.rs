@@ -180,7 +180,7 @@ impl<'a> ScheduleSync<'a> {
     /// With its namespaces spelt out, since no selector can be resolved once the source is lost.
     async fn wanted_copy(&self, scope: &Scope) -> Result<Object, ClusterError> {
         let schedule = self.schedule;
-        let mut copy = template::offspring(schedule, &self.copy, &schedule.at("/spec").clone().into());
+        let mut copy = schedule.offspring(&self.copy, &schedule.at("/spec").clone().into());
         let confined = self.template.confined_to(&(&scope.namespaces | &scope.missing));
         copy.set(TEMPLATE, json!(confined.as_ref().unwrap_or(&self.template).fields));
         copy.set("/spec/suspend", true);

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::api::{MigrationSpec, Object, ObjectRef, ScheduleSpec, keys};
+use crate::api::{MigrationSpec, Object, ScheduleSpec, keys};
 use crate::plan::scope::{self, SpecError};
 use crate::supervision::{Failure, Result};
 
@@ -174,26 +174,6 @@ impl Template {
         fields.retain_keys("", |field| !one_way.contains(&field));
         Self::new(fields)
     }
-}
-
-/// Something that a schedule gives rise to. It has the schedule's labels, so that the same daemon takes it up.
-pub fn offspring(schedule: &Object, reference: &ObjectRef, spec: &Object) -> Object {
-    let mut object = Object::new(reference, json!({"spec": spec}));
-    for section in ["/metadata/labels", "/metadata/annotations"] {
-        object.set(section, schedule.at(section).clone());
-        // A GitOps controller would take it for its own, and prune it.
-        let is_a_tools = |key: &str| {
-            ["kubectl.kubernetes.io/", "argocd.argoproj.io/", "app.kubernetes.io/instance"]
-                .iter()
-                .any(|prefix| key.starts_with(prefix))
-        };
-        object.retain_keys(section, |key| {
-            !is_a_tools(key)
-                && key != keys::STATIC_COPY
-                && (!key.starts_with(keys::DROVER_PREFIX) || key == keys::RUN_NOW)
-        });
-    }
-    object
 }
 
 #[cfg(test)]

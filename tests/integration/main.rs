@@ -34,4 +34,5 @@ mod transformations;
 mod versions;
 mod volumes;
 mod watching;
+mod waves;
 mod writers;

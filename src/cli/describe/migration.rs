@@ -10,7 +10,7 @@ use crate::api::{
 };
 use crate::cli::output::{Format, plain, remark, say};
 use crate::cli::run::Run;
-use crate::cli::{plan, progress};
+use crate::cli::{findings, progress};
 use crate::migration::{Entry, has_switched, read_report};
 
 /// In a table: of causes, of the objects under each, and of volumes that have not failed.
@@ -60,12 +60,12 @@ impl Account {
             found.retain(|finding| finding.severity != FindingSeverity::Unchecked);
             if run.migration.at("/spec/dryRun") == true {
                 say("");
-                plan::show(forecast, self.format);
+                findings::show(forecast, self.format);
             } else if !found.is_empty() || self.format == Format::Wide {
                 say("");
-                plan::show_findings(&found);
+                findings::show_findings(&found);
                 if self.format == Format::Wide {
-                    plan::show_left_behind(&forecast.left_behind, self.format);
+                    findings::show_left_behind(&forecast.left_behind, self.format);
                 }
             }
         }

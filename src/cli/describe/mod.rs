@@ -4,6 +4,7 @@ mod advice;
 mod causes;
 mod events;
 mod migration;
+mod plan;
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
@@ -30,13 +31,16 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let words = args.object.join("/");
     let (kind, name) = words.split_once('/').unwrap_or(("migration", &words));
     let Ok(what) = What::from_str(kind, true) else {
-        bail!("{kind:?} is not a kind; use migration, schedule, action, pair or appwrapper")
+        bail!("{kind:?} is not a kind; use migration, plan, schedule, action, pair or appwrapper")
     };
     if what == What::Bridges {
         bail!("`drover get bridges {name} -o yaml` shows all that is known of a bridge")
     }
     if what == What::Migrations {
         return migration::describe(Run::find(connection, name).await?, args.output).await;
+    }
+    if what == What::Plans {
+        return plan::describe(connection, name, args.output).await;
     }
     let cluster = connection.connect().await?;
     let reference = what.kind().at(cluster.default_namespace(), name);

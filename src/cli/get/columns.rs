@@ -6,12 +6,17 @@ use std::collections::{BTreeMap, HashMap};
 use indicatif::HumanBytes;
 
 use super::What;
-use crate::api::age::roughly_between;
-use crate::api::{DEFAULT_POLICY, MigrationStatus, Object, WrapperStatus, schedule_state};
+use crate::api::age::{roughly, roughly_between};
+use crate::api::{
+    DEFAULT_POLICY, GroupState, MigrationStatus, Object, PlanStatus, WrapperStatus, schedule_state,
+};
 use crate::appwrapper::{Contents, in_queue_order};
+use crate::cli::output::some_of;
+use crate::cli::timeline::strip;
+use crate::waves::Timeline;
 
 /// They change by themselves, which is no news.
-const CLOCKS: [&str; 3] = ["AGE", "ELAPSED", "LAG"];
+const CLOCKS: [&str; 5] = ["AGE", "ELAPSED", "LAG", "LEFT", "TIMELINE"];
 
 pub struct Columns {
     pub what: What,
@@ -57,6 +62,7 @@ impl Columns {
     fn cells(&self, object: &Object) -> Cells {
         let (usual, more) = match self.what {
             What::Migrations => migration(object),
+            What::Plans => plan(object),
             What::Schedules => schedule(object),
             What::Actions => action(object),
             What::Pairs => pair(object),
@@ -127,6 +133,27 @@ fn migration(migration: &Object) -> (Cells, Cells) {
         ("DOWNTIME", downtime.map(|seconds| format!("{seconds:.1}s")).unwrap_or_default()),
     ];
     (usual, more)
+}
+
+fn plan(plan: &Object) -> (Cells, Cells) {
+    let status: PlanStatus = plan.parse("status").unwrap_or_default();
+    let timeline = Timeline::new(&status, jiff::Timestamp::now());
+    let named = |holds: fn(GroupState) -> bool, most| {
+        some_of(status.groups().filter(|group| holds(group.state)).map(|group| &group.name), most)
+    };
+    let usual = vec![
+        ("STATUS", format!("{:?}", status.status)),
+        ("WAVE", status.wave.clone()),
+        ("TIMELINE", strip(&timeline)),
+        ("DONE", format!("{}/{}", status.summary.done, status.summary.groups)),
+        ("DOWN", named(GroupState::is_down, 2)),
+        ("NEXT", named(GroupState::is_to_come, 1)),
+        ("LEFT", timeline.time_left().map(roughly).unwrap_or_default()),
+    ];
+    (
+        usual,
+        vec![("FAILED", named(GroupState::has_failed, 3)), ("SKIPPED", status.summary.skipped.to_string())],
+    )
 }
 
 fn schedule(schedule: &Object) -> (Cells, Cells) {

@@ -1,4 +1,4 @@
-//! `drover get`: lists migrations, schedules, actions, pairs, bridges or AppWrappers.
+//! `drover get`: lists migrations, plans, schedules, actions, pairs, bridges or AppWrappers.
 
 mod bridges;
 mod columns;
@@ -19,6 +19,7 @@ use crate::api::{Kind, Object};
 use crate::cli::connection::Flags;
 use crate::cli::output::{Format, is_heard, remark, say};
 use crate::cluster::{Change, Cluster, Query};
+use crate::migration::Store;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drover get migrations -A -o wide -w")]
@@ -55,11 +56,13 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let query = args.name.iter().fold(Query::of(&kind, namespace).labelled(&args.selector), |query, name| {
         query.with_field("metadata.name", name)
     });
-    let objects = match cluster.list_as(&query, |object| Some(fit_to_show(object))).await {
-        Err(error) if error.is_not_found() => None,
+    let local = args.local_plans(&cluster, namespace).await?;
+    let mut objects = match cluster.list_as(&query, |object| Some(fit_to_show(object))).await {
+        Err(error) if error.is_not_found() => (!local.is_empty()).then(Vec::new),
         found => Some(found?),
     }
     .context(super::pair::NO_DAEMON)?;
+    objects.extend(local);
     if let Some(name) = &args.name {
         ensure!(!objects.is_empty(), "there is no {kind} {name:?} among {query}");
     }
@@ -111,6 +114,17 @@ async fn watch(args: &Args, cluster: &Cluster, query: &Query, listed: &[Object])
 }
 
 impl Args {
+    /// Those that `--local` runs.
+    async fn local_plans(&self, cluster: &Cluster, namespace: Option<&str>) -> anyhow::Result<Vec<Object>> {
+        if self.what != What::Plans || self.watch {
+            return Ok(Vec::new());
+        }
+        let records = cluster.list_if_allowed(&Store::records(namespace, &self.selector)).await?;
+        let plans = records.into_iter().filter_map(|record| Store::recognise(cluster, &Kind::PLAN, record));
+        let is_named = |plan: &Object| self.name.as_ref().is_none_or(|name| name == plan.name());
+        Ok(plans.map(|(_, plan)| fit_to_show(plan)).filter(is_named).collect())
+    }
+
     async fn columns(&self, cluster: &Cluster, visible: &[Object]) -> Columns {
         let mut columns = Columns {
             what: self.what,

@@ -6,6 +6,8 @@ use crate::api::Kind;
 pub enum What {
     #[value(alias = "migration")]
     Migrations,
+    #[value(aliases = ["plan", "migrationplan", "migrationplans"])]
+    Plans,
     #[value(aliases = ["schedule", "migrationschedule", "migrationschedules"])]
     Schedules,
     #[value(alias = "action")]
@@ -22,6 +24,7 @@ impl What {
     pub fn kind(self) -> Kind {
         match self {
             Self::Migrations => Kind::MIGRATION,
+            Self::Plans => Kind::PLAN,
             Self::Schedules => Kind::SCHEDULE,
             Self::Actions => Kind::ACTION,
             Self::Pairs => Kind::CLUSTER_PAIR,

@@ -60,7 +60,7 @@ pub struct SpecFlags {
     cutover: bool,
 
     /// Keep the copy warm, and stop the source only after `drover proceed`
-    #[arg(long, requires = "cutover")]
+    #[arg(long, requires = "stop")]
     wait_for_go: bool,
 
     /// Keep the Services that move reachable from the source, and those that they call reachable from the destination

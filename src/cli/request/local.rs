@@ -70,27 +70,21 @@ impl LocalFlags {
         scope::check(&spec)?;
         let namespace = cluster.default_namespace();
         check_source(&cluster).await?;
-        let settings = self.settings(namespace)?;
         let existing = cluster.list(&Query::all(&Kind::NAMESPACE)).await?;
         let namespaces = scope::resolve(&spec, &existing, namespace, namespace)?.namespaces;
-        let destination = self.connect(connection, &settings).await?;
-        let server = destination.cluster.server();
-        migration.annotate(keys::DESTINATION_SERVER, server);
-        migration.annotate(keys::DESTINATION_CONTEXT, self.to.as_deref().unwrap_or_default());
+        let foreground = self.foreground(connection, &cluster, namespaces.clone(), &mut migration).await?;
         if migration.name().is_empty() {
+            let server = migration.annotation(keys::DESTINATION_SERVER).unwrap_or_default();
             let route =
                 [server, &spec.namespaces.join(","), &migration.at("/spec/namespaceMapping").to_string()];
             migration.set("/metadata/name", format!("{PAIR}-{}", names::digest(&route)));
         }
 
-        let source = connection.connect_for_long("the source", &settings).await?;
-        let store = Store::local(&source, namespace, migration.name());
+        let store = Store::new(foreground.source(), migration.reference(&Kind::MIGRATION), true);
         let earlier = store.read().await?;
         if let Some(earlier) = earlier.as_ref().filter(|earlier| is_final(earlier)) {
             check_not_cut_over(&cluster, earlier, &spec, &namespaces).await?;
         }
-        let foreground =
-            Foreground::new(source, settings, Local { destination: Some(destination), namespaces });
         if let Some(earlier) = earlier {
             let is_open = !is_final(&earlier) || !earlier.items("/status/moverNamespaces").is_empty();
             if is_open && can_resume(&earlier, &migration)? {
@@ -104,6 +98,22 @@ impl LocalFlags {
         }
         let created = store.create(&migration).await?;
         Ok(Run::new(cluster, store, created).carried_out_by(foreground))
+    }
+
+    /// Also notes the destination on `record`.
+    pub(super) async fn foreground(
+        &self,
+        connection: &Flags,
+        cluster: &Cluster,
+        namespaces: BTreeSet<String>,
+        record: &mut Object,
+    ) -> anyhow::Result<Foreground> {
+        let settings = self.settings(cluster.default_namespace())?;
+        let destination = self.connect(connection, &settings).await?;
+        record.annotate(keys::DESTINATION_SERVER, destination.cluster.server());
+        record.annotate(keys::DESTINATION_CONTEXT, self.to.as_deref().unwrap_or_default());
+        let source = connection.connect_for_long("the source", &settings).await?;
+        Ok(Foreground::new(source, settings, Local { destination: Some(destination), namespaces }))
     }
 
     pub(super) fn settings(&self, namespace: &str) -> anyhow::Result<Settings> {
@@ -152,7 +162,7 @@ async fn check_not_cut_over(
 }
 
 /// A run that could not list some kind would not know what it had left behind.
-async fn check_source(cluster: &Cluster) -> anyhow::Result<()> {
+pub(super) async fn check_source(cluster: &Cluster) -> anyhow::Result<()> {
     ensure!(
         cluster.may("list", "*", "*", None).await?,
         "--local needs the right to read everything on {}, as the daemon has; ask an administrator",

@@ -3,8 +3,10 @@
 mod flags;
 mod local;
 mod manifest;
+mod plan;
 mod take_over;
 
+pub use self::plan::PlanRequest;
 pub use self::take_over::take_over;
 
 use std::path::PathBuf;
@@ -18,6 +20,7 @@ use super::connection::Flags;
 use super::pair::NO_DAEMON;
 use super::run::Run;
 use crate::api::{Kind, MigrationSpec, Object, names};
+use crate::cluster::Cluster;
 use crate::migration::Store;
 use crate::plan::scope;
 
@@ -25,7 +28,7 @@ use crate::plan::scope;
 pub struct Request {
     #[command(flatten)]
     spec: SpecFlags,
-    /// Take the Migration from a manifest, instead of from flags; - is standard input
+    /// Take a Migration or a MigrationPlan from a manifest, instead of from flags; - is standard input
     #[arg(long, short, value_name = "FILE", conflicts_with = "SpecFlags")]
     filename: Option<PathBuf>,
     #[command(flatten)]
@@ -38,8 +41,16 @@ pub enum Purpose {
 }
 
 impl Request {
-    pub async fn submit(&self, connection: &Flags, purpose: Purpose) -> anyhow::Result<Run> {
-        let written = self.filename.as_deref().map(manifest::read).transpose()?;
+    pub fn manifest(&self) -> anyhow::Result<Option<Object>> {
+        self.filename.as_deref().map(manifest::read).transpose()
+    }
+
+    pub async fn submit(
+        &self,
+        connection: &Flags,
+        written: Option<Object>,
+        purpose: Purpose,
+    ) -> anyhow::Result<Run> {
         let connection =
             &Flags { namespace: self.namespace(connection, written.as_ref())?, ..connection.clone() };
         let cluster = connection.connect().await?;
@@ -66,12 +77,8 @@ impl Request {
         if migration.name().is_empty() {
             migration.set("/metadata/name", stamped(&spec.cluster_pair));
         }
-        // The daemon would wait for it, as it must for manifests. A person has mistyped it.
-        let pair = Kind::CLUSTER_PAIR.at(namespace, &spec.cluster_pair);
-        if let Ok(None) = cluster.once().get(&pair).await {
-            bail!("{pair} does not exist; check -n, or make it with `drover pair`");
-        }
-        let store = Store::served(&cluster, namespace, migration.name());
+        check_pair(&cluster, &spec.cluster_pair).await?;
+        let store = Store::new(&cluster, migration.reference(&Kind::MIGRATION), false);
         let created = match store.create(&migration).await {
             Err(error) if error.is_not_found() => Err(error).context(NO_DAEMON)?,
             created => created?,
@@ -91,6 +98,15 @@ impl Request {
     }
 }
 
-fn stamped(stem: &str) -> String {
+/// The daemon would wait for it, as it must for manifests. A person has mistyped it.
+async fn check_pair(cluster: &Cluster, name: &str) -> anyhow::Result<()> {
+    let pair = Kind::CLUSTER_PAIR.at(cluster.default_namespace(), name);
+    if let Ok(None) = cluster.once().get(&pair).await {
+        bail!("{pair} does not exist; check -n, or make it with `drover pair`");
+    }
+    Ok(())
+}
+
+pub fn stamped(stem: &str) -> String {
     names::prefixed(stem, &Timestamp::now().strftime("%Y%m%d-%H%M%S-%3f").to_string(), 253)
 }

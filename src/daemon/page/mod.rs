@@ -2,6 +2,7 @@
 
 mod actors;
 mod migrations;
+mod plans;
 mod widgets;
 
 use indicatif::HumanBytes;
@@ -42,6 +43,7 @@ pub fn render(snapshot: &Snapshot, pools: &Pools, actors: &[ActorView]) -> Strin
                     @if !snapshot.is_complete { p.bad { "Not everything could be listed yet. The daemon's log says why." } }
                     (tiles(&runs, pools))
                     (broken_pairs(&snapshot.pairs))
+                    (plans::sections(&snapshot.plans))
                     (migrations::section(&runs))
                     (bridges(&snapshot.bridges))
                     (standbys(&snapshot.schedules))

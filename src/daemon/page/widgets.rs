@@ -30,8 +30,8 @@ pub fn name(object: &Object) -> Markup {
 
 pub fn badge(state: &str) -> Markup {
     let tone = match state {
-        "Failed" | "PartialSuccess" | "Error" | "Down" | "Degraded" | "Bypassed" => "bad",
-        "Successful" | "Scheduled" | "Standby" | "Ready" => "good",
+        "Failed" | "PartialSuccess" | "Error" | "Down" | "Degraded" | "Bypassed" | "Paused" => "bad",
+        "Successful" | "Scheduled" | "Standby" | "Ready" | "Done" => "good",
         "InProgress" | "Running" | "Activated" => "busy",
         _ => "quiet",
     };

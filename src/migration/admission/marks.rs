@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 
 use crate::activation::{ask, refused};
-use crate::api::{Author, Mark, Record, is_final};
+use crate::api::{Author, Kind, Mark, Record, is_final};
 use crate::cluster::Cluster;
 use crate::handover::{Epochs, Refusal, Request};
 use crate::migration::context::{RunContext, Store};
@@ -72,7 +72,11 @@ async fn ask_for(run: &RunContext, cluster: &Cluster, namespace: &str, request: 
 /// `cluster` is the one that its Migration is on.
 async fn has_ended(cluster: &Cluster, run: &Author) -> Result<bool> {
     let Some((namespace, name)) = run.migration() else { return Ok(true) };
-    match Store::find(cluster, namespace, name, |found| found.uid() == run.uid && !is_final(found)).await {
+    match Store::find(cluster, &Kind::MIGRATION.at(namespace, name), |found| {
+        found.uid() == run.uid && !is_final(found)
+    })
+    .await
+    {
         Err(error) if error.is_forbidden() => Ok(false),
         found => Ok(found?.is_none()),
     }

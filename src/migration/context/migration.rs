@@ -1,13 +1,14 @@
 //! One Migration: where it is stored, how it changes, and what it has authority over.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 use tracing::warn;
 
 use super::shared::Shared;
 use super::store::Store;
-use crate::api::{Author, Kind, Object, ObjectRef, keys, names};
+use crate::api::{Author, Kind, MigrationSpec, Object, ObjectRef, keys, names};
 use crate::cluster::Severity;
 use crate::controller::Updates;
 use crate::supervision::Result;
@@ -26,8 +27,7 @@ impl MigrationContext {
     pub fn new(shared: &Rc<Shared>, updates: Updates) -> Self {
         let (reference, uid) =
             (updates.borrow().reference(&Kind::MIGRATION), updates.borrow().uid().to_owned());
-        let store = if shared.local.is_some() { Store::local } else { Store::served };
-        let store = store(&shared.source, reference.namespace(), &reference.name);
+        let store = Store::new(&shared.source, reference.clone(), shared.local.is_some());
         Self { shared: shared.clone(), reference, uid, store, creations: TaskTracker::new(), updates }
     }
 
@@ -55,6 +55,10 @@ impl MigrationContext {
     /// A fencing token that no workload has had.
     pub fn new_token(&self) -> String {
         names::digest(&[&self.uid, &jiff::Timestamp::now().to_string()])
+    }
+
+    pub fn downtime_limit(&self, spec: &MigrationSpec) -> Duration {
+        spec.cutover_options.downtime_limit().unwrap_or(self.shared.config().cutover.downtime_limit)
     }
 
     pub fn is_admin(&self) -> bool {

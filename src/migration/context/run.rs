@@ -25,7 +25,7 @@ pub struct RunContext {
 
 impl RunContext {
     pub fn downtime_limit(&self) -> std::time::Duration {
-        self.spec().cutover_options.downtime_limit().unwrap_or(self.config().cutover.downtime_limit)
+        self.migration.downtime_limit(self.spec())
     }
 
     /// The UID of the schedule that keeps its movers.

@@ -7,6 +7,7 @@ use super::driver::Driver;
 use super::rollback::roll_back_unless_switched;
 use super::warm;
 use crate::handover::Cutover;
+use crate::migration::admission::Turn;
 use crate::migration::bridging::Bridges;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
@@ -16,13 +17,21 @@ use crate::migration::{planning, preflight};
 use crate::supervision::Result;
 
 /// Copies the volumes. If it fails while the source is stopped, the run's end brings that back.
-pub async fn copy_with_a_brief_stop(run: &RunContext, rules: &Rules, volumes: &mut Volumes) -> Result<()> {
+pub async fn copy_with_a_brief_stop(
+    run: &RunContext,
+    rules: &Rules,
+    volumes: &mut Volumes,
+    turn: &mut Turn,
+) -> Result<()> {
     let (RunContext { migration, planner, clusters, reporter }, claims) = (run, volumes.claims());
     refuse_another_stop(reporter).await?;
     preflight::before_a_stop(run, &claims, &planning::read_with_needs(clusters, planner).await?).await?;
     volumes.adopt_originals().await?;
     volumes.prepare().await?;
     warm::warm_up(run, volumes).await?;
+    while warm::await_go(run, volumes, turn).await? {
+        warm::catch_up(run, volumes).await?;
+    }
 
     let namespaces: BTreeSet<_> =
         claims.iter().filter_map(|claim| claim.item.source.namespace.clone()).collect();

@@ -216,11 +216,7 @@ impl<'a> DestinationStart<'a> {
 
     /// What is left of the downtime limit.
     async fn time_to_hold(&self) -> Result<Duration> {
-        let limit = self
-            .spec
-            .cutover_options
-            .downtime_limit()
-            .unwrap_or(self.migration.shared.config().cutover.downtime_limit);
+        let limit = self.migration.downtime_limit(self.spec);
         let down =
             self.reporter.status().await?.cutover().seconds_since_stop(Timestamp::now()).unwrap_or_default();
         Ok(limit.saturating_sub(Duration::try_from_secs_f64(down).unwrap_or_default()))

@@ -76,6 +76,7 @@ impl Downtime {
         bridges.divert(run).await?;
         rules.around(async {}).await?.post_rule?;
         die_if_asked("quiesced");
+        warm::check_go(run)?;
         let rebuilt = downtime.source.rebuilt.clone();
         reporter.commit(RunEvent::Cutover(CutoverEvent::Stopping { rebuilt })).await?;
         bridges.hold(&downtime.run).await?;

@@ -35,7 +35,9 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
     let proved = Instant::now();
     warm::warm_up(run, volumes).await?;
     // Either can take hours, in which both clusters change.
-    if warm::await_go(run, volumes, turn).await? || proved.elapsed() > PROOF_LASTS {
+    let mut is_stale = proved.elapsed() > PROOF_LASTS;
+    while warm::await_go(run, volumes, turn).await? || is_stale {
+        is_stale = false;
         let inventory = planning::read_with_needs(clusters, planner).await?;
         known.extend(inventory.items.iter().map(|item| item.target.clone()));
         let workloads = apply_parked(run, volumes, &mut bridges, inventory).await?;

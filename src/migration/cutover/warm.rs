@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 
-use crate::api::{CutoverPhase, MigrationSpec, Object, Stage};
+use crate::api::{CutoverPhase, Object, Stage, keys};
+use crate::handover;
 use crate::migration::admission::Turn;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
@@ -66,9 +68,12 @@ pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) 
         return Ok(false);
     }
     turn.give_up();
-    let how = format!("drover proceed {} -n {}", migration.reference.name, migration.namespace());
+    let what = match migration.last_seen().label(keys::PLAN) {
+        Some(plan) => format!("its turn in MigrationPlan {plan}"),
+        None => format!("`drover proceed {} -n {}`", migration.reference.name, migration.namespace()),
+    };
     reporter.cutover(CutoverEvent::Entered(CutoverPhase::WaitingForGo));
-    reporter.tell(RunEvent::Waiting(format!("the copy is warm, and waiting for `{how}`")));
+    reporter.tell(RunEvent::Waiting(format!("the copy is warm, and waiting for {what}")));
     while timeout(run.config().cutover.warm_interval, migration.becomes(has_go)).await.is_err() {
         converge(run, volumes).await?;
     }
@@ -76,6 +81,12 @@ pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) 
     reporter.tell(RunEvent::Entered(Stage::Volumes));
     reporter.cutover(CutoverEvent::Entered(CutoverPhase::Warming));
     Ok(true)
+}
+
+/// For the last moment before the stop. The next attempt undoes what led up to it, and waits.
+pub fn check_go(run: &RunContext) -> Result<()> {
+    let withdrawn = || Failure::transient("its go was withdrawn, or ran out, just before the stop");
+    has_go(&run.migration.last_seen()).then_some(()).ok_or_else(withdrawn)
 }
 
 /// Repeats passes until what is left to send is small, or stops shrinking.
@@ -103,5 +114,5 @@ fn expected_downtime(volumes: &Volumes) -> Option<Duration> {
 }
 
 fn has_go(migration: &Object) -> bool {
-    migration.parse("spec").is_ok_and(|spec: MigrationSpec| !spec.cutover_options.wait_for_go)
+    handover::has_go(migration, Timestamp::now())
 }

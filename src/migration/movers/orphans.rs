@@ -50,7 +50,7 @@ pub async fn live_run_of(source: &Cluster, mover: &Object) -> Result<Option<Obje
             .map(|run| run.reference(&Kind::MIGRATION)));
     }
     let is_its = |migration: &Object| Some(migration.uid()) == mover.label(keys::RUN);
-    let found = Store::find(source, namespace, name, is_its).await?;
+    let found = Store::find(source, &Kind::MIGRATION.at(namespace, name), is_its).await?;
     Ok(found.filter(|(_, migration)| !is_final(migration)).map(|(store, _)| store.holder))
 }
 

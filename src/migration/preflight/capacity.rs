@@ -6,6 +6,7 @@ use std::rc::Rc;
 use serde_json::json;
 
 use super::context::Preflight;
+use super::draws;
 use crate::api::{Check, Finding, Kind, Object};
 use crate::capacity::fit::{self, Misfit, Vacancy};
 use crate::capacity::{Demand, PodSet, Resources, pod_cost};
@@ -35,6 +36,11 @@ pub async fn check_quotas(checks: &Preflight<'_>, plan: &RunPlan) -> Result<()> 
             let (name, excess) = (quota.reference(&Kind::QUOTA), quota::excess(&quota, &need));
             let is_scoped =
                 !quota.items("/spec/scopes").is_empty() || !quota.at("/spec/scopeSelector").is_null();
+            let (limited, left) = quota::terms(&quota, &need);
+            draws::tell(
+                checks.run,
+                draws::draw(Check::Quota, name.to_string(), [&limited, &left], !is_scoped),
+            );
             let problem = format!("the application would exceed it on the destination by {excess}");
             match (excess.is_empty(), is_scoped) {
                 (true, _) => {}
@@ -67,6 +73,8 @@ pub async fn check_capacity(checks: &Preflight<'_>, plan: &RunPlan, claims: &[Rc
     sets.sort_by_key(|(item, set, _)| {
         std::cmp::Reverse((is_daemon(item), set.each.thousandths("memory"), set.each.thousandths("cpu")))
     });
+    let wanted = sets.iter().map(|(item, set, selector)| (set, selector, is_daemon(item)));
+    draws::on_nodes(checks, wanted, &nodes);
     for (item, set, selector) in sets {
         let problem = match fit::place(&set, |node| selectors::allows_node(&selector, node), is_daemon(item), &mut nodes) {
             None => continue,
@@ -90,11 +98,12 @@ fn check_receivers(checks: &Preflight<'_>, claims: &[Rc<Claim>], nodes: &[Vacanc
     let has_no_node = |claim: &&Rc<Claim>| {
         let pod = Movers::sample_receiver(claim);
         let (each, tolerations) = (Resources::default(), pod.items("/spec/tolerations").to_vec());
-        !fit::has_a_node(
+        fit::open_to(
             &PodSet { count: 1, each, tolerations },
             |node| selectors::allows_node(pod.at("/spec"), node),
             nodes,
         )
+        .is_empty()
     };
     if let Some(claim) = claims.iter().find(has_no_node) {
         let problem = "no ready node of the destination suits its mover, which needs Linux and tolerates what its workload \

@@ -8,6 +8,7 @@ mod capacity;
 mod census;
 mod classes;
 mod context;
+mod draws;
 mod gitops;
 mod leftovers;
 mod namespaces;

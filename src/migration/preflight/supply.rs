@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::draws;
 use crate::api::{ATTRIBUTES_CLASS, Check, Finding, Kind, Object};
 use crate::cluster::Query;
 use crate::migration::claim::Claim;
@@ -25,6 +26,13 @@ pub async fn check_supply(run: &RunContext, claims: &[Rc<Claim>]) -> Result<Vec<
                        plan with an administrator's pair";
         findings.push(Finding::unchecked(Check::Class, Kind::STORAGE_CLASS, problem));
     }
+    let needs_a_free_volume = |(claim, desired): &(&Rc<Claim>, &Object)| {
+        supply.classes.is_some()
+            && !supply.provisions(desired)
+            && !provided.contains(&claim.item.target.path())
+    };
+    let unprovided = claims.iter().zip(&wanted).filter(needs_a_free_volume);
+    draws::on_volumes(run, &Vec::from_iter(unprovided.map(|(_, desired)| desired.clone())), &supply);
     for (claim, mut desired) in claims.iter().zip(wanted) {
         let (source, target) = (&claim.item.source, &claim.item.target);
         let unsuitable = unsuitable_class(run, &desired, &supply, attributes_classes.as_deref());

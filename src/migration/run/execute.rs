@@ -52,7 +52,7 @@ async fn run_stages(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {
     }
 
     // Move the data, and read the objects.
-    let mut inventory = copy_and_read(run, &admitted.namespaces, rules, &mut volumes).await?;
+    let mut inventory = copy_and_read(admitted, rules, &mut volumes).await?;
     reporter.tell(RunEvent::VolumesDone);
 
     // Apply the objects. From here a workload may be started, so no volume may be copied again.
@@ -72,12 +72,11 @@ async fn run_stages(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {
 }
 
 async fn copy_and_read(
-    run: &RunContext,
-    namespaces: &[Object],
+    Admission { run, namespaces, turn, .. }: &mut Admission<'_>,
     rules: &Rules,
     volumes: &mut Volumes,
 ) -> Result<Inventory> {
-    let (RunContext { planner, clusters, reporter, .. }, claims) = (run, volumes.claims());
+    let (RunContext { planner, clusters, reporter, .. }, claims) = (&**run, volumes.claims());
     if claims.is_empty() {
         objects::prepare_namespaces(clusters, planner, namespaces).await?;
         // With no data to copy, the objects are what the rules protect.
@@ -93,7 +92,7 @@ async fn copy_and_read(
     let has_writers = claims.iter().any(|claim| claim.node.is_some() && !claim.is_independent);
     match (is_copied_already, planner.spec.brief_stop && has_writers) {
         (true, _) => {}
-        (false, true) => cutover::copy_with_a_brief_stop(run, rules, volumes).await?,
+        (false, true) => cutover::copy_with_a_brief_stop(run, rules, volumes, turn).await?,
         (false, false) => copy::copy_while_running(volumes, rules).await?,
     }
     planning::read_everything(clusters, planner).await

@@ -3,8 +3,8 @@
 use actix::Message;
 
 use crate::api::{
-    ClassEntry, Consistency, CutoverPhase, Estimate, Finding, Handoff, LeftBehind, NetworkPath, ObjectRef,
-    PlannedBridge, PlannedChange, RuleCleanup, Stage, State,
+    ClassEntry, Consistency, CutoverPhase, Draw, Estimate, Finding, Handoff, LeftBehind, NetworkPath,
+    ObjectRef, PlannedBridge, PlannedChange, RuleCleanup, Stage, State,
 };
 
 #[derive(Message)]
@@ -62,6 +62,7 @@ pub enum PreflightEvent {
     Change(PlannedChange),
     LeftBehind(Vec<LeftBehind>),
     Bridges(Vec<PlannedBridge>),
+    Draw(Draw),
     Estimate(Estimate),
 }
 

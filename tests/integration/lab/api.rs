@@ -16,7 +16,7 @@ pub static DST: LazyLock<Side> = LazyLock::new(|| Side::connect("dst"));
 /// Held for writing while an API server is being restarted, which these calls would not survive.
 pub static CALM: parking_lot::RwLock<()> = parking_lot::RwLock::new(());
 
-const GROUPS: [(&str, &str); 17] = [
+const GROUPS: [(&str, &str); 18] = [
     (
         "admissionregistration.k8s.io/v1",
         "ValidatingWebhookConfiguration ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
@@ -29,6 +29,7 @@ const GROUPS: [(&str, &str); 17] = [
     ("batch/v1", "Job CronJob"),
     ("coordination.k8s.io/v1", "Lease"),
     ("discovery.k8s.io/v1", "EndpointSlice"),
+    ("drover.io/v1alpha1", "MigrationPlan"),
     ("networking.k8s.io/v1", "NetworkPolicy Ingress IngressClass"),
     ("policy/v1", "PodDisruptionBudget"),
     ("rbac.authorization.k8s.io/v1", "Role RoleBinding ClusterRole ClusterRoleBinding"),
