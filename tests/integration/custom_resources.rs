@@ -59,7 +59,7 @@ fn anothers_definition_stands_and_no_field_or_version_is_lost_silently() {
 }
 
 #[test]
-fn a_dead_converter_fails_its_kind_by_name() {
+fn exclusive_a_dead_converter_fails_its_kind_by_name() {
     let scene = Scene::alone("converter");
     let kind = scene.kind("Widget");
     let name = scene.define(&scene.src, &kind, json!({}));
@@ -130,7 +130,7 @@ fn a_registration_pauses_every_type_of_path_and_is_exactly_undone() {
 }
 
 #[test]
-fn a_built_in_registration_is_created_where_storkctl_looks() {
+fn exclusive_a_built_in_registration_is_created_where_storkctl_looks() {
     let scene = Scene::alone("built-in");
     // Other tests run a daemon on the destination, which installs them all.
     for name in ["cassandra", "kafka"] {

@@ -222,7 +222,7 @@ fn a_held_application_does_not_wait_for_another_runs_copy() {
 }
 
 #[test]
-fn the_post_rule_outlasts_a_node_that_cannot_be_reached() {
+fn exclusive_the_post_rule_outlasts_a_node_that_cannot_be_reached() {
     let db = Database::on(
         Scene::alone("kubelet"),
         &[command("echo freeze >> /data/log; until [ -e /data/go ]; do sleep 0.1; done")],

@@ -50,7 +50,7 @@ fn inline_credentials_work_and_stay_put() {
 }
 
 #[test]
-fn a_run_works_on_storks_own_crds_beside_malformed_objects() {
+fn exclusive_a_run_works_on_storks_own_crds_beside_malformed_objects() {
     // The destination has no daemon, so here it is the source.
     let scene = Scene::alone("schemaless");
     let here = DST.within(&format!("{}-back", scene.name));

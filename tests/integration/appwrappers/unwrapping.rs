@@ -125,7 +125,7 @@ fn transient_faults_and_panics_only_delay_a_dispatch() {
 }
 
 #[test]
-fn an_incompatible_crd_is_left_alone_and_mcads_own_is_used() {
+fn exclusive_an_incompatible_crd_is_left_alone_and_mcads_own_is_used() {
     let scene = Scene::alone("v1beta2");
     scene.open(&scene.dst);
     let name = scene.define(&scene.dst, "workload.codeflare.dev/v1beta2/AppWrapper", json!({}));

@@ -71,7 +71,7 @@ fn a_sender_reaches_an_idle_claim_on_a_tainted_node_and_one_on_no_node_is_a_bloc
 }
 
 #[test]
-fn a_sender_joins_its_application_on_a_cordoned_node_and_a_receiver_with_no_node_is_a_blocker() {
+fn exclusive_a_sender_joins_its_application_on_a_cordoned_node_and_a_receiver_with_no_node_is_a_blocker() {
     let scene = Scene::alone("cordoned");
     scene.src.create(CLAIM, "data", claim_of("late", "1Gi"));
     scene.src.create("Deployment", "db", workload(1, with_spec(writer("db", "data", ":"), in_zone_b())));

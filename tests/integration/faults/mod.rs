@@ -19,7 +19,7 @@ const USUAL_SEEDS: &str = "0..7,1002";
 const AT_ONCE: usize = 10;
 
 #[test]
-fn the_promises_hold_through_each_schedule_of_faults() {
+fn exclusive_the_promises_hold_through_each_schedule_of_faults() {
     let _lab = Scene::alone("faults");
     let seeds = std::env::var("LAB_FAULT_SEEDS").unwrap_or(USUAL_SEEDS.to_owned());
     let range = |part: &str| {

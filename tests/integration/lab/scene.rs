@@ -28,6 +28,8 @@ impl Scene {
     }
 
     pub fn alone(stem: &str) -> Self {
+        let test = std::thread::current();
+        assert!(test.name().unwrap().contains("::exclusive_"), "`tests/run` knows such tests by that prefix");
         Self::holding(stem, Box::new(LAB.write().unwrap_or_else(PoisonError::into_inner)))
     }
 

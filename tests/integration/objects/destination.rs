@@ -75,7 +75,7 @@ fn a_dying_object_is_skipped_at_the_source_and_waited_for_on_the_destination() {
 }
 
 #[test]
-fn a_broken_api_group_is_reported_and_the_others_move() {
+fn exclusive_a_broken_api_group_is_reported_and_the_others_move() {
     let scene = Scene::alone("aggregated");
     let (group, here) = (format!("{}.test", scene.name), SRC.cluster());
     let backend = json!({"namespace": scene.name, "name": "absent"});

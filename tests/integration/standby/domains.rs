@@ -25,7 +25,7 @@ fn update(scene: &Scene, cluster: &Place, domain: &str, active: bool) -> Value {
 }
 
 #[test]
-fn an_inactive_domain_fails_its_migrations_and_suspends_its_schedules() {
+fn exclusive_an_inactive_domain_fails_its_migrations_and_suspends_its_schedules() {
     let scene = Scene::alone("domain");
     let _there = daemon_on_destination(&scene);
     scene.daemon_label.replace(Value::Null);

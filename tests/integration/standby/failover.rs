@@ -192,7 +192,7 @@ fn a_schedule_that_leads_back_runs_only_after_a_failover_and_serves_for_the_fail
 }
 
 #[test]
-fn the_whole_drill_with_postgres() {
+fn exclusive_the_whole_drill_with_postgres() {
     const DATA: &str = "data-postgres-0";
     let mut shop = Shop::open(Scene::alone("drill"), "snapshots");
     let scene = &shop.scene;

@@ -5,7 +5,7 @@ use std::process::Command;
 use super::*;
 
 #[test]
-fn a_schedule_needs_nothing_on_the_destination_and_keeps_a_short_history() {
+fn exclusive_a_schedule_needs_nothing_on_the_destination_and_keeps_a_short_history() {
     let scene = Scene::alone("schedule");
     DST.cluster().delete(CRD, "migrationschedules.stork.libopenstorage.org");
     scene.src.create("ConfigMap", "settings", data("first"));

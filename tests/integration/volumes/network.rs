@@ -23,7 +23,7 @@ fn service_in(place: &Place) -> Value {
 }
 
 #[test]
-fn with_no_route_auto_takes_the_tunnel_and_direct_fails() {
+fn exclusive_with_no_route_auto_takes_the_tunnel_and_direct_fails() {
     let scene = with_data(Scene::alone("walled"));
     let direct = with_data(scene.sibling("direct"));
     let _walls = [&*SRC, &*DST].map(|side| side.change_node(WALL, "nft delete table ip wall"));
