@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::context::Preflight;
-use crate::api::{Check, Finding, FindingSeverity, Kind, Object, ObjectRef, names};
+use crate::api::{Check, Finding, FindingSeverity, Kind, Object, ObjectRef, keys, names};
 use crate::cluster::Query;
 use crate::migration::claim::Claim;
 use crate::migration::usage::Usage;
@@ -75,7 +75,8 @@ pub async fn check_network_policies(checks: &Preflight<'_>) -> Result<()> {
     let moving: HashSet<_> = policies.map(|item| &item.source).collect();
     for namespace in checks.run.planner.namespaces.iter().filter(|_| checks.spec.includes_resources()) {
         let is_split = moving.iter().any(|policy| policy.namespace() == namespace);
-        let query = Query::within(&Kind::NETWORK_POLICY, namespace);
+        // Those of an earlier run's bridge admit only its relays, which stay too.
+        let query = Query::within(&Kind::NETWORK_POLICY, namespace).labelled(format!("!{}", keys::BRIDGE));
         for policy in checks.clusters.source().list_if_allowed(&query).await? {
             let source = policy.reference(&Kind::NETWORK_POLICY);
             let is_covered = |(item, workload): &(&Item, Object)| {

@@ -61,6 +61,9 @@ fn two_callers_share_one_which_goes_when_both_have_come_back() {
         )
     };
     assert_eq!(admitted, callers.each_ref().map(only));
+    // The bridge's own policies must not keep the callee from following.
+    let findings = plan(&callee, "--cutover --bridge").report["findings"].to_string();
+    assert!(!findings.contains("NetworkPolicy"), "{findings}");
 
     let come_back = |one: &Scene| {
         drover(&format!("migrate -n {} --local --context dst --to src --cutover", one.name)).unwrap()
