@@ -27,13 +27,16 @@ pub struct Cause {
 pub fn group(findings: impl IntoIterator<Item = (String, Finding)>) -> Vec<Cause> {
     let (mut causes, mut positions) = (Vec::new(), HashMap::new());
     for (place, finding) in findings {
-        let key = (finding.severity as u8, finding.check as u8, gist(&place, &finding));
+        // By the text itself too, since an object may be called by one of its ordinary words.
+        let keys = [finding.cause.clone(), gist(&place, &finding)];
         let Finding { severity, check, object, cause, remedy } = finding;
-        let position = *positions.entry(key).or_insert_with(|| {
+        let keys = keys.map(|text| (severity as u8, check as u8, text));
+        let position = keys.iter().find_map(|key| positions.get(key).copied()).unwrap_or(causes.len());
+        if position == causes.len() {
             let (places, objects) = Default::default();
             causes.push(Cause { severity, check, cause, remedy, places, objects });
-            causes.len() - 1
-        });
+        }
+        positions.extend(keys.map(|key| (key, position)));
         causes[position].places.insert(place);
         causes[position].objects.push(object);
     }
@@ -83,12 +86,12 @@ mod tests {
         let causes = group([
             warning("x"),
             warning("y"),
-            warning("z"),
+            warning("full"),
             blocker(Check::Quota, "shop", "shop/web is over by 500Mi"),
             blocker(Check::Quota, "blog", "blog/web is over by 2"),
             blocker(Check::Quota, "wiki", "wiki/web sets no limits"),
         ]);
-        assert_eq!(places(&causes), ["blog shop", "wiki", "x y z"]);
+        assert_eq!(places(&causes), ["blog shop", "wiki", "full x y"]);
         assert_eq!(causes[0].cause, "shop/web is over by 500Mi");
         assert_eq!(causes[0].objects, ["Deployment shop/web", "Deployment blog/web"]);
     }
