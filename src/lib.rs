@@ -27,6 +27,7 @@ mod relay;
 mod resizer;
 mod standby;
 mod supervision;
+mod survey;
 mod telemetry;
 #[cfg(test)]
 mod version_1;

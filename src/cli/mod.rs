@@ -28,6 +28,7 @@ mod request;
 mod resizer;
 mod run;
 mod steer;
+mod survey;
 mod timeline;
 mod tunnel;
 mod unbridge;
@@ -63,6 +64,8 @@ struct Cli {
 enum Command {
     /// Give this cluster credentials for another
     Pair(pair::Args),
+    /// Take stock of namespaces, find what depends on what, and draft a plan, changing nothing
+    Survey(survey::Args),
     /// Show what a migration would do, and what would stop it, changing nothing
     Plan(plan::Args),
     /// Migrate namespaces, and follow the run to its end
@@ -151,6 +154,7 @@ impl Cli {
         let connection = &self.connection;
         let outcome = match self.command {
             Command::Plan(args) => return plan::run(args, connection).await,
+            Command::Survey(args) => survey::run(args, connection).await,
             Command::Pair(args) => pair::run(args, connection).await,
             Command::Migrate(args) => migrate::run(args, connection).await,
             Command::Proceed(args) => proceed::run(args, connection).await,

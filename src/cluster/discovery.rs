@@ -217,10 +217,36 @@ impl Catalog {
     pub fn find(&self, (group, name): (&str, &str)) -> Option<&Served> {
         self.kinds.get(&(group.to_owned(), name.to_owned()))
     }
+
+    /// Why a destination could not take objects of this version. `defined` names the CRDs that it is to be given.
+    pub fn reason_unserved(&self, kind: &Kind, defined: &[String]) -> Option<String> {
+        match (self.find(kind.id()), self.gaps.get(&*kind.group)) {
+            (Some(served), _) if served.versions.contains(kind) => None,
+            (Some(served), _) => Some(format!(
+                "the clusters serve no version of this kind in common: {} at the source, {} on the destination; \
+                 upgrade one of them",
+                kind.version,
+                served.preferred().version,
+            )),
+            (None, Some(cause)) => Some(format!("its API group does not answer on the destination: {cause}")),
+            (None, None) if defined.contains(&kind.resource()) => None,
+            (None, None) => Some(format!(
+                "the destination does not serve {}; install it there, or list {kind} in spec.excludeResourceTypes",
+                kind.resource()
+            )),
+        }
+    }
 }
 
 impl Served {
     pub fn preferred(&self) -> &Kind {
         &self.versions[0]
+    }
+
+    /// A version that another cluster serves too, if there is one.
+    pub fn version_for(&self, other: &Catalog) -> &Kind {
+        let theirs = other.find(self.preferred().id());
+        let is_common = |version: &&Kind| theirs.is_some_and(|served| served.versions.contains(version));
+        self.versions.iter().find(is_common).unwrap_or(self.preferred())
     }
 }

@@ -1,6 +1,7 @@
 //! Listing in pages. A list is whole or it is an error.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use http::header::ACCEPT;
 use http::{HeaderValue, Method};
@@ -9,13 +10,16 @@ use serde_json::value::RawValue;
 
 use super::error::{Problem, Result};
 use super::transport::{Call, collection_url};
-use super::{Cluster, ClusterError};
+use super::{Cluster, ClusterError, skim};
 use crate::api::{Kind, Object, overflow};
 
 /// How often a list may start over because its continue token expired.
 const RESTARTS: usize = 5;
 /// Room for half a million Secrets in a namespace. A list that goes on longer will never end.
 const MOST_PAGES: usize = 5000;
+const LONGEST_PAGE: usize = 1000;
+/// What a page may grow to, if all its objects were as large as the largest so far.
+const PAGE_BYTES: usize = 4 << 20;
 
 const WHOLE: &str = "application/json";
 /// An aggregated server may not offer the first.
@@ -119,7 +123,25 @@ impl Cluster {
             overflow::gather(&mut object);
             Ok(digest(object))
         };
-        self.page_through(query, WHOLE, query.page_size(), parse).await
+        self.page_through(query, WHOLE, query.page_size()..=query.page_size(), parse).await
+    }
+
+    /// As [`Self::list_as`], and faster, for a reader that does not ask who wrote which field.
+    pub async fn skim<T>(&self, query: &Query, digest: impl Fn(Object) -> Option<T>) -> Result<Vec<T>> {
+        let parse = |json: &str| skim::parse(json, &query.kind).map(&digest);
+        self.page_through(query, WHOLE, query.page_size()..=LONGEST_PAGE, parse).await
+    }
+
+    /// The same, for a reader that needs nothing but `metadata`.
+    pub async fn skim_metadata<T>(
+        &self,
+        query: &Query,
+        digest: impl Fn(Object) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        self.page_through(query, METADATA, LONGEST_PAGE..=LONGEST_PAGE, |json| {
+            skim::parse(json, &query.kind).map(&digest)
+        })
+        .await
     }
 
     /// The name and the `resourceVersion` of each.
@@ -128,18 +150,20 @@ impl Cluster {
             let Versioned { metadata } = serde_json::from_str(json)?;
             Ok(Some((metadata.name, metadata.resource_version)))
         };
-        self.page_through(query, METADATA, 1000, parse).await
+        self.page_through(query, METADATA, LONGEST_PAGE..=LONGEST_PAGE, parse).await
     }
 
+    /// Pages grow while the objects are small, since each costs the server as much as a few hundred of those.
     async fn page_through<T>(
         &self,
         query: &Query,
         form: &'static str,
-        page_size: usize,
+        sizes: RangeInclusive<usize>,
         parse: impl Fn(&str) -> serde_json::Result<Option<T>>,
     ) -> Result<Vec<T>> {
         let action = format!("list {query}");
         let (mut kept, mut cursor, mut restarts) = (Vec::new(), String::new(), 0);
+        let (mut page_size, mut largest) = (*sizes.start(), 1);
         for _ in 0..MOST_PAGES {
             let call = Call::new(Method::GET, collection_url(&query.kind, query.namespace.as_deref()))
                 .with_header(ACCEPT, HeaderValue::from_static(form))
@@ -159,7 +183,9 @@ impl Cluster {
                     return Err(ClusterError { action, cause: Problem::Garbled, given_up: None });
                 };
                 kept.extend(parsed);
+                largest = largest.max(item.get().len());
             }
+            page_size = (PAGE_BYTES / largest).clamp(*sizes.start(), *sizes.end());
             if kept.len() > query.most {
                 break;
             }

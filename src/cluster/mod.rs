@@ -16,6 +16,7 @@ mod pace;
 mod port;
 mod readiness;
 mod renewal;
+mod skim;
 mod spdy;
 mod transport;
 mod watch;

@@ -17,7 +17,7 @@ const FLUX: [(&str, &str); 2] =
     [("kustomize.toolkit.fluxcd.io", "Kustomization"), ("helm.toolkit.fluxcd.io", "HelmRelease")];
 
 /// The resource that keeps an object as a repository has it, by that object's word.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Manager {
     pub group: &'static str,
     pub kind: &'static str,
@@ -61,6 +61,19 @@ impl Manager {
         Some(Self { group: ARGO, kind: "Application", namespace, name, is_certain: certain.is_some() })
     }
 
+    /// For a workload whose manager this cluster lacks.
+    pub fn describe_absence(&self) -> String {
+        format!(
+            "{} {} manages it from elsewhere, and would start it again once it was parked; pause that wherever it is, \
+             and then waive this check",
+            self.kind, self.name
+        )
+    }
+
+    pub fn tool(&self) -> &'static str {
+        if self.group == ARGO { "Argo CD" } else { "Flux" }
+    }
+
     /// `resource` has its kind and name.
     pub fn is(&self, resource: &Object, managed: &ObjectRef) -> bool {
         let lists_it = |entry: &Value| {
@@ -75,6 +88,11 @@ impl Manager {
         self.namespace.as_deref().is_none_or(|namespace| Some(namespace) == resource.namespace())
             && (self.is_certain || agrees())
     }
+}
+
+/// Whether a [`Manager`] can be of this kind.
+pub fn manages(kind: &Kind) -> bool {
+    FLUX.contains(&kind.id()) || matches!(kind.id(), (ARGO, "Application" | "ApplicationSet"))
 }
 
 pub fn is_paused(kind: &Kind, resource: &Object) -> bool {

@@ -54,6 +54,7 @@ pub fn is_made_directly((kind, pod): &(Kind, Object)) -> bool {
 #[derive(Default)]
 pub struct Grants(Vec<Grant>);
 
+#[derive(Clone)]
 pub struct Grant {
     /// Its namespace and name.
     pub account: [String; 2],

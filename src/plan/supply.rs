@@ -99,6 +99,22 @@ impl Supply {
         true
     }
 
+    /// For a claim that would get no volume.
+    pub fn describe_lack(&self, claim: &Object) -> String {
+        let lack = match (self.class_of(claim), claim.at(CLASS).as_str()) {
+            (Some(class), _) => {
+                format!("no free volume of class {:?} that suits it, and would make none", class.name())
+            }
+            (None, Some("")) => "no free volume without a class that suits it".to_owned(),
+            (None, Some(name)) => format!("no storage class {name:?}"),
+            (None, None) => "no default storage class".to_owned(),
+        };
+        let known = self.classes.iter().flatten().map(Object::name).collect::<Vec<_>>().join(", ");
+        format!(
+            "the destination has {lack}; create a volume for it, or map it with spec.storageClassMapping to one of [{known}]"
+        )
+    }
+
     /// Those that suit it, whatever it selects.
     fn eligible<'a>(&'a self, claim: &'a Object) -> impl Iterator<Item = &'a Object> {
         let class = claim.at(CLASS).as_str().or(self.class_of(claim).map(Object::name)).unwrap_or_default();
@@ -114,6 +130,10 @@ impl Supply {
                     .all(|mode| volume.items("/spec/accessModes").contains(mode))
         })
     }
+}
+
+pub fn is_free(volume: &Object) -> bool {
+    matches!(volume.text("/status/phase"), "Available" | "Pending")
 }
 
 /// Whether Drover made this claim for a copy, and it has never had a volume.

@@ -29,6 +29,7 @@ mod retries;
 mod rules;
 mod standby;
 mod stork;
+mod survey;
 mod tenancy;
 mod transformations;
 mod versions;

@@ -208,6 +208,6 @@ impl SpecFlags {
     }
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(left, right)| (left.to_owned(), right.to_owned())).ok_or("it needs an = in it")
 }

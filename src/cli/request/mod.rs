@@ -6,6 +6,7 @@ mod manifest;
 mod plan;
 mod take_over;
 
+pub use self::flags::assignment;
 pub use self::plan::PlanRequest;
 pub use self::take_over::take_over;
 

@@ -30,7 +30,7 @@ pub async fn read_again(
 pub async fn add_needs(clusters: &Clusters, planner: &Planner, inventory: &mut Inventory) -> Result<()> {
     let kinds: BTreeSet<Kind> = inventory.items.iter().map(|item| item.source.kind.clone()).collect();
     let defined = add_definitions(clusters, planner, inventory, &kinds).await?;
-    inventory.fail_where(|item| reason_unserved(clusters, &item.source.kind, &defined));
+    inventory.fail_where(|item| clusters.served_by_destination.reason_unserved(&item.source.kind, &defined));
     if !planner.is_admin {
         return Ok(());
     }
@@ -118,27 +118,6 @@ fn add(planner: &Planner, inventory: &mut Inventory, kind: &Kind, object: Object
         Err(error) => {
             inventory.omissions.push(Omission { source, cause: error.cause(), reason: error.to_string() })
         }
-    }
-}
-
-fn reason_unserved(clusters: &Clusters, kind: &Kind, defined: &[String]) -> Option<String> {
-    match (
-        clusters.served_by_destination.find(kind.id()),
-        clusters.served_by_destination.gaps.get(&*kind.group),
-    ) {
-        (Some(served), _) if served.versions.contains(kind) => None,
-        (Some(served), _) => Some(format!(
-            "the clusters serve no version of this kind in common: {} at the source, {} on the destination; \
-             upgrade one of them",
-            kind.version,
-            served.preferred().version,
-        )),
-        (None, Some(cause)) => Some(format!("its API group does not answer on the destination: {cause}")),
-        (None, None) if defined.contains(&kind.resource()) => None,
-        (None, None) => Some(format!(
-            "the destination does not serve {}; install it there, or list {kind} in spec.excludeResourceTypes",
-            kind.resource()
-        )),
     }
 }
 

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Recollection;
 use crate::api::{Kind, Object};
-use crate::cluster::{Query, Served};
+use crate::cluster::Query;
 use crate::migration::context::Clusters;
 use crate::plan::{Arrivals, Inventory, Planner, Presence, select, settle};
 use crate::supervision::{Failure, Result};
@@ -55,7 +55,7 @@ async fn read_kinds(
     recollection: Option<&Recollection>,
 ) -> Result<Inventory> {
     let namespaced = clusters.served_by_source.kinds().filter(|served| served.namespaced);
-    let kinds = namespaced.map(|served| version_to_read(clusters, served));
+    let kinds = namespaced.map(|served| served.version_for(&clusters.served_by_destination));
     // Even where claims stay, their workloads must say that they need them.
     let is_read =
         |kind: &&Kind| is_wanted(kind) && (select::wants_kind(kind, &planner.spec) || kind.is(&Kind::CLAIM));
@@ -65,13 +65,6 @@ async fn read_kinds(
         .map(|namespace| read_namespace(clusters, planner, namespace, &kinds, &count, recollection));
     let merge = async |all: Inventory, one| Ok(all.absorb(one));
     namespaces.buffered(NAMESPACES_AT_ONCE).try_fold(Inventory::default(), merge).await
-}
-
-/// A version that both clusters serve, if there is one.
-fn version_to_read<'a>(clusters: &Clusters, served: &'a Served) -> &'a Kind {
-    let on_destination = clusters.served_by_destination.find(served.preferred().id());
-    let is_common = |version: &&Kind| on_destination.is_some_and(|served| served.versions.contains(version));
-    served.versions.iter().find(is_common).unwrap_or(served.preferred())
 }
 
 /// `count` is of the objects that the whole run has read.

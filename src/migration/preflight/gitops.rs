@@ -3,7 +3,7 @@
 use super::context::Preflight;
 use crate::api::{Check, Finding};
 use crate::migration::rivals::{self, Controller, GitOps};
-use crate::plan::gitops::{self, Manager};
+use crate::plan::gitops;
 use crate::supervision::Result;
 
 const LEAVE: &str = "pass --pause-gitops (spec.pauseGitOps)";
@@ -11,12 +11,8 @@ const LEAVE: &str = "pass --pause-gitops (spec.pauseGitOps)";
 pub async fn check_gitops(checks: &Preflight<'_>) -> Result<()> {
     let found @ GitOps { controllers, elsewhere, shared } =
         &rivals::find_gitops(checks.run, checks.inventory).await?;
-    for (Manager { kind, name, .. }, managed) in elsewhere {
-        let problem = format!(
-            "{kind} {name} manages it from elsewhere, and would start it again once it was parked; pause that wherever it \
-             is, and then waive this check"
-        );
-        checks.report(Finding::new(checks.if_stopped(), Check::GitOps, managed, problem));
+    for (manager, managed) in elsewhere {
+        checks.report(Finding::new(checks.if_stopped(), Check::GitOps, managed, manager.describe_absence()));
     }
     for (controller, managed) in shared {
         let problem = format!(

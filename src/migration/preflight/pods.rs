@@ -4,21 +4,13 @@ use std::collections::BTreeMap;
 
 use super::context::Preflight;
 use crate::api::{Check, Finding, Kind, Object};
-use crate::plan::{Item, placement, pods};
+use crate::plan::{Item, hindrances, pods};
 use crate::supervision::{Cause, Result, try_each};
 
 pub fn check_unmoved_data(checks: &Preflight<'_>) {
     for (item, workload) in checks.workloads() {
-        let volumes = placement::unmoved_volumes(&workload).join(" and ");
-        if let Some(name) = pods::writable_host_paths(&workload).first().filter(|_| checks.spec.cutover) {
-            let problem = format!(
-                "it writes to hostPath {name}, and the data in {volumes} does not move; put it on a claim, or waive \
-                 this check if it can start without"
-            );
-            checks.block(Check::Unmoved, &item.source, problem);
-        } else if !volumes.is_empty() {
-            let problem = format!("the data in {volumes} does not move; put it on a claim, if it matters");
-            checks.report(Finding::warning(Check::Unmoved, &item.source, problem));
+        if let Some(finding) = hindrances::unmoved_data(&item.source, &workload, checks.spec) {
+            checks.report(finding);
         }
     }
 }
@@ -43,17 +35,16 @@ pub async fn check_slots(checks: &Preflight<'_>) -> Result<()> {
 
 /// A Deployment that is created paused gets no ReplicaSet, and so no pod.
 pub async fn check_rollouts(checks: &Preflight<'_>) -> Result<()> {
-    let is_paused = |(item, workload): &(&Item, Object)| {
-        item.source.kind.id() == ("apps", "Deployment")
-            && workload.at("/spec/paused") == true
-            && workload.at("/spec/replicas") != 0
-    };
+    let is_paused = |(item, workload): &(&Item, Object)| hindrances::is_paused(&item.source.kind, workload);
     for (item, _) in checks.workloads().filter(is_paused) {
         let copy = checks.destination_of(&item.target).get_if_allowed(&item.target).await?;
         if copy.is_none_or(|copy| copy.annotation("deployment.kubernetes.io/revision").is_none()) {
-            let problem = "its rollout is paused, so its copy would make no pods; run `kubectl rollout resume`, or take \
-                           spec.paused out by a transformation";
-            checks.report(Finding::new(checks.if_started(), Check::Rollout, &item.source, problem));
+            checks.report(Finding::new(
+                checks.if_started(),
+                Check::Rollout,
+                &item.source,
+                hindrances::PAUSED,
+            ));
         }
     }
     Ok(())

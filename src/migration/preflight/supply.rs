@@ -43,7 +43,7 @@ pub async fn check_supply(run: &RunContext, claims: &[Rc<Claim>]) -> Result<Vec<
         let changes = supply.fit(&mut desired, claim.is_authored());
         findings.extend(changes.into_iter().map(|change| Finding::warning(Check::Field, source, change)));
         if !supply.serve(&desired) {
-            findings.push(Finding::blocker(Check::Class, source, describe_lack(&desired, &supply)));
+            findings.push(Finding::blocker(Check::Class, source, supply.describe_lack(&desired)));
         }
     }
     Ok(findings)
@@ -73,21 +73,6 @@ async fn read_attributes_classes(run: &RunContext) -> Result<Option<Vec<Object>>
         Err(error) if error.is_forbidden() => Ok(None),
         classes => Ok(Some(classes?)),
     }
-}
-
-fn describe_lack(claim: &Object, supply: &Supply) -> String {
-    let lack = match (supply.class_of(claim), claim.at("/spec/storageClassName").as_str()) {
-        (Some(class), _) => {
-            format!("no free volume of class {:?} that suits it, and would make none", class.name())
-        }
-        (None, Some("")) => "no free volume without a class that suits it".to_owned(),
-        (None, Some(name)) => format!("no storage class {name:?}"),
-        (None, None) => "no default storage class".to_owned(),
-    };
-    let known = supply.classes.iter().flatten().map(Object::name).collect::<Vec<_>>().join(", ");
-    format!(
-        "the destination has {lack}; create a volume for it, or map it with spec.storageClassMapping to one of [{known}]"
-    )
 }
 
 fn unsuitable_class(

@@ -10,7 +10,7 @@ use crate::migration::context::Clusters;
 use crate::migration::movers::{Movers, control};
 use crate::mover::Contents;
 use crate::plan::Item;
-use crate::plan::supply::{DATA_SOURCES, Supply};
+use crate::plan::supply::{DATA_SOURCES, Supply, is_free};
 use crate::supervision::Result;
 
 /// Creates or converges it. The inner error says why it is to be left alone.
@@ -43,7 +43,6 @@ pub async fn read_supply(clusters: &Clusters, claims: &[Object]) -> Result<Suppl
     let mut supply = Supply { classes, ..Supply::default() };
     let has_a_source = claims.iter().any(|claim| DATA_SOURCES.iter().any(|field| !claim.at(field).is_null()));
     if has_a_source || claims.iter().any(|claim| supply.depends_on_volumes(claim)) {
-        let is_free = |volume: &Object| matches!(volume.text("/status/phase"), "Available" | "Pending");
         supply.volumes = if_allowed(
             destination.list_as(&Query::all(&Kind::VOLUME), |one| Some(one).filter(is_free)).await,
         )?;
