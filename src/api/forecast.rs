@@ -1,6 +1,6 @@
 //! What a run finds out beforehand. Field comments become the CRD's descriptions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -27,6 +27,12 @@ pub struct Forecast {
     /// What it would take of what other runs may want too. Only a dry run lists these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub draws: Vec<Draw>,
+    /// In a dry run: the API groups whose operators it brings.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub operated: BTreeSet<String>,
+    /// In a dry run: the findings that would go if another run brought an operator first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<Awaited>,
     /// What the probe measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<Estimate>,
@@ -58,6 +64,13 @@ pub struct Draw {
     pub left: BTreeMap<String, String>,
     /// Whether the run would fail without it.
     pub is_binding: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Awaited {
+    /// The operator's API group.
+    pub group: String,
+    pub finding: Finding,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -156,6 +169,20 @@ pub struct Estimate {
     pub copy_seconds: Option<u64>,
     /// For a cutover, if the application stops at once.
     pub downtime_seconds: u64,
+}
+
+impl Forecast {
+    /// Takes back what it found for want of these operators.
+    pub fn count_on(&mut self, operated: &BTreeSet<String>) {
+        for Awaited { finding, .. } in self.awaited.extract_if(.., |it| operated.contains(&it.group)) {
+            let is_it = |one: &Finding| (&one.object, &one.cause) == (&finding.object, &finding.cause);
+            if let Some(found) = self.findings.extract_if(.., |one| is_it(one)).next() {
+                let Counts { blockers, warnings, .. } = &mut self.counts;
+                let count = if found.severity == FindingSeverity::Blocker { blockers } else { warnings };
+                *count = count.saturating_sub(1);
+            }
+        }
+    }
 }
 
 impl FindingSeverity {

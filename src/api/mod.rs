@@ -56,8 +56,8 @@ pub use domain::{
     UpdateStatus,
 };
 pub use forecast::{
-    Action, Check, Counts, Draw, Estimate, FieldChange, Finding, FindingSeverity, Forecast, LeftBehind,
-    PlannedChange,
+    Action, Awaited, Check, Counts, Draw, Estimate, FieldChange, Finding, FindingSeverity, Forecast,
+    LeftBehind, PlannedChange,
 };
 pub(crate) use kind::kind;
 pub use kind::{Kind, KindNames};

@@ -1,6 +1,6 @@
 //! What a run has read at the source.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::draft::{Item, Omission, Omitted};
 use super::left_behind::Tally;
@@ -16,6 +16,8 @@ pub struct Inventory {
     pub left_behind: Tally,
     /// In a cutover, the workloads and pods that operators will make again. They are tried, and never applied.
     pub rebuilt: Vec<Item>,
+    /// The API groups whose operators move too.
+    pub operated: BTreeSet<String>,
     /// By source namespace.
     pub presence: BTreeMap<String, Presence>,
     /// Workloads that were meant to start and must not, by source UID, with the reason.

@@ -45,6 +45,22 @@ pub fn resources<'a>(
     tops.into_values().collect()
 }
 
+/// The API groups whose operators are among these items.
+pub fn groups_served_by(items: &[Item]) -> BTreeSet<String> {
+    let all = |kinds: &[(&str, &str)]| {
+        let chosen = items.iter().filter(|item| kinds.contains(&item.source.kind.id()));
+        Vec::from_iter(chosen.map(|item| item.desired.unpack()))
+    };
+    let grants = Grants::new(
+        &all(&[Kind::ROLE.id(), Kind::CLUSTER_ROLE.id()]),
+        &all(&[Kind::ROLE_BINDING.id(), Kind::CLUSTER_ROLE_BINDING.id()]),
+    );
+    let workloads =
+        if grants.0.iter().any(|grant| grant.claims_it) { all(&OPERATOR_KINDS) } else { Vec::new() };
+    let held = workloads.iter().flat_map(|workload| grants.of(workload));
+    held.filter(|grant| grant.claims_it).map(|grant| grant.group.clone()).collect()
+}
+
 /// Whether it is a pod that an operator keeps with no workload in between.
 pub fn is_made_directly((kind, pod): &(Kind, Object)) -> bool {
     kind.is(&Kind::POD) && pod.owners().iter().any(is_an_operators)
@@ -64,6 +80,8 @@ pub struct Grant {
     pub group: String,
     /// It covers a status, which is for a kind's own operator to write.
     pub reports: bool,
+    /// It names that status. A mere user of a group may have been given all of it, but would not ask for that.
+    pub claims_it: bool,
 }
 
 impl Grants {
@@ -83,11 +101,12 @@ impl Grants {
                 let home = subject["namespace"].as_str().or(binding.namespace());
                 let account =
                     [home, subject["name"].as_str()].map(|part| part.unwrap_or_default().to_owned());
-                all.extend(groups.iter().map(|(group, reports)| Grant {
+                all.extend(groups.iter().map(|(group, reports, claims_it)| Grant {
                     account: account.clone(),
                     scope: binding.namespace().map(str::to_owned),
                     group: (*group).to_owned(),
                     reports: *reports,
+                    claims_it: *claims_it,
                 }));
             }
         }
@@ -118,11 +137,12 @@ impl Grant {
     }
 }
 
-fn written_groups(rule: &Value) -> impl Iterator<Item = (&str, bool)> {
+fn written_groups(rule: &Value) -> impl Iterator<Item = (&str, bool, bool)> {
     let list = |field: &str| rule[field].as_array().into_iter().flatten().filter_map(Value::as_str);
     let writes = list("verbs").any(|verb| ["update", "patch", "*"].contains(&verb));
-    let reports = list("resources").any(|resource| resource == "*" || resource.ends_with("/status"));
+    let claims_it = list("resources").any(|resource| resource.ends_with("/status"));
+    let reports = claims_it || list("resources").any(|resource| resource == "*");
     list("apiGroups")
         .filter(move |group| writes && (is_custom(group) || *group == "*"))
-        .map(move |group| (group, reports))
+        .map(move |group| (group, reports, claims_it))
 }

@@ -16,6 +16,8 @@ pub struct Operation<'a> {
     pub operators: BTreeSet<ObjectRef>,
     /// Those may write the resources' status. Otherwise they may be mere users of the kind.
     pub is_certain: bool,
+    /// The namespaces whose move would bring its CRD.
+    pub definers: BTreeSet<String>,
 }
 
 impl Operation<'_> {
@@ -49,9 +51,14 @@ pub fn find(source: &Source) -> Vec<Operation<'_>> {
         let able =
             writers.get(group).into_iter().flatten().filter(|(_, grant)| grant.names(group, namespace));
         let is_certain = able.clone().any(|(_, grant)| grant.reports);
+        let definers = able
+            .clone()
+            .filter(|(_, grant)| grant.claims_it)
+            .map(|(it, _)| it.namespace().to_owned())
+            .collect();
         let operators =
             able.filter(|(_, grant)| grant.reports == is_certain).map(|(it, _)| it.clone()).collect();
-        operations.push(Operation { resource, pods, operators, is_certain });
+        operations.push(Operation { resource, pods, operators, is_certain, definers });
     }
     operations
 }

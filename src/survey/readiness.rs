@@ -59,14 +59,15 @@ impl Destination {
         findings
     }
 
-    /// A CRD moves with its resources, which is too late for an operator that goes before them.
     fn check_operator(&self, operation: &Operation, moves: impl Fn(&str) -> bool) -> Option<Finding> {
         let resource =
             Some(&operation.resource.reference).filter(|it| self.catalog.find(it.kind.id()).is_none())?;
         let crd = resource.kind.resource();
-        let problem = if operation.operators.iter().any(|operator| moves(operator.namespace())) {
+        let problem = if operation.definers.iter().any(|home| moves(home)) {
+            return None;
+        } else if operation.operators.iter().any(|operator| moves(operator.namespace())) {
             format!(
-                "the destination lacks CRD {crd}, which does not move with its operator; create it there first"
+                "the destination lacks CRD {crd}, which does not move with its operator, whose roles name no status of it; create it there first"
             )
         } else {
             format!(

@@ -91,7 +91,7 @@ fn a_draft_runs_as_it_stands() {
     let ledger = wiki.src.create(&kind, "books", json!({}));
     wiki.src.create("StatefulSet", "books", controlled_by(workload(0, pod("books")), &ledger));
     let rule = json!({"apiGroups": [format!("{}.test", wiki.name)], "resources": ["*"], "verbs": ["*"]});
-    wiki.src.create("Role", "operator", json!({"rules": [rule]}));
+    wiki.src.create("Role", "operator", json!({"rules": [&rule]}));
     wiki.src.create(
         "RoleBinding",
         "operator",
@@ -103,10 +103,16 @@ fn a_draft_runs_as_it_stands() {
         &town.survey("--to dst"),
         &["Blocker", "lacks CRD ledgers.", "does not move with its operator"],
     );
-    wiki.define(&wiki.dst, &kind, json!({}));
+    let rule = merged(rule, json!({"resources": ["ledgers", "ledgers/status"]}));
+    shop.create_outside(&SRC.cluster(), "ClusterRole", &shop.name, json!({"rules": [rule]}));
+    let bound = binding("ClusterRole", &shop.name, json!([account(&store.name, "default")]));
+    shop.create_outside(&SRC.cluster(), "ClusterRoleBinding", &shop.name, bound);
+    ["ClusterRole", "ClusterRoleBinding"]
+        .into_iter()
+        .for_each(|kind| shop.discard_later(&DST.cluster(), kind, &shop.name));
+    assert!(!town.survey("--to dst").contains("Blocker"));
 
-    let (draft, file) =
-        (town.survey(&format!("--to dst -n {} -o yaml", shop.name)), NamedTempFile::new().unwrap());
+    let (draft, file) = (town.survey("--pair dst -o yaml"), tempfile::NamedTempFile::new().unwrap());
     let plan: Value = serde_saphyr::from_str(&draft).unwrap();
     let groups = items(&plan["spec"]["waves"]).iter().flat_map(|wave| items(&wave["groups"]));
     assert_eq!(
@@ -114,7 +120,10 @@ fn a_draft_runs_as_it_stands() {
         json!([[shop.name, store.name], [wiki.name]])
     );
     std::fs::write(&file, draft).unwrap();
-    drover(&format!("migrate -f {} --local --to dst", file.path().display())).unwrap();
+    let checked = drover(&format!("plan -f {}", file.path().display())).unwrap_or_else(|warnings| warnings);
+    assert_mentions(&checked, &["Blockers: 0."]);
+    shop.discard_later(&SRC.within(ADMIN), "MigrationPlan", &shop.name);
+    drover(&format!("migrate -f {} --name {}", file.path().display(), shop.name)).unwrap();
     assert!(wiki.dst.has(&kind, "books"));
     assert_eq!(town.survey("-o table").matches("it has been cut over already").count(), 3);
 }

@@ -2,8 +2,8 @@
 
 use indicatif::HumanBytes;
 
+use crate::cli::findings::{show_causes, table};
 use crate::cli::output::{Format, plain, say, some_of};
-use crate::cli::plan::{show_causes, table};
 use crate::survey::{Link, Namespace, Readiness, Survey};
 
 const MOST: usize = 3;

@@ -68,7 +68,11 @@ pub async fn check(
     let status: PlanStatus = earlier.parse("status")?;
     let (finished, left): (Vec<_>, Vec<_>) =
         programme.members.iter().partition(|member| member.is_finished_in(&status));
-    let groups = dry_runs(&request, left, probes).await?;
+    let (mut groups, mut operated) = (dry_runs(&request, left, probes).await?, BTreeSet::new());
+    for wave in groups.chunk_by_mut(|one, next| one.member.wave == next.member.wave) {
+        wave.iter_mut().for_each(|group| group.forecast.count_on(&operated));
+        operated.extend(wave.iter().flat_map(|group| group.forecast.operated.clone()));
+    }
 
     let now = Timestamp::now();
     let timetable = Timetable::new(programme, &groups.iter().map(task).collect::<Vec<_>>(), now);

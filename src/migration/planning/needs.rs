@@ -9,7 +9,7 @@ use super::source::{read_everything, read_recalling};
 use crate::api::{Kind, Object, ObjectRef};
 use crate::cluster::{ClusterError, Query, Served};
 use crate::migration::context::Clusters;
-use crate::plan::{Inventory, Item, Omission, Planner, needs, select};
+use crate::plan::{Inventory, Item, Omission, Planner, needs, operators, select};
 use crate::supervision::Result;
 
 pub async fn read_with_needs(clusters: &Clusters, planner: &Planner) -> Result<Inventory> {
@@ -58,7 +58,18 @@ pub async fn add_needs(clusters: &Clusters, planner: &Planner, inventory: &mut I
         }
     }
     let named = needs::named_by(&inventory.items);
-    fetch(clusters, planner, inventory, named).await.map(drop)
+    fetch(clusters, planner, inventory, named).await?;
+
+    // An operator cannot start without its kinds, and may move before any of its resources.
+    inventory.operated = operators::groups_served_by(&inventory.items);
+    let is_missing = |kind: &&Kind| {
+        inventory.operated.contains(&*kind.group)
+            && clusters.served_by_destination.find(kind.id()).is_none()
+            && !defined.contains(&kind.resource())
+    };
+    let missing = clusters.served_by_source.kinds().map(Served::preferred).filter(is_missing);
+    let missing = missing.map(|kind| Kind::CRD.named(&kind.resource())).collect();
+    fetch(clusters, planner, inventory, missing).await.map(drop)
 }
 
 /// Adds the CRDs of these kinds and of their siblings, and returns their names.

@@ -68,6 +68,13 @@ impl<'a> Preflight<'a> {
         self.run.reporter.tell(RunEvent::Preflight(PreflightEvent::Finding(finding)));
     }
 
+    /// What matters only beside the dry runs of other groups.
+    pub fn note_for_a_plan(&self, event: PreflightEvent) {
+        if self.spec.dry_run {
+            self.run.reporter.tell(RunEvent::Preflight(event));
+        }
+    }
+
     pub fn block(&self, check: Check, object: impl Display, problem: impl Display) {
         self.report(Finding::blocker(check, object, problem));
     }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::context::Preflight;
 use super::stopped_operators::{MOST_NAMES, check_stop};
 use crate::activation::read_grants;
-use crate::api::{Check, Finding, Kind, Object, keys};
+use crate::api::{Awaited, Check, Finding, Kind, Object, keys};
 use crate::cluster::Query;
 use crate::migration::rivals;
+use crate::migration::status::PreflightEvent;
 use crate::plan::application::{self, Application};
 use crate::plan::operators::{self, Grant, Grants, OPERATOR_KINDS};
 use crate::plan::park::Switches;
@@ -26,13 +27,20 @@ pub async fn check_operators(
         Switches::of(&item.source.kind, &planner.running_form(item), &planner.registry)
             .is_ok_and(|all| all.can_stop())
     };
-    for Item { source, .. } in resources
-        .iter()
-        .filter(|item| checks.clusters.served_by_destination.find(item.source.kind.id()).is_none())
-    {
+    let lacks_its_operator = |item: &&&Item| {
+        checks.clusters.served_by_destination.find(item.source.kind.id()).is_none()
+            && !checks.inventory.operated.contains(&*item.source.kind.group)
+    };
+    for Item { source, .. } in resources.iter().filter(lacks_its_operator) {
         let problem = "the destination does not know its kind, so no operator there would start its pods; install the operator";
-        checks.report(Finding::new(checks.if_started(), Check::Operator, source, problem));
+        let finding = Finding::new(checks.if_started(), Check::Operator, source, problem);
+        checks.note_for_a_plan(PreflightEvent::Awaited(Awaited {
+            group: source.kind.group.to_string(),
+            finding: finding.clone(),
+        }));
+        checks.report(finding);
     }
+    checks.note_for_a_plan(PreflightEvent::Operated(checks.inventory.operated.clone()));
     let (registered, unregistered): (Vec<_>, Vec<_>) = resources.into_iter().partition(can_stop);
     check_health(checks, &registered, listing);
     let named = rivals::find_operators(checks.run).await?;

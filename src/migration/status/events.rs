@@ -1,10 +1,12 @@
 //! What happens in a run, as it is told to the migration actor.
 
+use std::collections::BTreeSet;
+
 use actix::Message;
 
 use crate::api::{
-    ClassEntry, Consistency, CutoverPhase, Draw, Estimate, Finding, Handoff, LeftBehind, NetworkPath,
-    ObjectRef, PlannedBridge, PlannedChange, RuleCleanup, Stage, State,
+    Awaited, ClassEntry, Consistency, CutoverPhase, Draw, Estimate, Finding, Handoff, LeftBehind,
+    NetworkPath, ObjectRef, PlannedBridge, PlannedChange, RuleCleanup, Stage, State,
 };
 
 #[derive(Message)]
@@ -63,6 +65,8 @@ pub enum PreflightEvent {
     LeftBehind(Vec<LeftBehind>),
     Bridges(Vec<PlannedBridge>),
     Draw(Draw),
+    Operated(BTreeSet<String>),
+    Awaited(Awaited),
     Estimate(Estimate),
 }
 

@@ -5,10 +5,10 @@ use super::size::{KEPT_PER_RANK, brief, fitting};
 use crate::api::{Action, Counts, Finding, FindingSeverity, Forecast, PlannedChange};
 
 /// A dry run has no entries for volumes and objects, and so has their room.
-const DRY_RUN_BYTES: (usize, usize) = (80 << 10, 120 << 10);
+const DRY_RUN_BYTES: (usize, usize) = (80 << 10, 100 << 10);
 const REAL_RUN_BYTES: (usize, usize) = (12 << 10, 0);
 const LEFT_BEHIND_BYTES: usize = 12 << 10;
-const DRAWS_BYTES: usize = 20 << 10;
+const FOR_A_PLAN_BYTES: usize = 20 << 10;
 const BRIDGES_BYTES: usize = 8 << 10;
 
 pub fn record(forecast: &mut Forecast, event: PreflightEvent) {
@@ -48,13 +48,15 @@ pub fn record(forecast: &mut Forecast, event: PreflightEvent) {
         }
         PreflightEvent::Bridges(all) => forecast.bridges = fitting(&all, BRIDGES_BYTES),
         PreflightEvent::Draw(draw) => forecast.draws.push(draw),
+        PreflightEvent::Operated(groups) => forecast.operated = groups,
+        PreflightEvent::Awaited(awaited) => forecast.awaited.push(awaited),
         PreflightEvent::Estimate(estimate) => forecast.estimate = Some(estimate),
     }
 }
 
 pub fn cut(forecast: &mut Forecast) {
-    let Forecast { findings, changes, draws, .. } = forecast;
-    *draws = fitting(&*draws, DRAWS_BYTES);
+    let Forecast { findings, changes, draws, awaited, .. } = forecast;
+    (*draws, *awaited) = (fitting(&*draws, FOR_A_PLAN_BYTES), fitting(&*awaited, FOR_A_PLAN_BYTES));
     findings.sort_by(|one, other| (one.severity, &one.object).cmp(&(other.severity, &other.object)));
     changes.sort_by(|one, other| (one.action, &one.object).cmp(&(other.action, &other.object)));
     let (for_findings, for_changes) = if changes.is_empty() { REAL_RUN_BYTES } else { DRY_RUN_BYTES };
