@@ -22,9 +22,9 @@ use crate::site::{ADDRESS, Site, start_daemon};
 use crate::watch;
 
 const NAMESPACES: usize = 200;
-const PER_GROUP: usize = 2;
-const PER_WAVE: usize = 25;
-const MAX_DOWN: usize = 2;
+const PER_GROUP: usize = 4;
+const PER_WAVE: usize = 10;
+const MAX_DOWN: usize = 1;
 /// How many more groups are moved alone, for comparison.
 const ALONE: usize = 3;
 const KILLS: usize = 3;
