@@ -112,7 +112,7 @@ fn a_draft_runs_as_it_stands() {
         .for_each(|kind| shop.discard_later(&DST.cluster(), kind, &shop.name));
     assert!(!town.survey("--to dst").contains("Blocker"));
 
-    let (draft, file) = (town.survey("--pair dst -o yaml"), tempfile::NamedTempFile::new().unwrap());
+    let (draft, file) = (town.survey("--pair dst -o yaml"), NamedTempFile::new().unwrap());
     let plan: Value = serde_saphyr::from_str(&draft).unwrap();
     let groups = items(&plan["spec"]["waves"]).iter().flat_map(|wave| items(&wave["groups"]));
     assert_eq!(
@@ -122,8 +122,8 @@ fn a_draft_runs_as_it_stands() {
     std::fs::write(&file, draft).unwrap();
     let checked = drover(&format!("plan -f {}", file.path().display())).unwrap_or_else(|warnings| warnings);
     assert_mentions(&checked, &["Blockers: 0."]);
-    shop.discard_later(&SRC.within(ADMIN), "MigrationPlan", &shop.name);
-    drover(&format!("migrate -f {} --name {}", file.path().display(), shop.name)).unwrap();
+    std::fs::write(&file, town.survey(&format!("--to dst -n {} -o yaml", shop.name))).unwrap();
+    drover(&format!("migrate -f {} --local --to dst", file.path().display())).unwrap();
     assert!(wiki.dst.has(&kind, "books"));
     assert_eq!(town.survey("-o table").matches("it has been cut over already").count(), 3);
 }
