@@ -31,6 +31,11 @@ impl Object {
         serde_path_to_error::deserialize(value).map_err(|error| {
             let cause = error.inner().to_string();
             let expected = cause.rsplit_once("expected ").map_or("another value", |(_, expected)| expected);
+            let is_unquoted = expected == "a string"
+                && ["integer", "floating point", "boolean"]
+                    .iter()
+                    .any(|found| cause.starts_with(&format!("invalid type: {found}")));
+            let expected = if is_unquoted { "a string; put it in quotes" } else { expected };
             let path = format!("{field}.{}", error.path());
             FieldError { field: path.trim_end_matches('.').to_owned(), expected: expected.to_owned() }
         })

@@ -48,6 +48,9 @@ pub struct MigrationSpec {
     pub include_resources: Option<bool>,
     /// Start workloads on the destination. By default they arrive parked, for `drover activate`.
     pub start_applications: bool,
+    /// With `startApplications`: end only once they are ready, and fail after the daemon's `cutover.ready_timeout`.
+    /// Default: false, but true in a MigrationPlan.
+    pub await_ready: bool,
     /// Copy while the source runs, then stop it, send the last changes, and start the destination.
     pub cutover: bool,
     /// Copy while the source runs, stop it for the last changes, and then start it again.

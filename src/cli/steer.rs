@@ -1,13 +1,13 @@
 //! `drover steer`: pauses a plan, approves its waves, and retries or skips its groups.
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 
 use super::connection::Flags;
 use super::output::{plain, say};
 use super::waves;
 use crate::api::{GroupState, GroupStatus, Object, PlanSpec, PlanStatus, names};
-use crate::daemon::Foreground;
-use crate::waves::Orders;
+use crate::cluster::Cluster;
+use crate::waves::{Orders, Programme, first_to_have_left};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("order").required(true).multiple(true))]
@@ -26,7 +26,7 @@ pub struct Args {
     /// Let this wave go, now or when it comes
     #[arg(long, group = "order", value_name = "WAVE", value_delimiter = ',')]
     approve: Vec<String>,
-    /// Try these failed or skipped groups again; by default, each one that failed with its source running
+    /// Run these groups again, if they failed, were skipped or have been moved back; by default, each one that failed with its source running
     #[arg(long, group = "order", value_name = "GROUP", value_delimiter = ',', num_args = 0..)]
     retry: Option<Vec<String>>,
     /// Go on without this group
@@ -35,22 +35,52 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
-    let (cluster, store, _) = waves::find(connection, &args.name).await?;
+    let (cluster, store, plan) = waves::find(connection, &args.name).await?;
+    let is_abandoned = waves::is_abandoned(&cluster, &store, &plan).await;
+    let is_down = plan.parse::<PlanStatus>("status")?.groups().any(|group| group.state == GroupState::Down);
+    ensure!(
+        !(is_abandoned && is_down && !args.pause),
+        "a group of {} is down, and {}",
+        store.reference,
+        waves::ABANDONED
+    );
+    args.check_retries(&cluster, &plan).await?;
     let steered = store.modify(|plan| args.steer(plan)).await?;
     steered.with_context(|| format!("{} was deleted", store.reference))?;
     say(format_args!("Told {}", store.reference));
-    if store.is_local() && Foreground::has_gone(&cluster, &store).await {
-        say("No process is running it; repeat its command to go on.");
+    if is_abandoned {
+        say(format_args!("But {}.", waves::ABANDONED));
     }
     Ok(())
 }
 
 impl Args {
+    /// The plan would wait with such an order, and say nothing.
+    async fn check_retries(&self, cluster: &Cluster, plan: &Object) -> anyhow::Result<()> {
+        let members = Programme::of(plan).map(|programme| programme.members).unwrap_or_default();
+        for member in
+            members.iter().filter(|member| self.retry.iter().flatten().any(|name| *name == member.name))
+        {
+            if let Some(namespace) = first_to_have_left(cluster, member).await? {
+                bail!(
+                    "group {} cannot be run again, since the destination is the active side of {namespace}; get it \
+                     running there and --skip it, or first take it back to the source",
+                    member.name
+                );
+            }
+        }
+        Ok(())
+    }
+
     fn steer(&self, plan: &mut Object) -> anyhow::Result<()> {
         let (spec, status): (PlanSpec, PlanStatus) = (plan.parse("spec")?, plan.parse("status")?);
         let groups = || spec.waves.iter().flat_map(|wave| &wave.groups).map(|group| group.name.as_str());
         let find = |name: &String| {
-            check_name("group", name, groups().collect())?;
+            check_name(
+                "group",
+                name,
+                groups().chain(status.groups().map(|group| group.name.as_str())).collect(),
+            )?;
             anyhow::Ok(status.groups().find(|group| group.name == *name).cloned().unwrap_or_default())
         };
         let mut orders = Orders::of(plan);
@@ -69,7 +99,10 @@ impl Args {
         for name in self.retry.iter().flatten() {
             let GroupStatus { state, migration, .. } = find(name)?;
             let was_skipped = orders.skipped.remove(name);
-            ensure!(was_skipped || state.has_failed(), "group {name} has neither failed nor been skipped");
+            ensure!(
+                was_skipped || state.has_failed() || state == GroupState::Done,
+                "group {name} has not ended"
+            );
             orders.retried.extend(Some(migration).filter(|name| !name.is_empty()));
         }
         if self.retry.as_ref().is_some_and(Vec::is_empty) {

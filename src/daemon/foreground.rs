@@ -63,7 +63,7 @@ impl Foreground {
         interrupted: &CancellationToken,
     ) {
         let work = async || {
-            let local = LocalPlan { spec: plan.at("/spec").clone(), interrupted: interrupted.clone() };
+            let local = LocalPlan { plan: plan.clone(), interrupted: interrupted.clone() };
             let (context, has_ended) = (
                 PlanContext::new(&self.source, &self.settings, store.clone(), plan, Some(local)),
                 CancellationToken::new(),

@@ -116,7 +116,7 @@ impl Scrape {
         gauges.into_iter().for_each(|(gauge, _)| self.0.register_collector(Box::new(gauge)));
     }
 
-    fn others(&mut self, Snapshot { pairs, schedules, wrappers, .. }: &Snapshot) {
+    fn others(&mut self, Snapshot { plans, pairs, schedules, wrappers, .. }: &Snapshot) {
         let state = |field| {
             pairs
                 .iter()
@@ -140,6 +140,14 @@ impl Scrape {
         self.gauge("stork_migration_schedule_status", help, each(policies));
         let help = "The age of a standby's last whole state, which is infinite until it has one";
         self.gauge("drover_standby_lag_seconds", help, each(lag));
+
+        let groups = plans.iter().flat_map(|plan| {
+            ["groups", "done", "down", "failed", "skipped"].map(|count| {
+                let figure = plan.at("/status/summary")[count].as_f64().unwrap_or_default();
+                ([identity(plan), label("count", count)].concat(), figure)
+            })
+        });
+        self.gauge("drover_plan_groups", "A plan's groups, in all and in some states", groups);
 
         let count =
             |state| wrappers.iter().filter(|wrapper| wrapper.text("/status/state") == state).count() as f64;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tracing::{Instrument, info_span};
+use tracing::{Instrument, error_span};
 
 use super::actor::MigrationActor;
 use super::context::{MigrationContext, Shared};
@@ -39,7 +39,8 @@ impl Reconciler for Migrations {
 
     async fn reconcile(self: Rc<Self>, updates: Updates) {
         let migration = Rc::new(MigrationContext::new(&self.0, updates));
-        let span = info_span!("migration", migration = %migration.reference.path());
+        // At any level of logging, since a warning must say which run it is about.
+        let span = error_span!("migration", migration = %migration.reference.path());
         MigrationActor::supervise(migration).instrument(span).await;
     }
 }

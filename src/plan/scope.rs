@@ -169,6 +169,8 @@ fn check_cutover(spec: &MigrationSpec) -> Result<(), SpecError> {
             "cutover",
             "would stop the source and have nothing to start; remove includeResources: false",
         )
+    } else if spec.await_ready && !(spec.start_applications || spec.cutover) {
+        misplaced("awaitReady", "applies only to what is started; set spec.startApplications, or remove it")
     } else if spec.probe && !spec.dry_run {
         misplaced("probe", "applies only to a dry run; set spec.dryRun, or remove it")
     } else {

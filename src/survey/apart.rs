@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::facts::{Holdings, Source};
-use crate::api::{Active, Kind, Mark, Object, kind};
+use crate::api::{Active, Kind, Mark, Object, keys, kind};
 use crate::plan::{pods, select};
 
 pub const API_SERVICE: Kind = kind!("apiregistration.k8s.io", "v1", "APIService", "apiservices");
@@ -36,12 +36,15 @@ pub fn end_shown_by(kind: &Kind, object: &Object) -> Option<&'static str> {
 
 /// How its namespace serves the cluster, if this is a workload that shows that.
 pub fn duty_shown_by(kind: &Kind, object: &Object) -> Option<String> {
-    let spec = &pods::template(object).filter(|_| !select::is_generated(kind, object))?["spec"];
+    // Like all of Drover's own objects, it counts as generated.
+    let is_the_daemon = select::is_drovers(object) && object.label(keys::BRIDGE).is_none();
+    let spec =
+        &pods::template(object).filter(|_| is_the_daemon || !select::is_generated(kind, object))?["spec"];
     let is_mounted = |part: &String| {
         let volumes = spec["volumes"].as_array().into_iter().flatten();
         volumes.filter_map(|volume| volume["hostPath"]["path"].as_str()).any(|path| path.contains(part))
     };
-    let reason = if select::is_drovers(object) {
+    let reason = if is_the_daemon {
         "it runs Drover"
     } else if spec["priorityClassName"].as_str().is_some_and(|class| class.starts_with("system-")) {
         "it has pods of the cluster's own priority"

@@ -9,14 +9,14 @@ use std::time::Duration;
 use actix::prelude::*;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info, info_span};
 
 use super::programme::Programme;
 use super::review::{self, Review, Step};
-use super::run::Run;
-use super::runs::{Runs, runs_of};
+use super::run::{Progress, Run};
+use super::runs::{Runs, first_to_have_left, runs_of};
 use super::{orders, status};
 use crate::api::{Object, PlanState, PlanStatus};
 use crate::cluster::{Change, Cluster, Severity};
@@ -41,7 +41,7 @@ pub struct PlanContext {
 #[derive(Clone)]
 pub struct LocalPlan {
     /// As the user gave it. The stored one is not trusted, since others may edit it.
-    pub spec: Value,
+    pub plan: Object,
     /// Winds the plan down, as a failure does.
     pub interrupted: CancellationToken,
 }
@@ -112,8 +112,11 @@ impl PlanContext {
             memory.runs.refresh().await?;
             let plan = self.store.read().await?.filter(|plan| plan.uid() == self.uid).unwrap_or_default();
             let earlier: PlanStatus = plan.parse("status").unwrap_or_default();
-            let (runs, programme) =
+            let (mut runs, programme) =
                 (self.with_the_deleted(memory.runs.all(), &earlier), self.programme(&plan, memory));
+            if let Ok(programme) = &*programme {
+                self.annul_the_retried(programme, &mut runs, &mut memory.runs).await?;
+            }
             let Conclusion { mut status, steps, pause } = self.conclude(&plan, &programme, &runs, &earlier);
             if steps.is_empty() {
                 status.observed = orders::digest(&plan);
@@ -179,6 +182,28 @@ impl PlanContext {
         Conclusion { status, steps, pause: (!is_over).then_some(pause) }
     }
 
+    /// A group that has moved is run again only on an order, and once its source is the active side again.
+    async fn annul_the_retried(
+        &self,
+        programme: &Programme,
+        runs: &mut [Run],
+        stored: &mut Runs,
+    ) -> Result<()> {
+        for run in
+            runs.iter_mut().filter(|run| run.has_moved() && programme.orders.retried.contains(&run.name))
+        {
+            let mut members = programme.members.iter();
+            if let Some(member) =
+                members.find(|it| it.scope_digest == run.scope_digest || it.name == run.ticket.group)
+                && first_to_have_left(&self.source, member).await?.is_none()
+            {
+                stored.annul(run).await?;
+                (run.progress, run.is_dropped) = (Progress::Failed, true);
+            }
+        }
+        Ok(())
+    }
+
     fn with_the_deleted(&self, mut runs: Vec<Run>, earlier: &PlanStatus) -> Vec<Run> {
         let present: HashSet<_> = runs.iter().map(|run| run.name.clone()).collect();
         let gone = earlier
@@ -193,12 +218,7 @@ impl PlanContext {
         let digest = orders::digest(plan);
         memory.programme.take_if(|(made_from, _)| *made_from != digest);
         let check = || {
-            let unpaused = |spec: &Value| {
-                let mut spec = Object::from(spec.clone());
-                spec.remove("/paused");
-                spec
-            };
-            if self.local.as_ref().is_some_and(|local| unpaused(&local.spec) != unpaused(plan.at("/spec"))) {
+            if self.local.as_ref().is_some_and(|local| !orders::ask_the_same(&local.plan, plan)) {
                 return Err(Failure::permanent("its record was edited while it ran; repeat its command"));
             }
             Programme::of(plan)?

@@ -22,10 +22,10 @@ use std::rc::Rc;
 
 pub use self::actor::{LocalPlan, PlanContext};
 pub use self::budget::overdrafts;
-pub use self::orders::{Orders, is_answered};
+pub use self::orders::{Orders, ask_the_same, is_answered};
 pub use self::programme::{Member, Programme};
 pub use self::run::is_committed;
-pub use self::runs::runs_of;
+pub use self::runs::{first_to_have_left, runs_of};
 pub use self::timeline::{Bar, Timeline};
 pub use self::timetable::{Task, Timetable};
 use crate::api::{Kind, Object};

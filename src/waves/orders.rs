@@ -51,3 +51,9 @@ pub fn digest(plan: &Object) -> String {
 pub fn is_answered(plan: &Object) -> bool {
     plan.text("/status/observed") == digest(plan)
 }
+
+/// Whether two plans have the same spec, paused or not.
+pub fn ask_the_same(one: &Object, other: &Object) -> bool {
+    let [one, other] = [one, other].map(|plan| plan.entries("/spec").filter(|(field, _)| *field != "paused"));
+    one.eq(other)
+}

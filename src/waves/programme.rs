@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::orders::Orders;
 use super::windows::Window;
 use crate::api::{
-    self, GroupState, GroupStatus, MigrationSpec, Object, ObjectRef, PlanSpec, PlanStatus, PlanTemplate,
-    STOP_BY, WAIT_FOR_GO, keys, names,
+    self, GroupState, MigrationSpec, Object, ObjectRef, PlanSpec, PlanStatus, PlanTemplate, STOP_BY,
+    WAIT_FOR_GO, keys, names,
 };
 use crate::plan::scope;
 use crate::supervision::{Failure, Result};
@@ -130,6 +130,10 @@ impl Member {
             let field = field.replace('/', ".");
             return Err(Failure::permanent(format!("spec{field} has no place in a plan; {instead}")));
         }
+        // A later wave may need it to run.
+        if fields.at("/startApplications") == true && fields.at("/awaitReady").is_null() {
+            fields.set("/awaitReady", true);
+        }
         fields.set("/namespaces", json!(group.namespaces));
         // The template maps the namespaces of every group.
         fields.retain_keys("/namespaceMapping", |source| {
@@ -154,11 +158,21 @@ impl Member {
         migration
     }
 
-    pub fn is_finished_in(&self, status: &PlanStatus) -> bool {
-        status.groups().any(|GroupStatus { name, state, scope, .. }| match state {
-            GroupState::Done => *scope == self.scope_digest,
-            state => *state == GroupState::Skipped && *name == self.name,
-        })
+    pub fn is_finished_in(&self, status: &PlanStatus) -> Result<bool> {
+        let own = status.groups().find(|group| group.name == self.name).map(|group| group.state);
+        let is_done = status.groups().any(|it| it.state == GroupState::Done && it.scope == self.scope_digest);
+        match own {
+            Some(GroupState::Done) if !is_done => Err(self.finished_otherwise()),
+            _ => Ok(is_done || own == Some(GroupState::Skipped)),
+        }
+    }
+
+    pub fn finished_otherwise(&self) -> Failure {
+        Failure::permanent(format!(
+            "group {} has finished with other namespaces, or as another kind of move, than it now asks for; undo that \
+             edit, and give what is new a group of another name, or a plan of its own",
+            self.name
+        ))
     }
 
     pub fn destinations(&self) -> impl Iterator<Item = &str> {
@@ -175,8 +189,11 @@ fn spec_digest(spec: &MigrationSpec) -> String {
     names::digest(&[&fields.at("").to_string()])
 }
 
+/// Of what a run has done, once it is done. A cutover leaves nothing to move again, wherever it went.
 pub fn scope_digest(spec: &MigrationSpec) -> String {
-    names::digest(&Vec::from_iter(BTreeSet::from_iter(spec.namespaces.iter().map(String::as_str))))
+    let sources = BTreeSet::from_iter(&spec.namespaces);
+    let copy = json!([spec.cluster_pair, spec.namespace_mapping, spec.start_applications]);
+    names::digest(&[&json!([sources, (!spec.cutover).then_some(copy)]).to_string()])
 }
 
 fn at_least_one(field: &str, count: u32) -> Result<usize> {

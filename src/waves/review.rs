@@ -41,7 +41,7 @@ pub enum Step<'a> {
 }
 
 impl<'a> Review<'a> {
-    /// Of an earlier plan's `runs`, those that are done must still be in force.
+    /// Of an earlier plan's `runs`, those that have moved must still be in force.
     pub fn new(
         (programme, plan_uid): (&'a Programme, &'a str),
         runs: &'a [Run],
@@ -49,7 +49,7 @@ impl<'a> Review<'a> {
         now: Timestamp,
     ) -> Result<Self> {
         let places = locate(programme, plan_uid, runs)?;
-        let wave = places.iter().find(|place| !place.state.is_finished()).map(|place| place.member.wave);
+        let wave = current_wave(programme, &places);
         // An application's own stop and start show only once some have moved.
         let excess = |run: &Run| {
             let downtime = Duration::from_secs(run.downtime.filter(|_| run.gate.is_some())?.ceil() as u64);
@@ -193,34 +193,28 @@ fn shut(run: &Run) -> Option<Step<'_>> {
     matches!(run.gate, Some(Gate::Open { .. })).then_some(Step::SetGate(run, Gate::Shut))
 }
 
-/// A finished group is known by its namespaces, and any other by its name.
+/// A group that has passed its point of no return is known by what it moved, and any other by its name.
 fn locate<'a>(programme: &'a Programme, plan_uid: &str, runs: &'a [Run]) -> Result<Vec<Place<'a>>> {
     let is_own = |run: &&Run| run.ticket.plan_uid == plan_uid;
     let mut own: Vec<_> = runs.iter().filter(is_own).collect();
     own.sort_by_key(|run| run.ticket.retries);
     let latest: HashMap<_, _> = own.into_iter().map(|run| (&run.ticket.group, run)).collect();
-    let mut done = HashMap::<_, Vec<_>>::new();
-    for run in runs.iter().filter(|run| run.progress == Progress::Done) {
-        done.entry(&run.scope_digest).or_default().push(run);
+    let mut moved = HashMap::<_, Vec<_>>::new();
+    for run in runs.iter().filter(|run| run.has_moved()) {
+        moved.entry(&run.scope_digest).or_default().push(run);
     }
 
     let (orders, mut busy) = (&programme.orders, HashSet::new());
     let place = |member: &'a Member| {
-        let mut alike = done.get(&member.scope_digest).into_iter().flatten().copied();
-        let finished = alike.find(|run| is_own(run) || run.pair == member.spec.cluster_pair);
+        let mut alike = moved.get(&member.scope_digest).into_iter().flatten().copied();
+        let mover = alike.find(|run| is_own(run) || run.pair == member.spec.cluster_pair);
         let (run, is_skipped) =
-            (finished.or(latest.get(&member.name).copied()), orders.skipped.contains(&member.name));
+            (mover.or(latest.get(&member.name).copied()), orders.skipped.contains(&member.name));
         let state = match run.map_or(GroupState::Pending, Run::state) {
-            GroupState::Done if finished.is_none() => {
-                return Err(Failure::permanent(format!(
-                    "group {} has finished with other namespaces than it now lists; put those back, and give any new \
-                     ones a group of their own",
-                    member.name
-                )));
-            }
+            GroupState::Done if mover.is_none() => return Err(member.finished_otherwise()),
             state @ (GroupState::Done | GroupState::Down) => state,
             _ if is_skipped => GroupState::Skipped,
-            _ if run.is_some_and(|run| !run.is_open() && orders.retried.contains(&run.name)) => {
+            GroupState::Failed if run.is_some_and(|run| orders.retried.contains(&run.name)) => {
                 GroupState::Pending
             }
             state => state,
@@ -230,5 +224,26 @@ fn locate<'a>(programme: &'a Programme, plan_uid: &str, runs: &'a [Run]) -> Resu
         busy.extend(destinations().filter(|_| !state.is_finished()));
         Ok(Place { member, run, state, is_skipped, is_behind_another })
     };
-    programme.members.iter().map(place).collect()
+    let places: Vec<_> = programme.members.iter().map(place).collect::<Result<_>>()?;
+
+    let placed: HashSet<_> = places.iter().filter_map(|place| Some(&place.run?.name)).collect();
+    let is_lost = |run: &&Run| {
+        let is_stranded = run.progress == Progress::Stranded && !orders.skipped.contains(&run.ticket.group);
+        (is_stranded || run.progress == Progress::Committed) && !placed.contains(&run.name)
+    };
+    runs.iter().filter(is_own).find(is_lost).map_or(Ok(places), |run| {
+        Err(Failure::permanent(format!(
+            "group {} is down, and has been taken out of the plan; put it back until it is done or skipped",
+            run.ticket.group
+        )))
+    })
+}
+
+/// A wave's approval holds up those after it too, even if it has nothing of its own to move.
+fn current_wave(programme: &Programme, places: &[Place]) -> Option<usize> {
+    let next = places.iter().find(|place| !place.state.is_finished())?.member.wave;
+    let last_done =
+        places.iter().filter(|place| place.state == GroupState::Done).map(|place| place.member.wave);
+    let untouched = last_done.filter(|wave| *wave < next).max().map_or(0, |wave| wave + 1)..next;
+    untouched.into_iter().find(|wave| programme.waves[*wave].awaits_approval).or(Some(next))
 }

@@ -25,7 +25,7 @@ pub struct Run {
     pub progress: Progress,
     /// `None` for one that stops nothing.
     pub gate: Option<Gate>,
-    /// The plan has called it off.
+    /// The plan has called it off, or has been told to make up for it.
     pub is_dropped: bool,
     /// It has stopped its source, or begun to, and has had to go back.
     pub has_turned_back: bool,
@@ -131,6 +131,11 @@ impl Run {
         }
     }
 
+    /// Whether what it did still stands, so that another run must not follow it.
+    pub fn has_moved(&self) -> bool {
+        matches!(self.progress, Progress::Done | Progress::Stranded)
+    }
+
     pub fn is_open(&self) -> bool {
         matches!(self.progress, Progress::Copying | Progress::Warm | Progress::Committed)
     }
@@ -162,6 +167,7 @@ fn progress(migration: &Object, status: &MigrationStatus, is_early: bool) -> Pro
         && blockers.iter().all(|blocker| MENDED_BY_OTHERS.contains(&blocker.check));
     let is_warm = status.cutover.as_ref().is_some_and(|cutover| cutover.phase == CutoverPhase::WaitingForGo);
     match (status.stage == Stage::Final, Decision::of(migration)) {
+        (true, _) if migration.annotation(keys::PLAN_DROPPED).is_some() => Progress::Failed,
         (true, _) if status.status == State::Successful => Progress::Done,
         (true, Decision::Switched) => Progress::Stranded,
         (true, Decision::Open) if is_too_early => Progress::Blocked,

@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use tracing::info;
 
+use super::programme::Member;
 use super::review::Step;
-use super::run::{self, Progress, Run};
+use super::run::{self, Run};
 use crate::activation::read_mark;
 use crate::api::{Active, Kind, MigrationSpec, Object, keys};
 use crate::cluster::{Change, Cluster, Query};
@@ -31,6 +32,17 @@ pub fn runs_of(plan: &Store) -> Query {
     let kind = if plan.is_local() { Kind::CONFIG_MAP } else { Kind::MIGRATION };
     let label = run::plan_label(&plan.reference.name);
     Query::within(&kind, plan.reference.namespace()).labelled(format!("{}={label}", keys::PLAN))
+}
+
+/// The first of its namespaces whose active side is now another cluster's.
+pub async fn first_to_have_left<'a>(source: &Cluster, member: &'a Member) -> Result<Option<&'a String>> {
+    for namespace in &member.spec.namespaces {
+        let mark = read_mark(source, namespace).await?;
+        if mark.active == Active::Elsewhere && !mark.is_about_another_part(&member.spec.selectors) {
+            return Ok(Some(namespace));
+        }
+    }
+    Ok(None)
 }
 
 impl Runs {
@@ -112,6 +124,11 @@ impl Runs {
         }
     }
 
+    /// For one that has moved, so that its group can be run again.
+    pub async fn annul(&mut self, run: &Run) -> Result<()> {
+        self.edit(run, |migration| migration.annotate(keys::PLAN_DROPPED, "true")).await
+    }
+
     async fn edit(&mut self, run: &Run, edit: impl Fn(&mut Object)) -> Result<()> {
         let edit = |migration: &mut Object| {
             edit(migration);
@@ -126,7 +143,7 @@ impl Runs {
         let Some((run, migration)) = found.and_then(|found| Some((Run::of(&found)?, found))) else {
             return Ok(());
         };
-        let is_inherited = run.ticket.plan_uid != self.plan_uid && run.progress == Progress::Done;
+        let is_inherited = run.ticket.plan_uid != self.plan_uid && run.has_moved();
         if !is_inherited || self.is_in_force(&migration).await? {
             self.known.insert(name.to_owned(), run);
         }

@@ -83,7 +83,7 @@ fn entry(name: &str, state: GroupState, run: Option<&Run>) -> GroupStatus {
     GroupStatus {
         migration: run.name.clone(),
         retries: run.ticket.retries,
-        scope: if state == GroupState::Done { run.scope_digest.clone() } else { String::new() },
+        scope: if run.has_moved() { run.scope_digest.clone() } else { String::new() },
         downtime_seconds: run.downtime.map(|seconds| (seconds * 10.0).round() / 10.0),
         reason: brief(reason),
         ..bare

@@ -85,6 +85,11 @@ impl Play {
         status::of(&review, &Kind::PLAN.at("admin", "leave"), &PlanStatus::default())
     }
 
+    fn refusal(&self) -> String {
+        let programme = Programme::of(&self.plan).unwrap();
+        Review::new((&programme, "uid"), &self.runs, MARGIN, self.now).err().unwrap().to_string()
+    }
+
     fn states(&self) -> String {
         Vec::from_iter(self.status().groups().map(|group| format!("{:?}", group.state))).join(" ")
     }
@@ -216,10 +221,50 @@ fn a_finished_group_is_never_run_again_and_cannot_gain_a_namespace() {
     play.set(&["b"], Progress::Failed);
     assert_eq!((play.states(), play.runs.len()), ("Done Copying".into(), 3));
 
-    play.plan.set("/spec/waves/0/groups/0", json!({"name": "a", "namespaces": ["a", "more"]}));
-    let programme = Programme::of(&play.plan).unwrap();
-    let refusal = Review::new((&programme, "uid"), &play.runs, MARGIN, NOON).err().unwrap();
-    assert!(refusal.to_string().starts_with("group a has finished with other namespaces"));
+    for changes in
+        [json!({"namespaces": ["a", "more"]}), json!({"namespaces": ["a"], "spec": {"cutover": false}})]
+    {
+        play.plan.set("/spec/waves/0/groups/0", changes);
+        play.plan.set("/spec/waves/0/groups/0/name", "a");
+        assert!(play.refusal().starts_with("group a has finished with other namespaces, or as another kind"));
+    }
+}
+
+#[test]
+fn a_finished_copy_does_not_pass_for_the_cutover_that_it_is_edited_into() {
+    let mut play = Play::new(plan(&[&["a"]], json!({"template": {"spec": {"cutover": false}}})));
+    play.set(&["a"], Progress::Done);
+    let status = play.status();
+    play.plan.set("/spec/template/spec/cutover", true);
+    assert!(play.refusal().starts_with("group a has finished"));
+    assert!(Programme::of(&play.plan).unwrap().members[0].is_finished_in(&status).is_err());
+}
+
+#[test]
+fn a_group_that_is_down_cannot_be_retried_or_edited_out_of_sight() {
+    for progress in [Progress::Committed, Progress::Stranded] {
+        let mut play = Play::new(plan(&[&["a", "b"]], json!({})));
+        play.set(&["a"], progress);
+        play.order(keys::RETRIED, "a-0");
+        assert_eq!((play.status().summary.down, play.runs.len()), (1, 2));
+        play.plan = plan(&[&["b"]], json!({}));
+        assert!(play.refusal().starts_with("group a is down, and has been taken out"));
+    }
+}
+
+#[test]
+fn an_approval_holds_up_later_waves_though_its_own_has_nothing_to_move() {
+    let mut asked = plan(&[&[], &["skipped"], &["a"]], json!({}));
+    (0..2).for_each(|wave| asked.set(&format!("/spec/waves/{wave}/waitForApproval"), true));
+    asked.annotate(keys::SKIPPED, "skipped");
+    let mut play = Play::new(asked);
+    play.set(&["a"], Progress::Warm);
+    for (approved, wave, states) in
+        [("", "w0", "Skipped Warm"), ("w0", "w1", "Skipped Warm"), ("w0,w1", "w2", "Skipped Down")]
+    {
+        play.order(keys::APPROVED, approved);
+        assert_eq!([play.status().wave, play.states()], [wave, states]);
+    }
 }
 
 #[test]
@@ -248,6 +293,11 @@ fn a_bad_spec_is_refused_by_name() {
         ("/spec/waves/0/approval".into(), json!(true), "spec.waves[0].approval is not a field"),
         ("/spec/waves".into(), json!([]), "it has no groups"),
         ("/spec/windows".into(), json!([{"start": "25:00"}]), "spec.windows[0].start"),
+        (
+            format!("{group}/name"),
+            json!(2024),
+            "groups[1].name is not valid: expected a string; put it in quotes",
+        ),
         (format!("{group}/name"), json!("a"), "two groups are named a"),
         (format!("{group}/name"), json!("B,c"), r#"a group is named "B,c""#),
         (

@@ -37,6 +37,9 @@ impl<'a> Timeline<'a> {
         let bar = |wave: &'a WaveStatus| {
             let finished = wave.groups.iter().filter(|group| group.state.is_finished()).count();
             let state = match () {
+                () if wave.awaits_approval && wave.name == status.wave && status.summary.failed == 0 => {
+                    "Approval"
+                }
                 () if finished == wave.groups.len() => "Done",
                 () if wave.groups.iter().any(|group| group.state.has_failed()) => "Failed",
                 () if wave.awaits_approval => "Approval",
@@ -46,6 +49,7 @@ impl<'a> Timeline<'a> {
             let roughly = |start, end| age::roughly(between(start, end));
             let timing = times(wave).map(|Range { start, end }| match state {
                 "Done" => format!("took {}", roughly(start, end)),
+                _ if status.needs_mending() => String::new(),
                 _ if start <= now => format!("{} left", roughly(now, end)),
                 _ => format!("in {}, for {}", roughly(now, start), roughly(start, end)),
             });
@@ -80,9 +84,9 @@ impl<'a> Timeline<'a> {
         )
     }
 
-    /// If it were to go on now. `None` once it has ended, or if some group fits no window.
+    /// If it were to go on now. `None` once it has ended, while it needs mending, and if some group fits no window.
     pub fn time_left(&self) -> Option<Duration> {
-        let last = self.bars.iter().rfind(|bar| bar.state != "Done")?;
+        let last = self.bars.iter().rfind(|bar| bar.state != "Done" && !self.status.needs_mending())?;
         Some(between(self.now, last.wave.end.as_ref()?.0))
     }
 }

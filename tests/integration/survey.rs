@@ -172,6 +172,6 @@ fn bad_input_is_named_and_the_clusters_own_namespaces_are_set_apart() {
     }
     assert_mentions(
         &drover("survey -A").unwrap(),
-        &["SET APART", "kube-node-lease", "it is Kubernetes' own"],
+        &["SET APART", "kube-node-lease", "it is Kubernetes' own", "it runs Drover"],
     );
 }

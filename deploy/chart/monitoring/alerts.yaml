@@ -18,6 +18,12 @@ groups:
         annotations:
           summary: A migration has been waiting for two hours.
           description: Run `drover describe {{ $labels.name }} -n {{ $labels.namespace }}` to see for what.
+      - alert: DroverPlanPaused
+        expr: max by (namespace, name) (drover_plan_groups{count="failed"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A group has failed, and its plan moves nothing further.
+          description: Run `drover describe plan {{ $labels.name }} -n {{ $labels.namespace }}`.
       - alert: DroverApplicationDown
         expr: max by (namespace, name) (drover_cutover_downtime_seconds and drover_cutover_source_down) > 300
         labels: {severity: critical}

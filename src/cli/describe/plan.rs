@@ -5,8 +5,7 @@ use crate::api::{GroupStatus, PlanStatus};
 use crate::cli::connection::Flags;
 use crate::cli::findings::table;
 use crate::cli::output::{Format, plain, say};
-use crate::cli::waves::{find, summarise};
-use crate::daemon::Foreground;
+use crate::cli::waves::{ABANDONED, find, is_abandoned, summarise};
 
 pub async fn describe(connection: &Flags, name: &str, format: Format) -> anyhow::Result<()> {
     let (cluster, store, mut plan) = find(connection, name).await?;
@@ -19,8 +18,8 @@ pub async fn describe(connection: &Flags, name: &str, format: Format) -> anyhow:
     say(plain(
         format!("{} is {:?}: {}", store.reference, status.status, status.reason).trim_end_matches(": "),
     ));
-    if store.is_local() && !status.is_complete() && Foreground::has_gone(&cluster, &store).await {
-        say("No process is running it; repeat its command to go on.");
+    if is_abandoned(&cluster, &store, &plan).await {
+        say(format_args!("But {ABANDONED}."));
     } else if plan.at("/status").is_null() {
         say("No daemon has taken it up; check that one is running, and its watch_selector.");
     }

@@ -18,6 +18,7 @@ pub use self::what::What;
 use crate::api::{Kind, Object};
 use crate::cli::connection::Flags;
 use crate::cli::output::{Format, is_heard, remark, say};
+use crate::cli::waves::{ABANDONED, is_abandoned};
 use crate::cluster::{Change, Cluster, Query};
 use crate::migration::Store;
 
@@ -120,9 +121,17 @@ impl Args {
             return Ok(Vec::new());
         }
         let records = cluster.list_if_allowed(&Store::records(namespace, &self.selector)).await?;
-        let plans = records.into_iter().filter_map(|record| Store::recognise(cluster, &Kind::PLAN, record));
-        let is_named = |plan: &Object| self.name.as_ref().is_none_or(|name| name == plan.name());
-        Ok(plans.map(|(_, plan)| fit_to_show(plan)).filter(is_named).collect())
+        let mut plans = Vec::new();
+        for (store, mut plan) in
+            records.into_iter().filter_map(|it| Store::recognise(cluster, &Kind::PLAN, it))
+        {
+            if plan.text("/status/status") == "InProgress" && is_abandoned(cluster, &store, &plan).await {
+                plan.set("/status/reason", ABANDONED);
+            }
+            plans
+                .extend(self.name.as_ref().is_none_or(|name| name == plan.name()).then(|| fit_to_show(plan)));
+        }
+        Ok(plans)
     }
 
     async fn columns(&self, cluster: &Cluster, visible: &[Object]) -> Columns {

@@ -49,7 +49,10 @@ pub fn read(path: &Path) -> anyhow::Result<Object> {
     check_depths(&object).with_context(|| format!("the manifest {} is refused", path.display()))?;
     object.remove("/status");
     object.retain_keys("/metadata", |field| KEPT.contains(&field));
-    object.retain_keys("/metadata/annotations", |key| !key.starts_with(keys::DROVER_PREFIX));
+    let orders = if object.is_a(&Kind::PLAN) { &[keys::APPROVED, keys::SKIPPED][..] } else { &[] };
+    object.retain_keys("/metadata/annotations", |key| {
+        !key.starts_with(keys::DROVER_PREFIX) || orders.contains(&key)
+    });
     object.retain_keys("/metadata/labels", |key| key != keys::PLAN);
     Ok(object)
 }

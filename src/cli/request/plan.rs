@@ -25,7 +25,11 @@ pub struct PlanRequest {
 impl Request {
     pub async fn prepare_plan(&self, connection: &Flags, mut plan: Object) -> anyhow::Result<PlanRequest> {
         let name = plan.name().to_owned();
-        ensure!(names::is_subdomain(&name), "the plan's name is {name:?}; set metadata.name, in lower case");
+        ensure!(
+            names::is_subdomain(&name),
+            "the plan's name is {}; set metadata.name, in lower case, and in quotes if YAML would take it for no text",
+            plan.at("/metadata/name")
+        );
         if self.local.local {
             make_local(&mut plan)?;
         }

@@ -66,8 +66,10 @@ pub async fn check(
     let request = request.prepare_plan(connection, plan).await?;
     let (programme, earlier) = (&request.programme, request.store.read().await?.unwrap_or_default());
     let status: PlanStatus = earlier.parse("status")?;
-    let (finished, left): (Vec<_>, Vec<_>) =
-        programme.members.iter().partition(|member| member.is_finished_in(&status));
+    let (mut finished, mut left) = (Vec::new(), Vec::new());
+    for member in &programme.members {
+        if member.is_finished_in(&status)? { &mut finished } else { &mut left }.push(member);
+    }
     let (mut groups, mut operated) = (dry_runs(&request, left, probes).await?, BTreeSet::new());
     for wave in groups.chunk_by_mut(|one, next| one.member.wave == next.member.wave) {
         wave.iter_mut().for_each(|group| group.forecast.count_on(&operated));

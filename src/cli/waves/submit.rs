@@ -13,7 +13,7 @@ use crate::cli::request::{PlanRequest, Request};
 use crate::cli::run::Interruptions;
 use crate::daemon::Foreground;
 use crate::migration::Store;
-use crate::waves::{Orders, is_committed, runs_of};
+use crate::waves::{Orders, ask_the_same, is_answered, is_committed, runs_of};
 
 pub async fn migrate(request: &Request, connection: &Flags, plan: Object, waits: bool) -> anyhow::Result<()> {
     let request = request.prepare_plan(connection, plan).await?;
@@ -90,18 +90,25 @@ async fn carry_on(request: &PlanRequest, earlier: &Object) -> anyhow::Result<Obj
         check_can_resume(request, earlier).await?;
     }
     let update = |stored: &mut Object| {
-        let mut orders = Orders::of(stored);
+        let (mut orders, written) = (Orders::of(stored), Orders::of(plan));
+        // As with `kubectl apply`, a pause stands unless the manifest has that field.
+        let paused = stored.remove("/spec/paused").filter(|_| plan.at("/spec/paused").is_null());
+        stored.set("/spec", plan.at("/spec").clone());
+        paused.into_iter().for_each(|paused| stored.set("/spec/paused", paused));
+        for (key, value) in plan.entries("/metadata/labels") {
+            stored.set_label(key, value.as_str().unwrap_or_default());
+        }
+        for (key, value) in plan.entries("/metadata/annotations") {
+            stored.set(&Object::annotation_pointer(key), value.clone());
+        }
+        orders.approved.extend(written.approved);
+        orders.skipped.extend(written.skipped);
         orders.retry_failures(&stored.parse("status")?);
         orders.store_in(stored);
-        stored.set("/spec", plan.at("/spec").clone());
-        plan.entries("/metadata/labels")
-            .for_each(|(key, value)| stored.set_label(key, value.as_str().unwrap_or_default()));
-        plan.entries("/metadata/annotations")
-            .for_each(|(key, value)| stored.set(&Object::annotation_pointer(key), value.clone()));
         anyhow::Ok(())
     };
     let updated = store.modify(update).await?.context("the plan was deleted")?;
-    if earlier.parse::<PlanStatus>("status")?.is_complete() && earlier.at("/spec") == updated.at("/spec") {
+    if earlier.parse::<PlanStatus>("status")?.is_complete() && is_answered(&updated) {
         say(format_args!(
             "{} ended earlier, so nothing is moved now; to run it afresh, delete {}",
             store.reference, store.holder
@@ -121,7 +128,7 @@ async fn check_can_resume(request: &PlanRequest, earlier: &Object) -> anyhow::Re
         "{reference} was begun toward another cluster; check --to, or choose another --name"
     );
     ensure!(
-        earlier.at("/spec") == plan.at("/spec") || Foreground::has_gone(cluster, store).await,
+        ask_the_same(earlier, plan) || Foreground::has_gone(cluster, store).await,
         "another process is running {reference}; to edit it, end that one with Ctrl-C, and then repeat this command"
     );
     let unfinished = |held| {

@@ -20,7 +20,7 @@ use crate::cluster::{Cluster, Query};
 use crate::handover::{Cutover, Refusal, Side, Step};
 use crate::migration::admission::connect;
 use crate::migration::bridging;
-use crate::migration::context::{Destination, MigrationContext};
+use crate::migration::context::{Destination, MigrationContext, RunContext};
 use crate::migration::copy::report_class;
 use crate::migration::movers::{sweep_destination, sweep_source};
 use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
@@ -54,6 +54,15 @@ pub async fn let_calls_go(
     let homecomings =
         start.call_services_home(&start.workloads().await?, &start.driver(Cutover::SWITCHED)).await?;
     start.let_calls_through(homecomings).await
+}
+
+/// For a run that has started a second copy, and stopped nothing.
+pub async fn await_started(RunContext { migration, planner, clusters, reporter }: &RunContext) -> Result<()> {
+    let start =
+        DestinationStart::new(migration, reporter, &planner.spec, &planner.namespaces, &clusters.remote);
+    let workloads = start.workloads().await?;
+    let ready = start.await_each(start.sides().map(|(_, mapped)| workloads.within(mapped)));
+    reporter.waiting_for(|| "its workloads to be ready on the destination".to_owned(), ready).await
 }
 
 /// The start of an application on the destination.
@@ -195,23 +204,24 @@ impl<'a> DestinationStart<'a> {
     }
 
     async fn await_ready(&self, workloads: &Workloads<'_>) -> Result<()> {
+        self.await_each(self.sides().map(|(_, mapped)| workloads.for_cutover(mapped, &self.migration.uid)))
+            .await?;
+        self.await_rebuilt().await?;
+        try_join_all(self.sides().map(|(_, mapped)| self.check_not_parked(mapped))).await?;
+        self.reporter.cutover(CutoverEvent::DestinationReady);
+        Ok(())
+    }
+
+    async fn await_each(&self, namespaces: impl Iterator<Item = Workloads<'_>>) -> Result<()> {
         let patience = self.migration.shared.config().cutover.ready_timeout;
-        let wait = async |(_, mapped)| match workloads
-            .for_cutover(mapped, &self.migration.uid)
-            .await_ready(patience)
-            .await?
-        {
+        let wait = async |workloads: Workloads| match workloads.await_ready(patience).await? {
             None => Ok(()),
             Some(late) => Err(Failure::permanent(format!(
                 "{late} was not ready within cutover.ready_timeout{}",
                 self.latest_warning(&late).await.map(|words| format!(": {words}")).unwrap_or_default()
             ))),
         };
-        join_all(self.sides().map(wait)).await.into_iter().collect::<Result<(), _>>()?;
-        self.await_rebuilt().await?;
-        try_join_all(self.sides().map(|(_, mapped)| self.check_not_parked(mapped))).await?;
-        self.reporter.cutover(CutoverEvent::DestinationReady);
-        Ok(())
+        join_all(namespaces.map(wait)).await.into_iter().collect()
     }
 
     /// What is left of the downtime limit.

@@ -17,7 +17,7 @@ mod steps;
 mod warm;
 
 pub use self::brief_stop::copy_with_a_brief_stop;
-pub use self::destination::{let_calls_go, resume};
+pub use self::destination::{await_started, let_calls_go, resume};
 pub use self::driver::has_switched;
 pub use self::rollback::{describe_end, roll_back_unless_switched};
 pub use self::steps::cut_over;

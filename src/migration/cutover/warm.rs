@@ -10,6 +10,7 @@ use crate::handover;
 use crate::migration::admission::Turn;
 use crate::migration::context::RunContext;
 use crate::migration::copy::Volumes;
+use crate::migration::preflight;
 use crate::migration::status::{CutoverEvent, RunEvent};
 use crate::supervision::faults::die_if_asked;
 use crate::supervision::{Failure, Result};
@@ -75,9 +76,11 @@ pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) 
     reporter.cutover(CutoverEvent::Entered(CutoverPhase::WaitingForGo));
     reporter.tell(RunEvent::Waiting(format!("the copy is warm, and waiting for {what}")));
     while timeout(run.config().cutover.warm_interval, migration.becomes(has_go)).await.is_err() {
+        preflight::recheck_claims(run, &volumes.claims()).await?;
         converge(run, volumes).await?;
     }
     *turn = Turn::take(migration, reporter, &clusters.remote).await;
+    preflight::recheck_claims(run, &volumes.claims()).await?;
     reporter.tell(RunEvent::Entered(Stage::Volumes));
     reporter.cutover(CutoverEvent::Entered(CutoverPhase::Warming));
     Ok(true)

@@ -1,12 +1,10 @@
 //! What the application needs, and a run would leave behind.
 
 use std::collections::HashSet;
-use std::rc::Rc;
 
 use super::context::Preflight;
 use crate::api::{Check, Finding, FindingSeverity, Kind, Object, ObjectRef, keys, names};
 use crate::cluster::Query;
-use crate::migration::claim::Claim;
 use crate::migration::usage::Usage;
 use crate::plan::{Item, fitness, network_policies, pods, select};
 use crate::supervision::Result;
@@ -105,13 +103,6 @@ pub async fn check_network_policies(checks: &Preflight<'_>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn check_new_claims(checks: &Preflight<'_>, claims: &[Rc<Claim>]) {
-    let known: HashSet<_> = claims.iter().map(|claim| &claim.item.source_uid).collect();
-    for claim in checks.inventory.bound_claims().filter(|claim| !known.contains(&claim.source_uid)) {
-        checks.block(Check::Volume, &claim.source, "it was bound after the copy had begun; run again");
-    }
 }
 
 /// A mistyped name would map nothing, and say nothing.

@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use super::bridges::check_bridges;
+use super::claims::check_new_claims;
 use super::classes::{check_classes, check_schedulers};
 use super::context::Preflight;
 use super::gitops::check_gitops;
-use super::leftovers::{check_leftovers, check_mappings, check_network_policies, check_new_claims};
+use super::leftovers::{check_leftovers, check_mappings, check_network_policies};
 use super::references::{check_mentions, check_references};
 use super::source::check_source;
 use super::{capacity, census, namespaces, objects, operators, pods, probe, volumes};
@@ -31,9 +32,6 @@ pub async fn before_a_cutover(run: &RunContext, claims: &[Rc<Claim>], plan: &Run
 pub async fn before_a_stop(run: &RunContext, claims: &[Rc<Claim>], inventory: &Inventory) -> Result<()> {
     let mut checks = Preflight::new(run, inventory);
     checks.is_a_repeat = true;
-    if run.spec().includes_volumes() {
-        check_new_claims(&checks, claims);
-    }
     pods::check_unmoved_data(&checks);
     tokio::try_join!(
         check_source(&checks),
@@ -41,7 +39,7 @@ pub async fn before_a_stop(run: &RunContext, claims: &[Rc<Claim>], inventory: &I
         check_leftovers(&checks),
         pods::check_rollouts(&checks)
     )?;
-    checks.verdict()
+    checks.verdict().and_then(|()| check_new_claims(run, claims, inventory))
 }
 
 /// Every check, and the plan itself.

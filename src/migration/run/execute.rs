@@ -68,6 +68,10 @@ async fn run_stages(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {
     objects::execute(run, plan).await?;
     objects::mark_as_refreshed(clusters, planner, &reporter.status().await?).await?;
     reporter.tell(RunEvent::ResourcesDone);
+    if planner.spec.await_ready {
+        admitted.turn.give_up();
+        cutover::await_started(run).await?;
+    }
     copy::report_classes(&volumes).await
 }
 

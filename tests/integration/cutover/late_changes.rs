@@ -19,11 +19,8 @@ fn the_source_is_checked_again_after_a_wait_and_only_one_cutover_takes_it() {
     let run = waiting(&scene, json!({}));
     let backup = annotated(pod_on("backup", "data"), "stork.libopenstorage.org/skip-resource", "true");
     scene.src.create("Pod", "backup", backup);
-    scene.claim_with("fresh", &[]);
-    let ended = go(&run).failed(&["the source was not touched", "2 blockers"]);
-    assert_mentions(&ended.0["plan"].to_string(), &["would not stop it", "was bound after"]);
+    go(&run).failed(&["the source was not touched", "would not stop it"]);
     scene.src.delete("Pod", "backup");
-    scene.src.delete(CLAIM, "fresh");
 
     scene.src.create("Deployment", "old", workload(1, pod("old")));
     let other = format!("{}-b", scene.name);
@@ -31,7 +28,9 @@ fn the_source_is_checked_again_after_a_wait_and_only_one_cutover_takes_it() {
     let [first, second] =
         [json!({}), json!({"namespaceMapping": {&scene.name: other}})].map(|extras| waiting(&scene, extras));
     scene.src.delete("Deployment", "old");
+    scene.claim_with("fresh", &[("file", b"new")]);
     go(&first).succeeded();
+    assert_eq!(std::fs::read(scene.dst.volume("fresh").join("file")).unwrap(), b"new");
     go(&second).failed(&["the source was not touched", "may be stale"]);
     assert_eq!([replicas(&scene.dst, "db"), replicas(&DST.within(&other), "db")], [1, 0]);
     assert!(!scene.dst.has("Deployment", "old"));

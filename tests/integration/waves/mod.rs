@@ -13,6 +13,7 @@ const PLAN: &str = "MigrationPlan";
 struct Waves<'a> {
     scene: &'a Scene,
     spec: Value,
+    annotations: Value,
     file: NamedTempFile,
 }
 
@@ -42,11 +43,16 @@ impl<'a> Waves<'a> {
         let template = json!({"spec": {"clusterPair": "dst", "cutover": true}});
         let spec = json!({"template": template, "waves": Vec::from_iter(waves.iter().enumerate().map(wave))});
         scene.discard_later(&SRC.within(ADMIN), PLAN, &scene.name);
-        Self { scene, spec: merged(spec, changes), file: NamedTempFile::new().unwrap() }
+        Self {
+            scene,
+            spec: merged(spec, changes),
+            annotations: json!({}),
+            file: NamedTempFile::new().unwrap(),
+        }
     }
 
     fn body(&self) -> Value {
-        json!({"metadata": {"labels": *self.scene.daemon_label.borrow()}, "spec": self.spec})
+        json!({"metadata": {"labels": *self.scene.daemon_label.borrow(), "annotations": self.annotations}, "spec": self.spec})
     }
 
     /// The arguments that give it to a command.
@@ -100,6 +106,8 @@ fn waves_move_in_order_and_one_group_at_a_time_through_kills_and_a_wait_for_appr
     assert_mentions(&listed, &["InProgress", "wave-1", "█", "2/3", "wiki"]);
     let described = drover(&format!("describe plan {} -n {ADMIN}", shop.name)).unwrap();
     assert_mentions(&described, &[waiting, "█", "Approval", "2 of 3 groups done. Next: wiki.", "left"]);
+    let series = format!(r#"drover_plan_groups{{namespace="{ADMIN}",name="{}",count="done"}}"#, shop.name);
+    assert_eq!(daemon.metric(&series), Some(2.0));
     let browser = Browser::open(&daemon.url("/"));
     browser.shows(&[&shop.name, "2 of 3 groups done. Next: wiki.", "took ", "wiki: Warm", "--approve"]);
     let bars = "[...document.querySelectorAll('rect.ahead')].map(bar => bar.getBoundingClientRect())";

@@ -103,3 +103,57 @@ fn a_go_that_runs_out_just_before_the_stop_leaves_the_source_running() {
     drover(&format!("proceed {} -n {ADMIN}", run.name)).unwrap();
     assert!(has_moved(&scene));
 }
+
+#[test]
+fn a_second_copy_that_never_becomes_ready_holds_up_the_waves_after_it() {
+    let operator = Scene::new("operator");
+    let user = light(operator.sibling("user"));
+    operator.src.create("Deployment", "operator", workload(1, idle_pod("operator")));
+    let _daemon = Daemon::start(
+        &operator,
+        &[("DROVER_CUTOVER__READY_TIMEOUT", "2s"), ("FAULT_PANICS", &format!("plan:{}:1", operator.name))],
+    );
+    let mut plan = Waves::new(&operator, &[&[&operator], &[&user]], json!({}));
+    plan.spec["waves"][0]["groups"][0]["spec"] = json!({"cutover": false, "startApplications": true});
+    assert_mentions(
+        &drover(&plan.arguments("migrate")).unwrap_err(),
+        &["group operator failed", "was not ready"],
+    );
+    assert!(!has_moved(&user));
+}
+
+#[test]
+fn a_group_past_its_point_of_no_return_is_run_again_only_once_it_is_back_and_orders_outlive_the_command() {
+    let (stuck, timeout) = (Scene::new("stuck"), ("DROVER_CUTOVER__READY_TIMEOUT", "2s"));
+    let spared = light(stuck.sibling("spared"));
+    stuck.src.create("Deployment", "web", workload(1, idle_pod("web")));
+    let _daemon = Daemon::start(&stuck, &[timeout]);
+    let mut plan = Waves::new(
+        &stuck,
+        &[&[&stuck], &[&spared]],
+        json!({"template": {"spec": {"waiveChecks": ["Scheduler"]}}}),
+    );
+    plan.annotations = json!({"drover.io/skipped": "spared"});
+    let arguments = plan.arguments("migrate");
+    for _ in 0..2 {
+        assert_mentions(&drover(&arguments).unwrap_err(), &["the source stays stopped", "--skip stuck"]);
+    }
+    assert_mentions(&plan.steer("--retry stuck").unwrap_err(), &["the destination is the active side"]);
+    assert_eq!((states(&plan.status()), plan.runs().len()), ("Stranded Skipped".into(), 1));
+
+    stuck.deactivate().unwrap();
+    drover(&format!("activate -n {} --force", stuck.name)).unwrap();
+    [&stuck.src, &stuck.dst].into_iter().for_each(|place| place.delete("Deployment", "web"));
+    plan.steer("--pause --retry stuck").unwrap();
+    drover(&format!("{arguments} --no-wait")).unwrap();
+    assert_eq!(plan.reaches("Pending Skipped")["status"], "Paused");
+    plan.steer("--resume").unwrap();
+    plan.reaches("Done Skipped");
+    assert_eq!([&stuck, &spared].map(has_moved), [true, false]);
+
+    drover(&format!("migrate -n {} --local --context dst --to src --cutover", stuck.name)).unwrap();
+    assert_mentions(
+        &drover(&arguments).unwrap(),
+        &[&format!("come back to the source since: {}", stuck.name)],
+    );
+}
