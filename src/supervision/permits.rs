@@ -8,6 +8,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -218,10 +219,28 @@ impl Share {
 
 impl Permit {
     /// Resolves once somebody waits for one like it, so that it can be kept for as long as nobody does.
-    pub async fn wanted(&self) {
-        let permits = &self.0.permits;
-        let queued = permits.0.lock().queued.clone();
-        while permits.usage().waiting == 0 {
+    /// Another owner's ordinary work counts only after `grace`.
+    pub async fn wanted(&self, grace: Duration) {
+        let own = &self.0.owner.name;
+        let by_anybody = async {
+            if !grace.is_zero() {
+                tokio::time::sleep(grace).await;
+            }
+            self.wanted_by(|_| true).await;
+        };
+        tokio::select! {
+            () = self.wanted_by(|owner| owner.is_urgent || owner.name == *own) => {}
+            () = by_anybody => {}
+        }
+    }
+
+    async fn wanted_by(&self, counts: impl Fn(&Owner) -> bool) {
+        let pool = &self.0.permits.0;
+        let queued = pool.lock().queued.clone();
+        let waits = |(owner, account): (&Owner, &Account)| {
+            counts(owner) && account.waiting.iter().any(|waiter| !waiter.is_closed())
+        };
+        while !pool.lock().accounts.iter().any(waits) {
             queued.notified().await;
         }
     }
@@ -318,5 +337,20 @@ mod tests {
         drop(granted_but_unclaimed);
         assert!(permits.share("b").acquire().now_or_never().is_some());
         assert!(permits.0.lock().accounts.is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_grace_holds_off_only_the_ordinary_work_of_others() {
+        let (permits, grace) = (Permits::new(1), Duration::from_secs(30));
+        let held = permits.share("own").acquire().await;
+        for (rival, wait) in
+            [(permits.share("other"), 30), (permits.share("other").urgent(), 0), (permits.share("own"), 0)]
+        {
+            let start = tokio::time::Instant::now();
+            tokio::select! {
+                _ = rival.acquire() => unreachable!("it is held"),
+                () = held.wanted(grace) => assert_eq!(start.elapsed().as_secs(), wait),
+            }
+        }
     }
 }

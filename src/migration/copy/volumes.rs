@@ -19,13 +19,16 @@ pub struct Volumes {
     run: Rc<RunContext>,
     /// By namespace.
     pub all: Vec<VolumeHandle>,
+    pub batch: Batch,
+    /// How long the last round of warm passes took, with the waits for permits and movers.
+    pub last_warming: Duration,
 }
 
 impl Volumes {
     pub fn start(run: &Rc<RunContext>, claims: &[Rc<Claim>]) -> Self {
         let batch = Batch::new(run);
         let all = claims.iter().map(|claim| VolumeHandle::start(claim.clone(), &batch)).collect();
-        Self { run: run.clone(), all }
+        Self { run: run.clone(), all, batch, last_warming: Duration::ZERO }
     }
 
     pub fn claims(&self) -> Vec<Rc<Claim>> {

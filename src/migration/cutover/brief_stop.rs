@@ -30,7 +30,7 @@ pub async fn copy_with_a_brief_stop(
     volumes.prepare().await?;
     warm::warm_up(run, volumes).await?;
     while warm::await_go(run, volumes, turn).await? {
-        warm::catch_up(run, volumes).await?;
+        warm::catch_up_for_the_stop(run, volumes).await?;
     }
 
     let namespaces: BTreeSet<_> =

@@ -42,7 +42,7 @@ pub async fn cut_over(admitted: &mut Admission<'_>, rules: &Rules, volumes: &mut
         known.extend(inventory.items.iter().map(|item| item.target.clone()));
         let workloads = apply_parked(run, volumes, &mut bridges, inventory).await?;
         prove_it_will_run(run, volumes, &workloads).await?;
-        warm::catch_up(run, volumes).await?;
+        warm::catch_up_for_the_stop(run, volumes).await?;
     }
     let workloads = start.workloads().await?;
 

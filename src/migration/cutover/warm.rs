@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{CutoverPhase, Object, Stage, keys};
 use crate::handover;
@@ -17,6 +17,8 @@ use crate::supervision::{Failure, Result};
 
 /// What is left is small when a pass sends no more than this.
 const SMALL: u64 = 8 << 20;
+/// A waiting run rests so many times as long as its passes take, and for at most so many intervals.
+const REST: u32 = 10;
 const MOST_PASSES: u32 = 10;
 const SECOND_CHANCES: u32 = 2;
 /// For a pod that stops and starts at once, and the last look at the objects.
@@ -69,13 +71,14 @@ pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) 
         return Ok(false);
     }
     turn.give_up();
+    volumes.batch.is_about_to_stop.set(false);
     let what = match migration.last_seen().label(keys::PLAN) {
         Some(plan) => format!("its turn in MigrationPlan {plan}"),
         None => format!("`drover proceed {} -n {}`", migration.reference.name, migration.namespace()),
     };
     reporter.cutover(CutoverEvent::Entered(CutoverPhase::WaitingForGo));
     reporter.tell(RunEvent::Waiting(format!("the copy is warm, and waiting for {what}")));
-    while timeout(run.config().cutover.warm_interval, migration.becomes(has_go)).await.is_err() {
+    while timeout(pause(run, volumes), migration.becomes(has_go)).await.is_err() {
         preflight::recheck_claims(run, &volumes.claims()).await?;
         converge(run, volumes).await?;
     }
@@ -86,6 +89,18 @@ pub async fn await_go(run: &RunContext, volumes: &mut Volumes, turn: &mut Turn) 
     Ok(true)
 }
 
+/// For a run that has been told to go.
+pub async fn catch_up_for_the_stop(run: &RunContext, volumes: &mut Volumes) -> Result<()> {
+    volumes.batch.is_about_to_stop.set(true);
+    catch_up(run, volumes).await
+}
+
+/// Runs that wait together take each other's permits, and would spend all their time starting movers again.
+fn pause(run: &RunContext, volumes: &Volumes) -> Duration {
+    let least = run.config().cutover.warm_interval;
+    volumes.last_warming.saturating_mul(REST).clamp(least, least.saturating_mul(REST))
+}
+
 /// For the last moment before the stop. The next attempt undoes what led up to it, and waits.
 pub fn check_go(run: &RunContext) -> Result<()> {
     let withdrawn = || Failure::transient("its go was withdrawn, or ran out, just before the stop");
@@ -94,7 +109,7 @@ pub fn check_go(run: &RunContext) -> Result<()> {
 
 /// Repeats passes until what is left to send is small, or stops shrinking.
 async fn converge(run: &RunContext, volumes: &mut Volumes) -> Result<()> {
-    let mut earlier = u64::MAX;
+    let (mut earlier, start) = (u64::MAX, Instant::now());
     for _ in 0..MOST_PASSES {
         let sent = volumes.warm(|_| true).await?;
         let wants_another =
@@ -109,6 +124,7 @@ async fn converge(run: &RunContext, volumes: &mut Volumes) -> Result<()> {
         }
         earlier = sent;
     }
+    volumes.last_warming = start.elapsed();
     Ok(())
 }
 

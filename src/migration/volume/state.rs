@@ -1,7 +1,9 @@
 //! What a volume actor knows and holds. It survives a failed attempt. A restarted run begins afresh,
 //! from the destination claim's annotations and whatever movers it finds.
 
+use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::try_join_all;
@@ -20,6 +22,10 @@ use crate::migration::movers::{MoverPod, Movers};
 use crate::mover::{Contents, Skipped};
 use crate::supervision::{Permit, Permits, Result, Share, Supervisor};
 
+/// How long the movers of a run that is about to stop keep other runs' passes waiting. It has an end, since one of
+/// those may hold a permit that this run needs.
+const GRACE: Duration = Duration::from_secs(30);
+
 /// What the volumes of one run have in common.
 #[derive(Clone)]
 pub struct Batch {
@@ -29,6 +35,8 @@ pub struct Batch {
     pub link: Option<Share>,
     /// Tells the others that a quota or a full node keeps this volume's movers from starting.
     pub room_wanted: watch::Sender<()>,
+    /// Movers that went now would have to be started again during the downtime, and without their journals.
+    pub is_about_to_stop: Rc<Cell<bool>>,
 }
 
 pub struct Volume {
@@ -71,6 +79,7 @@ impl Batch {
             round: names::digest(&[uid, &Timestamp::now().to_string()]),
             link: run.spec().bytes_per_second().map(|_| Permits::new(1).share(uid)),
             room_wanted: watch::Sender::new(()),
+            is_about_to_stop: Rc::default(),
         }
     }
 }
@@ -141,7 +150,9 @@ impl Volume {
             let pod = sender.get().await.ok().flatten()?;
             Some(source_pods::wanted_elsewhere(&self.claim, pod.text("/spec/nodeName")).await)
         };
-        let mut permits: FuturesUnordered<_> = self.permits.iter().map(Permit::wanted).collect();
+        let grace = if self.batch.is_about_to_stop.get() { GRACE } else { Duration::ZERO };
+        let mut permits: FuturesUnordered<_> =
+            self.permits.iter().map(|permit| permit.wanted(grace)).collect();
         tokio::select! {
             Some(_) = application_moves => {}
             Some(()) = permits.next() => {}
