@@ -117,6 +117,9 @@ pub struct PlanStatus {
     pub wave: String,
     /// How many groups there are, in all and in some states.
     pub summary: PlanSummary,
+    /// When the expected times were worked out, which is at least once a minute. They take it to go on from then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_at: Option<Time>,
     /// Each wave's times and groups.
     pub waves: Vec<WaveStatus>,
 }

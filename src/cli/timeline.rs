@@ -1,7 +1,5 @@
 //! A plan's waves on a timeline, in text.
 
-use jiff::Timestamp;
-
 use crate::api::{PlanStatus, age};
 use crate::cli::output::plain;
 use crate::waves::{Bar, Timeline};
@@ -11,7 +9,7 @@ const STRIP: usize = 12;
 
 /// A line for each wave, and then where the plan stands.
 pub fn lines(status: &PlanStatus) -> Vec<String> {
-    let timeline = Timeline::new(status, Timestamp::now());
+    let timeline = Timeline::new(status);
     let name_width = status.waves.iter().map(|wave| wave.name.len()).max().unwrap_or_default();
     let line = |bar: &Bar| {
         let Bar { wave, finished, state, timing, .. } = bar;

@@ -20,7 +20,7 @@ use crate::config::Settings;
 /// How long a request waits for the first listing.
 const PATIENCE: Duration = Duration::from_secs(3);
 const FAILURES_KEPT: usize = 5;
-const FIELDS: [&str; 27] = [
+const FIELDS: [&str; 28] = [
     "/metadata/name",
     "/metadata/namespace",
     "/metadata/creationTimestamp",
@@ -32,6 +32,7 @@ const FIELDS: [&str; 27] = [
     "/status/applicationActivated",
     "/status/consistency",
     "/status/cutover",
+    "/status/estimatedAt",
     "/status/finishTimestamp",
     "/status/lastWholeState",
     "/status/message",

@@ -3,13 +3,16 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::programme::{Member, Programme};
 use super::run::{Gate, Progress, Run, Ticket};
 use super::windows::{Chance, Openings};
 use crate::api::GroupState;
 use crate::supervision::{Failure, Result};
+
+/// How long after a go no group is begun. A slow stop must not keep the copies waiting.
+const QUIET: SignedDuration = SignedDuration::from_mins(1);
 
 pub struct Review<'a> {
     pub programme: &'a Programme,
@@ -71,7 +74,7 @@ impl<'a> Review<'a> {
             steps.extend(objection.and_then(|why| withdraw(run, why)));
         }
         steps.extend(self.gates());
-        if !self.is_halted() {
+        if !self.is_halted() && !self.has_a_fresh_stop() {
             steps.extend(self.starts());
         }
         steps
@@ -98,6 +101,12 @@ impl<'a> Review<'a> {
             .flatten()
             .filter(|time| *time > self.now)
             .min()
+    }
+
+    /// A group that begins starts pods on the very nodes that a group which is down is waiting for.
+    fn has_a_fresh_stop(&self) -> bool {
+        let is_fresh = |began| self.now.duration_since(began) < QUIET;
+        self.runs.iter().any(|run| run.is_down() && run.began.is_some_and(is_fresh))
     }
 
     fn gated(&self) -> impl Iterator<Item = (&'a Member, &'a Run)> {

@@ -40,8 +40,13 @@ pub fn of(review: &Review, plan: &ObjectRef, earlier: &PlanStatus) -> PlanStatus
     };
     let (status, reason) = verdict(review, plan, &timetable);
     let current = review.wave.map(|at| review.programme.waves[at].name.clone()).unwrap_or_default();
+    let estimated_at = review.wave.map(|_| whole_seconds(review.now));
     let waves = review.programme.waves.iter().enumerate().map(wave).collect();
-    finish(PlanStatus { status, reason, wave: current, waves, ..PlanStatus::default() }, earlier, review.now)
+    finish(
+        PlanStatus { status, reason, wave: current, estimated_at, waves, ..PlanStatus::default() },
+        earlier,
+        review.now,
+    )
 }
 
 /// For a plan that goes no further. Its groups are those that it had, and their runs may still end.

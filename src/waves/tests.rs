@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::programme::Programme;
 use super::review::{Review, Step};
 use super::run::{Gate, Progress, Run};
-use super::{Orders, Task, Timetable, overdrafts, status};
+use super::{Orders, Task, Timeline, Timetable, overdrafts, status};
 use crate::api::{Check, Draw, GroupState, Kind, Object, PlanSpec, PlanState, PlanStatus, keys};
 
 const NOON: Timestamp = Timestamp::constant(12 * 3600, 0);
@@ -155,8 +155,23 @@ fn warming_runs_only_so_far_ahead_and_a_wave_waits_for_its_approval() {
     play.set(&["a"], Progress::Done);
     assert_eq!(play.states(), "Done Warm Copying Pending");
     assert!(play.status().reason.contains("steer leave -n admin --approve w1"));
+    assert!(
+        Timeline::new(&play.status()).time_left() >= Some(Duration::from_secs(15)),
+        "however long it has waited"
+    );
     play.order(keys::APPROVED, "w1");
     assert_eq!(play.states(), "Done Down Copying Copying");
+}
+
+#[test]
+fn no_group_is_begun_beside_a_stop_unless_that_is_slow() {
+    let mut play = Play::new(plan(&[&["a", "b"]], json!({"maxWarm": 1})));
+    play.runs[0].began = Some(NOON);
+    play.set(&["a"], Progress::Warm);
+    assert_eq!(play.states(), "Down Pending");
+    play.now += Duration::from_mins(1);
+    play.settle();
+    assert_eq!(play.states(), "Down Copying");
 }
 
 #[test]

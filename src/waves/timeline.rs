@@ -28,7 +28,9 @@ pub struct Bar<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn new(status: &'a PlanStatus, now: Timestamp) -> Self {
+    pub fn new(status: &'a PlanStatus) -> Self {
+        // By the clock, the time left would run out while a plan waits for a person.
+        let now = status.estimated_at.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0);
         let times = |wave: &WaveStatus| Some(wave.start.as_ref()?.0..wave.end.as_ref()?.0);
         let all = || status.waves.iter().filter_map(times);
         let first = all().map(|span| span.start).min().unwrap_or(now);

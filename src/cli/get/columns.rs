@@ -137,7 +137,7 @@ fn migration(migration: &Object) -> (Cells, Cells) {
 
 fn plan(plan: &Object) -> (Cells, Cells) {
     let status: PlanStatus = plan.parse("status").unwrap_or_default();
-    let timeline = Timeline::new(&status, jiff::Timestamp::now());
+    let timeline = Timeline::new(&status);
     let named = |holds: fn(GroupState) -> bool, most| {
         some_of(status.groups().filter(|group| holds(group.state)).map(|group| &group.name), most)
     };

@@ -1,6 +1,5 @@
 //! MigrationPlans: each one's waves on a timeline.
 
-use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::widgets::badge;
@@ -19,7 +18,7 @@ pub fn sections(plans: &[Object]) -> Markup {
 }
 
 fn section(plan: &Object, status: &PlanStatus) -> Markup {
-    let timeline = Timeline::new(status, Timestamp::now());
+    let timeline = Timeline::new(status);
     html! {
         section.plan {
             h2 {
