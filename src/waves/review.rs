@@ -74,7 +74,8 @@ impl<'a> Review<'a> {
             steps.extend(objection.and_then(|why| withdraw(run, why)));
         }
         steps.extend(self.gates());
-        if !self.is_halted() && !self.has_a_fresh_stop() {
+        // A gate that opens now counts only in the next review.
+        if steps.is_empty() && !self.is_halted() && !self.has_a_fresh_stop() {
             steps.extend(self.starts());
         }
         steps

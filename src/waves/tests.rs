@@ -166,8 +166,11 @@ fn warming_runs_only_so_far_ahead_and_a_wave_waits_for_its_approval() {
 #[test]
 fn no_group_is_begun_beside_a_stop_unless_that_is_slow() {
     let mut play = Play::new(plan(&[&["a", "b"]], json!({"maxWarm": 1})));
-    play.runs[0].began = Some(NOON);
-    play.set(&["a"], Progress::Warm);
+    (play.runs[0].began, play.runs[0].progress) = (Some(NOON), Progress::Warm);
+    play.plan.set("/spec/maxWarm", 2);
+    let programme = Programme::of(&play.plan).unwrap();
+    assert_eq!(Review::new((&programme, "uid"), &play.runs, MARGIN, NOON).unwrap().steps().len(), 1);
+    play.settle();
     assert_eq!(play.states(), "Down Pending");
     play.now += Duration::from_mins(1);
     play.settle();
