@@ -132,7 +132,7 @@ fn each_controller_works_with_only_its_own_rights() {
     release.helm("upgrade", json!({"replicas": 1, "config": {"standby": off, "appwrappers": off}})).unwrap();
     assert!(
         !release.may("create", "apps", "statefulsets")
-            && !release.may("create", "stork.libopenstorage.org", "migrations")
+            && !release.may("delete", "stork.libopenstorage.org", "migrations")
     );
     scene.claim_with("data", &[]);
     scene.src.create("Deployment", "db", workload(1, writer("db", "data", ":")));
