@@ -25,8 +25,11 @@ fn answer(place: &Place, app: &str, host: &str) -> String {
 }
 
 #[test]
-fn callers_that_a_policy_kept_out_stay_out_and_the_others_get_through_both_ways() {
-    let (callee, _) = site("guarded", ":");
+fn exclusive_callers_that_a_policy_kept_out_stay_out_and_the_others_get_through_both_ways() {
+    // The firewall is costly, and rewrites the node's rules under the other tests' calls.
+    let callee = Scene::alone("guarded");
+    callee.src.create("Deployment", "web", workload(1, server_pod("web", ":")));
+    callee.src.create("Service", "web", node_port_for("web"));
     enforce(&callee.src);
     let [mover, stayer] = ["mover", "stayer"].map(|stem| neighbour(&callee, stem));
     let app = |name: &str| json!({"matchLabels": {"app": name}});
