@@ -35,8 +35,8 @@ fn exclusive_callers_that_a_policy_kept_out_stay_out_and_the_others_get_through_
     let app = |name: &str| json!({"matchLabels": {"app": name}});
     let from_friends = json!({"from": [{"namespaceSelector": {}, "podSelector": app("friend")}], "ports": [{"port": "web"}]});
     let closed = json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"]});
-    let to_web =
-        json!({"to": [{"namespaceSelector": {}, "podSelector": app("web")}], "ports": [{"port": 8080}]});
+    let its_home = json!({"matchLabels": {"kubernetes.io/metadata.name": callee.name}});
+    let to_web = json!({"to": [{"namespaceSelector": its_home, "podSelector": app("web")}], "ports": [{"port": 8080}]});
     let policies = [
         (&callee, "closed", closed),
         (&callee, "friends", json!({"podSelector": app("web"), "ingress": [from_friends]})),
