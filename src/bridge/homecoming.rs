@@ -18,6 +18,11 @@ use crate::plan::generated::is_an_operators;
 use crate::relay::Calls;
 use crate::supervision::{Failure, Result};
 
+/// For a Service's endpoints to leave the relays, and then for their nodes to follow.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// For the other nodes.
+const SETTLE: Duration = Duration::from_secs(2);
+
 /// Of some Services of one namespace.
 #[derive(Default)]
 pub struct Homecoming(Vec<Returning>);
@@ -100,20 +105,18 @@ impl End {
         };
         if !relays.is_empty() {
             cluster
-                .wait_until_all(&slices_of(&self.namespace, &self.record.service), 5 * SETTLE, have_left)
+                .wait_until_all(&slices_of(&self.namespace, &self.record.service), PATIENCE, have_left)
                 .await?;
+            self.await_uptake(cluster, PATIENCE).await?;
             tokio::time::sleep(SETTLE).await;
         }
         Ok(self.remove(cluster).await?)
     }
 }
 
-/// For nodes to hear of new endpoints.
-const SETTLE: Duration = Duration::from_secs(2);
-
 /// The Service may have changed since its bridge was built, and so may its policies. Gives the twin's name.
 async fn lead_home(cluster: &Cluster, entrance: &End, crossing: &Crossing) -> Result<String> {
-    let twin = entrance.twin(crossing);
+    let twin = entrance.twin_place();
     let follow = |live: &mut Object| {
         live.set("/spec/selector", crossing.selector().clone());
         for port in live.items_mut("/spec/ports") {
@@ -128,11 +131,11 @@ async fn lead_home(cluster: &Cluster, entrance: &End, crossing: &Crossing) -> Re
         }
         Ok::<_, Failure>(())
     };
-    cluster.modify(&twin.reference(&Kind::SERVICE), follow).await?;
+    cluster.modify(&twin, follow).await?;
     if entrance.record.direction == Direction::Back {
         let relays = Relays { namespace: &entrance.namespace, labels: &entrance.labels() };
         let policies = read_network(cluster, Some(&entrance.namespace)).await?.beside(crossing, &relays);
         entrance.add_policies(cluster, policies, None).await?;
     }
-    Ok(twin.name().to_owned())
+    Ok(twin.name)
 }

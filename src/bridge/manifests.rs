@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::end::{End, SETTINGS_FILE};
-use crate::api::{DirectOptions, Kind, Object, keys, names};
+use crate::api::{DirectOptions, Kind, Object, ObjectRef, keys, names};
 use crate::config::Config;
 use crate::plan::bridging::policies::{Policy, Relays};
 use crate::plan::bridging::{CrossedPort, Crossing};
@@ -14,6 +14,7 @@ use crate::relay::{KeyFiles, Link, Role};
 
 /// Their value of the label [`keys::COMPONENT`].
 const COMPONENT: &str = "bridge";
+const TWIN: &str = "twin";
 const NOBODY: u32 = 65532;
 /// Leaves room for what a ReplicaSet and a pod add.
 const LONGEST_NAME: usize = 45;
@@ -84,11 +85,15 @@ impl End {
         )
     }
 
+    pub(super) fn twin_place(&self) -> ObjectRef {
+        Kind::SERVICE.at(&self.namespace, &self.name(TWIN))
+    }
+
     /// Leads to the pods that the bridged Service would.
     pub(super) fn twin(&self, crossing: &Crossing) -> Object {
         let port = |one: &CrossedPort| json!({"name": format!("tcp-{}", one.listen), "port": one.listen, "targetPort": one.target});
         let spec = json!({"selector": crossing.selector(), "ports": crossing.ports().iter().map(port).collect::<Value>()});
-        let mut twin = self.part(&Kind::SERVICE, "twin", json!({"spec": spec}));
+        let mut twin = self.part(&Kind::SERVICE, TWIN, json!({"spec": spec}));
         twin.set(PUBLISHES_ALL, crossing.service.at(PUBLISHES_ALL).clone());
         twin
     }

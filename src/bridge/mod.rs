@@ -15,6 +15,7 @@ mod pods;
 mod removal;
 mod route;
 mod service;
+mod uptake;
 
 pub use self::build::{Bridge, NoLink, Site};
 pub use self::callers::admit_caller;

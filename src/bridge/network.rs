@@ -6,6 +6,7 @@ use super::end::End;
 use crate::api::{Kind, Object, keys};
 use crate::cluster::{Cluster, ClusterError, Query};
 use crate::plan::bridging::policies::{Network, Policy};
+use crate::supervision::{Cause, Failure};
 
 /// Of one namespace, or of all.
 pub async fn read_network(cluster: &Cluster, namespace: Option<&str>) -> Result<Network, ClusterError> {
@@ -26,11 +27,25 @@ impl End {
         cluster: &Cluster,
         policies: Vec<Policy>,
         caller: Option<&str>,
-    ) -> Result<(), ClusterError> {
+    ) -> Result<(), Failure> {
         let add = async |policy| {
             let mut policy = self.policy(policy);
             caller.into_iter().for_each(|caller| policy.set_label(keys::BRIDGE_CALLER, caller));
-            cluster.create_if_absent(&Kind::NETWORK_POLICY, &policy).await
+            let is_a_callers = policy.namespace() != Some(&self.namespace);
+            match cluster.create_if_absent(&Kind::NETWORK_POLICY, &policy).await {
+                // The callers that it was for are going too.
+                Err(error)
+                    if is_a_callers
+                        && (error.is_not_found() || error.refusal() == Some(Cause::NamespaceTerminating)) =>
+                {
+                    Ok(())
+                }
+                Err(error) if is_a_callers && error.is_verdict() => Err(Failure::permanent(format!(
+                    "{error}; without it, an egress policy there would keep callers from the relays, so allow it, or \
+                     leave this Service out with --no-bridge"
+                ))),
+                created => Ok(created.map(drop)?),
+            }
         };
         try_join_all(policies.into_iter().map(add)).await.map(drop)
     }

@@ -22,6 +22,8 @@ pub enum Request {
     Obey(Order),
     ProbeLink,
     ProbeTarget,
+    /// Whether this port of its local target answers.
+    ProbeLocal(u16),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -51,6 +53,7 @@ async fn answer(mut socket: TcpStream, tally: Arc<Tally>, entrance: Option<Arc<E
         }
         (Request::ProbeLink, Some(entrance)) => entrance.probe_link().await,
         (Request::ProbeTarget, Some(entrance)) => entrance.probe_target().await,
+        (Request::ProbeLocal(port), Some(entrance)) => entrance.probe_local(port).await,
         _ => Ok(()),
     };
     let (order, problem) =

@@ -120,6 +120,12 @@ impl Entrance {
         reached.map_err(|_| io::Error::other("its Service does not answer the relay"))?.map(drop)
     }
 
+    pub async fn probe_local(&self, port: u16) -> io::Result<()> {
+        let local = self.local.as_ref().ok_or_else(|| io::Error::other("it has no local target"))?;
+        let reached = timeout(PATIENCE, local.connect(port)).await;
+        reached.map(drop).map_err(|_| io::Error::other("a new port of its twin Service does not answer"))
+    }
+
     async fn take_call(&self, caller: TcpStream, port: u16) {
         let (_open, held) = (self.tally.open(), self.tally.hold());
         let _ = link::tune(&caller);

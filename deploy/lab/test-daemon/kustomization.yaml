@@ -24,8 +24,8 @@ patches:
                   - {name: DROVER_APPWRAPPERS__SELECTOR, value: "!test-daemon"}
                   # So that every cutover of the tests goes by a journal, where it can.
                   - {name: DROVER_MOVER__JOURNAL_FROM_FILES, value: "0"}
-                  # kube-proxy can fall seconds behind on a machine that the other tests keep busy.
-                  - {name: DROVER_BRIDGE__SETTLE, value: 8s}
+                  # Nearly all that the tests call from is a node with a relay.
+                  - {name: DROVER_BRIDGE__SETTLE, value: 1s}
                   # Tests of bad input wait these out.
                   - {name: DROVER_RETRY__GIVE_UP_AFTER, value: 15s}
                   - {name: DROVER_TIMEOUTS__REFERENCE, value: 5s}

@@ -1,7 +1,7 @@
 //! The bridges of one attempt at a cutover, up to its stop.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -22,6 +22,8 @@ use crate::supervision::{Failure, Result};
 const AT_ONCE: usize = 8;
 /// For the source's controllers to follow a selector.
 const ENDPOINTS: Duration = Duration::from_secs(60);
+/// For its nodes to follow the endpoints.
+const UPTAKE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Bridges {
@@ -67,18 +69,26 @@ impl Bridges {
 
     /// Leads each Service that has an address through its relays, to the same pods. Returns once the nodes know.
     pub async fn divert(&self, run: &RunContext) -> Result<()> {
+        if self.addressed.is_empty() {
+            return Ok(());
+        }
         let source = &run.clusters.source();
         unstoppably(run, &self.addressed).await?;
-        let confirm = async |entrance: &End| match entrance.await_diversion(source, ENDPOINTS).await? {
-            true => Ok(()),
-            false => Err(Failure::permanent(format!(
-                "{} does not lead to its relays; pause whatever puts its selector back",
-                entrance.service()
-            ))),
+        let confirm = async |entrance: &End| {
+            let problem = if entrance.await_diversion(source, ENDPOINTS).await? {
+                let behind = entrance.await_uptake(source, UPTAKE).await?;
+                behind.map(|problem| format!("on every node yet: {problem}; see to the nodes' kube-proxy"))
+            } else {
+                Some("in its endpoints; pause whatever puts its selector back".to_owned())
+            };
+            problem.map_or(Ok(()), |problem| {
+                Err(Failure::permanent(format!("{} does not have its relays {problem}", entrance.service())))
+            })
         };
-        if !try_join_all(self.addressed.iter().map(confirm)).await?.is_empty() {
-            tokio::time::sleep(run.config().bridge.settle).await;
-        }
+        let began = Instant::now();
+        try_join_all(self.addressed.iter().map(confirm)).await?;
+        // Nodes with no relay cannot be asked. Where some are slow, others may be slower.
+        tokio::time::sleep(run.config().bridge.settle.max(began.elapsed())).await;
         Ok(())
     }
 

@@ -18,7 +18,10 @@ fn server_pod(app: &str, on_stop: &str) -> Value {
 
 /// A Deployment and a Service `web`. The Service has been applied as a GitOps controller would.
 fn site(stem: &str, on_stop: &str) -> (Scene, Value) {
-    let scene = Scene::new(stem);
+    site_in(Scene::new(stem), on_stop)
+}
+
+fn site_in(scene: Scene, on_stop: &str) -> (Scene, Value) {
     scene.src.create("Deployment", "web", workload(1, server_pod("web", on_stop)));
     scene.src.submit("apply --server-side", &manifest("Service", "web", node_port_for("web"))).unwrap();
     let service = scene.src.get("Service", "web");
@@ -128,6 +131,23 @@ fn calls_are_held_through_a_rollback_and_then_go_to_the_source() {
     assert!(caller.failures().len() <= 1, "{:?}", caller.failures());
     assert_eq!(caller.answerers(), NODES[..1]);
     assert_restored(&scene, &original);
+}
+
+#[test]
+fn exclusive_the_stop_waits_for_a_node_whose_proxy_is_behind() {
+    let (scene, original) = site_in(Scene::alone("lagging"), ":");
+    let caller = Caller::start(node_port(&original));
+    let run = scene.start(bridged(json!({"cutoverOptions": {"waitForGo": true}})));
+    run.wait(|status| status["cutover"]["phase"] == "WaitingForGo");
+    let frozen = SRC.freeze("kube-proxy");
+    drover(&format!("proceed {} -n {ADMIN}", run.name)).unwrap();
+    scene.src.wait("Service", "web", |service| service["spec"]["selector"] != original["spec"]["selector"]);
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    assert_eq!(replicas(&scene.src, "web"), 1);
+    drop(frozen);
+    run.end().succeeded();
+    caller.hears(NODES[1]);
+    assert!(caller.failures().len() <= 1, "{:?}", caller.failures());
 }
 
 #[test]

@@ -72,3 +72,18 @@ fn exclusive_callers_that_a_policy_kept_out_stay_out_and_the_others_get_through_
     only_friends_hear(&stayer.src, NODES[1]);
     only_friends_hear(&mover.dst, NODES[1]);
 }
+
+#[test]
+fn a_callers_namespace_that_is_being_deleted_does_not_hold_a_bridge_up() {
+    let (callee, _) = site("outliving", ":");
+    let leaver = callee.sibling("leaver");
+    let its_home = json!({"matchLabels": {"kubernetes.io/metadata.name": callee.name}});
+    let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": [{"to": [{"namespaceSelector": its_home}]}]});
+    let held = json!({"metadata": {"finalizers": ["example.com/held"]}, "spec": spec});
+    leaver.src.create("NetworkPolicy", "out", held);
+    SRC.cluster().discard("Namespace", &leaver.name);
+    let ended = callee.migrate(bridged(json!({})));
+    leaver.src.patch("NetworkPolicy", "out", json!({"metadata": {"finalizers": null}}));
+    ended.succeeded();
+    assert_eq!(callee.src.bridges()[0]["state"], "Ready");
+}

@@ -29,10 +29,7 @@ fn a_local_runs_bridge_holds_its_calls_while_the_command_that_carries_it_is_away
     let mut carrier = Daemon::command("tunnel --to dst");
     let caller = Caller::start(node_port(&original));
     let flags = "--local --to dst --cutover --bridge --transport tunnel";
-    let mut command = std::process::Command::new(DROVER);
-    // As the shared daemon has it.
-    command.env("DROVER_BRIDGE__SETTLE", "8s").args(["migrate", "-n", &scene.name]).args(flags.split(' '));
-    assert_mentions(&output(&mut command).unwrap(), &["`drover tunnel`"]);
+    assert_mentions(&drover(&format!("migrate -n {} {flags}", scene.name)).unwrap(), &["`drover tunnel`"]);
     caller.hears(NODES[1]);
     assert!(caller.failures().len() <= 1, "{:?}", caller.failures());
     caller.stop();

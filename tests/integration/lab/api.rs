@@ -108,6 +108,13 @@ impl Side {
         self.change_node(&iptables("insert"), &iptables("delete"))
     }
 
+    /// Stops one of its first node's programs, until the result is dropped.
+    pub fn freeze(&'static self, program: &str) -> Undo {
+        let file = format!("{}/{}/{program}.pid", std::env::var("LAB_STATE").unwrap(), self.context);
+        let pid = std::fs::read_to_string(file).unwrap();
+        self.change_node(&format!("kill -STOP {pid}"), &format!("kill -CONT {pid}"))
+    }
+
     pub fn change_node(&'static self, change: &str, undo: &str) -> Undo {
         self.on_node(change);
         Undo(self, undo.to_owned())
