@@ -25,6 +25,7 @@ mod pairing;
 mod plan;
 mod relay;
 mod resizer;
+mod retirement;
 mod standby;
 mod supervision;
 mod survey;

@@ -100,6 +100,10 @@ pub const DESTINATION_CONTEXT: &str = "drover.io/destination-context";
 pub const SCHEDULE_NAME: &str = "stork.libopenstorage.org/migration-schedule-name";
 pub const LAST_MILE_OF: &str = "stork.libopenstorage.org/lastmile-migration-schedule-name";
 pub const SCHEDULE: &str = "drover.io/schedule";
+/// Label of a schedule's rehearsals: its UID.
+pub const REHEARSAL_OF: &str = "drover.io/rehearsal-of";
+/// Label of a rehearsal's namespaces: its UID.
+pub const REHEARSAL: &str = "drover.io/rehearsal";
 /// On a run: the part of the policy that started it.
 pub const SCHEDULE_TYPE: &str = "drover.io/schedule-type";
 /// On a schedule: each new value asks for one run.
@@ -172,7 +176,7 @@ pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-cap
 pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
 
 /// Label of Drover's own objects, which never move: `api`, `bridge`, `cutover`, `daemon`, `domains`, `local`,
-/// `mover`, `pair` or `report`.
+/// `mover`, `pair`, `rehearsal` or `report`.
 pub const COMPONENT: &str = "drover.io/component";
 /// Labels of movers: the Migration's UID, the mover's name, and the keys it was given.
 pub const RUN: &str = "drover.io/run";

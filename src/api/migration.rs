@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BridgeOptions, Check, CutoverOptions, MigrationStatus};
+use super::{BridgeOptions, Check, CutoverOptions, MigrationStatus, Rehearsal};
 use crate::capacity::quantity;
 
 /// Copies the objects and volume data of some namespaces to another cluster, once.
@@ -71,6 +71,10 @@ pub struct MigrationSpec {
     pub dry_run: bool,
     /// With `dryRun`: start movers for a moment, to measure the volumes and the network.
     pub probe: bool,
+    /// Compare the two sides, every object and every file, and change neither. The result is in `status.audit`.
+    pub audit: bool,
+    /// Start a throw-away copy on the destination, cut off from the world, check it, and remove it.
+    pub rehearsal: Option<Rehearsal>,
     /// Checks whose blockers count only as warnings.
     pub waive_checks: Vec<Check>,
     /// Delete objects that earlier runs put on the destination and that the source has since lost.
@@ -154,6 +158,13 @@ impl MigrationSpec {
 
     pub fn stops_the_source(&self) -> bool {
         self.cutover || self.brief_stop
+    }
+
+    /// The field by which it leaves both sides as they are, if it has one.
+    pub fn only_looks(&self) -> Option<&'static str> {
+        let fields =
+            [("dryRun", self.dry_run), ("audit", self.audit), ("rehearsal", self.rehearsal.is_some())];
+        fields.into_iter().find_map(|(field, is_set)| is_set.then_some(field))
     }
 
     pub fn purges(&self) -> bool {

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CutoverStatus, Forecast, NetworkPath, Object};
+use super::{AuditStatus, CutoverStatus, Evidence, Forecast, NetworkPath, Object, RehearsalStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -22,6 +22,9 @@ pub struct MigrationStatus {
     /// `Complete` or `Failed` once the run has ended, as on a Job.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// The pair or the context that leads to the destination, and its address.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub destination: String,
     /// Exact counts, however short the lists are cut.
     pub summary: Summary,
     /// What the checks found before anything was moved.
@@ -30,6 +33,15 @@ pub struct MigrationStatus {
     /// How far a cutover or a brief stop has come, and its downtime.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cutover: Option<CutoverStatus>,
+    /// What an audit found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit: Option<AuditStatus>,
+    /// How far a rehearsal has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<RehearsalStatus>,
+    /// If it was refused for what has run on the destination: all that `spec.overwriteStarted` would have to name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overwrite_needed: Vec<String>,
     /// One entry for each claim, failures first. Absent until volumes are started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volumes: Option<Vec<VolumeEntry>>,
@@ -164,6 +176,9 @@ pub struct VolumeEntry {
     /// The VolumeAttributesClass that the destination's claim is meant to have, and whether it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attributes_class: Option<ClassEntry>,
+    /// What both sides were read to hold, by an audit or for `spec.verify`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

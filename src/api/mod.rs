@@ -5,6 +5,7 @@
 mod action;
 pub mod age;
 mod app_wrapper;
+mod audit;
 mod bridge;
 mod claims;
 pub mod clock;
@@ -25,6 +26,7 @@ mod offspring;
 pub mod overflow;
 mod packed;
 mod registration;
+mod rehearsal;
 mod rule;
 mod schedule;
 mod schemas;
@@ -40,6 +42,7 @@ pub use app_wrapper::{
     AppWrapper, GenericItem, PendingPod, Requeuing, WrapperCondition, WrapperSpec, WrapperState,
     WrapperStatus,
 };
+pub use audit::{AuditStatus, Contents, Difference, Evidence};
 pub use bridge::{BridgeOptions, Direction, PlannedBridge};
 pub use claims::{
     ATTRIBUTES_CLASS, CLAIM_CAPACITY, CLAIM_SIZE, CURRENT_CLASS, CopyState, MODIFY_ERROR, Modification,
@@ -72,6 +75,7 @@ pub use packed::Packed;
 pub use registration::{
     BUILT_IN_KINDS, Field, RegisteredKind, Registration, Sign, Suspend, SuspendType, built_in_registrations,
 };
+pub use rehearsal::{Origin, Rehearsal, RehearsalStatus, Rehearsals, span};
 pub use rule::{Rule, RuleAction, RuleItem};
 pub use schedule::{
     DEFAULT_POLICY, MigrationSchedule, NamespacedSchedulePolicy, Policy, Recurrence, SchedulePolicy,

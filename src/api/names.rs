@@ -60,6 +60,11 @@ pub fn receiver(claim: &str) -> String {
     format!("drover-recv-{}", digest(&[claim]))
 }
 
+/// Of the account that stands for a pair on its destination. `source` is that cluster's identity.
+pub fn pair_account(source: &str, namespace: &str, pair: &str) -> String {
+    format!("drover-{}", digest(&[source, namespace, pair]))
+}
+
 /// `prefix-name`, cut and made unique again if it would pass `limit`.
 pub fn prefixed(prefix: &str, name: &str, limit: usize) -> String {
     shortened(&format!("{prefix}-{name}"), limit)

@@ -37,6 +37,8 @@ pub struct ScheduleSpec {
     pub suspend: bool,
     /// Set `suspend` once the standby has been activated.
     pub auto_suspend: bool,
+    /// Try the standby out regularly.
+    pub rehearsals: Option<super::Rehearsals>,
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Value>,
 }
@@ -60,6 +62,12 @@ pub struct ScheduleStatus {
     /// The least consistent of that run's volumes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consistency: Option<super::Consistency>,
+    /// When the last rehearsal began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_rehearsal: Option<Time>,
+    /// When the last one that passed began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_good_rehearsal: Option<Time>,
     /// What is wrong, or why no run starts.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reason: String,

@@ -225,7 +225,8 @@ impl Bridge<'_> {
             return Ok(());
         }
         let problem =
-            probe(entrance, self.site(Role::Entrance).cluster, Request::ProbeTarget, 4 * LINK_PATIENCE).await?;
+            probe(entrance, self.site(Role::Entrance).cluster, Request::ProbeTarget, 4 * LINK_PATIENCE)
+                .await?;
         problem.map_or(Ok(()), |problem| {
             Err(Failure::permanent(format!(
                 "{problem}; see that its first port is served, that the cluster's DNS works, and that no policy of the \

@@ -87,6 +87,16 @@ impl End {
         }
     }
 
+    /// What shows that it has been used within `idle`, or may have been.
+    pub async fn sign_of_use(&self, cluster: &Cluster, idle: Duration) -> Option<String> {
+        if self.is_an_entrance() && self.settings.order.calls != Calls::Forward {
+            return Some("its cutover has not ended".to_owned());
+        }
+        let health = self.health(cluster).await;
+        let is_unknown = health.relays == 0 || health.state == State::Degraded;
+        health.traffic(idle).or_else(|| is_unknown.then(|| format!("it may be in use: {}", health.reason)))
+    }
+
     async fn examine(&self, cluster: &Cluster) -> Result<(Vec<Report>, (State, String))> {
         let (pods, deployments) =
             (self.running_pods(cluster).await?, cluster.list(&self.own_parts(&Kind::DEPLOYMENT)).await?);
@@ -134,8 +144,7 @@ impl End {
 }
 
 impl Health {
-    /// What shows that it has been used within `span`, or may have been.
-    pub fn traffic(&self, span: Duration) -> Option<String> {
+    fn traffic(&self, span: Duration) -> Option<String> {
         let since =
             |time: Timestamp| Duration::try_from(Timestamp::now().duration_since(time)).unwrap_or_default();
         let is_recent = |time: &Timestamp| since(*time) < span;

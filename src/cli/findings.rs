@@ -8,8 +8,8 @@ use indicatif::HumanBytes;
 
 use super::output::{Format, plain, say, some_of};
 use crate::api::{
-    Action, Check, Counts, Estimate, FieldChange, Finding, Forecast, LeftBehind, MigrationStatus,
-    PlannedBridge, State,
+    Action, Check, Contents, Counts, Difference, Estimate, FieldChange, Finding, FindingSeverity, Forecast,
+    LeftBehind, MigrationStatus, PlannedBridge, State,
 };
 use crate::plan::causes::Cause;
 
@@ -43,7 +43,7 @@ pub fn show(plan: &Forecast, format: Format) {
             Some(plain(&change.reason)).filter(|text| !text.is_empty()).into_iter().chain(fields).collect();
         vec![format!("{:?}", change.action), plain(&change.object), details.join("\n")]
     });
-    let listed = table(&["ACTION", "OBJECT", "DETAILS"], rows.collect()) + show_findings(&plan.findings);
+    let listed = table(&["ACTION", "OBJECT", "DETAILS"], rows.collect()) + plan.findings.len();
 
     let Counts { blockers, warnings, unchecked, purge, update, leave, create, skip, keep } = plan.counts;
     let unchanged = if format == Format::Wide { keep } else { 0 };
@@ -58,6 +58,7 @@ pub fn show(plan: &Forecast, format: Format) {
         |one: &PlannedBridge| vec![plain(&one.service), format!("{:?}", one.direction), plain(&one.evidence)];
     table(&["BRIDGE", "DIRECTION", "NAMED BY"], plan.bridges.iter().map(bridge).collect());
     show_left_behind(&plan.left_behind, format);
+    show_findings(&plan.findings);
     plan.estimate.iter().for_each(|estimate| say(describe_estimate(estimate)));
     say(format_args!(
         "Objects: {create} to create, {update} to update, {purge} to purge, {keep} unchanged, {leave} left alone, {skip} skipped"
@@ -65,13 +66,25 @@ pub fn show(plan: &Forecast, format: Format) {
     say(format_args!("Blockers: {blockers}. Warnings: {warnings}. Not checked: {unchecked}."));
 }
 
-/// Returns how many there were.
-pub fn show_findings(findings: &[Finding]) -> usize {
+/// Blockers come last and apart, where the eye falls.
+pub fn show_findings(findings: &[Finding]) {
     let row = |Finding { severity, check, object, cause, remedy }: &Finding| {
         let text = format!("{}\nRemedy: {}", plain(cause), plain(remedy));
         vec![format!("{severity:?}"), format!("{check:?}"), plain(object), text]
     };
-    table(&["FINDING", "CHECK", "OBJECT", "CAUSE"], findings.iter().map(row).collect())
+    let (blockers, others): (Vec<_>, Vec<_>) =
+        findings.iter().partition(|one| one.severity == FindingSeverity::Blocker);
+    table(&["FINDING", "CHECK", "OBJECT", "CAUSE"], others.into_iter().map(row).collect());
+    table(&["MUST BE MENDED", "CHECK", "OBJECT", "CAUSE"], blockers.into_iter().map(row).collect());
+}
+
+/// `things` is what it counts.
+pub fn describe_contents(Contents { count, bytes, digest }: &Contents, things: &str) -> String {
+    plain(&format!(
+        "{count} {things}, {}, digest {}",
+        HumanBytes(*bytes),
+        &digest[..digest.floor_char_boundary(12)]
+    ))
 }
 
 /// `places` heads the column of namespaces or groups. Only the wide format names them all.
@@ -82,7 +95,16 @@ pub fn show_causes(causes: &[Cause], places: &str, format: Format) {
         let text = format!("{}\nOf: {objects}\nRemedy: {}", plain(cause), plain(remedy));
         vec![format!("{severity:?}"), format!("{check:?}"), places, text]
     };
-    table(&["FINDING", "CHECK", places, "CAUSE"], causes.iter().map(row).collect());
+    let (blockers, others): (Vec<_>, Vec<_>) =
+        causes.iter().partition(|one| one.severity == FindingSeverity::Blocker);
+    table(&["FINDING", "CHECK", places, "CAUSE"], others.into_iter().map(row).collect());
+    table(&["MUST BE MENDED", "CHECK", places, "CAUSE"], blockers.into_iter().map(row).collect());
+}
+
+pub fn show_differences(all: &[Difference]) {
+    let row =
+        |Difference { object, path, problem }: &Difference| vec![plain(object), plain(path), plain(problem)];
+    table(&["OBJECT", "PATH", "DIFFERENCE"], all.iter().map(row).collect());
 }
 
 pub fn show_left_behind(all: &[LeftBehind], format: Format) {

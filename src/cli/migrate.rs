@@ -4,25 +4,27 @@ use anyhow::ensure;
 
 use super::connection::Flags;
 use super::output::{plain, say};
-use super::request::{Purpose, Request};
+use super::request::{Purpose, Request, RunFlags};
 use super::run::Run;
-use super::waves;
-use crate::api::{FindingSeverity, Kind, State};
+use super::{ending, progress, waves};
+use crate::api::{Kind, State};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   drover migrate shop --pair new -n shop --storage-class gp2=fast --cutover
-  drover migrate shop --local --to new --mover-image registry.example.com/drover:0.1.0
+  drover migrate shop --to new --mover-image registry.example.com/drover:0.1.0
   drover migrate -f plan.yaml -n kube-system")]
 pub struct Args {
     /// The Migration's name; by default, one is made up
     #[arg(long)]
     name: Option<String>,
     /// Return once the Migration is created
-    #[arg(long, conflicts_with = "local")]
+    #[arg(long, conflicts_with = "to")]
     no_wait: bool,
     #[command(flatten)]
     request: Request,
+    #[command(flatten, next_help_heading = "How it goes")]
+    how: RunFlags,
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
@@ -31,7 +33,10 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         args.name.into_iter().for_each(|name| plan.set("/metadata/name", name));
         return waves::migrate(&args.request, connection, plan, !args.no_wait).await;
     }
-    let run = args.request.submit(connection, written, Purpose::Migrate { name: args.name }).await?;
+    let run = args
+        .request
+        .submit(connection, written, Purpose::Migrate { name: args.name, fields: args.how.fields() })
+        .await?;
     if run.store.is_local() {
         say(format_args!("Running {} here; its record is {}", run.reference(), run.store.holder));
     } else {
@@ -42,11 +47,8 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
 
 pub async fn see_out(run: &Run) -> anyhow::Result<()> {
     let status = run.see_out().await?;
-    if let Some(plan) = &status.plan {
-        let found = plan.findings.iter().filter(|finding| finding.severity != FindingSeverity::Unchecked);
-        super::findings::show_findings(&found.cloned().collect::<Vec<_>>());
-    }
-    super::progress::summarise(&status, &run.command("describe"));
+    progress::summarise(&status, &run.command("describe"));
+    ending::show(run, &status);
     ensure!(status.status == State::Successful, "{}: {}", status.status, plain(&status.reason));
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod action;
 mod activate;
+mod audit;
 mod cancel;
 mod config;
 mod connection;
@@ -10,6 +11,7 @@ mod crds;
 mod daemon;
 mod dashboard;
 mod describe;
+mod ending;
 mod findings;
 mod get;
 mod kubeconfig;
@@ -23,9 +25,11 @@ mod pair;
 mod plan;
 mod proceed;
 mod progress;
+mod rehearse;
 mod relay;
 mod request;
 mod resizer;
+mod retire;
 mod run;
 mod steer;
 mod survey;
@@ -52,7 +56,7 @@ use self::output::{remark, say};
   4  `plan` found blockers
 
 Example:
-  drover migrate shop --local --to new")]
+  drover migrate shop --to new --cutover")]
 struct Cli {
     #[command(flatten)]
     connection: connection::Flags,
@@ -70,6 +74,12 @@ enum Command {
     Plan(plan::Args),
     /// Migrate namespaces, and follow the run to its end
     Migrate(migrate::Args),
+    /// Start a throw-away copy on the destination, cut off from the world, check it, and remove it
+    Rehearse(rehearse::Args),
+    /// Compare the two sides, every object and every file, changing neither
+    Audit(audit::Args),
+    /// Remove a source that has been cut over, and what Drover left for it
+    Retire(retire::Args),
     /// Tell a cutover that is waiting to go
     Proceed(proceed::Args),
     /// Pause a MigrationPlan, approve a wave, or retry or skip a group
@@ -157,6 +167,9 @@ impl Cli {
             Command::Survey(args) => survey::run(args, connection).await,
             Command::Pair(args) => pair::run(args, connection).await,
             Command::Migrate(args) => migrate::run(args, connection).await,
+            Command::Rehearse(args) => rehearse::run(args, connection).await,
+            Command::Audit(args) => audit::run(args, connection).await,
+            Command::Retire(args) => retire::run(args, connection).await,
             Command::Proceed(args) => proceed::run(args, connection).await,
             Command::Steer(args) => steer::run(args, connection).await,
             Command::Cancel(args) => cancel::run(args, connection).await,

@@ -1,14 +1,16 @@
 //! `drover mover`: one end of a volume copy, as it runs in a pod.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
 use super::output::say;
 use crate::mover::{
-    self, Budget, CONTROL_PORT, DATA_PORT, KeyFiles, MEMORY_LIMIT, Role, Server, ServerOptions,
+    self, Budget, CONTROL_PORT, DATA_PORT, KeyFiles, MEMORY_LIMIT, Role, Server, ServerOptions, witness,
 };
 
 #[derive(clap::Args)]
@@ -25,6 +27,12 @@ enum End {
     Receive(Options),
     /// Do nothing until stopped, as a pod that only stands in for an application does
     Wait,
+    /// Take every call until stopped, so that other pods can tell whether they are cut off
+    Witness,
+    /// Succeed once a witness answers
+    Reach(Call),
+    /// Succeed once it does not
+    Miss(Call),
     /// Deal with the changes that an interrupted run left staged in a volume
     Settle {
         #[arg(long)]
@@ -36,6 +44,14 @@ enum End {
         #[arg(long, value_name = "FILE", default_value = "/dev/termination-log")]
         report: PathBuf,
     },
+}
+
+#[derive(clap::Args)]
+struct Call {
+    witness: SocketAddr,
+    /// Fail after this long
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    within: Duration,
 }
 
 #[derive(clap::Args)]
@@ -77,6 +93,20 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             std::fs::write(report, mover::commit(&path, &checkpoint, &|| Ok(()))?.checkpoint)?;
             return Ok(mover::tidy(&path)?);
         }
+        End::Reach(Call { witness, within }) => {
+            return timeout(within, witness::until_reached(witness))
+                .await
+                .context("the witness does not answer");
+        }
+        End::Miss(Call { witness, within }) => {
+            return timeout(within, witness::until_cut_off(witness))
+                .await
+                .context("this pod has not been cut off");
+        }
+        End::Witness => tokio::select! {
+            Err(error) = witness::take_calls() => return Err(error.into()),
+            _ = terminate.recv() => return Ok(()),
+        },
         End::Wait => {
             terminate.recv().await;
             return Ok(());

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use anyhow::Context;
+
 use super::connection::Flags;
 use crate::api::{ClusterPairStatus, Kind, Object, PairState};
 use crate::cluster::{Cluster, Query};
@@ -15,10 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// Those of the `contexts` that local runs went to, those that this namespace's pairs lead to, and then the
 /// administrator's.
 pub async fn other_clusters(connection: &Flags, cluster: &Cluster, contexts: &[&str]) -> Vec<Cluster> {
-    let mut config = Config::default();
-    // With no admin namespace every pair is vetted as a tenant's, so none can run a plugin on this machine.
-    let admin_namespace = std::mem::take(&mut config.admin_namespace);
-    let (pairing, mut clusters) = (Pairing::new(cluster, &config.into()), Vec::new());
+    let (pairing, admin_namespace, mut clusters) =
+        (wary_pairing(cluster), Config::default().admin_namespace, Vec::new());
     for context in contexts.iter().filter(|name| !name.is_empty()).collect::<BTreeSet<_>>() {
         clusters.extend(connection.with_context(context).connect().await);
     }
@@ -36,4 +36,20 @@ pub async fn other_clusters(connection: &Flags, cluster: &Cluster, contexts: &[&
         }
     }
     clusters
+}
+
+pub async fn through_pair(cluster: &Cluster, name: &str) -> anyhow::Result<Cluster> {
+    let place = Kind::CLUSTER_PAIR.at(cluster.default_namespace(), name);
+    let pair = cluster
+        .get(&place)
+        .await?
+        .with_context(|| format!("{place} does not exist; check -n, or use --to"))?;
+    let connection = wary_pairing(cluster).connect(&pair, Duration::ZERO).await;
+    let connection = connection.with_context(|| format!("{place} cannot be used from here; use --to"))?;
+    Ok(connection.cluster.impatient(PATIENCE).named(&format!("pair {name}")))
+}
+
+/// With no admin namespace every pair is vetted as a tenant's, so none can run a plugin on this machine.
+fn wary_pairing(cluster: &Cluster) -> Pairing {
+    Pairing::new(cluster, &Config { admin_namespace: String::new(), ..Config::default() }.into())
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::connection::Flags;
 use super::findings::{exit_code, forecast_of, show};
 use super::output::{Format, say};
-use super::request::{Purpose, Request};
+use super::request::{Purpose, Request, RunFlags};
 use super::waves;
 use crate::api::Kind;
 
@@ -27,6 +27,8 @@ pub struct Args {
     output: Format,
     #[command(flatten)]
     request: Request,
+    #[command(flatten, next_help_heading = "How it would go")]
+    how: RunFlags,
 }
 
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<ExitCode> {
@@ -34,13 +36,22 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<ExitCode> {
     if let Some(plan) = written.take_if(|written| written.is_a(&Kind::PLAN)) {
         return waves::check(&args.request, connection, plan, (args.probe, args.output)).await;
     }
-    let run = args.request.submit(connection, written, Purpose::Plan { probe: args.probe }).await?;
+    let run = args
+        .request
+        .submit(connection, written, Purpose::Plan { probe: args.probe, fields: args.how.fields() })
+        .await?;
     let status = run.see_out().await;
     run.store.delete(&run.migration).await?;
     let plan = forecast_of(status?);
     match args.output.render(&plan)? {
         Some(document) => say(document),
-        None => show(&plan, args.output),
+        None => {
+            show(&plan, args.output);
+            say(match plan.counts.blockers {
+                0 => "Nothing was changed. Next: the same command with `migrate` for `plan`.",
+                _ => "Nothing was changed. Next: mend the blockers, and plan again.",
+            });
+        }
     }
     Ok(exit_code(&plan.counts))
 }

@@ -5,6 +5,7 @@ use std::io::{IsTerminal, stderr};
 
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::findings::{describe_contents, show_findings};
 use super::output::{plain, remark, say};
 use crate::api::{
     ClassEntry, CutoverStatus, FindingSeverity, Handoff, MigrationStatus, ResourceEntry, Stage, State,
@@ -17,6 +18,7 @@ const LISTED: usize = 20;
 pub struct Progress {
     bars: MultiProgress,
     rows: HashMap<String, Row>,
+    has_named_the_destination: bool,
 }
 
 struct Row {
@@ -26,6 +28,9 @@ struct Row {
 
 impl Progress {
     pub fn show(&mut self, status: &MigrationStatus) {
+        if !status.destination.is_empty() && !std::mem::replace(&mut self.has_named_the_destination, true) {
+            self.bars.suspend(|| remark!("The destination is {}.", plain(&status.destination)));
+        }
         if status.status == State::Pending {
             self.draw("run", (0, 0), &status.reason, "");
         } else {
@@ -80,11 +85,21 @@ pub fn summarise(status: &MigrationStatus, for_more: &str) {
     for entry in notable.iter().take(LISTED) {
         say(plain(&format!("{:<10} {}: {}", entry.status.to_string(), entry.object(), entry.reason)));
     }
-    let findings = status.plan.iter().flat_map(|plan| &plan.findings);
-    let warnings: Vec<_> = findings.filter(|finding| finding.severity == FindingSeverity::Warning).collect();
-    warnings.iter().take(LISTED).for_each(|warning| say(plain(&format!("{:<10} {warning}", "Warning"))));
-    if notable.len().max(warnings.len()) > LISTED {
+    if notable.len() > LISTED {
         say(format_args!("There are more: `{for_more}` has them all."));
+    }
+    let findings = status.plan.iter().flat_map(|plan| plan.findings.clone());
+    let (blockers, rest): (Vec<_>, Vec<_>) =
+        findings.partition(|finding| finding.severity == FindingSeverity::Blocker);
+    let warnings: Vec<_> =
+        rest.into_iter().filter(|finding| finding.severity == FindingSeverity::Warning).collect();
+    if blockers.is_empty() {
+        show_findings(&warnings);
+    } else {
+        if !warnings.is_empty() {
+            say(format_args!("Warnings: {}, which `{for_more}` lists.", warnings.len()));
+        }
+        show_findings(&blockers);
     }
     tally(status);
 }
@@ -110,7 +125,7 @@ pub fn tally(status: &MigrationStatus) {
         summary.total_number_of_resources,
     ));
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.downtime_seconds) {
-        say(format_args!("The destination is active. The application was down for {seconds:.1} s."));
+        say(format_args!("The application was down for {seconds:.1} s."));
     }
     status.cutover.iter().for_each(show_handoffs);
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.rolled_back_seconds) {
@@ -143,5 +158,12 @@ pub fn describe_volume(volume: &VolumeEntry) -> String {
     });
     let class = class.unwrap_or_default();
     let [total, sent, rate] = [total, sent, rate].map(HumanBytes);
-    format!("{heading}: {total}, sent {sent} at {rate}/s, consistency {consistency}{notes}{class}")
+    let verified = volume
+        .evidence
+        .as_ref()
+        .map(|found| format!("; verified: {}", describe_contents(&found.source, "files")));
+    format!(
+        "{heading}: {total}, sent {sent} at {rate}/s, consistency {consistency}{notes}{class}{}",
+        verified.unwrap_or_default()
+    )
 }

@@ -16,7 +16,7 @@ use crate::api::is_final;
 use crate::api::{Kind, MigrationStatus, Object, ObjectRef, Stage, State, keys};
 use crate::cluster::{Cluster, ClusterError};
 use crate::daemon::Foreground;
-use crate::migration::{Store, has_switched};
+use crate::migration::{Entry, Store, has_switched, read_report};
 
 /// How long a daemon may take to notice a Migration before the user is told that none has.
 pub const NOTICE: Duration = Duration::from_secs(20);
@@ -67,6 +67,67 @@ impl Run {
             self.migration.name(),
             self.migration.namespace().unwrap_or_default()
         )
+    }
+
+    /// A command about the same namespaces, which reaches the destination as this run did, and maps what it mapped.
+    pub fn another_command(&self, verb: &str) -> String {
+        let mappings = [("storageClassMapping", "--storage-class"), ("namespaceMapping", "--map-namespace")];
+        let flags = mappings.into_iter().flat_map(|(field, flag)| {
+            let mapping = self.migration.at("/spec")[field].as_object().into_iter().flatten();
+            mapping.flat_map(move |(from, to)| {
+                [flag.to_owned(), format!("{from}={}", to.as_str().unwrap_or_default())]
+            })
+        });
+        self.reaching_the_destination(verb, self.namespaces().chain(flags))
+    }
+
+    /// For the first of its namespaces.
+    pub fn retire_command(&self) -> String {
+        self.reaching_the_destination("retire", self.namespaces().take(1))
+    }
+
+    fn namespaces(&self) -> impl Iterator<Item = String> {
+        self.migration.items("/spec/namespaces").iter().filter_map(|name| name.as_str().map(str::to_owned))
+    }
+
+    fn reaching_the_destination(&self, verb: &str, words: impl Iterator<Item = String>) -> String {
+        let (run, context) = (&self.migration, self.migration.annotation(keys::DESTINATION_CONTEXT));
+        let way = match context.filter(|_| self.store.is_local()) {
+            Some(context) => vec!["--to", context],
+            None => vec!["--pair", run.text("/spec/clusterPair"), "-n", run.namespace().unwrap_or_default()],
+        };
+        let source = self.cluster.name().strip_prefix("context ").map(|context| ["--context", context]);
+        let flags = way.into_iter().chain(source.into_iter().flatten()).map(str::to_owned);
+        // An `=` needs no quotes in an argument.
+        let quote = |word: String| {
+            if word.chars().all(|c| c.is_ascii_alphanumeric() || "-.=".contains(c)) {
+                word
+            } else {
+                shell_words::quote(&word).into_owned()
+            }
+        };
+        plain(&format!("drover {verb} {}", words.chain(flags).map(quote).collect::<Vec<_>>().join(" ")))
+    }
+
+    /// With every entry, including those that did not fit in the status.
+    pub async fn whole(&self, mut status: MigrationStatus) -> anyhow::Result<MigrationStatus> {
+        let entries =
+            read_report(&self.cluster, self.reference().namespace(), &status.report_config_maps).await?;
+        if !entries.is_empty() {
+            status.resources.clear();
+            status.volumes.iter_mut().for_each(Vec::clear);
+            status.audit.iter_mut().for_each(|audit| audit.differences.clear());
+        }
+        for entry in entries {
+            match entry {
+                Entry::Resource(resource) => status.resources.push(resource),
+                Entry::Volume(volume) => status.volumes.get_or_insert_default().push(volume),
+                Entry::Difference(difference) => {
+                    status.audit.get_or_insert_default().differences.push(difference)
+                }
+            }
+        }
+        Ok(status)
     }
 
     /// Gives the Migration as it then stands. One that has ended or switched is left as it is.

@@ -8,9 +8,8 @@ use super::connection::Flags;
 use super::others::other_clusters;
 use super::output::{plain, say};
 use crate::api::Kind;
-use crate::bridge::{End, State};
+use crate::bridge::End;
 use crate::cluster::Cluster;
-use crate::relay::Calls;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  drover unbridge db -n shop --to new")]
@@ -103,20 +102,13 @@ async fn find_other<'c>(end: &End, clusters: &'c [Cluster]) -> Result<(End, &'c 
 
 async fn check_unused(ends: &[(End, &Cluster)], idle: Duration) -> anyhow::Result<()> {
     for (end, cluster) in ends {
-        let health = end.health(cluster).await;
-        let is_unknown = health.relays == 0 || health.state == State::Degraded;
-        let cause = match health.traffic(idle) {
-            _ if end.is_an_entrance() && end.settings.order.calls != Calls::Forward => {
-                "its cutover has not ended".to_owned()
-            }
-            Some(traffic) => traffic,
-            None if is_unknown => format!("it may be in use: {}", plain(&health.reason)),
-            None => continue,
-        };
-        bail!(
-            "the bridge of {} was not removed, since {cause}; let its callers move or stop, or pass --force",
-            end.service()
-        );
+        if let Some(cause) = end.sign_of_use(cluster, idle).await {
+            bail!(
+                "the bridge of {} was not removed, since {}; let its callers move or stop, or pass --force",
+                end.service(),
+                plain(&cause)
+            );
+        }
     }
     Ok(())
 }

@@ -106,6 +106,10 @@ impl Cluster {
         })
     }
 
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
     pub fn into_destination(self) -> Self {
         Self { side: "destination", ..self }
     }

@@ -140,6 +140,13 @@ impl Scrape {
         self.gauge("stork_migration_schedule_status", help, each(policies));
         let help = "The age of a standby's last whole state, which is infinite until it has one";
         self.gauge("drover_standby_lag_seconds", help, each(lag));
+        let rehearsed =
+            schedules.iter().filter(|one| !one.at("/spec/rehearsals").is_null()).map(|schedule| {
+                let last = schedule.text("/status/lastGoodRehearsal").parse::<Timestamp>();
+                (identity(schedule), last.map_or(0.0, |time| time.as_second() as f64))
+            });
+        let help = "When a standby's last good rehearsal began, which is 0 until it has had one";
+        self.gauge("drover_standby_last_good_rehearsal_timestamp_seconds", help, rehearsed);
 
         let groups = plans.iter().flat_map(|plan| {
             ["groups", "done", "down", "failed", "skipped"].map(|count| {

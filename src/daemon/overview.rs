@@ -20,13 +20,14 @@ use crate::config::Settings;
 /// How long a request waits for the first listing.
 const PATIENCE: Duration = Duration::from_secs(3);
 const FAILURES_KEPT: usize = 5;
-const FIELDS: [&str; 28] = [
+const FIELDS: [&str; 30] = [
     "/metadata/name",
     "/metadata/namespace",
     "/metadata/creationTimestamp",
     "/spec/clusterPair",
     "/spec/clusterPairs",
     "/spec/dryRun",
+    "/spec/rehearsals/every",
     "/spec/suspend",
     "/spec/template/spec/clusterPair",
     "/status/applicationActivated",
@@ -34,6 +35,7 @@ const FIELDS: [&str; 28] = [
     "/status/cutover",
     "/status/estimatedAt",
     "/status/finishTimestamp",
+    "/status/lastGoodRehearsal",
     "/status/lastWholeState",
     "/status/message",
     "/status/reason",

@@ -84,7 +84,7 @@ impl Claim {
 
     /// With few retries, since its actor has its own.
     pub fn source(&self) -> Cluster {
-        self.run.migration.shared.source.briefly()
+        self.run.clusters.source.briefly()
     }
 
     pub fn destination(&self) -> Cluster {

@@ -5,6 +5,7 @@
 
 mod actor;
 mod admission;
+mod audit;
 mod bridging;
 mod claim;
 mod context;
@@ -14,9 +15,11 @@ mod cutover;
 mod local;
 mod movers;
 mod objects;
+mod overwrites;
 mod pair;
 mod planning;
 mod preflight;
+mod rehearsal;
 mod rivals;
 mod rules;
 mod run;

@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
 use super::wire::{Frame, FrameReader, FrameWriter, Protocol, SILENCE_LIMIT};
-use super::{Contents, MoverError, PassReport, PassRequest, Progress, Result, wire};
+use super::{Contents, MoverError, Page, PassReport, PassRequest, Progress, Result, wire};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Command {
@@ -21,6 +21,8 @@ pub(super) enum Command {
     Accept,
     Discard,
     Tidy,
+    BeginCatalogue { most_bytes: u64 },
+    NextPage,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -33,6 +35,7 @@ pub(super) enum Reply {
     Measured(u64),
     Confirmed { changed: Option<String> },
     Accepted { checkpoint: String },
+    Page(Page),
 }
 
 /// A connection to one mover. Dropping it ends whatever that mover was doing for it.
@@ -115,6 +118,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Control<S> {
     /// Tells a receiver that its last checkpoint has been stored, so that it need keep no marker.
     pub async fn tidy(&mut self) -> Result<()> {
         self.order(Command::Tidy).await
+    }
+
+    /// Has a sender begin to read all that its volume holds. Of a device, only so many bytes count.
+    pub async fn begin_catalogue(&mut self, most_bytes: u64) -> Result<()> {
+        self.order(Command::BeginCatalogue { most_bytes }).await
+    }
+
+    pub async fn next_page(&mut self) -> Result<Page> {
+        match self.call(Command::NextPage, |_| {}).await? {
+            Reply::Page(page) => Ok(page),
+            _ => Err(MoverError::out_of_turn()),
+        }
     }
 
     async fn order(&mut self, command: Command) -> Result<()> {

@@ -20,6 +20,7 @@
 //! - What an unfinished pass wrote can be told from what anybody wrote after it.
 //! - Nothing here knows of Kubernetes or of the rest of this crate.
 
+mod catalogue;
 mod checkpoint;
 mod control;
 mod error;
@@ -36,7 +37,9 @@ mod server;
 mod tests;
 mod volume;
 mod wire;
+pub mod witness;
 
+pub use catalogue::{Entry, Page, Summariser};
 pub use checkpoint::reversed;
 pub use control::Control;
 pub use error::MoverError;
@@ -44,7 +47,7 @@ pub(crate) use error::Result;
 pub use keys::{KeyFiles, TransferKeys};
 pub use local::copy_locally;
 pub use memory::Budget;
-pub use pass::{Contents, Journalling, PassReport, PassRequest, Progress, Route, Skipped, SourceState};
+pub use pass::{Contents, Journalling, PassReport, PassRequest, Progress, Route, Skipped, SourceState, Summary};
 pub use receive::{Notice, check_unwritten, commit, discard, inspect, tidy};
 pub use repeats::Repeats;
 pub use server::{Role, Server, ServerOptions};

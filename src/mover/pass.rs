@@ -89,12 +89,22 @@ pub struct PassReport {
     /// A path that changed during the pass, or `.` if there is no telling which.
     pub changed: Option<String>,
     pub skipped: Skipped,
+    /// What both sides were read back to hold, unless some file had changed by then.
+    pub verified: Option<Summary>,
     /// Passes will read much unchanged data again, until one begins this long after this one's end.
     pub rereads_end_in: Duration,
     /// Why every entry of the source was looked at, unless a journal spared that.
     pub walked_because: Option<String>,
     /// How much of this pass's time the journals that are now kept would spare the next.
     pub journal_spares: Duration,
+}
+
+/// Of the regular files of a volume.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub files: u64,
+    pub bytes: u64,
+    pub digest: String,
 }
 
 /// What a receiver finds in its volume.

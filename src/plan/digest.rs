@@ -17,21 +17,11 @@ impl Digest {
     /// It is the same whether the object is parked or runs, however it is scaled, and whatever Drover, Stork
     /// and controllers have noted on it.
     pub fn of(kind: &Kind, object: &Object, registry: &Registry) -> Self {
-        let mut content = object.clone();
-        if let Some(switches) = Switches::of(kind, object, registry).ok().filter(Switches::exist) {
-            switches.unpark(&mut content);
+        let mut content = authored(kind, object, registry);
+        if Switches::of(kind, object, registry).is_ok_and(|switches| switches.exist()) {
             content.remove("/spec/replicas");
         }
-        clean(kind, &mut content, &MigrationSpec::default());
-        let noted = notes(object);
-        let is_authored = |key: &str| !keys::is_a_migrators(key);
-        content.retain_keys("/metadata/annotations", |key| is_authored(key) && !noted.contains(key));
-        content.retain_keys("/metadata/labels", is_authored);
-        content.retain_keys("/metadata", |key| matches!(key, "labels" | "annotations"));
-        content.retain_keys("", |key| !matches!(key, "apiVersion" | "kind" | "status"));
-        let mut content = Value::from(content);
-        content.sort_all_objects();
-        let hash = blake3::hash(content.to_string().as_bytes());
+        let hash = blake3::hash(content.at("").to_string().as_bytes());
         Self(hash.as_bytes()[..8].iter().fold(0, |digest, byte| digest << 8 | u64::from(*byte)))
     }
 
@@ -45,6 +35,24 @@ impl std::fmt::Display for Digest {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:016x}", self.0)
     }
+}
+
+/// What its author wrote, as it would be if it ran.
+pub fn authored(kind: &Kind, object: &Object, registry: &Registry) -> Object {
+    let mut content = object.clone();
+    if let Some(switches) = Switches::of(kind, object, registry).ok().filter(Switches::exist) {
+        switches.unpark(&mut content);
+    }
+    clean(kind, &mut content, &MigrationSpec::default());
+    let noted = notes(object);
+    let is_authored = |key: &str| !keys::is_a_migrators(key);
+    content.retain_keys("/metadata/annotations", |key| is_authored(key) && !noted.contains(key));
+    content.retain_keys("/metadata/labels", is_authored);
+    content.retain_keys("/metadata", |key| matches!(key, "labels" | "annotations"));
+    content.retain_keys("", |key| !matches!(key, "apiVersion" | "kind" | "status"));
+    let mut content = Value::from(content);
+    content.sort_all_objects();
+    content.into()
 }
 
 /// The annotations that controllers keep on an object, or kept on the one that it was copied from.

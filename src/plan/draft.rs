@@ -113,6 +113,7 @@ impl Planner {
         let kept_by = Manager::of(&object);
         self.translate(kind, &mut object)?;
         let transformed = self.transformations.apply(&source, &mut object)?.map(Box::new);
+        self.confine(kind, &mut object);
         self.stamp(&mut object, &source, &source_uid);
         if digest::is_kept_for(kind) && !hold::is_holder(&object) {
             object.annotate(keys::SOURCE_DIGEST, &lineage.own.to_string());

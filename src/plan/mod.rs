@@ -7,6 +7,7 @@
 
 pub mod application;
 mod arrivals;
+pub mod audit;
 pub mod bridging;
 pub mod causes;
 pub mod classes;
@@ -50,6 +51,7 @@ mod purge;
 pub mod quota;
 pub mod references;
 mod registry;
+pub mod rehearsal;
 mod remarks;
 mod run;
 pub mod safeguard;

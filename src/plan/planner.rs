@@ -6,8 +6,25 @@ use std::rc::Rc;
 use super::{Registry, Skew, transform};
 use crate::api::{MigrationSpec, ObjectRef, OnConflict};
 
+/// What keeps a rehearsal to itself.
+#[derive(Clone, Default)]
+pub struct Confinement {
+    /// The UID of the run.
+    pub run: String,
+    /// `None` if the copy is not cut off.
+    pub gate: Option<Gate>,
+}
+
+/// Keeps each pod from starting until its own node has cut it off. Many network plugins take a moment for that.
+#[derive(Clone)]
+pub struct Gate {
+    pub image: String,
+    pub pull_secrets: Vec<String>,
+    pub command: Vec<String>,
+}
+
 /// Everything that decides what one run does with an object.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Planner {
     pub spec: MigrationSpec,
     /// The source namespaces.
@@ -22,6 +39,8 @@ pub struct Planner {
     pub transformations: transform::Transformations,
     /// The UID of the run, if it is a cutover. It marks what that run is to start.
     pub cutover: Option<String>,
+    /// Set for the throw-away copy of a rehearsal.
+    pub confinement: Option<Confinement>,
     /// It is one of a schedule's runs.
     pub keeps_a_standby: bool,
     /// Annotations that say which run last wrote an object. They never cause a write.

@@ -1,10 +1,11 @@
 //! Whether a spec is possible, and which namespaces it may touch.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde_json::json;
 
-use crate::api::{BridgeOptions, CutoverOptions, MigrationSpec, Object, names};
+use crate::api::{BridgeOptions, CutoverOptions, MigrationSpec, Object, Rehearsal, names, span};
 use crate::supervision::Failure;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -63,6 +64,7 @@ pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     check_fields::<MigrationSpec>(&spec.unknown)?;
     check_cutover(spec)?;
     check_bridge(spec)?;
+    check_looking(spec)?;
     if spec.cluster_pair.is_empty() {
         return Err(SpecError::NoPair);
     }
@@ -140,6 +142,39 @@ fn check_bridge(
         _ => return Ok(()),
     };
     Err(SpecError::Misplaced { field, problem })
+}
+
+fn check_looking(spec: &MigrationSpec) -> Result<(), SpecError> {
+    spec.rehearsal.iter().try_for_each(|rehearsal| check_rehearsal("rehearsal", rehearsal))?;
+    let field = if spec.audit { "audit" } else { "rehearsal" };
+    let purposes = [
+        spec.audit,
+        spec.rehearsal.is_some(),
+        spec.dry_run || spec.stops_the_source() || spec.start_applications,
+    ];
+    let problem = match purposes {
+        [true, true, _] | [true, _, true] | [_, true, true] => {
+            "is a run of its own; remove the other of audit, rehearsal, dryRun, cutover, briefStop and startApplications"
+        }
+        [_, true, _] if !(spec.includes_resources() && spec.includes_volumes()) => {
+            "starts a whole copy; remove includeResources and includeVolumes"
+        }
+        _ => return Ok(()),
+    };
+    Err(SpecError::Misplaced { field, problem })
+}
+
+pub fn check_rehearsal(within: &str, rehearsal: &Rehearsal) -> Result<(), SpecError> {
+    check_options::<Rehearsal>(within, &rehearsal.unknown)?;
+    for (field, time) in [("rehearsal.timeout", &rehearsal.timeout), ("rehearsal.keep", &rehearsal.keep)] {
+        each(field, time, "a duration, such as 10m", |time| span(time).is_some())?;
+    }
+    let is_a_range = |range: &str| {
+        let parts =
+            range.split_once('/').and_then(|(address, bits)| address.parse().ok().zip(bits.parse().ok()));
+        parts.is_some_and(|(address, bits): (IpAddr, u8)| bits <= if address.is_ipv4() { 32 } else { 128 })
+    };
+    each("rehearsal.allow", &rehearsal.allow, "an address range, such as 10.0.0.1/32", is_a_range)
 }
 
 fn check_cutover(spec: &MigrationSpec) -> Result<(), SpecError> {

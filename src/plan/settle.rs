@@ -8,6 +8,7 @@ use super::inventory::Inventory;
 use super::needed_claims::{NeededClaims, SourceClaim};
 use super::order::Wave;
 use super::planner::Planner;
+use super::rehearsal::Kept;
 use super::remarks::Remark;
 use super::select::{self, Verdict};
 use super::{Registry, effects, gitops, hold, left_behind, network_policies, pods};
@@ -95,6 +96,10 @@ impl Planner {
                     keys::RETIRED
                 ),
             ),
+            Verdict::Move if let Some(kept) = self.kept_from_rehearsal(kind, &object) => match kept {
+                Kept::Out(reason) => Fate::Omit(Omitted::Skipped, reason.to_owned()),
+                Kept::FromRunning(reason) => Fate::Omit(Omitted::Failed, reason.to_owned()),
+            },
             Verdict::Move => {
                 let proviso = self.proviso_of(kind, &object);
                 match self.item(kind, object) {

@@ -13,7 +13,7 @@ const DEFAULTS: [(&str, &str, &str, u32); 3] = [
     ("Job", "/spec/podReplacementPolicy", "TerminatingOrFailed", 29),
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Skew {
     /// The destination's, if it says.
     minor: Option<u32>,

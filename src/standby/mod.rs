@@ -11,6 +11,7 @@ mod fence;
 mod fencing;
 mod history;
 mod peer;
+mod rehearsals;
 mod schedule;
 mod schedule_sync;
 mod suspension;

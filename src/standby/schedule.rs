@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
@@ -15,10 +15,10 @@ use super::calendar::Calendar;
 use super::fencing::fence_from_standby;
 use super::schedule_sync::{StandbyState, SyncResult};
 use super::template::Template;
-use super::{copy, history, schedule_sync, template};
+use super::{copy, history, rehearsals, schedule_sync, template};
 use crate::api::{
-    DEFAULT_POLICY, Domains, Kind, MigrationStatus, Object, ScheduleSpec, ScheduleStatus, State, is_final,
-    keeps_movers, keys, names,
+    DEFAULT_POLICY, Domains, Kind, MigrationStatus, Object, Rehearsals, ScheduleSpec, ScheduleStatus, State,
+    is_final, keeps_movers, keys, names,
 };
 use crate::cluster::{Change, Dependents, Persist, Severity};
 use crate::controller::{Reconciler, Updates};
@@ -41,6 +41,8 @@ struct Review<'a> {
     shared: &'a Shared,
     schedule: Object,
     runs: Vec<Object>,
+    /// Oldest first.
+    rehearsals: Vec<Object>,
     status: ScheduleStatus,
 }
 
@@ -86,7 +88,9 @@ impl Schedules {
             (updates.borrow().reference(&Kind::SCHEDULE), history::runs_of(&updates.borrow()));
         let is_an_ending =
             |change: &Change| std::future::ready(!matches!(change, Change::Present(run) if !is_final(run)));
-        let mut endings = pin!(source.watch(&runs).filter(is_an_ending).ready_chunks(100));
+        let changes =
+            stream::select(source.watch(&runs), source.watch(&rehearsals::rehearsals_of(&updates.borrow())));
+        let mut endings = pin!(changes.filter(is_an_ending).ready_chunks(100));
         let (mut domain, mut policies) = (domain.is_inactive.clone(), self.policies.clone());
         let mut has_movers = false;
         loop {
@@ -120,14 +124,23 @@ impl<'a> Review<'a> {
         let runs = shared.source.list(&history::runs_of(&schedule)).await?;
         let mut status = schedule.parse("status").unwrap_or_default();
         history::record(&mut status, &runs);
-        Ok(Self { shared, schedule, runs, status })
+        let mut rehearsals = Vec::new();
+        if !schedule.at("/spec/rehearsals").is_null() {
+            rehearsals = shared.source.list(&rehearsals::rehearsals_of(&schedule)).await?;
+            rehearsals.sort_by_key(Object::created);
+            rehearsals::record(&mut status, &rehearsals);
+        }
+        Ok(Self { shared, schedule, runs, rehearsals, status })
     }
 
     /// Gives how long it can wait for the next, if nothing happens.
     async fn carry_out(mut self, synced: SyncResult) -> Result<Duration> {
         let mut edited = self.schedule.clone();
         let (pause, reason) = match self.advance(synced, &mut edited).await {
-            Ok((pause, note)) => (pause, note.or_else(|| self.last_failure())),
+            Ok((pause, note)) => (
+                pause,
+                note.or_else(|| self.last_failure()).or_else(|| rehearsals::last_failure(&self.rehearsals)),
+            ),
             Err(failure) if failure.is_transient() => return Err(failure),
             Err(failure) => (LONGEST_SLEEP, Some(failure.to_string())),
         };
@@ -193,7 +206,33 @@ impl<'a> Review<'a> {
             edited.remove_annotation(keys::SUSPENDED_BY_FAILOVER);
         }
         let may_start = is_current && !spec.suspend && self.runs.iter().all(history::is_over);
-        Ok((if may_start { self.start_if_due(&template, &calendar).await? } else { LONGEST_SLEEP }, warning))
+        let pause = if may_start { self.start_if_due(&template, &calendar).await? } else { LONGEST_SLEEP };
+        let Some(wanted) = spec.rehearsals.filter(|_| is_current && !spec.suspend) else {
+            return Ok((pause, warning));
+        };
+        // A mistake there must not keep the standby from being kept.
+        match self.rehearse_if_due(&template, &wanted).await {
+            Err(failure) if !failure.is_transient() => Ok((pause, warning.or(Some(failure.to_string())))),
+            next => Ok((pause.min(next?), warning)),
+        }
+    }
+
+    async fn rehearse_if_due(&mut self, template: &Template, wanted: &Rehearsals) -> Result<Duration> {
+        let (source, every) = (&self.shared.source, rehearsals::interval(wanted)?);
+        for old in rehearsals::forgettable(&self.rehearsals) {
+            source.delete(&Kind::MIGRATION, old, Dependents::Delete).await?;
+        }
+        match rehearsals::time_to_next(&self.status, &self.rehearsals, every) {
+            Some(Duration::ZERO) => {}
+            time => return Ok(time.unwrap_or(LONGEST_SLEEP)),
+        }
+        let (name, spec) = rehearsals::next(&self.schedule, template, &wanted.spec);
+        let mut rehearsal = run_of(&self.schedule, &name, &spec);
+        rehearsal.retain_keys("/metadata/labels", |key| key != keys::SCHEDULE);
+        rehearsal.set_label(keys::REHEARSAL_OF, self.schedule.uid());
+        self.rehearsals.push(source.once().create(&Kind::MIGRATION, &rehearsal, Persist::Yes).await?);
+        rehearsals::record(&mut self.status, &self.rehearsals);
+        Ok(LONGEST_SLEEP)
     }
 
     async fn calendar(&self, policy: &str) -> Result<Calendar> {

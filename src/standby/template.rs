@@ -94,16 +94,17 @@ pub fn preserve(schedule: &mut Object) -> Result<()> {
 
 impl Template {
     pub fn of(schedule: &Object) -> Result<Self> {
-        scope::check_fields::<ScheduleSpec>(&schedule.parse::<ScheduleSpec>("spec")?.unknown)?;
+        let spec: ScheduleSpec = schedule.parse("spec")?;
+        scope::check_fields::<ScheduleSpec>(&spec.unknown)?;
         let mut whole = schedule.clone();
         preserve(&mut whole)?;
         let fields = whole.at(TEMPLATE).clone().into();
         let template = Self::new(fields)
             .map_err(|failure| failure.reword(|cause| format!("in spec.template, {cause}")))?;
-        if template.spec.cutover || template.spec.dry_run {
+        if template.spec.cutover || template.spec.only_looks().is_some() {
             return Err(SpecError::Misplaced {
                 field: "template",
-                problem: "cannot be a cutover or a dry run; remove that",
+                problem: "cannot be a cutover or a dry run, an audit or a rehearsal; remove that",
             }
             .into());
         }

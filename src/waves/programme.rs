@@ -141,6 +141,11 @@ impl Member {
                 || !group.spec["namespaceMapping"][source].is_null()
         });
         let spec: MigrationSpec = Object::from(json!({"spec": fields})).parse("spec")?;
+        if let Some(field) = spec.only_looks() {
+            return Err(Failure::permanent(format!(
+                "spec.{field} has no place in a plan, since it moves nothing"
+            )));
+        }
         scope::check(&spec)?;
         // Whether they exist is for its run to find.
         let all =

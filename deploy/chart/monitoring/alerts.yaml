@@ -37,6 +37,13 @@ groups:
         annotations:
           summary: A standby is far behind its source, or has no whole copy.
           description: Run `drover describe schedule {{ $labels.name }} -n {{ $labels.namespace }}`.
+      - alert: DroverStandbyUnrehearsed
+        expr: time() - max by (namespace, name) (drover_standby_last_good_rehearsal_timestamp_seconds) > 8 * 86400
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: A standby has passed no rehearsal for over a week.
+          description: Run `drover describe schedule {{ $labels.name }} -n {{ $labels.namespace }}`.
       - alert: DroverPairBroken
         expr: max by (namespace, name) (stork_clusterpair_storage_status) == 3
         for: 10m

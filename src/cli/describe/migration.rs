@@ -10,8 +10,8 @@ use crate::api::{
 };
 use crate::cli::output::{Format, plain, remark, say};
 use crate::cli::run::Run;
-use crate::cli::{findings, progress};
-use crate::migration::{Entry, has_switched, read_report};
+use crate::cli::{ending, findings, progress};
+use crate::migration::has_switched;
 
 /// In a table: of causes, of the objects under each, and of volumes that have not failed.
 const CAUSES_SHOWN: usize = 20;
@@ -26,9 +26,8 @@ struct Account {
 
 pub async fn describe(mut run: Run, format: Format) -> anyhow::Result<()> {
     let mut status: MigrationStatus = run.migration.parse("status")?;
-    match read_report(&run.cluster, run.cluster.default_namespace(), &status.report_config_maps).await {
-        Ok(entries) if !entries.is_empty() => fill_in(&mut status, entries),
-        Ok(_) => {}
+    match run.whole(status.clone()).await {
+        Ok(whole) => status = whole,
         Err(failure) => remark!("warning: only the status can be shown: {}", plain(&failure.to_string())),
     }
     run.migration.set("/status", json!(status));
@@ -38,17 +37,6 @@ pub async fn describe(mut run: Run, format: Format) -> anyhow::Result<()> {
         None => Account { run, status, format }.show().await,
     }
     Ok(())
-}
-
-fn fill_in(status: &mut MigrationStatus, entries: Vec<Entry>) {
-    status.resources.clear();
-    status.volumes.iter_mut().for_each(Vec::clear);
-    for entry in entries {
-        match entry {
-            Entry::Resource(resource) => status.resources.push(resource),
-            Entry::Volume(volume) => status.volumes.get_or_insert_default().push(volume),
-        }
-    }
 }
 
 impl Account {
@@ -70,6 +58,7 @@ impl Account {
             }
         }
         self.show_volumes();
+        status.audit.iter().for_each(|audit| findings::show_differences(&audit.differences));
         let summary = &status.summary;
         self.show_objects("Failed", summary.num_of_failed_resources, |entry| entry.status == State::Failed);
         self.show_objects("Skipped", summary.num_of_skipped_resources, |entry| {
@@ -85,7 +74,10 @@ impl Account {
             event.text("/type") == "Warning" && !["Failed", "PartialSuccess"].contains(&event.text("/reason"))
         })
         .await;
-        self.next_step().await.into_iter().for_each(|step| say(format_args!("\nNext: {step}")));
+        match status.stage {
+            Stage::Final => ending::show(run, status),
+            _ => say(format_args!("\nNext: {}", self.next_step().await)),
+        }
     }
 
     fn show_heading(&self) {
@@ -170,11 +162,11 @@ impl Account {
         if self.format == Format::Wide { usize::MAX } else { usual }
     }
 
-    async fn next_step(&self) -> Option<String> {
+    /// For a run that has not ended.
+    async fn next_step(&self) -> String {
         let (run, phase) = (&self.run, self.status.cutover.as_ref().map(|cutover| cutover.phase));
-        let is_set = |field| run.migration.at(field) == true;
         let is_abandoned = run.is_abandoned().await;
-        Some(match self.status.status {
+        match self.status.status {
             _ if is_abandoned && has_switched(&run.migration) => {
                 "its process has gone; run the same command again, which starts the destination.".to_owned()
             }
@@ -191,26 +183,15 @@ impl Account {
                 "no daemon has taken it up; check that one is running, and its watch_selector.".to_owned()
             }
             State::Pending if phase == Some(CutoverPhase::WaitingForGo) => {
-                let expected = self.status.cutover.as_ref().and_then(|cutover| cutover.expected_downtime_seconds);
-                let down = expected.map(|seconds| format!(", with about {seconds} s of downtime")).unwrap_or_default();
+                let expected =
+                    self.status.cutover.as_ref().and_then(|cutover| cutover.expected_downtime_seconds);
+                let down = expected
+                    .map(|seconds| format!(", with about {seconds} s of downtime"))
+                    .unwrap_or_default();
                 format!("`{}` stops the source and goes{down}.", run.command("proceed"))
             }
-            State::Pending | State::InProgress => {
-                format!("wait, or stop it with `{}`.", run.command("cancel"))
-            }
-            State::Successful
-                if ["/spec/cutover", "/spec/startApplications", "/spec/dryRun"].into_iter().any(is_set) =>
-            {
-                return None;
-            }
-            State::Successful => {
-                "the copy is parked; once the source has stopped, `drover activate` on the destination starts it.".to_owned()
-            }
-            _ if has_switched(&run.migration) => {
-                "the destination is the active side, so do not migrate again; see above.".to_owned()
-            }
-            _ => "mend the causes above, and migrate again. Only what is still missing is sent.".to_owned(),
-        })
+            _ => format!("wait, or stop it with `{}`.", run.command("cancel")),
+        }
     }
 }
 

@@ -26,7 +26,7 @@ impl<'a> Account<'a> {
     /// Its name is this pair's alone, so that deleting it revokes no other's token.
     pub async fn new(source: &'a Cluster, destination: &'a Cluster, pair: &str) -> anyhow::Result<Self> {
         let identity = source.identity().await?.unwrap_or_default();
-        let name = format!("drover-{}", names::digest(&[&identity, source.default_namespace(), pair]));
+        let name = names::pair_account(&identity, source.default_namespace(), pair);
         let reference = Kind::SERVICE_ACCOUNT.at(destination.default_namespace(), &name);
         Ok(Self { source, destination, reference })
     }

@@ -1,10 +1,11 @@
-//! The flags that make a Migration's spec.
+//! The flags that make a Migration's spec. Only what was asked for is set, so that the daemon's defaults apply.
 
 use serde_json::{Value, json};
 
 use super::local;
 use crate::api::{Check, Object, OnConflict};
 
+/// What moves, and what it is called on the destination.
 #[derive(clap::Args)]
 pub struct SpecFlags {
     /// The namespaces to migrate; by default, the one given with -n
@@ -16,7 +17,7 @@ pub struct SpecFlags {
     pair: Option<String>,
 
     /// A ClusterPair in the admin namespace, for namespaces and cluster-scoped objects
-    #[arg(long, value_name = "PAIR", conflicts_with = "local")]
+    #[arg(long, value_name = "PAIR", conflicts_with = "to")]
     admin_pair: Option<String>,
 
     /// Use another storage class on the destination
@@ -26,10 +27,6 @@ pub struct SpecFlags {
     /// Use another VolumeAttributesClass on the destination; an empty name stands for none
     #[arg(long = "attributes-class", value_name = "FROM=TO", value_parser = assignment)]
     attributes_classes: Vec<(String, String)>,
-
-    /// A VolumeAttributesClass that the destination's claims have only during the copy
-    #[arg(long, value_name = "CLASS")]
-    class_during_copy: Option<String>,
 
     /// Use another namespace on the destination
     #[arg(long = "map-namespace", value_name = "FROM=TO", value_parser = assignment)]
@@ -42,6 +39,31 @@ pub struct SpecFlags {
     /// Migrate only objects that have this label
     #[arg(long = "selector", short = 'l', value_name = "KEY=VALUE", value_parser = assignment, value_delimiter = ',')]
     selectors: Vec<(String, String)>,
+
+    /// Copy no data: reattach volumes that both clusters reach
+    #[arg(long)]
+    no_volumes: bool,
+
+    /// Migrate only claims and their data
+    #[arg(long)]
+    no_resources: bool,
+
+    /// Also migrate Jobs that have not finished
+    #[arg(long)]
+    jobs: bool,
+
+    /// A ResourceTransformation to apply to the objects
+    #[arg(long = "transform", value_name = "NAME", value_delimiter = ',')]
+    transformations: Vec<String>,
+}
+
+/// How a run goes.
+#[derive(clap::Args)]
+#[group(conflicts_with = "filename")]
+pub struct RunFlags {
+    /// A VolumeAttributesClass that the destination's claims have only during the copy
+    #[arg(long, value_name = "CLASS")]
+    class_during_copy: Option<String>,
 
     /// Start the applications on the destination, instead of parking them
     #[arg(long)]
@@ -91,18 +113,6 @@ pub struct SpecFlags {
     #[arg(long, ignore_case = true, value_name = "CHECK", value_delimiter = ',')]
     waive: Vec<Check>,
 
-    /// Copy no data: reattach volumes that both clusters reach
-    #[arg(long)]
-    no_volumes: bool,
-
-    /// Migrate only claims and their data
-    #[arg(long)]
-    no_resources: bool,
-
-    /// Also migrate Jobs that have not finished
-    #[arg(long)]
-    jobs: bool,
-
     /// Delete what earlier runs put on the destination and the source has since lost
     #[arg(long)]
     purge: bool,
@@ -139,10 +149,6 @@ pub struct SpecFlags {
     #[arg(long)]
     discard_stale_writes: bool,
 
-    /// A ResourceTransformation to apply to the objects
-    #[arg(long = "transform", value_name = "NAME", value_delimiter = ',')]
-    transformations: Vec<String>,
-
     /// Copy claims live, even where their storage offers a snapshot or a clone
     #[arg(long)]
     no_snapshots: bool,
@@ -153,10 +159,29 @@ pub struct SpecFlags {
 }
 
 impl SpecFlags {
-    /// Only what was asked for, so that the daemon's defaults apply to the rest.
-    pub fn spec(&self, namespace: &str) -> Object {
+    pub fn spec(&self, namespace: &str) -> Value {
         let map = |pairs: &[(String, String)]| pairs.iter().cloned().collect::<Value>();
-        let flag = |is_set: bool, value: bool| is_set.then_some(value);
+        given(json!({
+            "clusterPair": self.pair.as_deref().unwrap_or(local::PAIR),
+            "adminClusterPair": self.admin_pair,
+            "namespaces": if self.namespaces.is_empty() { json!([namespace]) } else { json!(self.namespaces) },
+            "storageClassMapping": map(&self.storage_classes),
+            "volumeAttributesClassMapping": map(&self.attributes_classes),
+            "namespaceMapping": map(&self.namespace_mappings),
+            "schedulerNameMapping": map(&self.schedulers),
+            "selectors": map(&self.selectors),
+            "includeVolumes": flag(self.no_volumes, false),
+            "includeResources": flag(self.no_resources, false),
+            "includeOptionalResourceTypes": self.jobs.then_some(["Job"]),
+            "transformSpecs": self.transformations,
+            // Whoever types a name means it.
+            "skipDeletedNamespaces": false,
+        }))
+    }
+}
+
+impl RunFlags {
+    pub fn fields(&self) -> Value {
         let mut options = Object::default();
         options.set("/waitForGo", flag(self.wait_for_go, true));
         options.set("/downtimeLimit", self.downtime_limit.clone());
@@ -164,16 +189,8 @@ impl SpecFlags {
         for (field, services) in [("/include", &self.bridge_back), ("/exclude", &self.no_bridge)] {
             bridges.set(field, (!services.is_empty()).then(|| services.clone()));
         }
-        let mut spec = Object::from(json!({
-            "clusterPair": self.pair.as_deref().unwrap_or(local::PAIR),
-            "adminClusterPair": self.admin_pair,
-            "namespaces": if self.namespaces.is_empty() { json!([namespace]) } else { json!(self.namespaces) },
-            "storageClassMapping": map(&self.storage_classes),
-            "volumeAttributesClassMapping": map(&self.attributes_classes),
+        given(json!({
             "volumeAttributesClassDuringCopy": self.class_during_copy,
-            "namespaceMapping": map(&self.namespace_mappings),
-            "schedulerNameMapping": map(&self.schedulers),
-            "selectors": map(&self.selectors),
             "startApplications": flag(self.start, true),
             "forceStart": flag(self.force, true),
             "briefStop": flag(self.brief_stop, true),
@@ -185,9 +202,6 @@ impl SpecFlags {
             "pauseGitOps": flag(self.pause_gitops, true),
             "stopOperators": self.stop_operators,
             "waiveChecks": self.waive,
-            "includeVolumes": flag(self.no_volumes, false),
-            "includeResources": flag(self.no_resources, false),
-            "includeOptionalResourceTypes": self.jobs.then_some(["Job"]),
             "purgeDeletedResources": flag(self.purge, true),
             "verify": flag(self.verify, true),
             "waiveOwnership": flag(self.waive_ownership, true),
@@ -197,15 +211,19 @@ impl SpecFlags {
             "onConflict": self.on_conflict,
             "overwriteStarted": self.overwrite_started,
             "discardStaleWrites": flag(self.discard_stale_writes, true),
-            "transformSpecs": self.transformations,
             "pointInTime": flag(self.no_snapshots, false),
-            // Whoever types a name means it.
-            "skipDeletedNamespaces": false,
-        }));
-        let given = spec.clone();
-        spec.retain_keys("", |field| ![json!(null), json!({}), json!([])].contains(&given.at("")[field]));
-        spec
+        }))
     }
+}
+
+fn flag(is_set: bool, value: bool) -> Option<bool> {
+    is_set.then_some(value)
+}
+
+fn given(mut fields: Value) -> Value {
+    let is_given = |_: &String, value: &mut Value| ![json!(null), json!({}), json!([])].contains(value);
+    fields.as_object_mut().into_iter().for_each(|fields| fields.retain(is_given));
+    fields
 }
 
 pub fn assignment(text: &str) -> Result<(String, String), &'static str> {

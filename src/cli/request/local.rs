@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use clap::builder::ArgPredicate;
 
 use crate::activation::read_mark;
 use crate::api::is_final;
@@ -13,7 +14,7 @@ use crate::api::{
 use crate::cli::connection::Flags;
 use crate::cli::output::remark;
 use crate::cli::run::Run;
-use crate::cluster::{Cluster, Query};
+use crate::cluster::{Cluster, ClusterError, Query};
 use crate::config::{Layers, Settings};
 use crate::daemon::Foreground;
 use crate::migration::{Local, Store, has_switched};
@@ -26,26 +27,26 @@ pub const PAIR: &str = "local";
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "With no daemon")]
 pub struct LocalFlags {
-    /// Do the work in this process; Ctrl-C cleans up, and the same command resumes
-    #[arg(long, requires = "to")]
+    /// Implied by --to
+    #[arg(long, requires = "to", default_value_if("to", ArgPredicate::IsPresent, "true"))]
     pub local: bool,
-    /// The destination's context
-    #[arg(long, requires = "local", value_name = "CONTEXT")]
+    /// The destination's context. The work is done in this process; Ctrl-C cleans up, and the same command resumes
+    #[arg(long, value_name = "CONTEXT")]
     to: Option<String>,
     /// The kubeconfig that has that context, if it is another
-    #[arg(long, requires = "local", value_name = "FILE")]
+    #[arg(long, requires = "to", value_name = "FILE")]
     to_kubeconfig: Option<PathBuf>,
     /// The movers' image, which both clusters must be able to pull
-    #[arg(long, requires = "local", value_name = "IMAGE")]
+    #[arg(long, requires = "to", value_name = "IMAGE")]
     mover_image: Option<String>,
     /// How volume data travels; a tunnel passes through this machine
-    #[arg(long, requires = "local", ignore_case = true)]
+    #[arg(long, requires = "to", ignore_case = true)]
     transport: Option<Transport>,
     /// Declare that both clusters reach the same volumes
-    #[arg(long, requires = "local")]
+    #[arg(long, requires = "to")]
     shared_storage: bool,
     /// A file of settings, as the daemon takes
-    #[arg(long, requires = "local", value_name = "FILE")]
+    #[arg(long, requires = "to", value_name = "FILE")]
     config: Option<PathBuf>,
 }
 
@@ -59,6 +60,7 @@ impl LocalFlags {
         connection: &Flags,
         cluster: Cluster,
         mut migration: Object,
+        stem: Option<&str>,
     ) -> anyhow::Result<Run> {
         migration.set("/spec/clusterPair", PAIR);
         migration.remove("/spec/adminClusterPair");
@@ -77,7 +79,7 @@ impl LocalFlags {
             let server = migration.annotation(keys::DESTINATION_SERVER).unwrap_or_default();
             let route =
                 [server, &spec.namespaces.join(","), &migration.at("/spec/namespaceMapping").to_string()];
-            migration.set("/metadata/name", format!("{PAIR}-{}", names::digest(&route)));
+            migration.set("/metadata/name", format!("{}-{}", stem.unwrap_or(PAIR), names::digest(&route)));
         }
 
         let store = Store::new(foreground.source(), migration.reference(&Kind::MIGRATION), true);
@@ -87,7 +89,21 @@ impl LocalFlags {
         }
         if let Some(earlier) = earlier {
             let is_open = !is_final(&earlier) || !earlier.items("/status/moverNamespaces").is_empty();
-            if is_open && can_resume(&earlier, &migration)? {
+            // Nothing of an audit or a rehearsal is worth resuming.
+            if is_open && stem.is_some() && !is_final(&earlier) {
+                ensure!(
+                    Foreground::has_gone(&cluster, &store).await,
+                    "{} has not ended; wait for it, or run `drover cancel {} -n {namespace}`",
+                    store.reference,
+                    earlier.name()
+                );
+                let cancel = |earlier: &mut Object| {
+                    earlier.annotate(keys::CANCEL, "its process has gone");
+                    Ok::<_, ClusterError>(())
+                };
+                store.modify(cancel).await?;
+            }
+            if is_open && stem.is_none() && can_resume(&earlier, &migration)? {
                 remark!("Resuming {}", store.holder);
                 return Ok(Run::new(cluster, store, earlier).carried_out_by(foreground));
             } else if is_open {

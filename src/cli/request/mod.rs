@@ -6,15 +6,15 @@ mod manifest;
 mod plan;
 mod take_over;
 
-pub use self::flags::assignment;
+pub use self::flags::{RunFlags, assignment};
 pub use self::plan::PlanRequest;
 pub use self::take_over::take_over;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::flags::SpecFlags;
 use super::connection::Flags;
@@ -24,6 +24,23 @@ use crate::api::{Kind, MigrationSpec, Object, names};
 use crate::cluster::Cluster;
 use crate::migration::Store;
 use crate::plan::scope;
+
+/// The fields by which a run stops, starts or deletes anything.
+const NOT_FOR_A_LOOK: [&str; 13] = [
+    "awaitReady",
+    "bridge",
+    "bridgeOptions",
+    "briefStop",
+    "cutover",
+    "cutoverOptions",
+    "dryRun",
+    "pauseGitOps",
+    "postExecRule",
+    "preExecRule",
+    "probe",
+    "purgeDeletedResources",
+    "startApplications",
+];
 
 #[derive(clap::Args)]
 pub struct Request {
@@ -37,8 +54,19 @@ pub struct Request {
 }
 
 pub enum Purpose {
-    Migrate { name: Option<String> },
-    Plan { probe: bool },
+    Migrate {
+        name: Option<String>,
+        fields: Value,
+    },
+    Plan {
+        probe: bool,
+        fields: Value,
+    },
+    /// An audit or a rehearsal. Of a manifest it takes what moves, and not how.
+    Look {
+        stem: &'static str,
+        fields: Value,
+    },
 }
 
 impl Request {
@@ -56,27 +84,42 @@ impl Request {
             &Flags { namespace: self.namespace(connection, written.as_ref())?, ..connection.clone() };
         let cluster = connection.connect().await?;
         let namespace = cluster.default_namespace();
+        let is_a_migration = written.as_ref().is_none_or(|written| !written.is_a(&Kind::PLAN));
         let mut migration = written.unwrap_or_else(|| json!({"spec": self.spec.spec(namespace)}).into());
         migration.set_kind(&Kind::MIGRATION);
         migration.set("/metadata/namespace", namespace);
-        match purpose {
-            Purpose::Migrate { name } => {
-                name.into_iter().for_each(|name| migration.set("/metadata/name", name))
+        let (stem, fields) = match purpose {
+            Purpose::Migrate { name, fields } => {
+                name.into_iter().for_each(|name| migration.set("/metadata/name", name));
+                (None, fields)
             }
-            Purpose::Plan { probe } => {
+            Purpose::Plan { probe, fields } => {
                 migration.set("/metadata/name", stamped("plan"));
                 migration.set("/spec/dryRun", true);
                 migration.set("/spec/probe", probe);
+                (None, fields)
             }
-        }
+            Purpose::Look { stem, fields } => {
+                ensure!(
+                    is_a_migration,
+                    "a MigrationPlan cannot be used here; name one group's namespaces, and its mappings"
+                );
+                migration.remove("/metadata/name");
+                migration.retain_keys("/spec", |field| !NOT_FOR_A_LOOK.contains(&field));
+                (Some(stem), fields)
+            }
+        };
+        let mut spec = migration.at("/spec").clone();
+        json_patch::merge(&mut spec, &fields);
+        migration.set("/spec", spec);
         if self.local.local {
-            return self.local.submit(connection, cluster, migration).await;
+            return self.local.submit(connection, cluster, migration, stem).await;
         }
 
         let spec: MigrationSpec = migration.parse("spec")?;
         scope::check(&spec)?;
         if migration.name().is_empty() {
-            migration.set("/metadata/name", stamped(&spec.cluster_pair));
+            migration.set("/metadata/name", stamped(stem.unwrap_or(&spec.cluster_pair)));
         }
         check_pair(&cluster, &spec.cluster_pair).await?;
         let store = Store::new(&cluster, migration.reference(&Kind::MIGRATION), false);

@@ -21,7 +21,15 @@ pub struct Admission<'a> {
     pub namespaces: Vec<Object>,
     pub turn: Turn,
     /// On its destination namespaces.
-    _lock: Lock<'a, Site>,
+    lock: Option<Lock<'a, Site>>,
+}
+
+impl Admission<'_> {
+    /// For a run that has no more to do with those namespaces, nor any work that a limit should count.
+    pub fn leave_the_destination(&mut self) {
+        self.lock = None;
+        self.turn.give_up();
+    }
 }
 
 /// `rules` are settled first, for what an earlier attempt left undone, and then found afresh.
@@ -43,9 +51,11 @@ pub async fn admit<'a>(
     let transformations = transformations::find(migration, reporter, &spec, &scope.namespaces).await?;
     let destination = connect(migration, reporter, &spec).await?;
 
+    reporter.tell(RunEvent::Connected(name_destination(migration, &spec, destination.cluster.server())));
+
     let sites = scope.namespaces.iter().map(|source| destination.site(spec.destination_namespace(source)));
     let lock = shared.sites.take(sites.filter(|_| !spec.dry_run).collect());
-    let _lock = reporter.waiting_for(|| "another run into the same namespace to end".to_owned(), lock).await;
+    let lock = reporter.waiting_for(|| "another run into the same namespace to end".to_owned(), lock).await;
     let turn = Turn::take(migration, reporter, &destination).await;
     reporter.tell(RunEvent::Entered(Stage::Initial));
 
@@ -73,6 +83,7 @@ pub async fn admit<'a>(
         rancher_projects: destination.cluster_wide_pair().platform_options.rancher.project_mappings.clone(),
         transformations,
         cutover: spec.cutover.then(|| migration.uid.clone()),
+        confinement: None,
         keeps_a_standby: migration.last_seen().label(keys::SCHEDULE).is_some(),
         signature: signature(migration),
         spec,
@@ -84,6 +95,7 @@ pub async fn admit<'a>(
         served_by_destination: served_by_destination.into(),
         settings: shared.settings.clone(),
         applies: shared.settings.pools.applies.share(&migration.uid),
+        is_mirrored: false,
     };
     for missing in &scope.missing {
         let reason = "it does not exist at the source, or is being deleted".to_owned();
@@ -91,7 +103,15 @@ pub async fn admit<'a>(
     }
     let (migration, reporter) = (migration.clone(), reporter.clone());
     let run = RunContext { migration, planner: planner.into(), clusters, reporter };
-    Ok(Admission { run: run.into(), namespaces, turn, _lock })
+    Ok(Admission { run: run.into(), namespaces, turn, lock: Some(lock) })
+}
+
+fn name_destination(migration: &MigrationContext, spec: &MigrationSpec, server: &str) -> String {
+    let server = server.trim_end_matches('/');
+    match migration.last_seen().annotation(keys::DESTINATION_CONTEXT).filter(|_| migration.is_local()) {
+        Some(context) => format!("context {context} ({server})"),
+        None => format!("pair {} ({server})", spec.cluster_pair),
+    }
 }
 
 fn check_size(namespaces: usize, most: usize) -> Result<()> {

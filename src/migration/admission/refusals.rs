@@ -18,7 +18,7 @@ pub async fn refuse_what_is_unsafe(run: &RunContext) -> Result<()> {
     check_rights(clusters, planner).await
 }
 
-async fn refuse_to_migrate_onto_itself(clusters: &Clusters, planner: &Planner) -> Result<()> {
+pub async fn refuse_to_migrate_onto_itself(clusters: &Clusters, planner: &Planner) -> Result<()> {
     for namespace in planner.destination_namespaces().filter(|mapped| planner.namespaces.contains(*mapped)) {
         let is_itself = match &clusters.remote.identity {
             Some(identity) => *identity == planner.source_cluster,

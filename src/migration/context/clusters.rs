@@ -18,6 +18,8 @@ pub struct Clusters {
     pub served_by_destination: Rc<Catalog>,
     pub settings: Settings,
     pub applies: Share,
+    /// `source` is the destination itself.
+    pub is_mirrored: bool,
 }
 
 impl Clusters {

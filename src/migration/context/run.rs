@@ -60,6 +60,31 @@ impl RunContext {
         Self { clusters: Clusters { applies, ..self.clusters.clone() }, ..self.clone() }
     }
 
+    /// The same, with the destination's namespaces for its source. Nothing is mapped a second time.
+    pub fn mirrored(&self) -> Self {
+        let (spec, clusters) = (self.spec(), &self.clusters);
+        let spec = MigrationSpec {
+            selectors: spec.selectors.clone(),
+            exclude_selectors: spec.exclude_selectors.clone(),
+            exclude_resource_types: spec.exclude_resource_types.clone(),
+            include_resources: spec.include_resources,
+            include_optional_resource_types: spec.include_optional_resource_types.clone(),
+            include_network_policy_with_cidr: spec.include_network_policy_with_cidr,
+            ignore_owner_references_check: spec.ignore_owner_references_check,
+            bandwidth_limit: spec.bandwidth_limit.clone(),
+            waive_ownership: spec.waive_ownership,
+            point_in_time: Some(false),
+            ..MigrationSpec::default()
+        };
+        let namespaces = self.planner.destination_namespaces().map(str::to_owned).collect();
+        let planner =
+            Planner { spec, namespaces, transformations: Default::default(), ..(*self.planner).clone() };
+        let (source, served_by_source) =
+            (clusters.remote.cluster.clone(), clusters.served_by_destination.clone());
+        let clusters = Clusters { source, served_by_source, is_mirrored: true, ..clusters.clone() };
+        Self { planner: planner.into(), clusters, ..self.clone() }
+    }
+
     /// This run's share of `limits.volumes`.
     pub fn volume_permits(&self) -> Share {
         let Clusters { settings, remote, .. } = &self.clusters;

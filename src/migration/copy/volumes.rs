@@ -195,7 +195,14 @@ impl Volumes {
     fn namespaces(&self) -> Vec<String> {
         let with_claims = self.all.iter().map(|volume| volume.claim.destination_namespace());
         let all = self.run.planner.destination_namespaces().filter(|_| self.run.spec().cutover);
-        with_claims.chain(all).collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
+        let read = self.run.planner.namespaces.iter().filter(|_| self.run.clusters.is_mirrored);
+        with_claims
+            .chain(all)
+            .chain(read.map(String::as_str))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Movers start before the objects are applied, and cannot wait for these.

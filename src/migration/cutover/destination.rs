@@ -218,7 +218,11 @@ impl<'a> DestinationStart<'a> {
             None => Ok(()),
             Some(late) => Err(Failure::permanent(format!(
                 "{late} was not ready within cutover.ready_timeout{}",
-                self.latest_warning(&late).await.map(|words| format!(": {words}")).unwrap_or_default()
+                self.destination
+                    .why_unready(&late)
+                    .await
+                    .map(|words| format!(": {words}"))
+                    .unwrap_or_default()
             ))),
         };
         join_all(namespaces.map(wait)).await.into_iter().collect()
@@ -289,15 +293,6 @@ impl<'a> DestinationStart<'a> {
         try_join_all(entries.iter().map(|entry| rebuilt::await_one(self.destination, entry, patience)))
             .await
             .map(drop)
-    }
-
-    /// The latest warning about an object, or about what is named after it.
-    async fn latest_warning(&self, object: &ObjectRef) -> Option<String> {
-        let query = Query::within(&Kind::EVENT, object.namespace.as_deref()?).with_field("type", "Warning");
-        let events = self.destination.once().list(&query).await.ok()?;
-        let its_own =
-            events.iter().filter(|event| event.text("/involvedObject/name").starts_with(&object.name));
-        Some(its_own.max_by_key(|event| event.text("/lastTimestamp"))?.text("/message").to_owned())
     }
 
     /// Each namespace's name at the source, and on the destination.

@@ -5,10 +5,12 @@ use tracing::info;
 use super::pair::Movers;
 use super::pod::MoverPod;
 use super::{route, tunnel};
-use crate::api::{Listener, NetworkPath, Transport};
+use crate::api::{self, Listener, NetworkPath, Transport};
 use crate::cluster::PortStream;
 use crate::migration::claim::Claim;
-use crate::mover::{CONTROL_PORT, Contents, Control, MoverError, PassReport, PassRequest, Progress, Route};
+use crate::mover::{
+    CONTROL_PORT, Contents, Control, MoverError, PassReport, PassRequest, Progress, Route, Summary,
+};
 use crate::plan::overwrite_entry;
 use crate::supervision::{Failure, Result};
 
@@ -97,9 +99,13 @@ pub async fn pass(
     by(NetworkPath::Tunnel, Route::Accept).await.map_err(PassError::Mover)
 }
 
-async fn connect(claim: &Claim, mover: &MoverPod) -> Result<Control<PortStream>> {
+pub async fn connect(claim: &Claim, mover: &MoverPod) -> Result<Control<PortStream>> {
     let stream = mover.cluster.connect_to_port(&mover.pod, CONTROL_PORT).await.map_err(MoverPod::lost)?;
     Control::open(stream).await.map_err(|error| failure(claim, error))
+}
+
+pub fn contents(Summary { files, bytes, digest }: Summary) -> api::Contents {
+    api::Contents { count: files, bytes, digest }
 }
 
 pub fn failure(claim: &Claim, error: MoverError) -> Failure {

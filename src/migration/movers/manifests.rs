@@ -121,13 +121,19 @@ impl Manifest<'_> {
 
     /// Takes the application's place before the scheduler, and mounts nothing.
     pub fn binder(&self, claims: &[&str]) -> Object {
-        let mut pod = self.on_destination(self.bare_pod(&["drover", "mover", "wait"]));
+        let mut pod = self.errand(&["wait"]);
         let fellows = json!({"matchLabels": {keys::TRANSFER: self.transfer}});
         for (field, value) in self.consumer.constraints(&fellows).entries("") {
             pod.set(&format!("/spec/{field}"), value.clone());
         }
         let volume = |(index, claim)| json!({"name": format!("claim-{index}"), "persistentVolumeClaim": {"claimName": claim}});
         pod.set("/spec/volumes", claims.iter().enumerate().map(volume).collect::<Value>());
+        pod
+    }
+
+    /// Runs `drover mover` on the destination, with no privilege and no volume.
+    pub fn errand(&self, arguments: &[&str]) -> Object {
+        let mut pod = self.on_destination(self.bare_pod(&[&["drover", "mover"], arguments].concat()));
         pod.set("/spec/securityContext/runAsUser", NOBODY);
         pod.set("/spec/securityContext/runAsNonRoot", true);
         pod
@@ -195,7 +201,7 @@ impl Manifest<'_> {
     }
 
     /// A pair may choose the image on its own side only.
-    fn on_destination(&self, mut pod: Object) -> Object {
+    pub(super) fn on_destination(&self, mut pod: Object) -> Object {
         let pair = &self.run.clusters.remote.pair;
         if !pair.mover_image.is_empty() {
             pod.set(&format!("{CONTAINER}/image"), pair.mover_image.as_str());

@@ -61,16 +61,22 @@ impl Movers {
         Ok(receiver)
     }
 
-    /// For measuring the source's files, `beside` a pod that has them mounted.
+    /// For reading the source's files, `beside` a pod that has them mounted.
     pub async fn start_lone_sender(claim: &Claim, beside: Option<&Object>) -> Result<MoverPod> {
-        let (sender, keys) = (Self::sender_of(claim), TransferKeys::generate().map_err(Failure::permanent)?);
-        sender.clear().await?;
-        let (manifest, host) =
-            (sending(claim, &sender, "measurement"), Host::of(&sender.cluster, beside).await?);
-        sender.create(Kind::SECRET, manifest.secret(&keys.sender)).await?;
-        sender.create_pod(manifest.sender(&attachment(claim), host.as_ref()), &claim.consumer).await?;
-        sender.await_running(claim.run.config().timeouts.mover_start).await?;
+        let sender = Self::sender_of(claim);
+        let (manifest, host) = (sending(claim, &sender, "reading"), Host::of(&sender.cluster, beside).await?);
+        start_alone(claim, &sender, &manifest, manifest.sender(&attachment(claim), host.as_ref())).await?;
         Ok(sender)
+    }
+
+    /// The same for the destination's, which it mounts read-only too.
+    pub async fn start_reader(claim: &Claim, beside: Option<&Object>) -> Result<MoverPod> {
+        let reader = Self::reader_of(claim);
+        let (manifest, host) =
+            (receiving(claim, &reader, "reading"), Host::of(&reader.cluster, beside).await?);
+        let pod = manifest.sender(&Attachment { tolerations: &[], ..attachment(claim) }, host.as_ref());
+        start_alone(claim, &reader, &manifest, manifest.on_destination(pod)).await?;
+        Ok(reader)
     }
 
     /// Gives each side's refusal of its mover, if there would be one.
@@ -110,6 +116,12 @@ impl Movers {
         let (source, migration) = (&claim.item.source, &claim.run.migration);
         let name = format!("drover-send-{}", names::digest(&[&claim.run.owner_of_movers(), &source.name]));
         MoverPod::new(migration, claim.source(), source, name)
+    }
+
+    pub fn reader_of(claim: &Claim) -> MoverPod {
+        let (target, migration) = (&claim.item.target, &claim.run.migration);
+        let name = format!("drover-read-{}", names::digest(&[&migration.uid, &target.name]));
+        MoverPod::new(migration, claim.destination(), target, name)
     }
 
     pub fn receiver_of(claim: &Claim) -> MoverPod {
@@ -176,6 +188,14 @@ async fn create(
     sender.create_pod(pod, &claim.consumer).await?;
     info!(sender = sender.pod.name, receiver = receiver.pod.name, "movers created");
     Ok(())
+}
+
+async fn start_alone(claim: &Claim, mover: &MoverPod, manifest: &Manifest<'_>, pod: Object) -> Result<()> {
+    mover.clear().await?;
+    let keys = TransferKeys::generate().map_err(Failure::permanent)?;
+    mover.create(Kind::SECRET, manifest.secret(&keys.sender)).await?;
+    mover.create_pod(pod, manifest.consumer).await?;
+    mover.await_running(claim.run.config().timeouts.mover_start).await.map(drop)
 }
 
 fn scratch_receiver(claim: &Claim, namespace: &str) -> MoverPod {

@@ -110,7 +110,7 @@ async fn read_namespace(
         presence.arrivals =
             Arrivals::of(&source.get(&Arrivals::place(namespace)).await?.unwrap_or_default()).into();
     }
-    let pairs = source.list_if_served(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
+    let pairs = source.list_if_allowed(&Query::within(&Kind::CLUSTER_PAIR, namespace)).await?;
     let secret_of = |pair: &Object| pair.text("/spec/kubeconfigSecretRef/name").to_owned();
     inventory.presence.insert(namespace.to_owned(), presence);
     Ok(inventory.absorb(settle(

@@ -27,6 +27,7 @@ mod transformations;
 mod volumes;
 mod writers;
 
+pub use self::census::report_left_behind;
 pub use self::claims::recheck_claims;
 pub use self::stand_ins::{Placements, place_stand_ins};
 pub use self::suites::{before_a_cutover, before_a_stop, dry_run, report_cheaply};

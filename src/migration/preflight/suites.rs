@@ -62,7 +62,7 @@ async fn cheap(checks: &Preflight<'_>) -> Result<()> {
     check_mentions(checks);
     operators::check_live_kinds(checks);
     tokio::try_join!(
-        census::report_left_behind(checks),
+        census::report_left_behind(checks.run, checks.inventory),
         check_classes(checks),
         check_references(checks),
         check_mappings(checks),

@@ -9,7 +9,7 @@ use crate::migration::context::{MigrationContext, RunContext};
 use crate::migration::copy::{self, Volumes};
 use crate::migration::rules::Rules;
 use crate::migration::status::{Reporter, RunEvent};
-use crate::migration::{cutover, objects, planning, preflight};
+use crate::migration::{audit, cutover, objects, overwrites, planning, preflight, rehearsal};
 use crate::plan::Inventory;
 use crate::supervision::{Failure, Result};
 
@@ -27,10 +27,22 @@ pub async fn execute(
     let destination = admitted.run.clusters.remote.clone();
     // Waiting out a dead cluster here would keep the permits from runs that could use them.
     tokio::select! {
-        outcome = run_stages(&mut admitted, rules) => outcome,
+        outcome = carry_out(&mut admitted, rules) => outcome,
         error = destination.outage() => Err(Failure::transient(error)),
         error = migration.shared.source.outage() => Err(Failure::transient(error)),
     }
+}
+
+async fn carry_out(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {
+    let run = &admitted.run.clone();
+    if run.spec().audit {
+        return audit::audit(run, &admitted.namespaces).await;
+    }
+    if let Some(options) = &run.spec().rehearsal {
+        return rehearsal::rehearse(admitted, options, rules).await;
+    }
+    let outcome = run_stages(admitted, rules).await;
+    overwrites::advise(run, &outcome).await.and(outcome)
 }
 
 async fn run_stages(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {

@@ -10,8 +10,8 @@ use crate::cluster::Cluster;
 use crate::handover::Decision;
 use crate::migration::context::MigrationContext;
 use crate::migration::rules::Rules;
-use crate::migration::status::{Reporter, RunEvent, RunStatus};
-use crate::migration::{bridging, cutover, movers};
+use crate::migration::status::{RehearsalEvent, Reporter, RunEvent, RunStatus};
+use crate::migration::{bridging, cutover, movers, rehearsal};
 use crate::supervision::{Cause, Failure, Result};
 
 /// With a destination that does not answer.
@@ -77,12 +77,15 @@ pub async fn finalize(
             reporter.tell(RunEvent::MoverNamespaces(Vec::new()));
         }
     }
+    let leftover =
+        if spec.rehearsal.is_some() { clear_rehearsal(migration, reporter, &spec).await? } else { None };
     if is_cancelled {
         info!("cancelled");
     } else {
         keep_report(migration, reporter).await?;
         // A dead destination delays its own clean-up, but not the final status.
-        let mut causes: Vec<_> = failure.iter().chain(&rule_failure).map(Failure::to_string).collect();
+        let mut causes: Vec<_> =
+            failure.iter().chain(&rule_failure).chain(&leftover).map(Failure::to_string).collect();
         // Say first where the application is, so that a long cause cannot crowd it out of the status.
         let is_outdated = failure.as_ref().and_then(Failure::cause) == Some(Cause::SourceRestarted);
         if let Some((first, whereabouts)) = causes.first_mut().zip(whereabouts.filter(|_| !is_outdated)) {
@@ -129,6 +132,33 @@ async fn settle_bridges(
         Ok(()) => {}
     }
     Ok(())
+}
+
+/// Gives what keeps the copy from going, if no further try would help.
+async fn clear_rehearsal(
+    migration: &MigrationContext,
+    reporter: &Reporter,
+    spec: &MigrationSpec,
+) -> Result<Option<Failure>> {
+    if reporter.status().await?.rehearsal_namespaces().is_empty() {
+        return Ok(None);
+    }
+    let clear = async {
+        let gone = || Failure::permanent("no credentials lead to the destination any more");
+        rehearsal::clear(migration, &reconnect(migration, spec).await?.ok_or_else(gone)?.briefly()).await
+    };
+    match reporter.waiting_for(|| "the copy to be removed".to_owned(), clear).await {
+        Err(failure) if failure.is_transient() && !migration.is_local() => Err(failure),
+        Err(failure) => {
+            let failure = failure.about("its copy may be left");
+            migration.warn("RehearsalLeft", &failure.to_string()).await;
+            Ok(Some(failure))
+        }
+        Ok(()) => {
+            reporter.tell(RunEvent::Rehearsal(RehearsalEvent::Removed));
+            Ok(None)
+        }
+    }
 }
 
 /// A run does not fail for want of room for its report.

@@ -5,18 +5,22 @@ use std::collections::BTreeSet;
 use actix::Message;
 
 use crate::api::{
-    Awaited, ClassEntry, Consistency, CutoverPhase, Draw, Estimate, Finding, Handoff, LeftBehind,
-    NetworkPath, ObjectRef, PlannedBridge, PlannedChange, RuleCleanup, Stage, State,
+    Awaited, ClassEntry, Consistency, CutoverPhase, Difference, Draw, Estimate, Evidence, Finding, Handoff,
+    LeftBehind, NetworkPath, ObjectRef, Origin, PlannedBridge, PlannedChange, RuleCleanup, Stage, State,
 };
 
 #[derive(Message)]
 #[rtype("()")]
 pub enum RunEvent {
     Waiting(String),
+    /// With the name of the destination.
+    Connected(String),
     Entered(Stage),
     /// This many more objects are meant to move, unless they turn out to be skipped.
     Planned(usize),
     Object(ObjectRef, Outcome),
+    /// Ahead of its turn. Its entry is then not to call it unchanged.
+    Written(ObjectRef),
     /// Of this claim of the source.
     Volume(ObjectRef, VolumeEvent),
     VolumesDone,
@@ -24,6 +28,9 @@ pub enum RunEvent {
     Recount,
     Preflight(PreflightEvent),
     Cutover(CutoverEvent),
+    Audit(AuditEvent),
+    Rehearsal(RehearsalEvent),
+    OverwriteNeeded(Vec<String>),
     ResourcesDone,
     MoverNamespaces(Vec<String>),
     /// One more of those.
@@ -57,6 +64,23 @@ pub enum VolumeEvent {
         notes: Vec<String>,
     },
     Class(ClassEntry),
+    Compared(Evidence),
+}
+
+pub enum AuditEvent {
+    Begun,
+    Differences(Vec<Difference>),
+    Objects(Evidence),
+}
+
+pub enum RehearsalEvent {
+    /// In these namespaces of the destination.
+    Begun(Origin, Vec<String>),
+    Isolated,
+    Ready(std::time::Duration),
+    /// In this pod.
+    Checked(String),
+    Removed,
 }
 
 pub enum PreflightEvent {

@@ -2,12 +2,15 @@
 
 mod events;
 mod forecast;
+mod rehearsal;
 mod report;
 mod reporter;
 mod run_status;
 mod size;
 
-pub use self::events::{CutoverEvent, Outcome, PreflightEvent, RunEvent, VolumeEvent};
+pub use self::events::{
+    AuditEvent, CutoverEvent, Outcome, PreflightEvent, RehearsalEvent, RunEvent, VolumeEvent,
+};
 pub use self::report::{Entry, read_report};
 pub use self::reporter::{Get, Load, Reporter, Save};
 pub use self::run_status::{Notice, RunStatus};

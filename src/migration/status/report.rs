@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::api::{Kind, Object, ObjectRef, ResourceEntry, VolumeEntry, keys, names};
+use crate::api::{Difference, Kind, Object, ObjectRef, ResourceEntry, VolumeEntry, keys, names};
 use crate::cluster::Cluster;
 use crate::supervision::{Failure, Result};
 
@@ -25,6 +25,7 @@ const LARGEST_EXPANSION: u64 = 1 << 30;
 pub enum Entry {
     Resource(ResourceEntry),
     Volume(VolumeEntry),
+    Difference(Difference),
 }
 
 /// Compressed as it grows, at some 20 bytes an entry.

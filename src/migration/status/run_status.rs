@@ -1,18 +1,19 @@
 //! Turns what has happened in a run into its status: exact counts, and lists that stay small.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 
-use super::events::{CutoverEvent, Outcome, RunEvent, VolumeEvent};
-use super::forecast;
+use super::events::{AuditEvent, CutoverEvent, Outcome, RunEvent, VolumeEvent};
 use super::report::{Entry, Report};
 use super::size::{KEPT_PER_RANK, brief, fitting};
+use super::{forecast, rehearsal};
 use crate::api::{
-    ClassEntry, ClassState, Condition, Consistency, CutoverPhase, CutoverStatus, Kind, MigrationStatus,
-    Object, ObjectRef, ResourceEntry, RuleCleanup, Stage, State, VolumeEntry,
+    ClassEntry, ClassState, Condition, Consistency, CutoverPhase, CutoverStatus, FindingSeverity, Kind,
+    MigrationStatus, Object, ObjectRef, ResourceEntry, RuleCleanup, Stage, State, VolumeEntry,
 };
 use crate::cluster::Severity;
 
@@ -20,6 +21,8 @@ use crate::cluster::Severity;
 const HANDOFF_BYTES: usize = 48 << 10;
 const VOLUME_BYTES: usize = 80 << 10;
 const RESOURCE_BYTES: usize = 140 << 10;
+const DIFFERENCE_BYTES: usize = 60 << 10;
+const OVERWRITE_BYTES: usize = 16 << 10;
 /// Past this many, failures are only in the status.
 const FAILURE_EVENTS: u64 = 20;
 const MIGRATED: &str = "Resource migrated successfully";
@@ -42,6 +45,8 @@ pub struct RunStatus {
     report: Report,
     /// By namespace and claim.
     volumes: BTreeMap<(String, String), VolumeEntry>,
+    /// Hashes of the objects that this run has written, though a later round may find them unchanged.
+    written: HashSet<u64>,
 }
 
 impl RunStatus {
@@ -59,7 +64,7 @@ impl RunStatus {
     pub fn resumed(migration: &Object) -> Self {
         let mut run = Self::stored(migration);
         run.recount();
-        run.status.plan = None;
+        (run.status.plan, run.status.audit) = (None, None);
         run.status.conditions.clear();
         run
     }
@@ -93,12 +98,46 @@ impl RunStatus {
         self.volumes.values().filter(|entry| entry.status == State::PartialSuccess)
     }
 
+    /// That an audit has found.
+    pub fn differences(&self) -> u64 {
+        let objects = self.status.audit.iter().flat_map(|audit| &audit.objects);
+        objects
+            .chain(self.volumes.values().flat_map(|entry| &entry.evidence))
+            .map(|one| one.differences)
+            .sum()
+    }
+
+    pub fn volume_mentions(&self, claim: &ObjectRef, words: &str) -> bool {
+        self.volumes
+            .get(&(claim.namespace().to_owned(), claim.name.clone()))
+            .is_some_and(|entry| entry.reason.contains(words))
+    }
+
+    /// Whether the reason of any object or volume that failed does.
+    pub fn mentions(&self, words: &str) -> bool {
+        let findings = self
+            .status
+            .plan
+            .iter()
+            .flat_map(|plan| &plan.findings)
+            .filter(|one| one.severity == FindingSeverity::Blocker);
+        let entries = self.resources[0]
+            .iter()
+            .map(|one| &one.reason)
+            .chain(self.volumes.values().map(|one| &one.reason));
+        entries.chain(findings.map(|one| &one.remedy)).any(|reason| reason.contains(words))
+    }
+
     pub fn rule_cleanup(&self) -> &RuleCleanup {
         &self.status.rules
     }
 
     pub fn mover_namespaces(&self) -> &[String] {
         &self.status.mover_namespaces
+    }
+
+    pub fn rehearsal_namespaces(&self) -> &[String] {
+        self.status.rehearsal.as_ref().map_or(&[], |rehearsal| &rehearsal.namespaces)
     }
 
     pub fn volumes_are_done(&self) -> bool {
@@ -115,6 +154,13 @@ impl RunStatus {
         let status = &mut self.status;
         match event {
             RunEvent::Waiting(reason) => (status.status, status.reason) = (State::Pending, brief(reason)),
+            RunEvent::Connected(destination) => status.destination = destination,
+            RunEvent::Written(object) => drop(self.written.insert(hash(&object))),
+            RunEvent::Audit(event) => self.record_audit(event),
+            RunEvent::Rehearsal(event) => rehearsal::record(status.rehearsal.get_or_insert_default(), event),
+            RunEvent::OverwriteNeeded(entries) => {
+                status.overwrite_needed = fitting(&entries, OVERWRITE_BYTES)
+            }
             RunEvent::Entered(stage) => return self.enter(stage, now),
             RunEvent::Planned(count) => self.planned += count as u64,
             RunEvent::Object(object, outcome) => return self.record_resource(object, outcome),
@@ -150,7 +196,10 @@ impl RunStatus {
         let (count, status, rank, reason) = match outcome {
             Outcome::Migrated { unchanged, note, transformed_by: by } => {
                 transformed_by = by;
-                summary.num_of_unchanged_resources += u64::from(unchanged);
+                summary.num_of_unchanged_resources +=
+                    u64::from(unchanged && !self.written.contains(&hash(&object)));
+                // Only a cutover goes over its objects twice.
+                self.written.extend((!unchanged && self.status.cutover.is_some()).then(|| hash(&object)));
                 let (rank, reason) =
                     note.map_or((2, MIGRATED.to_owned()), |note| (1, format!("{MIGRATED}; {note}")));
                 (&mut summary.num_of_migrated_resources, State::Successful, rank, reason)
@@ -183,6 +232,22 @@ impl RunStatus {
         }
         self.report.add(&Entry::Resource(entry));
         notice
+    }
+
+    fn record_audit(&mut self, event: AuditEvent) {
+        let audit = self.status.audit.get_or_insert_default();
+        match event {
+            AuditEvent::Begun => {}
+            AuditEvent::Objects(evidence) => audit.objects = Some(evidence),
+            AuditEvent::Differences(all) => {
+                for difference in all {
+                    audit
+                        .differences
+                        .extend((audit.differences.len() < KEPT_PER_RANK).then(|| difference.clone()));
+                    self.report.add(&Entry::Difference(difference));
+                }
+            }
+        }
     }
 
     fn record_cutover(&mut self, event: CutoverEvent, now: Timestamp) -> Option<Notice> {
@@ -244,6 +309,7 @@ impl RunStatus {
                     (state, Some(consistency), brief(notes.join("; ")));
                 entry.reason = [vec![reason], notes].concat().join("; ");
             }
+            VolumeEvent::Compared(evidence) => entry.evidence = Some(evidence),
             VolumeEvent::Class(class) => {
                 entry.attributes_class = Some(ClassEntry { reason: brief(class.reason), ..class })
             }
@@ -290,6 +356,12 @@ impl RunStatus {
             State::Successful if self.status.volumes.is_none() => {
                 ("Complete", "Nothing blocks it".to_owned())
             }
+            State::Successful if self.status.audit.is_some() => {
+                ("Complete", "The two sides are the same".to_owned())
+            }
+            State::Successful if self.status.rehearsal.is_some() => {
+                ("Complete", "The rehearsal passed".to_owned())
+            }
             State::Successful => ("Complete", format!("Migrated {volumes} volumes and {objects} objects")),
             _ => ("Failed", reason.clone()),
         };
@@ -308,11 +380,11 @@ impl RunStatus {
     /// Every entry, if the final status will not list them all.
     pub fn overflow(mut self) -> Option<Report> {
         self.end(None, Timestamp::now());
-        let MigrationStatus { resources, volumes, .. } = self.to_api(Timestamp::now());
-        let is_cut =
-            resources.len() < self.report.entries || volumes.unwrap_or_default().len() < self.volumes.len();
+        let MigrationStatus { resources, volumes, audit, .. } = self.to_api(Timestamp::now());
+        let listed = resources.len() + audit.unwrap_or_default().differences.len();
+        let is_cut = listed < self.report.entries || volumes.unwrap_or_default().len() < self.volumes.len();
         // A status that was read back from a Migration has only the entries that it listed.
-        let is_whole = self.report.entries >= resources.len();
+        let is_whole = self.report.entries >= listed;
         self.volumes.into_values().for_each(|volume| self.report.add(&Entry::Volume(volume)));
         (is_cut && is_whole).then_some(self.report)
     }
@@ -334,9 +406,16 @@ impl RunStatus {
         status.volumes = status.volumes.and(Some(listed));
         // Listing successes as they come would make each save large.
         let ranks = if status.stage == Stage::Final { 3 } else { 1 };
+        status
+            .audit
+            .iter_mut()
+            .for_each(|audit| audit.differences = fitting(&audit.differences, DIFFERENCE_BYTES));
         // What has to be undone is never cut short.
-        let owed =
-            serde_json::json!([status.mover_namespaces, status.cutover, status.rules]).to_string().len();
+        let MigrationStatus { mover_namespaces, cutover, rules, audit, rehearsal, overwrite_needed, .. } =
+            &status;
+        let owed = serde_json::json!([mover_namespaces, cutover, rules, audit, rehearsal, overwrite_needed])
+            .to_string()
+            .len();
         status.resources =
             fitting(self.resources[..ranks].iter().flatten(), RESOURCE_BYTES.saturating_sub(owed));
 
@@ -367,6 +446,10 @@ impl Notice {
         let is_bad = matches!(reason, State::Failed | State::PartialSuccess);
         Self { severity: if is_bad { Severity::Warning } else { Severity::Normal }, reason, message }
     }
+}
+
+fn hash(object: &ObjectRef) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(object)
 }
 
 fn key(entry: &VolumeEntry) -> (String, String) {

@@ -4,7 +4,7 @@ use actix::Message;
 
 use super::forecast::Forecast;
 use super::snapshot::Snapshot;
-use crate::api::{ObjectRef, Staged, WholeCopy};
+use crate::api::{Evidence, ObjectRef, Staged, WholeCopy};
 use crate::supervision::{Result, Share};
 
 #[derive(Clone, Message)]
@@ -101,6 +101,8 @@ pub struct Reading {
     pub wants_another: bool,
     /// It looked only at what a journal named.
     pub is_by_journal: bool,
+    /// Of `spec.verify`.
+    pub evidence: Option<Evidence>,
 }
 
 impl Pass {

@@ -3,11 +3,12 @@
 use super::record::vanished;
 use super::{blank_volume, guard, room};
 use crate::api::{ATTRIBUTES_CLASS, Kind, Object, keys};
-use crate::apply::Applied;
+use crate::apply::{Applied, Change};
 use crate::cluster::{ClusterError, Query};
 use crate::migration::claim::Claim;
 use crate::migration::context::Clusters;
 use crate::migration::movers::{Movers, control};
+use crate::migration::status::RunEvent;
 use crate::mover::Contents;
 use crate::plan::Item;
 use crate::plan::supply::{DATA_SOURCES, Supply, is_free};
@@ -26,8 +27,12 @@ pub async fn ensure_destination_claim(claim: &Claim, is_urgent: bool) -> Result<
     }
     item.desired = desired.pack();
     let run = if is_urgent { &claim.run.urgent() } else { &*claim.run };
-    if let Applied::Skipped(reason) = run.apply(item).await? {
-        return Ok(Err(reason));
+    match run.apply(item).await? {
+        Applied::Skipped(reason) => return Ok(Err(reason)),
+        Applied::Present { change: Change::Created, .. } => {
+            run.reporter.tell(RunEvent::Written(claim.item.source.clone()))
+        }
+        _ => {}
     }
     claim.destination().get(&claim.item.target).await?.ok_or_else(vanished).map(Ok)
 }

@@ -33,6 +33,9 @@ pub async fn finish(volume: &mut Volume, command: Finish) -> Result<()> {
         }
         dismiss_unless_kept(volume, &receiver).await?;
     }
+    // Only now, since a stage is read back by its commit.
+    let evidence = volume.reading.as_ref().and_then(|reading| reading.evidence.clone());
+    evidence.into_iter().for_each(|evidence| claim.report(VolumeEvent::Compared(evidence)));
     let Volume { skipped, shortfall, note, journal, .. } = volume;
     let skipped =
         (skipped.count > 0).then(|| format!("{} skipped: {}", skipped.count, skipped.named.join(", ")));

@@ -25,4 +25,5 @@ pub use self::commands::{Finish, Pass, Priority, Reading, ReverseSync};
 pub use self::destination_claim::{ensure_destination_claim, read_supply};
 pub use self::handle::VolumeHandle;
 pub use self::snapshot::Snapshot;
+pub use self::source_pods::leaves_node;
 pub use self::state::Batch;

@@ -80,7 +80,8 @@ pub async fn annotate(claim: &Claim, edit: impl Fn(&mut Object)) -> Result<Objec
 /// Gives the new volume the reclaim policy of the old, or says why not.
 pub async fn match_reclaim_policy(claim: &Claim, live: &Object) -> Result<Option<String>> {
     let old = Kind::VOLUME.named(claim.item.volume.as_deref().unwrap_or_default());
-    let Some(old) = claim.source().get(&old).await? else { return Ok(None) };
+    let is_to_last = claim.run.planner.confinement.is_none();
+    let Some(old) = claim.source().get(&old).await?.filter(|_| is_to_last) else { return Ok(None) };
     // A tenant's pair could name any volume, and these may be an administrator's credentials, so check the binding.
     let edit = |new: &mut Object| {
         let is_its_claim = new.text("/spec/claimRef/uid") == live.uid()

@@ -1,6 +1,7 @@
 //! The part of a pass in which data moves: what the movers are asked, and what is made of their answer.
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::time::Instant;
 
 use super::commands::{Pass, Priority, Reading};
@@ -9,7 +10,7 @@ use super::snapshot::Snapshot;
 use super::state::{Traffic, Volume};
 use super::{record, source_pods};
 use crate::activation::staged::receiver_spec;
-use crate::api::{Consistency, CopyState, Object, Staged, State, WholeCopy, keys};
+use crate::api::{Consistency, CopyState, Evidence, Object, Staged, State, WholeCopy, keys};
 use crate::apply::claim_users;
 use crate::config::Config;
 use crate::migration::claim::Claim;
@@ -72,7 +73,7 @@ pub async fn run(
     }
     let is_a_repeat = !matches!(pass.priority(), Priority::Ordinary);
     claim.enter(State::InProgress, if is_a_repeat { "Copying the last changes" } else { "Copying" });
-    let began = Instant::now();
+    let (began, start) = (Instant::now(), Timestamp::now());
     let report = match send(&claim, &mut volume.traffic, movers, pass, request).await {
         Ok(report) => report,
         Err(error) => return Err(recover(volume, live, error).await?),
@@ -106,6 +107,13 @@ pub async fn run(
         staged,
         layers,
         bytes_staged,
+        evidence: report.verified.map(control::contents).map(|contents| Evidence {
+            source: contents.clone(),
+            destination: contents,
+            differences: 0,
+            start_timestamp: Some(Time(start)),
+            finish_timestamp: Some(Time(Timestamp::now())),
+        }),
     })
 }
 

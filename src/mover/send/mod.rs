@@ -106,10 +106,12 @@ impl<'l> Pass<'l> {
         let mut changed = self.find_change(&source, scan.recently_changed, has_kept_still, memory)?;
         let Request::Receipt(receipt) = requests.receive()? else { return Err(MoverError::out_of_turn()) };
 
-        let mut changed_during_pass = self.tally.changed();
+        let (mut changed_during_pass, mut verified) = (self.tally.changed(), None);
         if self.request.verify {
-            let differing = verify::read_back(self, source.baseline.clone(), &mut offers, &mut requests)?;
+            let (summary, differing) =
+                verify::read_back(self, source.baseline.clone(), &mut offers, &mut requests)?;
             changed_during_pass = changed_during_pass.max(differing);
+            verified = Some(summary).filter(|_| differing == 0);
         }
         if changed_during_pass > 0 {
             changed.get_or_insert(VolumePath::ROOT);
@@ -153,6 +155,7 @@ impl<'l> Pass<'l> {
             checkpoint: checkpoint.encode()?,
             changed: changed.map(|path| path.to_string()),
             skipped: scan.skipped,
+            verified,
             rereads_end_in,
             walked_because: memory.doubt.as_ref().map(Doubt::to_string),
             journal_spares: spared_here.saturating_add(receipt.journal_spares),

@@ -10,18 +10,19 @@ use crate::mover::volume::{
     Baseline, Chunks, IfPresent, Kind, Shape, Stat, Step, Suspicion, VolumePath, Walk, content_digest,
 };
 use crate::mover::wire::{Check, Inbox, Offer, Outbox, Request};
-use crate::mover::{MoverError, Result};
+use crate::mover::{MoverError, Result, Summariser, Summary};
 
-/// Returns how many files differ because a live source has changed them since `at_start`.
+/// Returns what it read, and how many files differ because a live source has changed them since `at_start`.
 pub fn read_back(
     pass: Pass<'_>,
     at_start: Baseline,
     offers: &mut Outbox<'_, Offer>,
     requests: &mut Inbox<'_, Request>,
-) -> Result<u64> {
-    let mut buffer = Vec::new();
+) -> Result<(Summary, u64)> {
+    let (mut buffer, mut summariser) = (Vec::new(), Summariser::default());
     let mut digest = |file: &File, size, path: &VolumePath| {
         content_digest(Chunks::new(file, size, &mut buffer), path, || pass.link.check())
+            .inspect(|digest| summariser.add_file(path, size, *digest))
     };
     if let Shape::Device { size } = pass.volume.shape() {
         let digest = digest(pass.volume.root(), size, &VolumePath::ROOT)?;
@@ -56,7 +57,7 @@ pub fn read_back(
     }
     offers.send_now(&Offer::End)?;
     match requests.receive()? {
-        Request::Checked { differing } => Ok(differing),
+        Request::Checked { differing } => Ok((summariser.finish(), differing)),
         _ => Err(MoverError::out_of_turn()),
     }
 }

@@ -15,7 +15,7 @@ use crate::mover::keys::{Tls, TlsStream};
 use crate::mover::send::{self, Kept, Tally};
 use crate::mover::volume::Volume;
 use crate::mover::wire::{Protocol, SILENCE_LIMIT, greet};
-use crate::mover::{Budget, MoverError, PassReport, PassRequest, Result, Route, net};
+use crate::mover::{Budget, MoverError, Page, PassReport, PassRequest, Result, Route, catalogue, net};
 
 /// Connections to the data port that have proved to be from the receiver, oldest first.
 type Arrivals = mpsc::Receiver<TlsStream>;
@@ -25,11 +25,19 @@ pub struct Sender {
     tls: Tls,
     turns: Turns<Arrivals>,
     kept: Arc<Mutex<Kept>>,
+    /// Of the catalogue that is being read. Replacing it ends that.
+    pages: tokio::sync::Mutex<mpsc::Receiver<Result<Page>>>,
 }
 
 impl Sender {
     pub fn new(path: PathBuf, tls: Tls, arrivals: Arrivals, budget: Budget) -> Self {
-        Self { path, tls, turns: Turns::new(arrivals), kept: Arc::new(Kept::new(budget).into()) }
+        Self {
+            path,
+            tls,
+            turns: Turns::new(arrivals),
+            kept: Arc::new(Kept::new(budget).into()),
+            pages: mpsc::channel(1).1.into(),
+        }
     }
 
     pub async fn pass(
@@ -52,6 +60,23 @@ impl Sender {
     pub async fn confirm(&self, checkpoint: String, cancel: CancellationToken) -> Result<Option<String>> {
         let (path, kept) = (self.path.clone(), Arc::clone(&self.kept));
         until_cancelled(cancel, move |check| send::confirm(&path, &checkpoint, &mut kept.lock(), check)).await
+    }
+
+    pub async fn begin_catalogue(&self, most_bytes: u64) {
+        let (path, (pages, reader)) = (self.path.clone(), mpsc::channel(2));
+        *self.pages.lock().await = reader;
+        tokio::task::spawn_blocking(move || {
+            let check = || if pages.is_closed() { Err(MoverError::Replaced) } else { Ok(()) };
+            let hand_over = |page| pages.blocking_send(Ok(page)).map_err(|_| MoverError::Replaced);
+            let read = Volume::for_reading(&path)
+                .and_then(|volume| catalogue::read(&volume, most_bytes, &check, hand_over));
+            let _ = read.map_err(|error| pages.blocking_send(Err(error)));
+        });
+    }
+
+    pub async fn next_page(&self, cancel: CancellationToken) -> Result<Page> {
+        let next = async { self.pages.lock().await.recv().await };
+        cancel.run_until_cancelled(next).await.flatten().unwrap_or_else(|| Err(MoverError::out_of_turn()))
     }
 
     async fn connect(&self, route: &Route, arrivals: &mut Arrivals) -> Result<TlsStream> {

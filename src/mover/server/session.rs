@@ -58,6 +58,11 @@ impl Mover {
             (Self::Sender(sender), Command::Measure { enough }) => {
                 sender.measure(enough, cancel).await.map(Reply::Measured)
             }
+            (Self::Sender(sender), Command::BeginCatalogue { most_bytes }) => {
+                sender.begin_catalogue(most_bytes).await;
+                Ok(Reply::Done)
+            }
+            (Self::Sender(sender), Command::NextPage) => sender.next_page(cancel).await.map(Reply::Page),
             _ => Err(MoverError::protocol("that command is for the other mover")),
         }
         .unwrap_or_else(Reply::Failed)

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Kind, Stat, Timestamp, VolumePath};
+use super::{Digest, Kind, Stat, Timestamp, VolumePath, short_hash};
 use crate::mover::error::Context;
 use crate::mover::pass::Skipped;
 use crate::mover::{MoverError, Result};
@@ -39,6 +39,10 @@ pub struct Attributes {
 impl Attributes {
     pub fn read(inode: Inode<'_>, stat: &Stat) -> io::Result<Self> {
         Ok(Self { uid: stat.uid, gid: stat.gid, mode: stat.mode, mtime: stat.mtime, xattrs: inode.xattrs()? })
+    }
+
+    pub fn digest_of_xattrs(&self) -> Digest {
+        short_hash(format!("{:?}", self.xattrs).as_bytes())
     }
 
     /// Changes only what differs, and returns the result as read back.

@@ -36,7 +36,7 @@ struct Rule {
 }
 
 /// By source namespace; `None` for cluster-scoped objects.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Transformations(pub BTreeMap<Option<String>, Vec<Rc<Transformation>>>);
 
 #[derive(Clone)]

@@ -114,6 +114,8 @@ fn callers_follow_a_service_that_moves_until_its_bridge_is_removed() {
 
     let unbridge = |flags: &str| drover(&format!("unbridge web -n {} {flags}", scene.name));
     assert_mentions(&unbridge("--idle 5m").unwrap_err(), &["was not removed", "--force"]);
+    let retired = drover(&format!("retire {} --to dst --yes", scene.name));
+    assert_mentions(&retired.unwrap_err(), &["the bridge of", "cannot go"]);
     caller.stop();
     until("it to be idle", || unbridge("--idle 2s").is_ok());
     assert_restored(&scene, &original);
@@ -140,7 +142,7 @@ fn exclusive_the_stop_waits_for_a_node_whose_proxy_is_behind() {
     let run = scene.start(bridged(json!({"cutoverOptions": {"waitForGo": true}})));
     run.wait(|status| status["cutover"]["phase"] == "WaitingForGo");
     let frozen = SRC.freeze("kube-proxy");
-    drover(&format!("proceed {} -n {ADMIN}", run.name)).unwrap();
+    drover(&format!("proceed {} -n {ADMIN} --no-wait", run.name)).unwrap();
     scene.src.wait("Service", "web", |service| service["spec"]["selector"] != original["spec"]["selector"]);
     std::thread::sleep(std::time::Duration::from_secs(4));
     assert_eq!(replicas(&scene.src, "web"), 1);

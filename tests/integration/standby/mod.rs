@@ -4,6 +4,7 @@ mod domains;
 mod failover;
 mod fencing;
 mod kept_movers;
+mod rehearsals;
 mod schedules;
 mod snapshots;
 mod staging;

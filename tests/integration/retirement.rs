@@ -1,0 +1,71 @@
+//! Removing a source that has been cut over.
+
+use crate::lab::*;
+
+const VOLUME: &str = "PersistentVolume";
+
+#[test]
+fn a_source_goes_only_once_the_other_side_has_it_all_and_its_volumes_stay() {
+    let scene = database("retired", ":");
+    let retire = |flags: &str| drover(format!("retire {} {flags}", scene.name).trim());
+    scene.claim_with("scratch", &[]);
+    let widget = scene.kind("Widget");
+    scene.define(&scene.src, &widget, json!({}));
+    scene.src.create(
+        &widget,
+        "bucket",
+        json!({"metadata": {"finalizers": ["example.com/empty-the-bucket"]}}),
+    );
+    scene.src.create(
+        "ConfigMap",
+        "local",
+        annotated(data("1"), "stork.libopenstorage.org/skip-resource", "true"),
+    );
+    drover(&format!("pair dst --to dst -n {}", scene.name)).unwrap();
+    assert_mentions(&retire("--to dst --yes").unwrap_err(), &["has not been cut over"]);
+    scene.migrate(json!({"cutover": true, "waiveChecks": ["Operator"]})).succeeded();
+    let [kept, erased] = ["data", "scratch"].map(|claim| scene.src.volume(claim));
+
+    assert_mentions(&retire("--to src --yes").unwrap_err(), &["did not go to context src"]);
+    scene.claim_with("late", &[]);
+    scene.src.create("Deployment", "new", workload(1, idle_pod("new")));
+    scene.dst.patch("Deployment", "db", json!({"spec": {"replicas": 0}}));
+    let obstacles = [
+        "/late has data, and the other side lacks it",
+        "/new still runs",
+        "/db does not run on the other side",
+    ];
+    assert_mentions(&retire("--to dst --yes").unwrap_err(), &obstacles);
+    scene.src.delete(CLAIM, "late");
+    scene.src.delete("Deployment", "new");
+    scene.dst.patch("Deployment", "db", json!({"spec": {"replicas": 1}}));
+    until("it to be ready again", || retire("--to dst --dry-run").is_ok());
+
+    assert_mentions(
+        &retire("--to dst --delete-volume scrach --yes").unwrap_err(),
+        &["\"scrach\"", "scratch"],
+    );
+    let shown = retire("--to dst").unwrap_err();
+    assert_mentions(
+        &shown,
+        &["/local", "HAS NO COPY", "the data of claim data stays", "finalizers are not run", "pass --yes"],
+    );
+    assert!(scene.src.has(&widget, "bucket"));
+
+    let done =
+        retire(&format!("--pair dst -n {} --delete-volume scratch --yes -o json", scene.name)).unwrap();
+    assert_eq!(serde_json::from_str::<Value>(&done).unwrap()["retired"], true);
+    until("the source to go", || !SRC.cluster().has("Namespace", &scene.name) && !erased.exists());
+    let volume = kept.file_name().unwrap().to_str().unwrap();
+    SRC.cluster().wait(VOLUME, volume, |volume| volume["status"]["phase"] == "Released");
+    assert_eq!(std::fs::read_to_string(kept.join("log")).unwrap(), "start\nstop\n");
+    SRC.cluster().patch(VOLUME, volume, json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}));
+    until("the pair's account to go", || scene.dst.names("RoleBinding").is_empty());
+    assert_eq!(
+        [scene.dst.names("ConfigMap"), scene.dst.names("ServiceAccount")].concat(),
+        [MARK, "kube-root-ca.crt", "default"]
+    );
+    assert!(!SRC.within(ADMIN).has("Migration", &format!("{}-0", scene.name)));
+    scene.dst.running("db", 1);
+    scene.dst.patch(&widget, "bucket", json!({"metadata": {"finalizers": null}}));
+}
