@@ -47,7 +47,9 @@ pub(crate) use error::Result;
 pub use keys::{KeyFiles, TransferKeys};
 pub use local::copy_locally;
 pub use memory::Budget;
-pub use pass::{Contents, Journalling, PassReport, PassRequest, Progress, Route, Skipped, SourceState, Summary};
+pub use pass::{
+    Contents, Journalling, PassReport, PassRequest, Progress, Route, Skipped, SourceState, Summary,
+};
 pub use receive::{Notice, check_unwritten, commit, discard, inspect, tidy};
 pub use repeats::Repeats;
 pub use server::{Role, Server, ServerOptions};

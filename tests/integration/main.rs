@@ -19,6 +19,7 @@ mod lab;
 mod layers;
 mod limits;
 mod local;
+mod manual;
 mod objects;
 mod operating;
 mod operators;

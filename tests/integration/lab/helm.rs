@@ -23,6 +23,10 @@ impl Chart {
         Self { program, directory }
     }
 
+    pub fn path(&self) -> &str {
+        self.directory.path().to_str().unwrap()
+    }
+
     /// In the chart's directory.
     #[track_caller]
     pub fn helm(&self, place: &Place, arguments: &str) -> String {

@@ -70,7 +70,8 @@ fn those_that_are_held_or_paused_keep_a_standby_come_back_go_over_and_return() {
     await_logs(&scene.src, &all, "start stop start");
     assert!(scene.dst.names("Pod").is_empty() && !scene.dst.has(&all[0].kind, "cnpg"));
 
-    scene.migrate(cutover()).succeeded();
+    let changes = [("orders-1", &*all[0].claim()), ("orders", "cnpg")];
+    follow("move-an-operators-database.md", &scene, tempfile::tempdir().unwrap().path(), &changes);
     await_logs(&scene.dst, &all, "start stop start stop start");
     scene.deactivate().unwrap();
     await_logs(&scene.dst, &all, "start stop start stop start stop");
