@@ -226,6 +226,8 @@ spec:
   replicas: 2
   strategy:
     type: RollingUpdate
+    # The defaults, spelt out: a server-side apply removes only what it has set, and Recreate forbids these.
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}
   selector:
     matchLabels:
       app.kubernetes.io/name: drover

@@ -1,7 +1,18 @@
 {{- $elects := dig "leader_election" "enabled" true .Values.config }}
 {{- if and (not $elects) (gt (int .Values.replicas) 1) }}
 {{- fail "config.leader_election.enabled is false, so two daemons would act at once; set replicas to 1" }}
-{{- end -}}
+{{- end }}
+{{- $live := lookup "apps/v1" "Deployment" .Release.Namespace (include "drover.name" .) }}
+{{- $rolls := dig "spec" "strategy" "type" "" $live | eq "RollingUpdate" }}
+{{- /* The apply would fail only after the settings had changed, under daemons that run side by side. */}}
+{{- range dig "metadata" "managedFields" list $live }}
+{{- if and $rolls (not $elects) (eq .manager "helm") (eq .operation "Apply") (not (toJson .fieldsV1 | contains "f:rollingUpdate")) }}
+{{- fail "this release is from an earlier chart; upgrade it once with config.leader_election.enabled true, and then turn that off" }}
+{{- end }}
+{{- end }}
+{{- /* A daemon that holds no Lease must also have gone before one that does begins. */}}
+{{- $settings := lookup "v1" "ConfigMap" .Release.Namespace (include "drover.name" .) | dig "data" "drover.toml" "" }}
+{{- $elected := or $rolls (not (regexMatch `\[leader_election\][^\[]*enabled = false` $settings)) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,7 +20,13 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
-    type: {{ ternary "RollingUpdate" "Recreate" $elects }}
+    {{- if and $elects $elected }}
+    type: RollingUpdate
+    # The defaults, spelt out: a server-side apply removes only what it has set, and Recreate forbids these.
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}
+    {{- else }}
+    type: Recreate
+    {{- end }}
   selector:
     matchLabels:
       {{- include "drover.selector" . | nindent 6 }}

@@ -34,7 +34,8 @@ impl<'a> Release<'a> {
 
     fn command(&self, verb: &str) -> Command {
         let mut helm = Command::new("helm");
-        helm.args([verb, &self.home.name, "--namespace", &self.home.name, "--wait", "--timeout=3m"]);
+        helm.args(verb.split(' '));
+        helm.args([&self.home.name, "--namespace", &self.home.name, "--wait", "--timeout=3m"]);
         helm
     }
 
@@ -129,7 +130,12 @@ fn each_controller_works_with_only_its_own_rights() {
     scene.src.wait("ConfigMap", "wrapped", |_| true);
     scene.src.delete("AppWrapper", "alone");
 
-    release.helm("upgrade", json!({"replicas": 1, "config": {"standby": off, "appwrappers": off}})).unwrap();
+    let config = json!({"standby": off, "appwrappers": off, "leader_election": off});
+    release.helm("upgrade", json!({"replicas": 1, "config": config})).unwrap();
+    let strategy = release.home.src.get("Deployment", &release.home.name)["spec"]["strategy"].take();
+    assert_eq!(strategy, json!({"type": "Recreate"}));
+    // Nor may this daemon still be there when one that elects begins.
+    assert_mentions(&release.helm("upgrade --dry-run=server", json!({})).unwrap(), &["type: Recreate"]);
     assert!(
         !release.may("create", "apps", "statefulsets")
             && !release.may("delete", "stork.libopenstorage.org", "migrations")
