@@ -3,7 +3,9 @@
 
 LAB_STATE=$(realpath -m "${LAB_STATE:-/var/tmp/lab}")
 LAB_TOOLS=$(realpath -m "${LAB_TOOLS:-/var/tmp/lab-tools}")
-export LAB_STATE LAB_TOOLS
+# Ubuntu has Chromium and Firefox only as snaps, but WebKit as a package.
+if grep -qsE '^ID(_LIKE)?=.*ubuntu' /etc/os-release; then : "${LAB_BROWSER:=webkit}"; fi
+export LAB_STATE LAB_TOOLS LAB_BROWSER=${LAB_BROWSER:-chromium}
 
 # shellcheck disable=SC2034 # Read by the scripts that source this one.
 {

@@ -45,14 +45,30 @@ declare -A PACKAGE_OF=(
 # What only the tests need.
 declare -A TEST_PACKAGE_OF=(
   [bindfs]=bindfs
-  [chromedriver]=chromium-driver
-  [chromium]=chromium
+  [docker-registry]=docker-registry
   [mkfs.btrfs]=btrfs-progs
   [mkfs.xfs]=xfsprogs
 )
 
 # These packages start a service for the whole machine. The lab runs its own copies.
-declare -A SERVICE_OF=([containerd]=containerd [etcd-server]=etcd [haproxy]=haproxy [postgresql]=postgresql)
+declare -A SERVICE_OF=(
+  [containerd]=containerd
+  [docker-registry]=docker-registry
+  [etcd-server]=etcd
+  [haproxy]=haproxy
+  [postgresql]=postgresql
+)
+
+want_browser() {
+  local driver=webkitgtk-webdriver
+  # Its earlier name.
+  if grep -qsE '_CODENAME=(bookworm|trixie|noble)$' /etc/os-release; then driver=webkit2gtk-driver; fi
+  case $LAB_BROWSER in
+    chromium) PACKAGE_OF+=([chromedriver]=chromium-driver [chromium]=chromium) ;;
+    webkit) PACKAGE_OF+=([WebKitWebDriver]=$driver [Xvfb]=xvfb) ;;
+    *) die "LAB_BROWSER is '$LAB_BROWSER'; choose chromium or webkit" ;;
+  esac
+}
 
 missing_packages() {
   local sign
@@ -162,6 +178,7 @@ install_missing() {
   local packages versions version conda sign lacks_helm_3=false origin=$KUBERNETES_RELEASES lacks_helm=false
   if [[ ${1:-} == --for-tests ]]; then
     for sign in "${!TEST_PACKAGE_OF[@]}"; do PACKAGE_OF[$sign]=${TEST_PACKAGE_OF[$sign]}; done
+    want_browser
     [[ $(helm version --short 2>/dev/null) == v4* ]] || lacks_helm=true
     have helm3 || lacks_helm_3=true
   fi

@@ -78,7 +78,7 @@ fn a_survey_gives_evidence_and_causes_and_a_page_in_which_text_stays_text() {
     browser.shows(&evidence);
     let count = |selector| browser.evaluate(&format!("document.querySelectorAll('{selector}').length"));
     assert_eq!(["svg rect", "svg a path", "img, script, link"].map(count), [3, 3, 0]);
-    assert_eq!(browser.console(), json!([]));
+    browser.assert_quiet_console();
 }
 
 #[test]

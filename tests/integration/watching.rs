@@ -131,7 +131,7 @@ fn the_page_follows_runs_in_a_real_browser_and_shows_text_as_text() {
             .evaluate("performance.getEntriesByType('resource').filter(one => !one.name.startsWith(origin))"),
         json!([])
     );
-    assert_eq!(browser.console(), json!([]));
+    browser.assert_quiet_console();
 
     let unscripted = fetch(&daemon.url("/"), &[]).unwrap();
     assert_mentions(&unscripted, &[&copying.name, "&lt;script&gt;"]);

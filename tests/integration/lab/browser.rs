@@ -1,37 +1,44 @@
-//! Real Chromium, through ChromeDriver.
+//! A real browser, through WebDriver: Chromium, or WebKit if `LAB_BROWSER` says so.
 
-use std::io::{BufRead, BufReader, Lines};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, kill_process};
 
 use super::*;
 
 pub struct Browser {
-    driver: Child,
+    /// The driver, and any display that it needs.
+    processes: Vec<Child>,
     session: String,
-    _output: Lines<BufReader<ChildStdout>>,
+}
+
+fn is_webkit() -> bool {
+    std::env::var("LAB_BROWSER").is_ok_and(|name| name == "webkit")
 }
 
 impl Browser {
     pub fn open(url: &str) -> Self {
-        let mut driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().unwrap();
-        let mut output = BufReader::new(driver.stdout.take().unwrap()).lines();
-        let port =
-            output.find_map(|line| Some(line.ok()?.split_once("successfully on port ")?.1.replace('.', "")));
-        let mut browser =
-            Self { driver, session: format!("http://127.0.0.1:{}/session", port.unwrap()), _output: output };
-        let mut flags = vec![
-            "--headless",
-            "--disable-gpu",
-            "--disable-quic",
-            "--disable-component-update",
-            "--no-proxy-server",
-        ];
-        flags.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-        let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
+        let port = free_port();
+        let mut browser = Self { processes: Vec::new(), session: format!("http://127.0.0.1:{port}/session") };
+        let (mut driver, wanted) = if is_webkit() { browser.webkit() } else { chromium() };
+        browser.processes.push(driver.arg(format!("--port={port}")).stdout(Stdio::null()).spawn().unwrap());
+        until("the driver", || fetch(&format!("http://127.0.0.1:{port}/status"), &[]).is_ok());
         let session = browser.send("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session = format!("{}/{}", browser.session, text(&session["sessionId"]));
         browser.send("/url", json!({"url": url}));
         browser
+    }
+
+    /// It has no headless mode.
+    fn webkit(&mut self) -> (Command, Value) {
+        let mut display =
+            Command::new("Xvfb").args(["-displayfd", "1"]).stdout(Stdio::piped()).spawn().unwrap();
+        let number = BufReader::new(display.stdout.take().unwrap()).lines().next();
+        self.processes.push(display);
+        let mut driver = Command::new("WebKitWebDriver");
+        driver.env("DISPLAY", format!(":{}", number.unwrap().unwrap())).env("GDK_BACKEND", "x11");
+        (driver, json!({}))
     }
 
     #[track_caller]
@@ -53,14 +60,34 @@ impl Browser {
         })
     }
 
-    pub fn console(&self) -> Value {
-        self.send("/se/log", json!({"type": "browser"}))
+    /// Only Chromium's driver gives the console away.
+    #[track_caller]
+    pub fn assert_quiet_console(&self) {
+        if !is_webkit() {
+            assert_eq!(self.send("/se/log", json!({"type": "browser"})), json!([]));
+        }
     }
+}
+
+fn chromium() -> (Command, Value) {
+    let mut flags = vec![
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--disable-component-update",
+        "--no-proxy-server",
+    ];
+    flags.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+    let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
+    (Command::new("chromedriver"), wanted)
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
         let _ = fetch(&self.session, &["--request", "DELETE"]);
-        let _ = self.driver.kill().and_then(|()| self.driver.wait());
+        for process in self.processes.iter_mut().rev() {
+            // A display that is killed leaves its socket behind.
+            let _ = kill_process(Pid::from_child(process), Signal::TERM).map(|()| process.wait());
+        }
     }
 }

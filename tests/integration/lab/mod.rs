@@ -78,6 +78,11 @@ pub fn fetch(url: &str, flags: &[&str]) -> Result<String, String> {
     )
 }
 
+/// Of the loopback, for a program that cannot choose its own.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 /// A file of the project.
 pub fn project(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))

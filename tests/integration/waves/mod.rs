@@ -120,7 +120,7 @@ fn waves_move_in_order_and_one_group_at_a_time_through_kills_and_a_wait_for_appr
     plan.steer("--approve wave-1").unwrap();
     assert!(command.exit().success());
     browser.shows(&["3 of 3 groups done."]);
-    assert_eq!(browser.console(), json!([]));
+    browser.assert_quiet_console();
     assert_mentions(&command.log(), &["wiki: Done", "Downtime: ", "Successful"]);
     await_log(&shop.dst, "data", "start stop start");
 
