@@ -46,6 +46,8 @@ pub struct Bridge<'a> {
     pub direct: &'a DirectOptions,
     pub hold: Duration,
     pub config: &'a Config,
+    /// Hears what keeps its relays from starting.
+    pub on_delay: &'a dyn Fn(String),
 }
 
 /// The relays run, and cannot reach each other. Another path might do.
@@ -213,7 +215,7 @@ impl Bridge<'_> {
                 .create_if_absent(&Kind::DEPLOYMENT, &end.on_nodes(self.config, image, self.crossing))
                 .await?;
         }
-        end.await_pods(cluster, self.config.timeouts.mover_start).await
+        end.await_pods(cluster, self.config.timeouts.mover_start, self.on_delay).await
     }
 
     /// Only a Service that has a pod can be expected to answer. A headless one's pods may not all be there.

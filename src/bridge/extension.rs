@@ -79,7 +79,7 @@ impl Bridge<'_> {
             };
             site.cluster.modify(&wanted.reference(&Kind::DEPLOYMENT), roll).await?;
         }
-        end.await_pods(site.cluster, self.config.timeouts.mover_start).await
+        end.await_pods(site.cluster, self.config.timeouts.mover_start, self.on_delay).await
     }
 }
 

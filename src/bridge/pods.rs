@@ -61,7 +61,13 @@ impl End {
         Ok(Some(live).filter(|live| live.settings.order.calls == calls))
     }
 
-    pub(super) async fn await_pods(&self, cluster: &Cluster, patience: Duration) -> Result<()> {
+    /// `tell` hears of a failed pull that may yet succeed.
+    pub(super) async fn await_pods(
+        &self,
+        cluster: &Cluster,
+        patience: Duration,
+        tell: &dyn Fn(String),
+    ) -> Result<()> {
         let is_late = |one: &&Object| {
             let count = |field| one.at(field).as_u64();
             count("/status/observedGeneration") < count("/metadata/generation")
@@ -69,12 +75,18 @@ impl End {
                     .into_iter()
                     .any(|field| count(field) != count("/spec/replicas"))
         };
-        let deployments = self.own_parts(&Kind::DEPLOYMENT);
-        let all = cluster
-            .wait_until_all(&deployments, patience, |all| !all.iter().any(|one| is_late(&one)))
-            .await?;
+        let [deployments, pods] = [Kind::DEPLOYMENT, Kind::POD].map(|kind| self.own_parts(&kind));
+        let who = format!("a relay on {}", cluster.name());
+        let ready =
+            cluster.wait_until_all(&deployments, patience, |all| !all.iter().any(|one| is_late(&one)));
+        let unpulled = cluster
+            .give_up_on_pull(&pods, "relay", patience, |pull| tell(format!("Waiting for {who}: {pull}")));
+        let all = tokio::select! {
+            all = ready => all?,
+            pull = unpulled => return Err(Failure::permanent(format!("{who} did not start: {}", pull?))),
+        };
         let Some(late) = all.iter().find(is_late) else { return Ok(()) };
-        let pods = cluster.list(&self.own_parts(&Kind::POD)).await?;
+        let pods = cluster.list(&pods).await?;
         let state = |pod: &Object| {
             let container = pod.at("/status/containerStatuses/0");
             let words = [

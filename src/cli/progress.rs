@@ -12,6 +12,8 @@ use crate::api::{
 };
 
 const LISTED: usize = 20;
+/// A bar would cut a longer activity off before its remedy.
+const LONGEST_BESIDE_A_BAR: usize = 120;
 
 #[derive(Default)]
 pub struct Progress {
@@ -26,7 +28,9 @@ struct Row {
 
 impl Progress {
     pub fn show(&mut self, status: &MigrationStatus) {
-        if status.status == State::Pending {
+        if status.status == State::Pending
+            || (status.status == State::InProgress && !status.reason.is_empty())
+        {
             self.draw("run", (0, 0), &status.reason, "");
         } else {
             self.rows.remove("run");
@@ -62,8 +66,8 @@ impl Progress {
             Row { bar: self.bars.add(bar), last_line: String::new() }
         });
         let line = plain(format!("{activity} {figures}").trim_end());
-        if !stderr().is_terminal() && line != row.last_line {
-            remark!("{}: {line}", plain(name));
+        if (!stderr().is_terminal() || activity.len() > LONGEST_BESIDE_A_BAR) && line != row.last_line {
+            self.bars.suspend(|| remark!("{}: {line}", plain(name)));
         }
         row.bar.set_length(total.max(1));
         row.bar.set_position(done);

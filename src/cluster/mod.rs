@@ -14,6 +14,7 @@ mod list;
 mod objects;
 mod pace;
 mod port;
+mod pulls;
 mod readiness;
 mod renewal;
 mod skim;
@@ -32,6 +33,7 @@ pub use kubeconfig::{Kubeconfig, Trust};
 pub use list::Query;
 pub use objects::{Dependents, Persist};
 pub use port::PortStream;
+pub use pulls::FailedPull;
 use tokio::sync::Notify;
 pub use watch::Change;
 

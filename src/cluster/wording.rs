@@ -6,7 +6,9 @@
 use crate::supervision::Cause;
 
 /// The first that matches applies.
-const PHRASES: [(Cause, &[&str]); 22] = [
+const PHRASES: [(Cause, &[&str]); 23] = [
+    // Drover's own. It quotes a registry, whose "denied" is no policy's.
+    (Cause::ImageNotPulled, &["`drover image push"]),
     // The validation packages under pkg/apis.
     (
         Cause::Immutable,

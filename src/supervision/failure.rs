@@ -23,6 +23,8 @@ pub enum Cause {
     Unauthorised,
     /// Somebody started a cutover's source again after its switch.
     SourceRestarted,
+    /// A node cannot pull Drover's own image.
+    ImageNotPulled,
 
     // An API server's refusals.
     QuotaExceeded,

@@ -91,7 +91,10 @@ fn a_mover_that_cannot_be_pulled_or_scheduled_fails_its_volume() {
 
     let unpullable = scene.start(scene.pair(json!({"moverImage": "10.77.0.2:1/absent:1"})));
     let unschedulable = elsewhere.start(json!({"storageClassMapping": {"standard": scene.name}}));
-    assert_eq!(unpullable.end().failed(&["absent:1", "cannot be pulled"]).volume()["status"], "Failed");
+    assert_eq!(
+        unpullable.end().failed(&["absent:1", "cannot be pulled", "refused", "drover image push"]).volume()["status"],
+        "Failed"
+    );
     unschedulable.end().failed(&["cannot be scheduled", "0/2 nodes"]);
     scene.assert_no_movers();
     elsewhere.assert_no_movers();

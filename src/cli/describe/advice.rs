@@ -32,6 +32,9 @@ fn remedy(cause: Cause) -> Option<&'static str> {
         Cause::UnknownField => {
             "The destination's version of this kind is older. Upgrade it, or remove the field with --transform."
         }
+        Cause::ImageNotPulled => {
+            "If the image is there, see that it is of the nodes' architecture, and give a private registry's Secret as mover.image_pull_secrets."
+        }
         Cause::Panic => "This is a bug in Drover. Please report it, with the daemon's log.",
         Cause::GaveUp => {
             "Check that cluster's health, and the route to it. retry.give_up_after sets how long Drover keeps trying."

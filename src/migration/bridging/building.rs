@@ -59,6 +59,7 @@ impl Bridges {
             if is_headless(&crossing.service) { &mut self.headless } else { &mut self.addressed }
                 .push(entrance);
         }
+        run.reporter.tell(RunEvent::Delayed(None));
         die_if_asked("bridged");
         let message = format!("{} Services are bridged; see `drover get bridges -A`", crossings.all.len());
         run.migration.publish(Severity::Normal, "Bridged", &message).await;
@@ -151,6 +152,7 @@ async fn build_one(
         direct: &run.clusters.remote.pair.direct,
         hold: run.downtime_limit(),
         config: &config,
+        on_delay: &|cause| run.reporter.tell(RunEvent::Delayed(Some(cause))),
     };
     let work = async {
         let mut built = bridge.build().await?;

@@ -1,6 +1,7 @@
 //! Starting and adopting the two movers of one claim.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -57,7 +58,7 @@ impl Movers {
         let keys = TransferKeys::generate().map_err(Failure::permanent)?;
         receiver.create(Kind::SECRET, manifest.secret(&keys.receiver)).await?;
         receiver.create_pod(manifest.receiver(&attachment(claim)), &claim.successor).await?;
-        receiver.await_running(claim.run.config().timeouts.mover_start).await?;
+        await_running(claim, &receiver).await?;
         Ok(receiver)
     }
 
@@ -69,7 +70,7 @@ impl Movers {
             (sending(claim, &sender, "measurement"), Host::of(&sender.cluster, beside).await?);
         sender.create(Kind::SECRET, manifest.secret(&keys.sender)).await?;
         sender.create_pod(manifest.sender(&attachment(claim), host.as_ref()), &claim.consumer).await?;
-        sender.await_running(claim.run.config().timeouts.mover_start).await?;
+        await_running(claim, &sender).await?;
         Ok(sender)
     }
 
@@ -134,9 +135,8 @@ impl Movers {
             tokio::try_join!(sender.clear(), receiver.clear())?;
             create(claim, [&sender, &receiver], snapshot, beside).await?;
         }
-        let patience = claim.run.config().timeouts.mover_start;
         let (senders_pod, receivers_pod) =
-            tokio::try_join!(sender.await_running(patience), receiver.await_running(patience))?;
+            tokio::try_join!(await_running(claim, &sender), await_running(claim, &receiver))?;
         Ok(Self { sender, receiver, senders_pod, receivers_pod })
     }
 }
@@ -212,6 +212,16 @@ async fn yield_to_other_run(claim: &Claim, receiver: Option<&Object>) -> Result<
     }
 }
 
+async fn await_running(claim: &Claim, mover: &MoverPod) -> Result<Object> {
+    mover
+        .await_running(claim.run.config().timeouts.mover_start, |pull| report_delay(claim, mover, pull))
+        .await
+}
+
+fn report_delay(claim: &Claim, mover: &MoverPod, cause: impl Display) {
+    claim.report(VolumeEvent::Delayed(format!("Waiting for the mover on {}: {cause}", mover.cluster.name())));
+}
+
 /// Puts what keeps a mover from starting into the status, long before `timeouts.mover_start`.
 async fn explain_delay(claim: &Claim, on_no_room: impl Fn()) -> Infallible {
     loop {
@@ -221,8 +231,7 @@ async fn explain_delay(claim: &Claim, on_no_room: impl Fn()) -> Infallible {
                 if pod.condition("PodScheduled")["reason"] == "Unschedulable" {
                     on_no_room();
                 }
-                let cluster = mover.cluster.name();
-                claim.report(VolumeEvent::Delayed(format!("Waiting for the mover on {cluster}: {cause}")));
+                report_delay(claim, &mover, cause);
                 break;
             }
         }

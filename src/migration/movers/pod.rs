@@ -6,7 +6,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::api::{Kind, Object, ObjectRef};
 use crate::apply::movers;
-use crate::cluster::{Cluster, ClusterError, Persist};
+use crate::cluster::{Cluster, ClusterError, FailedPull, Persist, Query};
 use crate::migration::context::MigrationContext;
 use crate::plan::select;
 use crate::supervision::{Failure, Result, spawn};
@@ -14,7 +14,7 @@ use crate::supervision::{Failure, Result, spawn};
 /// How long a deleted pod may take to go before its actor gives its permit back.
 const DEPARTURE: Duration = Duration::from_secs(30);
 const JUST_LATE: &str = "it took longer than timeouts.mover_start";
-const HOPELESS: [&str; 3] = ["ErrImageNeverPull", "InvalidImageName", "CreateContainerError"];
+const CONTAINER: &str = "mover";
 
 #[derive(Clone)]
 pub struct MoverPod {
@@ -62,15 +62,23 @@ impl MoverPod {
         }
     }
 
-    pub async fn await_running(&self, patience: Duration) -> Result<Object> {
+    /// `tell` hears of a failed pull that may yet succeed.
+    pub async fn await_running(&self, patience: Duration, tell: impl Fn(&FailedPull)) -> Result<Object> {
         let is_decided = |pod: &Object| {
             is_running(pod)
                 || has_ended(pod)
-                || HOPELESS.contains(&state(pod, "waiting/reason"))
+                || state(pod, "waiting/reason") == "CreateContainerError"
                 || pod.is_terminating()
         };
-        let found = self.cluster.wait_until(&self.pod, patience, |pod| pod.is_none_or(is_decided)).await?;
         let who = format!("the mover, {}, on {}", self.pod, self.cluster.name());
+        let itself =
+            Query::within(&Kind::POD, self.pod.namespace()).with_field("metadata.name", &self.pod.name);
+        let found = tokio::select! {
+            found = self.cluster.wait_until(&self.pod, patience, |pod| pod.is_none_or(is_decided)) => found?,
+            pull = self.cluster.give_up_on_pull(&itself, CONTAINER, patience, tell) => {
+                return Err(Failure::permanent(format!("{who} did not start: {}", pull?)));
+            }
+        };
         let Some(pod) = found.filter(|pod| !pod.is_terminating()) else {
             return Err(Failure::transient(format!("{who} was deleted")));
         };
@@ -110,13 +118,10 @@ impl MoverPod {
     }
 
     pub async fn why_pending(&self, pod: &Object) -> Result<String> {
-        let (reason, scheduled) = (state(pod, "waiting/reason"), pod.condition("PodScheduled"));
-        if reason.contains("Image") {
-            let image = pod.text("/spec/containers/0/image");
-            return Ok(format!(
-                "its image, {image}, cannot be pulled ({reason}); set mover.image or the pair's moverImage"
-            ));
+        if let Some(pull) = FailedPull::of(pod, CONTAINER) {
+            return Ok(pull.to_string());
         }
+        let scheduled = pod.condition("PodScheduled");
         let unscheduled = scheduled["message"].as_str().filter(|_| scheduled["status"] == "False");
         let mut causes =
             Vec::from_iter(unscheduled.map(|message| format!("it cannot be scheduled: {message}")));
@@ -137,7 +142,7 @@ impl MoverPod {
 
 /// Of the mover's own container, among any that were injected beside it.
 fn state<'a>(pod: &'a Object, field: &str) -> &'a str {
-    let own = pod.items("/status/containerStatuses").iter().find(|status| status["name"] == "mover");
+    let own = pod.items("/status/containerStatuses").iter().find(|status| status["name"] == CONTAINER);
     own.and_then(|status| status["state"].pointer(&format!("/{field}"))?.as_str()).unwrap_or_default()
 }
 

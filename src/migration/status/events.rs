@@ -13,6 +13,8 @@ use crate::api::{
 #[rtype("()")]
 pub enum RunEvent {
     Waiting(String),
+    /// What holds up a run that is under way, until it is `None`.
+    Delayed(Option<String>),
     Entered(Stage),
     /// This many more objects are meant to move, unless they turn out to be skipped.
     Planned(usize),

@@ -115,6 +115,7 @@ impl RunStatus {
         let status = &mut self.status;
         match event {
             RunEvent::Waiting(reason) => (status.status, status.reason) = (State::Pending, brief(reason)),
+            RunEvent::Delayed(cause) => status.reason = brief(cause.unwrap_or_default()),
             RunEvent::Entered(stage) => return self.enter(stage, now),
             RunEvent::Planned(count) => self.planned += count as u64,
             RunEvent::Object(object, outcome) => return self.record_resource(object, outcome),
