@@ -1,4 +1,4 @@
-# The image of the daemon and of the movers. From the repository's root:
+# Builds from source what `drover image` packs from a binary, as for another architecture. From the repository's root:
 #   docker build --file deploy/Dockerfile --tag drover:0.1.0 .
 # With --target resizer, one that can take the place of the stock csi-resizer image.
 

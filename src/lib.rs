@@ -19,6 +19,7 @@ mod controller;
 mod csi;
 mod daemon;
 mod handover;
+mod image;
 mod migration;
 mod mover;
 mod pairing;

@@ -12,6 +12,7 @@ mod dashboard;
 mod describe;
 mod findings;
 mod get;
+mod image;
 mod kubeconfig;
 #[cfg(test)]
 mod manual;
@@ -62,6 +63,9 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Make the movers' image from this program, with no Docker
+    #[command(subcommand, after_help = "Example:\n  drover image push registry.example.com/drover:0.1.0")]
+    Image(image::Command),
     /// Give this cluster credentials for another
     Pair(pair::Args),
     /// Take stock of namespaces, find what depends on what, and draft a plan, changing nothing
@@ -155,6 +159,7 @@ impl Cli {
         let outcome = match self.command {
             Command::Plan(args) => return plan::run(args, connection).await,
             Command::Survey(args) => survey::run(args, connection).await,
+            Command::Image(command) => image::run(command).await,
             Command::Pair(args) => pair::run(args, connection).await,
             Command::Migrate(args) => migrate::run(args, connection).await,
             Command::Proceed(args) => proceed::run(args, connection).await,

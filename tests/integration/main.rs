@@ -14,6 +14,7 @@ mod custom_resources;
 mod cutover;
 mod describe;
 mod faults;
+mod image;
 mod lab;
 mod layers;
 mod limits;

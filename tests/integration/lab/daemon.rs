@@ -79,9 +79,13 @@ impl Daemon {
 
     /// Any command that takes its time. Its log is all that it prints.
     pub fn command(arguments: &str) -> Self {
+        Self::command_with(arguments, &[])
+    }
+
+    pub fn command_with(arguments: &str, environment: &[(&str, &str)]) -> Self {
         let (log, mut command) = (NamedTempFile::new().unwrap(), Command::new("env"));
         // The tests may themselves be under `nohup`.
-        command.args(["--default-signal=HUP", DROVER]);
+        command.args(["--default-signal=HUP", DROVER]).envs(environment.iter().copied());
         let output = log.reopen().unwrap();
         let process = command
             .args(arguments.split_whitespace())
