@@ -1,6 +1,7 @@
 //! Starting and adopting the two movers of one claim.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -57,7 +58,7 @@ impl Movers {
         let keys = TransferKeys::generate().map_err(Failure::permanent)?;
         receiver.create(Kind::SECRET, manifest.secret(&keys.receiver)).await?;
         receiver.create_pod(manifest.receiver(&attachment(claim)), &claim.successor).await?;
-        receiver.await_running(claim.run.config().timeouts.mover_start).await?;
+        await_running(claim, &receiver).await?;
         Ok(receiver)
     }
 
@@ -146,9 +147,8 @@ impl Movers {
             tokio::try_join!(sender.clear(), receiver.clear())?;
             create(claim, [&sender, &receiver], snapshot, beside).await?;
         }
-        let patience = claim.run.config().timeouts.mover_start;
         let (senders_pod, receivers_pod) =
-            tokio::try_join!(sender.await_running(patience), receiver.await_running(patience))?;
+            tokio::try_join!(await_running(claim, &sender), await_running(claim, &receiver))?;
         Ok(Self { sender, receiver, senders_pod, receivers_pod })
     }
 }
@@ -195,7 +195,7 @@ async fn start_alone(claim: &Claim, mover: &MoverPod, manifest: &Manifest<'_>, p
     let keys = TransferKeys::generate().map_err(Failure::permanent)?;
     mover.create(Kind::SECRET, manifest.secret(&keys.sender)).await?;
     mover.create_pod(pod, manifest.consumer).await?;
-    mover.await_running(claim.run.config().timeouts.mover_start).await.map(drop)
+    await_running(claim, mover).await.map(drop)
 }
 
 fn scratch_receiver(claim: &Claim, namespace: &str) -> MoverPod {
@@ -232,6 +232,16 @@ async fn yield_to_other_run(claim: &Claim, receiver: Option<&Object>) -> Result<
     }
 }
 
+async fn await_running(claim: &Claim, mover: &MoverPod) -> Result<Object> {
+    mover
+        .await_running(claim.run.config().timeouts.mover_start, |pull| report_delay(claim, mover, pull))
+        .await
+}
+
+fn report_delay(claim: &Claim, mover: &MoverPod, cause: impl Display) {
+    claim.report(VolumeEvent::Delayed(format!("Waiting for the mover on {}: {cause}", mover.cluster.name())));
+}
+
 /// Puts what keeps a mover from starting into the status, long before `timeouts.mover_start`.
 async fn explain_delay(claim: &Claim, on_no_room: impl Fn()) -> Infallible {
     loop {
@@ -241,8 +251,7 @@ async fn explain_delay(claim: &Claim, on_no_room: impl Fn()) -> Infallible {
                 if pod.condition("PodScheduled")["reason"] == "Unschedulable" {
                     on_no_room();
                 }
-                let cluster = mover.cluster.name();
-                claim.report(VolumeEvent::Delayed(format!("Waiting for the mover on {cluster}: {cause}")));
+                report_delay(claim, &mover, cause);
                 break;
             }
         }

@@ -32,7 +32,12 @@ pub async fn isolate(run: &RunContext, allowed: &[String]) -> Result<Gate> {
         destination.wait_for(&Kind::SERVICE_ACCOUNT.at(namespace, "default"), patience).await?;
     }
     let home = namespaces.first().copied().unwrap_or_default();
-    let witness = start(run, (home, "witness"), &["witness"], false).await?.await_running(patience).await?;
+    let report = |cause| run.reporter.tell(RunEvent::Delayed(cause));
+    let witness = start(run, (home, "witness"), &["witness"], false).await?;
+    let witness = witness
+        .await_running(patience, |pull| report(Some(format!("Waiting for the witness: {pull}"))))
+        .await?;
+    report(None);
     let host: IpAddr = witness
         .text("/status/podIP")
         .parse()

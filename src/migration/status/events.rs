@@ -13,6 +13,8 @@ use crate::api::{
 #[rtype("()")]
 pub enum RunEvent {
     Waiting(String),
+    /// What holds up a run that is under way, until it is `None`.
+    Delayed(Option<String>),
     /// With the name of the destination.
     Connected(String),
     Entered(Stage),

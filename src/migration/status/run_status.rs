@@ -154,6 +154,7 @@ impl RunStatus {
         let status = &mut self.status;
         match event {
             RunEvent::Waiting(reason) => (status.status, status.reason) = (State::Pending, brief(reason)),
+            RunEvent::Delayed(cause) => status.reason = brief(cause.unwrap_or_default()),
             RunEvent::Connected(destination) => status.destination = destination,
             RunEvent::Written(object) => drop(self.written.insert(hash(&object))),
             RunEvent::Audit(event) => self.record_audit(event),
