@@ -131,6 +131,12 @@ pub const SAFEGUARDED: &str = "drover.io/safeguarded";
 pub const OWN_RECLAIM_POLICY: &str = "drover.io/own-reclaim-policy";
 pub const SAVED_CLAIM: &str = "drover.io/saved-claim";
 
+/// On the new volume of a reclass, during the swap: the run's UID as a label, and the record as JSON.
+pub const SWAPPED_BY: &str = "drover.io/swapped-by";
+pub const SWAP: &str = "drover.io/swap";
+/// Label of the old volume, afterwards.
+pub const REPLACED: &str = "drover.io/replaced";
+
 /// On a merged object: the list items that Drover added, so that it can take them out again.
 pub const MERGED: &str = "drover.io/merged";
 /// On a Service: fail rather than take other node ports.
@@ -172,7 +178,7 @@ pub const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-cap
 pub const NODE_EXPANSION_NOT_REQUIRED: &str = "volume.kubernetes.io/node-expansion-not-required";
 
 /// Label of Drover's own objects, which never move: `api`, `bridge`, `cutover`, `daemon`, `domains`, `local`,
-/// `mover`, `pair` or `report`.
+/// `mover`, `pair`, `reclass` or `report`.
 pub const COMPONENT: &str = "drover.io/component";
 /// Labels of movers: the Migration's UID, the mover's name, and the keys it was given.
 pub const RUN: &str = "drover.io/run";

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BridgeOptions, Check, CutoverOptions, MigrationStatus};
+use super::{BridgeOptions, Check, CutoverOptions, MigrationStatus, Reclass};
 use crate::capacity::quantity;
 
 /// Copies the objects and volume data of some namespaces to another cluster, once.
@@ -55,6 +55,8 @@ pub struct MigrationSpec {
     pub cutover: bool,
     /// Copy while the source runs, stop it for the last changes, and then start it again.
     pub brief_stop: bool,
+    /// Move claims to another storage class or size, within this cluster and with no pair.
+    pub reclass: Option<Reclass>,
     /// When to go, and when to give up. A brief stop takes the downtime limit too.
     pub cutover_options: CutoverOptions,
     /// With `cutover`: keep the Services that move reachable from the source, and those that they call reachable
@@ -153,7 +155,7 @@ impl MigrationSpec {
     }
 
     pub fn stops_the_source(&self) -> bool {
-        self.cutover || self.brief_stop
+        self.cutover || self.brief_stop || self.reclass.is_some()
     }
 
     pub fn purges(&self) -> bool {

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CutoverStatus, Forecast, NetworkPath, Object};
+use super::{CutoverStatus, Forecast, NetworkPath, Object, ReclassStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -30,6 +30,9 @@ pub struct MigrationStatus {
     /// How far a cutover or a brief stop has come, and its downtime.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cutover: Option<CutoverStatus>,
+    /// What a reclass has moved, and left behind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclass: Option<ReclassStatus>,
     /// One entry for each claim, failures first. Absent until volumes are started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volumes: Option<Vec<VolumeEntry>>,

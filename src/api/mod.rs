@@ -24,6 +24,7 @@ mod object;
 mod offspring;
 pub mod overflow;
 mod packed;
+mod reclass;
 mod registration;
 mod rule;
 mod schedule;
@@ -69,6 +70,7 @@ pub use migration_status::{
 };
 pub use object::{Object, ObjectRef, Owner};
 pub use packed::Packed;
+pub use reclass::{Reclass, ReclassStatus, Reclassed};
 pub use registration::{
     BUILT_IN_KINDS, Field, RegisteredKind, Registration, Sign, Suspend, SuspendType, built_in_registrations,
 };

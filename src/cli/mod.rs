@@ -23,6 +23,7 @@ mod pair;
 mod plan;
 mod proceed;
 mod progress;
+mod reclass;
 mod relay;
 mod request;
 mod resizer;
@@ -94,6 +95,8 @@ enum Command {
     Unbridge(unbridge::Args),
     /// Carry the bridges of local runs that have no direct path
     Tunnel(tunnel::Args),
+    /// Move claims to another storage class, or a smaller size, within one cluster
+    Reclass(reclass::Args),
     /// Make directory DST a mirror of SRC, as a volume is copied
     Copy(copy::Args),
     /// Run the controllers
@@ -169,6 +172,7 @@ impl Cli {
             Command::Failback(args) => action::fail_back(args, connection).await,
             Command::Unbridge(args) => unbridge::run(args, connection).await,
             Command::Tunnel(args) => tunnel::run(args, connection).await,
+            Command::Reclass(args) => reclass::run(args, connection).await,
             Command::Copy(args) => return copy::run(args).await,
             Command::Daemon(args) => daemon::run(args, connection).await,
             Command::Resizer(args) => resizer::run(args, connection).await,

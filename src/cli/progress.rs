@@ -10,6 +10,7 @@ use crate::api::{
     ClassEntry, CutoverStatus, FindingSeverity, Handoff, MigrationStatus, ResourceEntry, Stage, State,
     VolumeEntry, age,
 };
+use crate::plan::aftermath;
 
 const LISTED: usize = 20;
 
@@ -109,6 +110,9 @@ pub fn tally(status: &MigrationStatus) {
         summary.num_of_migrated_resources,
         summary.total_number_of_resources,
     ));
+    if let Some(lines) = aftermath::account(status) {
+        return lines.iter().for_each(|line| say(plain(line)));
+    }
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.downtime_seconds) {
         say(format_args!("The destination is active. The application was down for {seconds:.1} s."));
     }

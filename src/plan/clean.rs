@@ -10,7 +10,7 @@ use crate::api::{
 /// A server adds these, and which of them depends on its version.
 pub const JOB_LABELS: [&str; 4] =
     ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
-const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+pub const LEGACY_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
 const GENERATED_ANNOTATIONS: [&str; 19] = [
     "autoscaling.alpha.kubernetes.io/conditions",

@@ -14,7 +14,7 @@ use super::remarks::Remark;
 use super::skew::Support;
 use super::switch::Switch;
 use super::transform::{TransformError, Transformed};
-use super::{Planner, clean, effects, finalizers, finished, hold, safeguard};
+use super::{Planner, clean, effects, finalizers, finished, hold, reclass, safeguard};
 use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, RegisteredKind, keys};
 
 /// One object that is meant to move.
@@ -112,6 +112,9 @@ impl Planner {
         self.skew.forget_defaults(kind, &mut object);
         let kept_by = Manager::of(&object);
         self.translate(kind, &mut object)?;
+        if let Some(asked) = self.spec.reclass.as_ref().filter(|_| kind.is(&Kind::CLAIM)) {
+            reclass::make_temporary(asked, &mut object, &source_uid);
+        }
         let transformed = self.transformations.apply(&source, &mut object)?.map(Box::new);
         self.stamp(&mut object, &source, &source_uid);
         if digest::is_kept_for(kind) && !hold::is_holder(&object) {

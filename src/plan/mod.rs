@@ -5,6 +5,7 @@
 //! [`Planner::decide`] compares it with the destination and says what to write, if anything. All
 //! those answers make a [`RunPlan`], which a dry run prints and a real run executes.
 
+pub mod aftermath;
 pub mod application;
 mod arrivals;
 pub mod bridging;
@@ -48,6 +49,7 @@ mod planner;
 pub mod pods;
 mod purge;
 pub mod quota;
+pub mod reclass;
 pub mod references;
 mod registry;
 mod remarks;
@@ -62,6 +64,7 @@ mod skew;
 pub mod stand_ins;
 pub mod storage;
 pub mod supply;
+pub mod swap;
 mod switch;
 pub mod transform;
 mod translate;

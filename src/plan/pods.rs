@@ -98,10 +98,13 @@ pub fn mount_of(claim: &str, pods: &[Object]) -> String {
 
 /// The replica of a StatefulSet for which one of its templates makes this claim.
 pub fn ordinal_of(set: &Object, claim: &str) -> Option<u64> {
-    set.items("/spec/volumeClaimTemplates").iter().find_map(|template| {
-        let prefix = format!("{}-{}-", template["metadata"]["name"].as_str().unwrap_or_default(), set.name());
-        claim.strip_prefix(&prefix)?.parse().ok()
-    })
+    set.items("/spec/volumeClaimTemplates").iter().find_map(|template| ordinal_in(set, template, claim))
+}
+
+/// The same, for one of its templates.
+pub fn ordinal_in(set: &Object, template: &Value, claim: &str) -> Option<u64> {
+    let prefix = format!("{}-{}-", template["metadata"]["name"].as_str().unwrap_or_default(), set.name());
+    claim.strip_prefix(&prefix)?.parse().ok()
 }
 
 /// The ConfigMaps and Secrets without which a workload's pods cannot start.

@@ -30,7 +30,7 @@ pub fn is_at_stake(claim: &Object, stopping: &[&(Kind, Object)]) -> bool {
         is_operated(kind, object) || pods::uses_claim(object, claim.name())
     };
     claim.text("/status/phase") == "Bound"
-        && claim.label(keys::MOVER).is_none()
+        && claim.label(keys::COMPONENT).is_none()
         && !is_ephemeral(claim)
         && stopping.iter().any(concerns)
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use crate::api::{BridgeOptions, CutoverOptions, MigrationSpec, Object, names};
+use super::reclass;
+use crate::api::{BridgeOptions, CutoverOptions, MigrationSpec, Object, Reclass, names};
 use crate::supervision::Failure;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -40,6 +41,8 @@ pub enum SpecError {
     UnusedMapping(String),
     #[error("spec.namespaceMapping sends both {0} and {1} to {2}; give each its own")]
     Collision(String, String, String),
+    #[error("{0}")]
+    Reclass(String),
 }
 
 impl From<SpecError> for Failure {
@@ -63,7 +66,10 @@ pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     check_fields::<MigrationSpec>(&spec.unknown)?;
     check_cutover(spec)?;
     check_bridge(spec)?;
-    if spec.cluster_pair.is_empty() {
+    if let Some(asked) = &spec.reclass {
+        check_options::<Reclass>("reclass", &asked.unknown)?;
+        reclass::check(spec, asked).map_err(SpecError::Reclass)?;
+    } else if spec.cluster_pair.is_empty() {
         return Err(SpecError::NoPair);
     }
     if spec.namespaces.is_empty() && spec.namespace_selectors.is_empty() {

@@ -4,7 +4,7 @@ pub use super::finished::{is_finished, would_be_redone};
 pub use super::generated::{is_custom, is_replica, is_wrapped};
 use super::left_behind::staying;
 use super::scope::is_job;
-use super::{diversion, effects, generated, pods, safeguard};
+use super::{diversion, effects, generated, pods, reclass, safeguard};
 use crate::api::{Kind, MigrationSpec, Object, Owner, keys};
 
 #[derive(Debug, PartialEq)]
@@ -32,6 +32,10 @@ pub fn wants_kind(kind: &Kind, spec: &MigrationSpec) -> bool {
 }
 
 pub fn verdict(kind: &Kind, object: &Object, spec: &MigrationSpec) -> Verdict {
+    if let Some(asked) = &spec.reclass {
+        let is_concerned = reclass::concerns(asked, kind, object);
+        return if is_concerned { Verdict::Move } else { Verdict::Ignore("a reclass leaves it as it is") };
+    }
     if kind.is(&Kind::SERVICE) && diversion::is_a_placeholder(object) {
         return Verdict::Ignore("it only stands in for a Service of another cluster");
     }

@@ -100,10 +100,10 @@ impl Template {
         let fields = whole.at(TEMPLATE).clone().into();
         let template = Self::new(fields)
             .map_err(|failure| failure.reword(|cause| format!("in spec.template, {cause}")))?;
-        if template.spec.cutover || template.spec.dry_run {
+        if template.spec.cutover || template.spec.dry_run || template.spec.reclass.is_some() {
             return Err(SpecError::Misplaced {
                 field: "template",
-                problem: "cannot be a cutover or a dry run; remove that",
+                problem: "cannot be a cutover, a reclass or a dry run; remove that",
             }
             .into());
         }
@@ -215,6 +215,13 @@ mod tests {
         let mut damaged = schedule(json!({}));
         damaged.annotate(keys::TEMPLATE_FIELDS, "[");
         assert!(Template::of(&damaged).is_err());
+    }
+
+    #[test]
+    fn no_schedule_repeats_a_reclass() {
+        let spec = json!({"namespaces": ["a"], "reclass": {"claims": ["data"], "size": "1Gi"}});
+        let refusal = Template::of(&json!({"spec": {"template": {"spec": spec}}}).into()).err().unwrap();
+        assert!(refusal.to_string().contains("a reclass"), "{refusal}");
     }
 
     #[test]

@@ -17,11 +17,12 @@ use crate::supervision::{Failure, Result};
 const MOST_WINDOWS: usize = 100;
 const USUAL_MAX_WARM: u32 = 8;
 /// Of a Migration's spec, each with what to use instead.
-const NOT_FOR_A_PLAN: [(&str, &str); 6] = [
+const NOT_FOR_A_PLAN: [(&str, &str); 7] = [
     ("/namespaces", "list them in the group's own namespaces"),
     ("/namespaceSelectors", "list them in the group's own namespaces, which `drover survey -l` can draft"),
     ("/dryRun", "use `drover plan -f`"),
     ("/probe", "use `drover plan -f --probe`"),
+    ("/reclass", "use `drover reclass`"),
     ("/cutoverOptions/waitForGo", "set the wave's waitForApproval"),
     ("/cutoverOptions/stopBy", "set spec.windows"),
 ];

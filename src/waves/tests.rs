@@ -303,6 +303,7 @@ fn a_bad_spec_is_refused_by_name() {
             r#"spec.template.spec.brige is not a field that Drover knows (did you mean "bridge"?)"#,
         ),
         ("/spec/template/spec/dryRun".into(), json!(true), "spec.dryRun has no place"),
+        ("/spec/template/spec/reclass".into(), json!({"size": "1Gi"}), "spec.reclass has no place"),
         (
             "/spec/template/spec/namespaceMapping/typo".into(),
             json!("x"),

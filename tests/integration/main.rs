@@ -23,6 +23,7 @@ mod operating;
 mod operators;
 mod plan;
 mod reattach;
+mod reclass;
 mod resizer;
 mod restarts;
 mod retries;

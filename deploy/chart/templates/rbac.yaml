@@ -71,6 +71,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [patch]
+  # A StatefulSet's templates cannot be changed, so a reclass makes it again.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [create, delete]
   # The mark of the active side, the holder of a parked bare Pod, and the report of a large run.
   - apiGroups: [""]
     resources: [configmaps]

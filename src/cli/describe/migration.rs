@@ -95,6 +95,7 @@ impl Account {
         let local = migration.annotation(keys::DESTINATION_SERVER).filter(|_| self.run.store.is_local());
         let destination =
             local.map_or(format!("pair {}", migration.text("/spec/clusterPair")), str::to_owned);
+        let destination = if migration.at("/spec/reclass").is_null() { &destination } else { "new volumes" };
         let created = migration.text("/metadata/creationTimestamp");
         say(plain(&format!("{}: {} to {destination}", self.run.reference(), namespaces.join(", "))));
         say(plain(&match (status.stage, &status.cutover) {
@@ -187,6 +188,8 @@ impl Account {
                 },
                 run.command("cancel")
             ),
+            // Its account has said.
+            _ if self.status.reclass.is_some() && self.status.stage == Stage::Final => return None,
             State::Initial => {
                 "no daemon has taken it up; check that one is running, and its watch_selector.".to_owned()
             }

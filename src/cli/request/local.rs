@@ -54,13 +54,18 @@ impl LocalFlags {
         Self { to, to_kubeconfig, ..Default::default() }
     }
 
+    /// For a run whose destination is its source.
+    pub fn within(context: Option<String>, mover_image: Option<String>, config: Option<PathBuf>) -> Self {
+        Self { to: context, mover_image, config, ..Default::default() }
+    }
+
     pub async fn submit(
         &self,
         connection: &Flags,
         cluster: Cluster,
         mut migration: Object,
     ) -> anyhow::Result<Run> {
-        migration.set("/spec/clusterPair", PAIR);
+        migration.set("/spec/clusterPair", migration.at("/spec/reclass").is_null().then_some(PAIR));
         migration.remove("/spec/adminClusterPair");
         // So that a false in the record can only mean that somebody has said to go.
         if migration.at(WAIT_FOR_GO) == false {

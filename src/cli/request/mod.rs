@@ -1,12 +1,14 @@
 //! What `drover migrate` and `drover plan` share: making a Migration, from flags or from a file.
 
 mod flags;
+mod in_place;
 mod local;
 mod manifest;
 mod plan;
 mod take_over;
 
 pub use self::flags::assignment;
+pub use self::in_place::InPlace;
 pub use self::plan::PlanRequest;
 pub use self::take_over::take_over;
 
@@ -76,15 +78,15 @@ impl Request {
         let spec: MigrationSpec = migration.parse("spec")?;
         scope::check(&spec)?;
         if migration.name().is_empty() {
-            migration.set("/metadata/name", stamped(&spec.cluster_pair));
+            migration.set(
+                "/metadata/name",
+                stamped(if spec.reclass.is_some() { "reclass" } else { &spec.cluster_pair }),
+            );
         }
-        check_pair(&cluster, &spec.cluster_pair).await?;
-        let store = Store::new(&cluster, migration.reference(&Kind::MIGRATION), false);
-        let created = match store.create(&migration).await {
-            Err(error) if error.is_not_found() => Err(error).context(NO_DAEMON)?,
-            created => created?,
-        };
-        Ok(Run::new(cluster, store, created))
+        if spec.reclass.is_none() {
+            check_pair(&cluster, &spec.cluster_pair).await?;
+        }
+        create(cluster, &migration).await
     }
 
     /// Where the Migration goes, unless that is left to the context.
@@ -97,6 +99,16 @@ impl Request {
             (given, own) => Ok(given.or(own).or(first.map(String::as_str)).map(str::to_owned)),
         }
     }
+}
+
+/// For the daemon.
+async fn create(cluster: Cluster, migration: &Object) -> anyhow::Result<Run> {
+    let store = Store::new(&cluster, migration.reference(&Kind::MIGRATION), false);
+    let created = match store.create(migration).await {
+        Err(error) if error.is_not_found() => Err(error).context(NO_DAEMON)?,
+        created => created?,
+    };
+    Ok(Run::new(cluster, store, created))
 }
 
 /// The daemon would wait for it, as it must for manifests. A person has mistyped it.

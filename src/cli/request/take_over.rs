@@ -33,7 +33,8 @@ pub async fn take_over(
         )));
     }
 
-    let to = run.migration.annotation(keys::DESTINATION_CONTEXT).map(str::to_owned);
+    let to =
+        run.migration.annotation(keys::DESTINATION_CONTEXT).filter(|to| !to.is_empty()).map(str::to_owned);
     let flags = LocalFlags::toward(to, to_kubeconfig);
     let settings = flags.settings(own)?;
     let is_the_same = |found: &Connection| {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::connect::connect;
 use super::turn::Turn;
-use super::{stashes, transformations};
+use super::{reclass, stashes, transformations};
 use crate::api::{Kind, MigrationSpec, Object, Stage, keys};
 use crate::cluster::Query;
 use crate::migration::context::{Clusters, MigrationContext, RunContext, Site};
@@ -41,13 +41,19 @@ pub async fn admit<'a>(
     check_size(scope.namespaces.len(), shared.config().migration.max_namespaces)?;
     rules.find(&spec, &scope.namespaces).await?;
     let transformations = transformations::find(migration, reporter, &spec, &scope.namespaces).await?;
-    let destination = connect(migration, reporter, &spec).await?;
+    let destination = match spec.reclass {
+        Some(_) => reclass::own_cluster(migration).await?,
+        None => connect(migration, reporter, &spec).await?,
+    };
 
     let sites = scope.namespaces.iter().map(|source| destination.site(spec.destination_namespace(source)));
     let lock = shared.sites.take(sites.filter(|_| !spec.dry_run).collect());
     let _lock = reporter.waiting_for(|| "another run into the same namespace to end".to_owned(), lock).await;
     let turn = Turn::take(migration, reporter, &destination).await;
     reporter.tell(RunEvent::Entered(Stage::Initial));
+    if let Some(asked) = &mut spec.reclass {
+        reclass::choose_claims(migration, reporter, asked, &scope.namespaces).await?;
+    }
 
     let registrations = Query::all(&Kind::REGISTRATION);
     let (source_cluster, registrations, served_by_source, served_by_destination, minor) = tokio::try_join!(

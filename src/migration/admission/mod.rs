@@ -3,6 +3,7 @@
 mod admit;
 mod connect;
 mod marks;
+mod reclass;
 mod refusals;
 mod stashes;
 mod transformations;

@@ -28,6 +28,24 @@ pub async fn copy_with_a_brief_stop(
     preflight::before_a_stop(run, &claims, &planning::read_with_needs(clusters, planner).await?).await?;
     volumes.adopt_originals().await?;
     volumes.prepare().await?;
+    let downtime = warm_up_for_a_stop(run, rules, volumes, turn).await?;
+    downtime.while_stopped(async |_, reserved| volumes.final_pass(reserved).await).await?;
+
+    // What is staged is applied while the application starts.
+    let (returned, committed) =
+        tokio::join!(roll_back_unless_switched(migration, reporter), volumes.commit());
+    returned.and(committed)?;
+    volumes.remove_movers().await
+}
+
+/// Copies while the source runs, waits for the go, and takes hold of the namespaces that have claims.
+pub async fn warm_up_for_a_stop(
+    run: &RunContext,
+    rules: &Rules,
+    volumes: &mut Volumes,
+    turn: &mut Turn,
+) -> Result<Downtime> {
+    let (RunContext { migration, clusters, reporter, .. }, claims) = (run, volumes.claims());
     warm::warm_up(run, volumes).await?;
     while warm::await_go(run, volumes, turn).await? {
         warm::catch_up_for_the_stop(run, volumes).await?;
@@ -44,11 +62,5 @@ pub async fn copy_with_a_brief_stop(
         &mut driver.toward(&clusters.remote.cluster),
     )
     .await?;
-    downtime.while_stopped(async |_, reserved| volumes.final_pass(reserved).await).await?;
-
-    // What is staged is applied while the application starts.
-    let (returned, committed) =
-        tokio::join!(roll_back_unless_switched(migration, reporter), volumes.commit());
-    returned.and(committed)?;
-    volumes.remove_movers().await
+    Ok(downtime)
 }

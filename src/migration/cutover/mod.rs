@@ -16,8 +16,9 @@ mod source;
 mod steps;
 mod warm;
 
-pub use self::brief_stop::copy_with_a_brief_stop;
+pub use self::brief_stop::{copy_with_a_brief_stop, warm_up_for_a_stop};
 pub use self::destination::{await_started, let_calls_go, resume};
+pub use self::downtime::refuse_another_stop;
 pub use self::driver::has_switched;
 pub use self::rollback::{describe_end, roll_back_unless_switched};
 pub use self::steps::cut_over;

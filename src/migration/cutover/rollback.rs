@@ -11,6 +11,7 @@ use crate::handover::{Cutover, Decision, Request, Side};
 use crate::migration::context::MigrationContext;
 use crate::migration::movers::sweep_source;
 use crate::migration::status::{CutoverEvent, Reporter, RunEvent};
+use crate::migration::swap;
 use crate::supervision::{Failure, Result};
 
 /// Brings the source back if it was left stopped with nothing decided. Gives the decision that stands.
@@ -89,6 +90,7 @@ async fn restart_source(
 ) -> Result<()> {
     migration.creations.close();
     migration.creations.wait().await;
+    let has_new_volumes = swap::settle(migration, reporter, spec).await?;
     let source = migration.shared.source.once();
     let workloads = Workloads::discover(&source).await?;
     let restart = async |namespace: &String| {
@@ -101,7 +103,9 @@ async fn restart_source(
     let restarted = join_all(driver.namespaces().map(restart)).await;
     let (restarted, homecomings): (Vec<_>, Vec<_>) = restarted.into_iter().collect::<Result<_>>()?;
     let restarted: Vec<_> = restarted.into_iter().flatten().collect();
-    if !restarted.is_empty() {
+    if has_new_volumes {
+        reporter.cutover(CutoverEvent::Entered(CutoverPhase::Starting));
+    } else if !restarted.is_empty() {
         reporter.cutover(CutoverEvent::SourceStarted { after_a_brief_stop: spec.brief_stop });
     }
     // A sender would keep a volume from the pod that is coming back.

@@ -56,7 +56,7 @@ impl Movers {
         let manifest = receiving(claim, &receiver, "inspection");
         let keys = TransferKeys::generate().map_err(Failure::permanent)?;
         receiver.create(Kind::SECRET, manifest.secret(&keys.receiver)).await?;
-        receiver.create_pod(manifest.receiver(&attachment(claim)), &claim.successor).await?;
+        receiver.create_pod(manifest.receiver(&copy_of(claim)), &claim.successor).await?;
         receiver.await_running(claim.run.config().timeouts.mover_start).await?;
         Ok(receiver)
     }
@@ -79,7 +79,7 @@ impl Movers {
             (Self::sender_of(claim), scratch_receiver(claim, namespace), attachment(claim));
         let pods = [
             sending(claim, &sender, "dry-run").sender(&volume, None),
-            receiving(claim, &receiver, "dry-run").receiver(&volume),
+            receiving(claim, &receiver, "dry-run").receiver(&copy_of(claim)),
         ];
         let [senders, receivers] = pods;
         Ok([
@@ -89,7 +89,7 @@ impl Movers {
     }
 
     pub fn sample_receiver(claim: &Claim) -> Object {
-        receiving(claim, &Self::receiver_of(claim), "sample").receiver(&attachment(claim))
+        receiving(claim, &Self::receiver_of(claim), "sample").receiver(&copy_of(claim))
     }
 
     /// A pod that has the destination bind these claims where the application would. It mounts none.
@@ -163,7 +163,11 @@ async fn create(
     let (sending, receiving, volume) =
         (sending(claim, sender, &transfer), receiving(claim, receiver, &transfer), attachment(claim));
     receiver.create(Kind::SECRET, receiving.secret(&keys.receiver)).await?;
-    let pod = if claim.run.spec().probe { receiving.scratch_receiver() } else { receiving.receiver(&volume) };
+    let pod = if claim.run.spec().probe {
+        receiving.scratch_receiver()
+    } else {
+        receiving.receiver(&copy_of(claim))
+    };
     receiver.create_pod(pod, &claim.successor).await?;
     sender.create(Kind::SECRET, sending.secret(&keys.sender)).await?;
     let host = Host::of(&sender.cluster, beside).await?;
@@ -195,6 +199,11 @@ fn receiving<'a>(claim: &'a Claim, mover: &'a MoverPod, transfer: &'a str) -> Ma
 fn attachment(claim: &Claim) -> Attachment<'_> {
     let tolerations = claim.way_to_its_volume.as_deref().unwrap_or_default();
     Attachment { claim: &claim.item.source.name, is_block: claim.is_block(), tolerations }
+}
+
+/// Within one namespace it has another name.
+fn copy_of(claim: &Claim) -> Attachment<'_> {
+    Attachment { claim: &claim.item.target.name, ..attachment(claim) }
 }
 
 /// The run of another daemon may be writing to this claim.

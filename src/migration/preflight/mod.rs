@@ -28,6 +28,7 @@ mod volumes;
 mod writers;
 
 pub use self::claims::recheck_claims;
+pub use self::context::Preflight;
 pub use self::stand_ins::{Placements, place_stand_ins};
 pub use self::suites::{before_a_cutover, before_a_stop, dry_run, report_cheaply};
 pub use self::transformations::check_transformations;

@@ -9,7 +9,7 @@ use crate::migration::context::{MigrationContext, RunContext};
 use crate::migration::copy::{self, Volumes};
 use crate::migration::rules::Rules;
 use crate::migration::status::{Reporter, RunEvent};
-use crate::migration::{cutover, objects, planning, preflight};
+use crate::migration::{cutover, objects, planning, preflight, reclass};
 use crate::plan::Inventory;
 use crate::supervision::{Failure, Result};
 
@@ -36,6 +36,10 @@ pub async fn execute(
 async fn run_stages(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {
     let run = &admitted.run.clone();
     let RunContext { planner, clusters, reporter, .. } = &**run;
+
+    if let Some(asked) = &planner.spec.reclass {
+        return reclass::reclass(run, asked, rules, &mut admitted.turn).await;
+    }
 
     // Refuse what could lose data, or could not work.
     let claims = copy::read_claims(run).await?;

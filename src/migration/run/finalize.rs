@@ -11,7 +11,7 @@ use crate::handover::Decision;
 use crate::migration::context::MigrationContext;
 use crate::migration::rules::Rules;
 use crate::migration::status::{Reporter, RunEvent, RunStatus};
-use crate::migration::{bridging, cutover, movers};
+use crate::migration::{bridging, cutover, movers, reclass};
 use crate::supervision::{Cause, Failure, Result};
 
 /// With a destination that does not answer.
@@ -77,6 +77,7 @@ pub async fn finalize(
             reporter.tell(RunEvent::MoverNamespaces(Vec::new()));
         }
     }
+    reclass::take_stock(migration, reporter, &spec).await?;
     if is_cancelled {
         info!("cancelled");
     } else {
@@ -149,6 +150,9 @@ async fn sweep_destination(
     spec: &MigrationSpec,
     namespaces: &[String],
 ) -> Result<()> {
+    if spec.reclass.is_some() {
+        return movers::sweep_source(migration, &[]).await;
+    }
     let abandon = async |why: &str| {
         let message =
             format!("movers may be left in {} on the destination, since {why}", namespaces.join(", "));

@@ -6,7 +6,7 @@ use actix::Message;
 
 use crate::api::{
     Awaited, ClassEntry, Consistency, CutoverPhase, Draw, Estimate, Finding, Handoff, LeftBehind,
-    NetworkPath, ObjectRef, PlannedBridge, PlannedChange, RuleCleanup, Stage, State,
+    NetworkPath, ObjectRef, PlannedBridge, PlannedChange, ReclassStatus, RuleCleanup, Stage, State,
 };
 
 #[derive(Message)]
@@ -24,6 +24,7 @@ pub enum RunEvent {
     Recount,
     Preflight(PreflightEvent),
     Cutover(CutoverEvent),
+    Reclass(ReclassStatus),
     ResourcesDone,
     MoverNamespaces(Vec<String>),
     /// One more of those.

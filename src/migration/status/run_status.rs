@@ -12,7 +12,7 @@ use super::report::{Entry, Report};
 use super::size::{KEPT_PER_RANK, brief, fitting};
 use crate::api::{
     ClassEntry, ClassState, Condition, Consistency, CutoverPhase, CutoverStatus, Kind, MigrationStatus,
-    Object, ObjectRef, ResourceEntry, RuleCleanup, Stage, State, VolumeEntry,
+    Object, ObjectRef, ReclassStatus, ResourceEntry, RuleCleanup, Stage, State, VolumeEntry,
 };
 use crate::cluster::Severity;
 
@@ -77,6 +77,10 @@ impl RunStatus {
         self.status.cutover.clone().unwrap_or_default()
     }
 
+    pub fn reclass(&self) -> Option<ReclassStatus> {
+        self.status.reclass.clone()
+    }
+
     /// How many objects failed, and the first.
     pub fn failed_objects(&self) -> Option<String> {
         let (failed, total) = (self.status.summary.num_of_failed_resources, self.total_resources());
@@ -126,6 +130,7 @@ impl RunStatus {
             RunEvent::Recount => self.recount(),
             RunEvent::Preflight(event) => forecast::record(status.plan.get_or_insert_default(), event),
             RunEvent::Cutover(event) => return self.record_cutover(event, now),
+            RunEvent::Reclass(reclass) => status.reclass = Some(reclass),
             RunEvent::ResourcesDone => status.resource_migration_finish_timestamp = Some(Time(now)),
             RunEvent::MoverNamespaces(namespaces) => status.mover_namespaces = namespaces,
             RunEvent::MoverNamespace(one) if status.mover_namespaces.contains(&one) => {}

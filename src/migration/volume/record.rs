@@ -79,6 +79,10 @@ pub async fn annotate(claim: &Claim, edit: impl Fn(&mut Object)) -> Result<Objec
 
 /// Gives the new volume the reclaim policy of the old, or says why not.
 pub async fn match_reclaim_policy(claim: &Claim, live: &Object) -> Result<Option<String>> {
+    // Its swap sees to that.
+    if claim.run.spec().reclass.is_some() {
+        return Ok(None);
+    }
     let old = Kind::VOLUME.named(claim.item.volume.as_deref().unwrap_or_default());
     let Some(old) = claim.source().get(&old).await? else { return Ok(None) };
     // A tenant's pair could name any volume, and these may be an administrator's credentials, so check the binding.

@@ -8,7 +8,7 @@ use crate::api::{CLAIM_CAPACITY, CLAIM_SIZE, Object, RESIZE_ERROR, RESIZE_PENDIN
 use crate::apply::claim_users;
 use crate::migration::claim::Claim;
 use crate::migration::movers::{Movers, control};
-use crate::supervision::Result;
+use crate::supervision::{Failure, Result};
 
 /// Some storage grows a volume only while nothing has it mounted, so this comes before the movers.
 /// Says why it is smaller than its claim asks, if it is.
@@ -31,6 +31,11 @@ pub async fn make(claim: &Claim, movers: &Movers, is_first_pass: bool) -> Result
     if (is_first_pass || claim.capacity_in_bytes() > promised) && !claim.is_block() {
         let usage = control::measure(claim, &movers.sender, promised).await?;
         if usage > promised {
+            if let Some(size) = fixed_size(claim) {
+                return Err(Failure::permanent(format!(
+                    "its data does not fit in {size}; ask for more, or delete some"
+                )));
+            }
             let size = format!("{}Mi", usage.saturating_add(usage / 10).div_ceil(1 << 20));
             let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
             match destination.patch(target, &patch).await {
@@ -49,7 +54,7 @@ pub async fn make(claim: &Claim, movers: &Movers, is_first_pass: bool) -> Result
 pub async fn ask_for_enough(claim: &Claim, desired: &mut Object) -> Result<()> {
     // The filesystem takes some.
     let usable = desired.bytes(CLAIM_SIZE) / 10 * 9;
-    if claim.capacity_in_bytes() <= desired.bytes(CLAIM_SIZE) {
+    if claim.capacity_in_bytes() <= desired.bytes(CLAIM_SIZE) || fixed_size(claim).is_some() {
         return Ok(());
     }
     let users = claim_users(&claim.source(), &claim.item.source).await?;
@@ -64,6 +69,11 @@ pub async fn ask_for_enough(claim: &Claim, desired: &mut Object) -> Result<()> {
     desired.set(CLAIM_SIZE, claim.capacity.as_str());
     tell_of_enlargement(claim, &claim.capacity).await;
     Ok(())
+}
+
+/// A size that the user has asked for is never raised.
+fn fixed_size(claim: &Claim) -> Option<&str> {
+    claim.run.spec().reclass.as_ref().map(|asked| asked.size.as_str()).filter(|size| !size.is_empty())
 }
 
 async fn tell_of_enlargement(claim: &Claim, size: &str) {

@@ -131,7 +131,7 @@ fn each_controller_works_with_only_its_own_rights() {
 
     release.helm("upgrade", json!({"replicas": 1, "config": {"standby": off, "appwrappers": off}})).unwrap();
     assert!(
-        !release.may("create", "apps", "statefulsets")
+        !release.may("create", "apps", "daemonsets")
             && !release.may("delete", "stork.libopenstorage.org", "migrations")
     );
     scene.claim_with("data", &[]);
