@@ -11,6 +11,7 @@ use super::run::Run;
 use crate::api::State;
 use crate::api::is_final;
 use crate::migration::has_switched;
+use crate::plan::aftermath;
 
 #[derive(clap::Args)]
 #[command(
@@ -63,6 +64,7 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         let status = run.see_out().await?;
         ensure!(status.status == State::Failed, "it ended {} before it could be stopped", status.status);
         say(format_args!("Stopped: {}", plain(&status.reason)));
+        aftermath::account(&status).iter().flatten().for_each(|line| say(plain(line)));
     }
     Ok(())
 }

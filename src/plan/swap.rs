@@ -4,6 +4,8 @@
 //! The record of that is on the new volume, where no tenant can write. The point of no return is one write to the
 //! same volume, which reserves it for the claim's name. Until then the old volume is the true one.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -165,6 +167,12 @@ impl Swap {
         }
         json!({"metadata": metadata, "spec": spec})
     }
+}
+
+/// Each once, though several of its claims may have it on record.
+pub fn sets_of(swaps: &[Swap]) -> Vec<&Object> {
+    let all = swaps.iter().flat_map(|swap| &swap.sets);
+    BTreeMap::from_iter(all.map(|set| (set.uid(), set))).into_values().collect()
 }
 
 /// The StatefulSet to create, once these claims have moved.

@@ -68,7 +68,6 @@ fn a_class_of_claims_moves_with_its_template_and_nothing_else_is_stopped() {
     run.wait(|status| status["cutover"]["phase"] == "WaitingForGo");
     fs::write(files.join("late"), "written while it waited").unwrap();
     let printed = drover(&format!("proceed move -n {}", scene.name)).unwrap();
-    println!("{printed}");
     assert_mentions(
         &printed,
         &["of downtime: StatefulSet/db", "Helm release shop", "kubectl patch pv", &old[0]],
@@ -105,6 +104,7 @@ fn with_no_daemon_a_claim_shrinks_beside_its_fellow_and_only_if_its_data_fits() 
     // Only the claim that stays will tie the pod to this node.
     let placed = annotated(claim_of("late", "1Gi"), "volume.kubernetes.io/selected-node", "src-node-2");
     let mut pod = writer("db", "data", ":");
+    pod["spec"]["tolerations"] = json!([{"key": "lab.local/second", "operator": "Exists"}]);
     pod["spec"]["volumes"] = pod_on_all("db", &["data", "stays"])["spec"]["volumes"].clone();
     ["data", "stays"].into_iter().for_each(|name| drop(scene.src.create(CLAIM, name, placed.clone())));
     scene.src.create("Deployment", "db", workload(1, pod));
@@ -170,20 +170,9 @@ fn what_cannot_work_is_refused_before_anything_is_made() {
     assert_eq!(scene.src.names(CLAIM), ["data", "operated", "synced", "unbound"]);
 }
 
-/// Has a daemon die at `step` of a move to `class`, and gives the run once `meanwhile` is done and another serves it.
-fn interrupt(
-    scene: &Scene,
-    daemon: Daemon,
-    step: &str,
-    class: &str,
-    meanwhile: impl Fn(&Run),
-) -> (Daemon, Run) {
-    let mut daemon = daemon.kill_and_replace(scene, &[("FAULT_KILLS", step)]);
-    let asked = json!({"claims": ["data-db-0", "wal-db-0"], "toClass": class});
-    let run = scene.start_in(&scene.name, json!({"clusterPair": null, "reclass": asked}));
-    daemon.await_kill();
-    meanwhile(&run);
-    (daemon.kill_and_replace(scene, &[]), run)
+fn start(scene: &Scene) -> Run {
+    let asked = json!({"claims": ["data-db-0", "wal-db-0"], "toClass": "late"});
+    scene.start_in(&scene.name, json!({"clusterPair": null, "reclass": asked}))
 }
 
 fn two_claims(stem: &str) -> Scene {
@@ -211,45 +200,52 @@ fn a_death_before_the_point_of_no_return_is_undone_by_a_cancel_or_a_deletion() {
     let scene = two_claims("swap-back");
     let cancel =
         |run: &Run| drop(drover(&format!("cancel {} -n {} --no-wait", run.name, scene.name)).unwrap());
-    let (daemon, run) = interrupt(&scene, Daemon::start(&scene, &[]), "recorded", "late", cancel);
+    let mut daemon = Daemon::start(&scene, &[("FAULT_KILLS", "recorded")]);
+    let run = start(&scene);
+    daemon.await_kill();
+    cancel(&run);
+    daemon = daemon.kill_and_replace(&scene, &[("FAULT_KILLS", "orphaned")]);
     let ended = run.end().failed(&["has been started again", "cancelled"]);
     assert_eq!(items(&ended.0["reclass"]["copies"]).len(), 2);
     assert_whole(&scene, "standard", 1);
 
-    let (daemon, run) = interrupt(&scene, daemon, "orphaned", "late", |run| {
-        assert!(!scene.src.has(SET, "db"));
-        scene.src.discard("Migration", &run.name);
-    });
+    let run = start(&scene);
+    daemon.await_kill();
+    assert!(!scene.src.has(SET, "db"));
+    scene.src.discard("Migration", &run.name);
+    daemon = daemon.kill_and_replace(&scene, &[("FAULT_KILLS", "deleted")]);
     run.cancel();
     assert_whole(&scene, "standard", 2);
 
     // Nothing is started on a claim that somebody has made anew.
-    let (_daemon, run) = interrupt(&scene, daemon, "deleted", "late", |run| {
-        scene.src.delete(CLAIM, "data-db-0");
-        scene.claim_with("data-db-0", &[]);
-        cancel(run);
-    });
+    let run = start(&scene);
+    daemon.await_kill();
+    scene.src.delete(CLAIM, "data-db-0");
+    scene.claim_with("data-db-0", &[]);
+    cancel(&run);
+    let _daemon = daemon.kill_and_replace(&scene, &[]);
     run.wait(|status| text(&status["reason"]).contains("anew, without its data"));
     assert!(!scene.src.has(SET, "db"));
     scene.src.discard(CLAIM, "data-db-0");
     run.end().failed(&["cancelled"]);
     assert_whole(&scene, "standard", 3);
+    assert_eq!(scene.src.list(CLAIM).len(), 2);
 }
 
 #[test]
 fn a_death_after_it_is_finished_by_the_next_daemon() {
     let scene = two_claims("swap-on");
-    let mut daemon = Daemon::start(&scene, &[]);
-    // The first leaves one claim on each side of that point, so the other takes a second stop.
-    for (step, class, stops) in
-        [("reserved", "late", 2), ("rebound", "standard", 3), ("concluded", "late", 4)]
-    {
-        let old = ["data-db-0", "wal-db-0"].map(|claim| volume(&scene, claim));
-        let run;
-        (daemon, run) = interrupt(&scene, daemon, step, class, |_| ());
-        assert_eq!(run.end().succeeded().0["reclass"]["workloads"], json!(["StatefulSet/db"]));
-        assert_whole(&scene, class, stops);
-        assert_eq!(old.map(|volume| state(&volume)), ["Released Retain"; 2]);
+    let old = ["data-db-0", "wal-db-0"].map(|claim| volume(&scene, claim));
+    let mut daemon = Daemon::start(&scene, &[("FAULT_KILLS", "reserved")]);
+    let run = start(&scene);
+    for step in ["rebound", "concluded", ""] {
+        daemon.await_kill();
+        daemon = daemon.kill_and_replace(&scene, &[("FAULT_KILLS", step)]);
     }
+    assert_eq!(run.end().succeeded().0["reclass"]["workloads"], json!(["StatefulSet/db"]));
+    // The first death left one claim on each side of that point, so the other has taken a second stop.
+    assert_whole(&scene, "late", 2);
+    assert_eq!(old.map(|volume| state(&volume)), ["Released Retain"; 2]);
+    assert_eq!(scene.src.list(CLAIM).len(), 2);
     scene.assert_no_movers();
 }

@@ -53,8 +53,7 @@ async fn move_claims(
     let copy_the_rest = async |_: &RunContext, reserved: &_| {
         volumes.final_pass(reserved).await?;
         check_final(&volumes)?;
-        volumes.commit().await?;
-        volumes.remove_movers().await
+        volumes.commit().await
     };
     downtime.while_stopped(copy_the_rest).await?;
     reporter.commit(RunEvent::Cutover(CutoverEvent::Entered(CutoverPhase::Switching))).await?;

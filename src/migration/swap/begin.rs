@@ -1,12 +1,12 @@
 //! The first half of a swap: its record, the deletions, and the point of no return.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use futures::future::try_join_all;
 use serde_json::json;
 
-use super::removal::remove_set;
+use super::removal::{remove_set, to_their_ends};
 use crate::api::{CopyState, Kind, Object, RECLAIM_POLICY, Reclass, keys};
 use crate::cluster::{Cluster, Dependents, Query};
 use crate::migration::claim::Claim;
@@ -64,30 +64,20 @@ async fn take_steps(run: &RunContext, asked: &Reclass, claims: &[Rc<Claim>]) -> 
     let (home, sets, finished) =
         tokio::try_join!(cluster.get(&home), cluster.list(&sets), cluster.list_as(&pods, finished))?;
     let home = home.unwrap_or_default();
-    let swaps = try_join_all(claims.iter().map(|claim| draft(&cluster, asked, claim, &sets))).await?;
-    // One at a time, so that no write is still on its way after a failure.
-    let mut recorded = Vec::new();
-    for mut swap in swaps {
-        record(&cluster, &mut swap, &home, &run.migration.uid).await?;
-        recorded.push(swap);
-    }
+    let mut swaps = try_join_all(claims.iter().map(|claim| draft(&cluster, asked, claim, &sets))).await?;
+    to_their_ends(swaps.iter_mut().map(|swap| record(&cluster, swap, &home, &run.migration.uid))).await?;
     die_if_asked("recorded");
 
     // A StatefulSet that was started without its claim would make an empty one, so it goes first.
-    let sets: BTreeMap<_, _> =
-        recorded.iter().flat_map(|swap| &swap.sets).map(|set| (set.uid(), set)).collect();
-    for set in sets.into_values() {
-        remove_set(&cluster, set).await?;
-    }
+    to_their_ends(swap::sets_of(&swaps).into_iter().map(|set| remove_set(&cluster, set))).await?;
     die_if_asked("orphaned");
-    for swap in &recorded {
-        cluster.delete(&Kind::CLAIM, &swap.claim, Dependents::Keep).await?;
-    }
+    let delete = async |swap: &Swap| Ok(cluster.delete(&Kind::CLAIM, &swap.claim, Dependents::Keep).await?);
+    to_their_ends(swaps.iter().map(delete)).await?;
     die_if_asked("deleted");
 
     // No pod can mount a deleted claim, so if none has come so far, the copies stay true.
-    check_unused(&recorded, &cluster.list(&pods).await?, &HashSet::from_iter(finished))?;
-    for swap in &recorded {
+    check_unused(&swaps, &cluster.list(&pods).await?, &HashSet::from_iter(finished))?;
+    for swap in &swaps {
         let volume = volume_of(&cluster, &swap.copy).await?;
         cluster.patch(&swap.volume(Side::New), &swap.reservation(&volume)).await?;
         die_if_asked("reserved");

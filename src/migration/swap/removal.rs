@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures::future::join_all;
+
 use crate::api::{Kind, Object};
 use crate::apply::movers;
 use crate::cluster::{Cluster, Dependents, Query};
@@ -11,6 +13,13 @@ use crate::supervision::{Failure, Result};
 /// For one of the cluster's controllers to act.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const PROTECTION: &str = "kubernetes.io/pvc-protection";
+
+/// Fails only once all have ended, so that no write is still on its way when the next attempt looks.
+pub async fn to_their_ends<T>(
+    steps: impl Iterator<Item = impl Future<Output = Result<T>>>,
+) -> Result<Vec<T>> {
+    join_all(steps).await.into_iter().collect()
+}
 
 pub async fn remove_set(cluster: &Cluster, set: &Object) -> Result<()> {
     cluster.delete(&Kind::STATEFUL_SET, set, Dependents::Keep).await?;

@@ -1,10 +1,6 @@
 //! The second half of a swap, which finishes or undoes it from its record alone. Every step is safe to repeat.
 
-use std::collections::BTreeMap;
-
-use futures::future::join_all;
-
-use super::removal::{PATIENCE, await_departure, remove_claim};
+use super::removal::{PATIENCE, await_departure, remove_claim, to_their_ends};
 use crate::api::{Kind, MigrationSpec, Object, keys};
 use crate::cluster::{Cluster, ClusterError, Query};
 use crate::migration::context::MigrationContext;
@@ -23,11 +19,11 @@ pub async fn settle(migration: &MigrationContext, reporter: &Reporter, spec: &Mi
     }
     let (cluster, mut status) = (migration.shared.source.briefly(), status.unwrap_or_default());
     let swaps = read_records(migration, &cluster).await?;
-    let sets: BTreeMap<_, _> = swaps.iter().flat_map(|swap| &swap.sets).map(|set| (set.uid(), set)).collect();
-    let sets = Vec::from_iter(sets.into_values());
+    let sets = swap::sets_of(&swaps);
 
-    let sides = join_all(swaps.iter().map(|swap| put_claim_back(migration, &cluster, swap, &sets))).await;
-    let settled: Vec<_> = swaps.iter().zip(sides.into_iter().collect::<Result<Vec<_>>>()?).collect();
+    let sides =
+        to_their_ends(swaps.iter().map(|swap| put_claim_back(migration, &cluster, swap, &sets))).await?;
+    let settled: Vec<_> = swaps.iter().zip(sides).collect();
     let moved = || settled.iter().filter(|(_, side)| *side == Side::New).map(|(swap, _)| *swap);
     die_if_asked("rebound");
     for set in sets {
@@ -38,10 +34,8 @@ pub async fn settle(migration: &MigrationContext, reporter: &Reporter, spec: &Mi
     status.claims.extend(moved().map(|swap| (swap.claim.name().to_owned(), swap.outcome())));
     let has_moved_any = !status.claims.is_empty();
     reporter.commit(RunEvent::Reclass(status)).await?;
-    for (swap, side) in &settled {
-        conclude(&cluster, swap, *side).await?;
-        die_if_asked("concluded");
-    }
+    to_their_ends(settled.iter().map(|(swap, side)| conclude(&cluster, swap, *side))).await?;
+    die_if_asked("concluded");
     Ok(has_moved_any)
 }
 
@@ -103,8 +97,13 @@ async fn put_claim_back(
     let is_bound = |live: Option<&Object>| {
         live.is_some_and(|live| live.text("/status/phase") == "Bound" && live.text(VOLUME) == volume.name)
     };
-    if !is_bound(cluster.wait_until(&reference, PATIENCE, is_bound).await?.as_ref()) {
+    let live = cluster.wait_until(&reference, PATIENCE, is_bound).await?;
+    if !is_bound(live.as_ref()) {
         return Err(Failure::transient(format!("{reference} is not bound to {volume} yet; see its events")));
+    }
+    // No run goes on from the copy of a claim that has been made again.
+    if side == Side::Old && live.is_some_and(|live| live.uid() != swap.claim.uid()) {
+        remove_claim(cluster, &swap.copy).await?;
     }
     give_fields_back(cluster, &Kind::CLAIM, &swap.claim).await.map(|()| side)
 }
