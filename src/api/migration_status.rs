@@ -7,7 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AuditStatus, CutoverStatus, Evidence, Forecast, NetworkPath, Object, RehearsalStatus};
+use super::{
+    AuditStatus, CutoverStatus, Evidence, Forecast, NetworkPath, Object, ReclassStatus, RehearsalStatus,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -42,6 +44,9 @@ pub struct MigrationStatus {
     /// If it was refused for what has run on the destination: all that `spec.overwriteStarted` would have to name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub overwrite_needed: Vec<String>,
+    /// What a reclass has moved, and left behind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclass: Option<ReclassStatus>,
     /// One entry for each claim, failures first. Absent until volumes are started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volumes: Option<Vec<VolumeEntry>>,

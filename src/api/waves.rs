@@ -202,6 +202,11 @@ impl PlanSpec {
 }
 
 impl PlanStatus {
+    /// Its state, and the reason if there is one.
+    pub fn headline(&self) -> String {
+        format!("{:?}: {}", self.status, self.reason).trim_end_matches(": ").to_owned()
+    }
+
     pub fn groups(&self) -> impl Iterator<Item = &GroupStatus> {
         self.waves.iter().flat_map(|wave| &wave.groups)
     }

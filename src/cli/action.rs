@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::connection::Flags;
+use super::ending;
 use super::output::{plain, remark, say};
 use super::pair::NO_DAEMON;
 use crate::api::{ActionStage, ActionState, ActionStatus, Kind, Object, names};
@@ -75,7 +76,19 @@ pub async fn fail_over(
 ) -> anyhow::Result<()> {
     let parameter =
         json!({"failoverNamespaces": target.only, "skipSourceOperations": skip_source, "force": force});
-    act("failover", &target, parameter, connection).await
+    if let Some(cluster) = act("failover", &target, parameter, connection).await? {
+        let left = match skip_source {
+            true => "the source, as it was, with any writes since the last pass",
+            false => "the source, parked, with its data",
+        };
+        let back = format!("drover failback {} -n {}", target.schedule, cluster.default_namespace());
+        ending::close(
+            "The application now runs on the standby.",
+            left,
+            &format!("send your traffic there. To go back, run `{back}` against this same cluster."),
+        );
+    }
+    Ok(())
 }
 
 pub async fn fail_back(
@@ -88,10 +101,23 @@ pub async fn fail_back(
         "inPlace": in_place,
         "overwriteStarted": overwrite_started,
     });
-    act("failback", &target, parameter, connection).await
+    if act("failback", &target, parameter, connection).await?.is_some() {
+        ending::close(
+            "The application now runs at the source again.",
+            "the standby, parked",
+            "send your traffic back. `drover get schedules` at the source shows the standby's lag.",
+        );
+    }
+    Ok(())
 }
 
-async fn act(kind: &str, target: &Target, mut parameter: Value, connection: &Flags) -> anyhow::Result<()> {
+/// Gives the standby's cluster, if it has seen the Action succeed.
+async fn act(
+    kind: &str,
+    target: &Target,
+    mut parameter: Value,
+    connection: &Flags,
+) -> anyhow::Result<Option<Cluster>> {
     let cluster = connection.connect().await?;
     let reference = Kind::SCHEDULE.at(cluster.default_namespace(), &target.schedule);
     let schedule = cluster.get(&reference).await?;
@@ -111,7 +137,7 @@ async fn act(kind: &str, target: &Target, mut parameter: Value, connection: &Fla
     };
     say(format_args!("Created {}", action.reference(&Kind::ACTION)));
     if target.no_wait {
-        return Ok(());
+        return Ok(None);
     }
     let ActionStatus { status, reason, summary, .. } = tokio::select! {
         status = follow(&cluster, &action) => status?,
@@ -124,7 +150,7 @@ async fn act(kind: &str, target: &Target, mut parameter: Value, connection: &Fla
     }
     ensure!(status == ActionState::Successful, "the {kind} failed: {}", plain(&reason));
     say(format_args!("Done: {}", plain(&reason)));
-    Ok(())
+    Ok(Some(cluster))
 }
 
 async fn follow(cluster: &Cluster, created: &Object) -> anyhow::Result<ActionStatus> {

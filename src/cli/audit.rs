@@ -127,9 +127,9 @@ impl Report {
             table(&["SKIPPED", "REASON"], self.skipped.iter().map(row).collect());
             show_left_behind(&self.left_behind, format);
         }
-        let row = |what: String, things: &str, evidence: Option<&Evidence>, result: &str| {
+        let row = |what: String, thing: &str, evidence: Option<&Evidence>, result: &str| {
             let sides = evidence
-                .map(|found| [&found.source, &found.destination].map(|side| describe_contents(side, things)));
+                .map(|found| [&found.source, &found.destination].map(|side| describe_contents(side, thing)));
             [vec![plain(&what)], sides.unwrap_or_default().into(), vec![plain(result)]].concat()
         };
         let objects = self.objects.iter().map(|found| {
@@ -137,12 +137,12 @@ impl Report {
                 0 => "The objects are the same".to_owned(),
                 count => format!("Differences: {count}"),
             };
-            row("Objects".to_owned(), "objects", Some(found), &result)
+            row("Objects".to_owned(), "object", Some(found), &result)
         });
         let claims = self
             .claims
             .iter()
-            .map(|one| row(format!("Claim {}", one.claim), "files", one.evidence.as_ref(), &one.result));
+            .map(|one| row(format!("Claim {}", one.claim), "file", one.evidence.as_ref(), &one.result));
         table(&["COMPARED", "SOURCE", "DESTINATION", "RESULT"], objects.chain(claims).collect());
         if self.objects.is_some() {
             let verdict = if self.same { "is the same as" } else { "differs from" };

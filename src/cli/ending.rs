@@ -10,13 +10,18 @@ pub fn show(run: &Run, status: &MigrationStatus) {
     let spec: MigrationSpec = run.migration.parse("spec").unwrap_or_default();
     let ending = Ending { run, spec, status };
     let [place, left, next] = match &status.rehearsal {
-        _ if ending.spec.dry_run || ending.spec.audit => return,
+        // These have accounts of their own.
+        _ if ending.spec.dry_run || ending.spec.audit || ending.spec.reclass.is_some() => return,
         None if ending.spec.rehearsal.is_none() => {
             [ending.whereabouts(), ending.left_behind(), ending.next()]
         }
         rehearsal => ending.of_a_rehearsal(&rehearsal.clone().unwrap_or_default()),
     };
-    say(format_args!("\n{}\nLeft behind: {}.\nNext: {}", plain(&place), plain(&left), plain(&next)));
+    close(&place, &left, &next);
+}
+
+pub fn close(place: &str, left: &str, next: &str) {
+    say(format_args!("\n{}\nLeft behind: {}.\nNext: {}", plain(place), plain(left), plain(next)));
 }
 
 struct Ending<'a> {

@@ -79,9 +79,10 @@ pub fn show_findings(findings: &[Finding]) {
 }
 
 /// `things` is what it counts.
-pub fn describe_contents(Contents { count, bytes, digest }: &Contents, things: &str) -> String {
+pub fn describe_contents(Contents { count, bytes, digest }: &Contents, thing: &str) -> String {
     plain(&format!(
-        "{count} {things}, {}, digest {}",
+        "{count} {thing}{}, {}, digest {}",
+        if *count == 1 { "" } else { "s" },
         HumanBytes(*bytes),
         &digest[..digest.floor_char_boundary(12)]
     ))

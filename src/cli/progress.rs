@@ -11,6 +11,7 @@ use crate::api::{
     ClassEntry, CutoverStatus, FindingSeverity, Handoff, MigrationStatus, ResourceEntry, Stage, State,
     VolumeEntry, age,
 };
+use crate::plan::aftermath;
 
 const LISTED: usize = 20;
 /// A bar would cut a longer activity off before its remedy.
@@ -128,6 +129,9 @@ pub fn tally(status: &MigrationStatus) {
         summary.num_of_migrated_resources,
         summary.total_number_of_resources,
     ));
+    if let Some(lines) = aftermath::account(status) {
+        return lines.iter().for_each(|line| say(plain(line)));
+    }
     if let Some(seconds) = status.cutover.as_ref().and_then(|cutover| cutover.downtime_seconds) {
         say(format_args!("The application was down for {seconds:.1} s."));
     }
@@ -165,7 +169,7 @@ pub fn describe_volume(volume: &VolumeEntry) -> String {
     let verified = volume
         .evidence
         .as_ref()
-        .map(|found| format!("; verified: {}", describe_contents(&found.source, "files")));
+        .map(|found| format!("; verified: {}", describe_contents(&found.source, "file")));
     format!(
         "{heading}: {total}, sent {sent} at {rate}/s, consistency {consistency}{notes}{class}{}",
         verified.unwrap_or_default()

@@ -1,6 +1,6 @@
 //! A plan's waves on a timeline, in text.
 
-use crate::api::{PlanStatus, age};
+use crate::api::PlanStatus;
 use crate::cli::output::plain;
 use crate::waves::{Bar, Timeline};
 
@@ -19,9 +19,7 @@ pub fn lines(status: &PlanStatus) -> Vec<String> {
                 .trim_end(),
         )
     };
-    let left = timeline.time_left().map(|left| format!(" About {} left.", age::roughly(left)));
-    let summary = plain(&timeline.summary()) + &left.unwrap_or_default();
-    timeline.bars.iter().map(line).chain([summary]).collect()
+    timeline.bars.iter().map(line).chain([plain(&timeline.outlook())]).collect()
 }
 
 /// All the waves in one short line, each as wide as its share of the time.

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use serde_json::json;
 
-use crate::api::{BridgeOptions, CutoverOptions, MigrationSpec, Object, Rehearsal, names, span};
+use super::reclass;
+use crate::api::{BridgeOptions, CutoverOptions, MigrationSpec, Object, Reclass, Rehearsal, names, span};
 use crate::supervision::Failure;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -41,6 +42,8 @@ pub enum SpecError {
     UnusedMapping(String),
     #[error("spec.namespaceMapping sends both {0} and {1} to {2}; give each its own")]
     Collision(String, String, String),
+    #[error("{0}")]
+    Reclass(String),
 }
 
 impl From<SpecError> for Failure {
@@ -65,7 +68,10 @@ pub fn check(spec: &MigrationSpec) -> Result<(), SpecError> {
     check_cutover(spec)?;
     check_bridge(spec)?;
     check_looking(spec)?;
-    if spec.cluster_pair.is_empty() {
+    if let Some(asked) = &spec.reclass {
+        check_options::<Reclass>("reclass", &asked.unknown)?;
+        reclass::check(spec, asked).map_err(SpecError::Reclass)?;
+    } else if spec.cluster_pair.is_empty() {
         return Err(SpecError::NoPair);
     }
     if spec.namespaces.is_empty() && spec.namespace_selectors.is_empty() {

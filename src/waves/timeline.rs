@@ -86,6 +86,12 @@ impl<'a> Timeline<'a> {
         )
     }
 
+    /// The summary, and the time left.
+    pub fn outlook(&self) -> String {
+        let left = self.time_left().map(|left| format!(" About {} left.", age::roughly(left)));
+        self.summary() + &left.unwrap_or_default()
+    }
+
     /// If it were to go on now. `None` once it has ended, while it needs mending, and if some group fits no window.
     pub fn time_left(&self) -> Option<Duration> {
         let last = self.bars.iter().rfind(|bar| bar.state != "Done" && !self.status.needs_mending())?;

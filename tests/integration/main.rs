@@ -26,6 +26,7 @@ mod operating;
 mod operators;
 mod plan;
 mod reattach;
+mod reclass;
 mod rehearsal;
 mod resizer;
 mod restarts;

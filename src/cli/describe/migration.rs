@@ -87,6 +87,7 @@ impl Account {
         let local = migration.annotation(keys::DESTINATION_SERVER).filter(|_| self.run.store.is_local());
         let destination =
             local.map_or(format!("pair {}", migration.text("/spec/clusterPair")), str::to_owned);
+        let destination = if migration.at("/spec/reclass").is_null() { &destination } else { "new volumes" };
         let created = migration.text("/metadata/creationTimestamp");
         say(plain(&format!("{}: {} to {destination}", self.run.reference(), namespaces.join(", "))));
         say(plain(&match (status.stage, &status.cutover) {

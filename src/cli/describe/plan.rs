@@ -15,9 +15,7 @@ pub async fn describe(connection: &Flags, name: &str, format: Format) -> anyhow:
         return Ok(());
     }
     let status: PlanStatus = plan.parse("status")?;
-    say(plain(
-        format!("{} is {:?}: {}", store.reference, status.status, status.reason).trim_end_matches(": "),
-    ));
+    say(plain(&format!("{} is {}", store.reference, status.headline())));
     if is_abandoned(&cluster, &store, &plan).await {
         say(format_args!("But {ABANDONED}."));
     } else if plan.at("/status").is_null() {

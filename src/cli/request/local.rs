@@ -55,6 +55,11 @@ impl LocalFlags {
         Self { to, to_kubeconfig, ..Default::default() }
     }
 
+    /// For a run whose destination is its source.
+    pub fn within(context: Option<String>, mover_image: Option<String>, config: Option<PathBuf>) -> Self {
+        Self { to: context, mover_image, config, ..Default::default() }
+    }
+
     pub async fn submit(
         &self,
         connection: &Flags,
@@ -62,7 +67,7 @@ impl LocalFlags {
         mut migration: Object,
         stem: Option<&str>,
     ) -> anyhow::Result<Run> {
-        migration.set("/spec/clusterPair", PAIR);
+        migration.set("/spec/clusterPair", migration.at("/spec/reclass").is_null().then_some(PAIR));
         migration.remove("/spec/adminClusterPair");
         // So that a false in the record can only mean that somebody has said to go.
         if migration.at(WAIT_FOR_GO) == false {

@@ -4,7 +4,7 @@ use anyhow::{Context, bail, ensure};
 use tokio_util::sync::CancellationToken;
 
 use super::follow::follow;
-use super::summary::summarise;
+use super::summary::{close, summarise};
 use crate::api::{GroupState, Kind, Object, PlanStatus, is_final, keys};
 use crate::cli::connection::Flags;
 use crate::cli::output::{plain, remark, say};
@@ -57,8 +57,8 @@ pub async fn migrate(request: &Request, connection: &Flags, plan: Object, waits:
         }
     }
     let status: PlanStatus = store.read().await?.context("the plan was deleted")?.parse("status")?;
-    summarise(cluster, store, &status).await?;
-    let ending = plain(format!("{:?}: {}", status.status, status.reason).trim_end_matches(": "));
+    let moved = summarise(cluster, store, &status).await?;
+    let ending = plain(&status.headline());
     let can_be_retried = status.groups().any(|group| group.state == GroupState::Failed);
     ensure!(
         status.is_complete(),
@@ -66,6 +66,7 @@ pub async fn migrate(request: &Request, connection: &Flags, plan: Object, waits:
         if can_be_retried { ". This command retries it too" } else { "" }
     );
     say(ending);
+    close(&status, &moved);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::widgets::badge;
-use crate::api::{GroupState, Object, PlanStatus, age};
+use crate::api::{GroupState, Object, PlanStatus};
 use crate::waves::{Bar, Timeline};
 
 const WIDTH: f64 = 1000.0;
@@ -25,10 +25,7 @@ fn section(plan: &Object, status: &PlanStatus) -> Markup {
                 "Plan " span.quiet { (plan.namespace().unwrap_or_default()) "/" } (plan.name()) " "
                 (badge(&format!("{:?}", status.status)))
             }
-            p {
-                (timeline.summary())
-                @if let Some(left) = timeline.time_left() { " About " (age::roughly(left)) " left." }
-            }
+            p { (timeline.outlook()) }
             @if !status.reason.is_empty() { p.prose.bad[status.needs_mending()] { (status.reason) } }
             table { tbody { @for bar in &timeline.bars { (rows(bar)) } } }
         }

@@ -29,6 +29,7 @@ mod writers;
 
 pub use self::census::report_left_behind;
 pub use self::claims::recheck_claims;
+pub use self::context::Preflight;
 pub use self::stand_ins::{Placements, place_stand_ins};
 pub use self::suites::{before_a_cutover, before_a_stop, dry_run, report_cheaply};
 pub use self::transformations::check_transformations;

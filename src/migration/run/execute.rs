@@ -9,7 +9,7 @@ use crate::migration::context::{MigrationContext, RunContext};
 use crate::migration::copy::{self, Volumes};
 use crate::migration::rules::Rules;
 use crate::migration::status::{Reporter, RunEvent};
-use crate::migration::{audit, cutover, objects, overwrites, planning, preflight, rehearsal};
+use crate::migration::{audit, cutover, objects, overwrites, planning, preflight, reclass, rehearsal};
 use crate::plan::Inventory;
 use crate::supervision::{Failure, Result};
 
@@ -48,6 +48,10 @@ async fn carry_out(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {
 async fn run_stages(admitted: &mut Admission<'_>, rules: &Rules) -> Result<()> {
     let run = &admitted.run.clone();
     let RunContext { planner, clusters, reporter, .. } = &**run;
+
+    if let Some(asked) = &planner.spec.reclass {
+        return reclass::reclass(run, asked, rules, &mut admitted.turn).await;
+    }
 
     // Refuse what could lose data, or could not work.
     let claims = copy::read_claims(run).await?;

@@ -11,7 +11,7 @@ use crate::handover::Decision;
 use crate::migration::context::MigrationContext;
 use crate::migration::rules::Rules;
 use crate::migration::status::{RehearsalEvent, Reporter, RunEvent, RunStatus};
-use crate::migration::{bridging, cutover, movers, rehearsal};
+use crate::migration::{bridging, cutover, movers, reclass, rehearsal};
 use crate::supervision::{Cause, Failure, Result};
 
 /// With a destination that does not answer.
@@ -79,6 +79,7 @@ pub async fn finalize(
     }
     let leftover =
         if spec.rehearsal.is_some() { clear_rehearsal(migration, reporter, &spec).await? } else { None };
+    reclass::take_stock(migration, reporter, &spec).await?;
     if is_cancelled {
         info!("cancelled");
     } else {
@@ -179,6 +180,9 @@ async fn sweep_destination(
     spec: &MigrationSpec,
     namespaces: &[String],
 ) -> Result<()> {
+    if spec.reclass.is_some() {
+        return movers::sweep_source(migration, &[]).await;
+    }
     let abandon = async |why: &str| {
         let message =
             format!("movers may be left in {} on the destination, since {why}", namespaces.join(", "));

@@ -6,7 +6,8 @@ use actix::Message;
 
 use crate::api::{
     Awaited, ClassEntry, Consistency, CutoverPhase, Difference, Draw, Estimate, Evidence, Finding, Handoff,
-    LeftBehind, NetworkPath, ObjectRef, Origin, PlannedBridge, PlannedChange, RuleCleanup, Stage, State,
+    LeftBehind, NetworkPath, ObjectRef, Origin, PlannedBridge, PlannedChange, ReclassStatus, RuleCleanup,
+    Stage, State,
 };
 
 #[derive(Message)]
@@ -33,6 +34,7 @@ pub enum RunEvent {
     Audit(AuditEvent),
     Rehearsal(RehearsalEvent),
     OverwriteNeeded(Vec<String>),
+    Reclass(ReclassStatus),
     ResourcesDone,
     MoverNamespaces(Vec<String>),
     /// One more of those.

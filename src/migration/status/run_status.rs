@@ -13,7 +13,7 @@ use super::size::{KEPT_PER_RANK, brief, fitting};
 use super::{forecast, rehearsal};
 use crate::api::{
     ClassEntry, ClassState, Condition, Consistency, CutoverPhase, CutoverStatus, FindingSeverity, Kind,
-    MigrationStatus, Object, ObjectRef, ResourceEntry, RuleCleanup, Stage, State, VolumeEntry,
+    MigrationStatus, Object, ObjectRef, ReclassStatus, ResourceEntry, RuleCleanup, Stage, State, VolumeEntry,
 };
 use crate::cluster::Severity;
 
@@ -80,6 +80,10 @@ impl RunStatus {
 
     pub fn cutover(&self) -> CutoverStatus {
         self.status.cutover.clone().unwrap_or_default()
+    }
+
+    pub fn reclass(&self) -> Option<ReclassStatus> {
+        self.status.reclass.clone()
     }
 
     /// How many objects failed, and the first.
@@ -173,6 +177,7 @@ impl RunStatus {
             RunEvent::Recount => self.recount(),
             RunEvent::Preflight(event) => forecast::record(status.plan.get_or_insert_default(), event),
             RunEvent::Cutover(event) => return self.record_cutover(event, now),
+            RunEvent::Reclass(reclass) => status.reclass = Some(reclass),
             RunEvent::ResourcesDone => status.resource_migration_finish_timestamp = Some(Time(now)),
             RunEvent::MoverNamespaces(namespaces) => status.mover_namespaces = namespaces,
             RunEvent::MoverNamespace(one) if status.mover_namespaces.contains(&one) => {}

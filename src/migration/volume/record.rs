@@ -79,6 +79,10 @@ pub async fn annotate(claim: &Claim, edit: impl Fn(&mut Object)) -> Result<Objec
 
 /// Gives the new volume the reclaim policy of the old, or says why not.
 pub async fn match_reclaim_policy(claim: &Claim, live: &Object) -> Result<Option<String>> {
+    // Its swap sees to that.
+    if claim.run.spec().reclass.is_some() {
+        return Ok(None);
+    }
     let old = Kind::VOLUME.named(claim.item.volume.as_deref().unwrap_or_default());
     let is_to_last = claim.run.planner.confinement.is_none();
     let Some(old) = claim.source().get(&old).await?.filter(|_| is_to_last) else { return Ok(None) };

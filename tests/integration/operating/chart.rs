@@ -137,7 +137,7 @@ fn each_controller_works_with_only_its_own_rights() {
     // Nor may this daemon still be there when one that elects begins.
     assert_mentions(&release.helm("upgrade --dry-run=server", json!({})).unwrap(), &["type: Recreate"]);
     assert!(
-        !release.may("create", "apps", "statefulsets")
+        !release.may("create", "apps", "daemonsets")
             && !release.may("delete", "stork.libopenstorage.org", "migrations")
     );
     scene.claim_with("data", &[]);
