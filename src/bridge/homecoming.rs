@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use serde_json::json;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
 
 use super::end::End;
 use super::network::read_network;
@@ -18,10 +20,13 @@ use crate::plan::generated::is_an_operators;
 use crate::relay::Calls;
 use crate::supervision::{Failure, Result};
 
-/// For a Service's endpoints to leave the relays, and then for their nodes to follow.
+/// For a Service's endpoints to leave the relays, and for the calls that those hold to get through.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// For the relays' nodes to follow the endpoints.
+const UPTAKE: Duration = Duration::from_secs(120);
 /// For the other nodes.
 const SETTLE: Duration = Duration::from_secs(2);
+const GLANCE: Duration = Duration::from_millis(250);
 
 /// Of some Services of one namespace.
 #[derive(Default)]
@@ -107,10 +112,27 @@ impl End {
             cluster
                 .wait_until_all(&slices_of(&self.namespace, &self.record.service), PATIENCE, have_left)
                 .await?;
-            self.await_uptake(cluster, PATIENCE).await?;
-            tokio::time::sleep(SETTLE).await;
+            if let Some(problem) = self.await_uptake(cluster, UPTAKE).await? {
+                warn!(
+                    "a node may lose calls to {} until its kube-proxy catches up: {problem}",
+                    self.service()
+                );
+            }
+            sleep(SETTLE).await;
+            self.await_held_calls(cluster).await?;
         }
         Ok(self.remove(cluster).await?)
+    }
+
+    /// They go through the twin, and a server that has just started may be slow to take them all.
+    async fn await_held_calls(&self, cluster: &Cluster) -> Result<()> {
+        if has_a_ready_pod(&cluster.list(&slices_of(&self.namespace, &self.twin_place().name)).await?) {
+            let deadline = Instant::now() + PATIENCE;
+            while self.health(cluster).await.held > 0 && Instant::now() < deadline {
+                sleep(GLANCE).await;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -152,13 +152,13 @@ impl Report {
             )));
             let others: u64 = self.left_behind.iter().map(|some| some.count).sum();
             say(format_args!(
-                "Not compared: {} skipped objects, and {others} that never move; -o wide names them.",
+                "Not compared: {} skipped, in whole or in part; {others} generated, or not asked for. -o wide names them.",
                 self.skipped.len()
             ));
         }
         say(match self.same {
             true => {
-                format!("Next: once it has been cut over, `{}` removes the source.", run.retire_command())
+                format!("Next: after a cutover, `{}` removes the source.", run.retire_command())
             }
             false => {
                 "Next: check the mappings. A side that runs differs by what it has written since the copy."

@@ -70,18 +70,15 @@ impl Ending<'_> {
         let plan = self.status.plan.clone().unwrap_or_default();
         let summary = &self.status.summary;
         let counts = [
-            (summary.num_of_failed_volumes, "volumes that failed"),
-            (summary.num_of_failed_resources, "objects that failed"),
-            (summary.num_of_skipped_resources, "skipped objects"),
-            (
-                plan.left_behind.iter().map(|some| some.count).sum(),
-                "objects that are generated, or were not asked for",
-            ),
+            (summary.num_of_failed_volumes, "failed volume"),
+            (summary.num_of_failed_resources, "failed object"),
+            (summary.num_of_skipped_resources, "skipped object"),
+            (plan.left_behind.iter().map(|some| some.count).sum(), "generated or unselected object"),
         ];
         let objects: Vec<_> = counts
             .iter()
             .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{count} {what}"))
+            .map(|(count, what)| format!("{count} {what}{}", if *count == 1 { "" } else { "s" }))
             .collect();
         let objects = (!objects.is_empty()).then(|| {
             format!("{}, which `{} -o wide` names", objects.join(", "), self.run.command("describe"))

@@ -181,20 +181,31 @@ impl Cluster {
 
     /// Deletes this very object, and not a successor of the same name. One that has gone is fine.
     pub async fn delete(&self, kind: &Kind, object: &Object, dependents: Dependents) -> Result<()> {
-        let policy = match dependents {
-            Dependents::Delete => "Background",
-            Dependents::Keep => "Orphan",
-        };
-        self.delete_with(kind, object, policy, json!({"uid": object.uid()})).await
+        self.delete_with(kind, object, dependents, json!({"uid": object.uid()})).await
     }
 
     /// Does nothing if the object has changed since it was read.
     pub async fn delete_if_unchanged(&self, kind: &Kind, object: &Object) -> Result<()> {
-        let as_read = json!({"uid": object.uid(), "resourceVersion": object.at("/metadata/resourceVersion")});
-        self.delete_with(kind, object, "Background", as_read).await
+        self.delete_as_read(kind, object, Dependents::Delete).await
     }
 
-    async fn delete_with(&self, kind: &Kind, object: &Object, policy: &str, only_if: Value) -> Result<()> {
+    /// The same, with a say in what becomes of its dependents.
+    pub async fn delete_as_read(&self, kind: &Kind, object: &Object, dependents: Dependents) -> Result<()> {
+        let as_read = json!({"uid": object.uid(), "resourceVersion": object.at("/metadata/resourceVersion")});
+        self.delete_with(kind, object, dependents, as_read).await
+    }
+
+    async fn delete_with(
+        &self,
+        kind: &Kind,
+        object: &Object,
+        dependents: Dependents,
+        only_if: Value,
+    ) -> Result<()> {
+        let policy = match dependents {
+            Dependents::Delete => "Background",
+            Dependents::Keep => "Orphan",
+        };
         let object = object.reference(kind);
         let options = json!({"propagationPolicy": policy, "preconditions": only_if});
         let call = Call::new(Method::DELETE, object_url(&object)).sending(&options);

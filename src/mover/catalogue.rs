@@ -82,7 +82,7 @@ impl Entry {
     /// How the copy of this entry differs from it. Times are not compared.
     pub fn differences(&self, copy: &Self) -> Vec<String> {
         if self.kind != copy.kind {
-            return vec![format!("it is a {:?}, and its copy a {:?}", self.kind, copy.kind)];
+            return vec![format!("it is a {}, and its copy a {}", self.kind, copy.kind)];
         }
         let owner = |Self { owner: [user, group], mode, .. }: &Self| format!("{user}:{group} {mode:04o}");
         let contents = match self.size == copy.size {

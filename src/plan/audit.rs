@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
+
 use super::converge::{Links, Refusal};
 use super::draft::Item;
+use super::managers::{ENTRIES, is_a_persons_tool, managed};
 use super::planner::Planner;
 use super::{diff, digest, hold};
-use crate::api::{Contents, Kind, Object, ObjectRef};
+use crate::api::{Contents, Kind, Object, ObjectRef, keys};
+
+const PULL_SECRETS: &str = "/imagePullSecrets";
 
 /// What is compared of an object: its size, and its hash.
 #[derive(Clone, Copy, PartialEq)]
@@ -16,6 +21,8 @@ pub struct Comparison {
     /// Of the source's, and of its copy.
     pub prints: [Print; 2],
     pub problem: Option<String>,
+    /// The labels and annotations that differ too, but that controllers wrote.
+    pub noted: Vec<String>,
     /// The source's as an update of the copy, where they differ. The server's defaults may make them the same.
     pub update: Option<Object>,
 }
@@ -47,16 +54,21 @@ impl Planner {
             merged => merged.map_err(|refusal| refusal.to_string()),
         };
         match merged {
-            Ok(merged) => self.compare_merged(&item.target.kind, merged, live),
-            Err(problem) => {
-                let prints = self.compare_merged(&item.target.kind, item.desired.unpack(), live).prints;
-                Comparison { prints, problem: Some(problem), update: None }
+            Ok(mut merged) => {
+                insist(&item.target.kind, &mut merged, &item.desired.unpack(), live);
+                self.compare_merged(item, merged, live)
             }
+            Err(problem) => Comparison {
+                problem: Some(problem),
+                update: None,
+                ..self.compare_merged(item, item.desired.unpack(), live)
+            },
         }
     }
 
     /// `merged` has all that the destination owns of the object.
-    pub fn compare_merged(&self, kind: &Kind, mut merged: Object, live: &Object) -> Comparison {
+    pub fn compare_merged(&self, item: &Item, mut merged: Object, live: &Object) -> Comparison {
+        let kind = &item.target.kind;
         merged.set("/status", live.at("/status").clone());
         merged.set("/metadata/resourceVersion", live.at("/metadata/resourceVersion").clone());
         let noted = &digest::notes(&merged) | &digest::notes(live);
@@ -70,8 +82,79 @@ impl Planner {
             diff::between(kind, &original, &copy).into_iter().map(|change| change.path).collect();
         let problem = (!paths.is_empty()).then(|| format!("it differs at {}", paths.join(", ")));
         let prints = [if problem.is_some() { &original } else { &copy }, &copy].map(Print::of);
-        Comparison { prints, update: problem.is_some().then_some(merged), problem }
+        let mut noted = self.differing_metadata(item, live);
+        noted.retain(|path| !paths.iter().any(|known| path.starts_with(known)));
+        Comparison { prints, noted, update: problem.is_some().then_some(merged), problem }
     }
+
+    /// Whoever wrote it.
+    fn differing_metadata(&self, item: &Item, live: &Object) -> Vec<String> {
+        let [original, copy] = [item.desired.unpack(), live.clone()].map(|mut object| {
+            object.remove(ENTRIES);
+            object.remove_annotation(keys::NOTES);
+            let mut content = digest::authored(&item.target.kind, &object, &self.registry);
+            content.retain_keys("", |section| section == "metadata");
+            content.retain_keys("/metadata/labels", |key| key != "kubernetes.io/metadata.name");
+            content
+        });
+        diff::between(&item.target.kind, &original, &copy).into_iter().map(|change| change.path).collect()
+    }
+}
+
+/// Takes back what an update would leave to the destination, where it is an author's and not a controller's.
+fn insist(kind: &Kind, merged: &mut Object, desired: &Object, live: &Object) {
+    match kind.id() {
+        ("", "Namespace" | "ServiceAccount") => {
+            for section in ["labels", "annotations"] {
+                let (pointer, authored) =
+                    (format!("/metadata/{section}"), managed(live, section, is_a_persons_tool));
+                merged.retain_keys(&pointer, |key| {
+                    !authored.contains(key) || key == "kubernetes.io/metadata.name"
+                });
+                let mut all = merged.at(&pointer).as_object().cloned().unwrap_or_default();
+                all.extend(desired.entries(&pointer).map(|(key, value)| (key.clone(), value.clone())));
+                merged.set(&pointer, (!all.is_empty()).then_some(all));
+            }
+            // OpenShift gives each account one of its own.
+            let own = live.items(PULL_SECRETS).iter().filter(|one| {
+                one["name"]
+                    .as_str()
+                    .is_some_and(|name| name.starts_with(&format!("{}-dockercfg-", live.name())))
+            });
+            let wanted: Vec<_> = desired.items(PULL_SECRETS).iter().chain(own).collect();
+            let all: Vec<_> =
+                merged.items(PULL_SECRETS).iter().filter(|one| wanted.contains(one)).cloned().collect();
+            merged.set(PULL_SECRETS, (!all.is_empty()).then_some(all));
+        }
+        ("", "Pod") => {
+            for list in ["/spec/containers", "/spec/initContainers"] {
+                let all = containers_as_authored(desired.items(list), merged.items(list));
+                merged.set(list, (!all.is_empty()).then_some(all));
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Admission may have added containers, and variables and mounts to any.
+fn containers_as_authored(desired: &[Value], live: &[Value]) -> Vec<Value> {
+    let mut all = live.to_vec();
+    for wanted in desired.iter().cloned().map(Object::from) {
+        let Some(place) = all.iter_mut().find(|one| one["name"] == *wanted.at("/name")) else {
+            all.push(wanted.into());
+            continue;
+        };
+        let mut container = Object::from(place.take());
+        let lacks_some =
+            |list: &&str| wanted.items(list).iter().any(|one| !container.items(list).contains(one));
+        let lists: Vec<_> =
+            ["/env", "/envFrom", "/ports", "/volumeMounts"].into_iter().filter(lacks_some).collect();
+        for field in lists.into_iter().chain(["/image", "/command", "/args", "/workingDir"]) {
+            container.set(field, wanted.at(field).clone());
+        }
+        *place = container.into();
+    }
+    all
 }
 
 impl Print {

@@ -245,7 +245,7 @@ fn pod(merged: &mut Object, live: &Object) {
 
 /// A bound claim is never replaced to change it. It can only grow, or change its attributes class.
 fn claim(merged: &mut Object, live: &Object) -> Result<(), Refusal> {
-    let is_copied = CopyState::of(merged) == Some(CopyState::Pending);
+    let is_copied = CopyState::of(merged).is_some_and(|state| state != CopyState::Reattached);
     for field in ["storageClassName", "volumeMode", "volumeName"] {
         let (found, wanted) = (&live.at("/spec")[field], &merged.at("/spec")[field]);
         if wanted.is_null() || found == wanted || (is_copied && field == "volumeName") {

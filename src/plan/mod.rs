@@ -15,7 +15,7 @@ pub mod classes;
 mod clean;
 mod converge;
 pub mod diff;
-mod digest;
+pub mod digest;
 pub mod diversion;
 mod draft;
 mod edits;

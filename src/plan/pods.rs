@@ -78,6 +78,30 @@ pub fn writable_host_paths(workload: &Object) -> Vec<&str> {
     writable.filter_map(|volume| volume["name"].as_str()).collect()
 }
 
+/// The names of the volumes through which a workload can write to a share or a disk that no claim stands for.
+pub fn writable_inline_storage(workload: &Object) -> Vec<&str> {
+    const OTHERS: [&str; 11] = [
+        "configMap",
+        "downwardAPI",
+        "emptyDir",
+        "ephemeral",
+        "gitRepo",
+        "hostPath",
+        "image",
+        "name",
+        "persistentVolumeClaim",
+        "projected",
+        "secret",
+    ];
+    let is_storage = |volume: &Value| {
+        let mut sources = volume.as_object().into_iter().flatten();
+        sources.any(|(kind, source)| !OTHERS.contains(&&**kind) && source["readOnly"] != true)
+    };
+    let volumes = pod_spec(workload)["volumes"].as_array().into_iter().flatten();
+    let writable = volumes.filter(|volume| is_storage(volume) && is_mounted_to_write(workload, volume));
+    writable.filter_map(|volume| volume["name"].as_str()).collect()
+}
+
 fn is_mounted_to_write(workload: &Object, volume: &Value) -> bool {
     fn lists<'a>(parent: &'a Value, names: [&'a str; 2]) -> impl Iterator<Item = &'a Value> {
         names.into_iter().filter_map(|name| parent[name].as_array()).flatten()

@@ -20,16 +20,21 @@ pub enum Kept {
 
 /// Lets the pods of one of the rehearsal's namespaces call each other, look names up, and call the `allowed` ranges.
 pub fn isolation(namespace: &str, run: &str, allowed: &[String]) -> Object {
-    let application = json!({"matchExpressions": [{"key": keys::MOVER, "operator": "DoesNotExist"}]});
-    let fellows =
-        json!({"namespaceSelector": {"matchLabels": {keys::REHEARSAL: run}}, "podSelector": application});
     let ranges = allowed.iter().map(|range| json!({"ipBlock": {"cidr": range}}));
     let egress = json!([
-        {"to": Vec::from_iter([fellows].into_iter().chain(ranges))},
+        {"to": Vec::from_iter([fellows(run)].into_iter().chain(ranges))},
         {"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]},
     ]);
-    let spec = json!({"podSelector": application, "policyTypes": ["Egress"], "egress": egress});
+    let spec = json!({"podSelector": {"matchExpressions": [no_mover()]}, "policyTypes": ["Egress"], "egress": egress});
     Object::new(&Kind::NETWORK_POLICY.at(namespace, GATE), json!({"spec": spec}))
+}
+
+fn no_mover() -> Value {
+    json!({"key": keys::MOVER, "operator": "DoesNotExist"})
+}
+
+fn fellows(run: &str) -> Value {
+    json!({"namespaceSelector": {"matchLabels": {keys::REHEARSAL: run}}, "podSelector": {"matchExpressions": [no_mover()]}})
 }
 
 /// Whether a policy that somebody else has put beside that one would let more out.
@@ -48,7 +53,9 @@ impl Planner {
         Some(match kind.id() {
             ("batch", _) => Kept::Out("a rehearsal runs no Jobs or CronJobs"),
             ("networking.k8s.io", "Ingress") => Kept::Out("a rehearsal takes no traffic from outside"),
-            ("networking.k8s.io", "NetworkPolicy") if is_cut_off => {
+            ("networking.k8s.io", "NetworkPolicy")
+                if is_cut_off && object.at("/spec/policyTypes") == &json!(["Egress"]) =>
+            {
                 Kept::Out("it could let a rehearsal's traffic out")
             }
             (group, _) if select::is_custom(group) && !is_a_known_workload => {
@@ -57,6 +64,10 @@ impl Planner {
             _ if !pods::writable_host_paths(object).is_empty() => {
                 Kept::FromRunning("it writes to a hostPath, which is not the rehearsal's to change")
             }
+            // The kubelet mounts these, so no policy stands in the way.
+            _ if !pods::writable_inline_storage(object).is_empty() => Kept::FromRunning(
+                "it writes to storage that is no claim, and so would be the application's own",
+            ),
             _ if is_cut_off && pods::pod_spec(object)["hostNetwork"] == true => {
                 Kept::FromRunning("it uses its node's network, which cannot be cut off; pass --connected")
             }
@@ -95,7 +106,11 @@ impl Planner {
                 let chosen = ["volumeName", "selector", "dataSource", "dataSourceRef"];
                 object.retain_keys("/spec", |field| !chosen.contains(&field));
             }
-            _ => gate.iter().for_each(|gate| gate.guard(object)),
+            ("networking.k8s.io", "NetworkPolicy") if gate.is_some() => guard_only_the_way_in(object, run),
+            _ => {
+                leave_the_nodes_ports(object);
+                gate.iter().for_each(|gate| gate.guard(object));
+            }
         }
     }
 }
@@ -115,6 +130,33 @@ impl Gate {
         let ours = self.pull_secrets.iter().map(|name| json!({"name": name}));
         let all: Vec<_> = workload.items(&secrets).iter().cloned().chain(ours).collect();
         workload.set(&secrets, (!all.is_empty()).then_some(all));
+    }
+}
+
+/// Whoever it kept from the application stays away from the copy. The copy's namespaces have other names, so their
+/// pods are let in by a rule of their own.
+fn guard_only_the_way_in(policy: &mut Object, run: &str) {
+    policy.remove("/spec/egress");
+    policy.set("/spec/policyTypes", json!(["Ingress"]));
+    let additions = [
+        ("/spec/ingress", json!({"from": [fellows(run)]})),
+        ("/spec/podSelector/matchExpressions", no_mover()),
+    ];
+    for (list, item) in additions {
+        policy.set(list, [policy.items(list), &[item]].concat());
+    }
+}
+
+fn leave_the_nodes_ports(workload: &mut Object) {
+    let Some(place) = pods::template_pointer(workload) else { return };
+    for list in ["containers", "initContainers"] {
+        let list = format!("{place}/spec/{list}");
+        let containers = workload.items_mut(&list);
+        for port in containers.filter_map(|one| one.get_mut("ports")?.as_array_mut()).flatten() {
+            port.as_object_mut()
+                .into_iter()
+                .for_each(|port| port.retain(|field, _| !field.starts_with("host")));
+        }
     }
 }
 
@@ -185,6 +227,37 @@ mod tests {
         let deployment = confined(&Kind::DEPLOYMENT, json!({"spec": {"template": pod}}));
         let names = deployment.items("/spec/template/spec/initContainers").iter().map(|one| &one["name"]);
         assert_eq!(Vec::from_iter(names), [GATE, "own"]);
+    }
+
+    #[test]
+    fn a_copy_is_as_closed_as_its_original_and_shares_no_port_or_storage_with_it() {
+        let spec = json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"], "egress": [{}]});
+        let wanted = json!({
+            "podSelector": {"matchExpressions": [no_mover()]},
+            "policyTypes": ["Ingress"],
+            "ingress": [{"from": [fellows("1")]}],
+        });
+        assert_eq!(confined(&Kind::NETWORK_POLICY, json!({"spec": spec})).at("/spec"), &wanted);
+
+        let workload = |mut volume: Value| {
+            volume["name"] = "v".into();
+            let ports = json!([{"containerPort": 1, "hostPort": 1}]);
+            let pod = json!({"volumes": [volume], "containers": [{"ports": ports, "volumeMounts": [{"name": "v"}]}]});
+            json!({"spec": {"template": {"spec": pod}}})
+        };
+        let copy = confined(&Kind::DEPLOYMENT, workload(json!({"emptyDir": {}})));
+        assert_eq!(copy.at("/spec/template/spec/containers/0/ports"), &json!([{"containerPort": 1}]));
+        let runs = |volume| {
+            let workload = Object::new(&Kind::DEPLOYMENT.at("shop", "x"), workload(volume));
+            planner().kept_from_rehearsal(&Kind::DEPLOYMENT, &workload).is_none()
+        };
+        let volumes = [
+            json!({"nfs": {}}),
+            json!({"csi": {}}),
+            json!({"csi": {"readOnly": true}}),
+            json!({"secret": {}}),
+        ];
+        assert_eq!(volumes.map(runs), [false, false, true, true]);
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! All that retiring a source would do, in the order in which it is done.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
+use super::finalizers::{acts_when_deleted, is_custom, to_drop};
 use super::proof::Sides;
-use crate::api::{CopyState, Kind, Mark, MigrationSpec, Object, ObjectRef, is_final, keys, kind, names};
+use crate::api::{Kind, Mark, MigrationSpec, Object, ObjectRef, is_final, keys, kind, names};
 use crate::cluster::{Cluster, Query};
+use crate::plan::digest::{self, Digest, Lineage};
 use crate::plan::{Arrivals, hold, left_behind, needs, select};
 use crate::supervision::{Failure, Result};
 
@@ -81,47 +83,42 @@ impl Retirement {
 
     async fn add_volumes(&mut self, sides: &Sides<'_>, erased: &[String]) -> Result<()> {
         let names_of = |claim: &Object| [claim.name(), claim.text("/spec/volumeName")].map(str::to_owned);
-        if let Some(unknown) =
-            erased.iter().find(|name| sides.claims().all(|claim| !names_of(claim).contains(name)))
-        {
-            let hint = names::suggestion(unknown, sides.claims().map(Object::name));
-            return Err(Failure::permanent(format!(
-                "--delete-volume: the source has no claim or volume {unknown:?}{hint}"
-            )));
+        for name in erased {
+            let problem = match sides.claims().filter(|claim| names_of(claim).contains(name)).count() {
+                0 => format!(
+                    "the source has no claim or volume {name:?}{}",
+                    names::suggestion(name, sides.claims().map(Object::name))
+                ),
+                1 => continue,
+                _ => format!(
+                    "{name:?} names a claim, and the volume of another; use the other name of the one that you mean"
+                ),
+            };
+            return Err(Failure::permanent(format!("--delete-volume: {problem}")));
         }
         for claim in sides.claims() {
             let Some(volume) = sides.source.get(&Kind::VOLUME.named(claim.text("/spec/volumeName"))).await?
             else {
                 continue;
             };
-            let is_named = names_of(claim).iter().any(|name| erased.contains(name));
-            let copies = [Some(claim), sides.counterpart(&Kind::CLAIM, claim)];
-            let objection = match sides.was_started_by_hand() {
-                _ if copies
-                    .into_iter()
-                    .flatten()
-                    .any(|one| CopyState::of(one) == Some(CopyState::Reattached)) =>
-                {
-                    Some("the other side uses the same disk".to_owned())
-                }
-                started => started.map(|one| {
-                    format!("{one} has been started by hand since the cutover, and may have written to it")
-                }),
+            let (name, is_named) = (claim.name(), names_of(claim).iter().any(|name| erased.contains(name)));
+            let objection = match sides.shares_its_disk(claim) {
+                true => Some("THE OTHER SIDE USES THE SAME DISK".to_owned()),
+                false => sides
+                    .doubt_about(claim)
+                    .map(|why| format!("IT MAY HAVE WRITES THAT THE OTHER SIDE LACKS, since {why}")),
             };
-            if let Some(objection) = objection.filter(|_| is_named) {
-                return Err(Failure::permanent(format!(
-                    "the volume of claim {} is not to be deleted, since {objection}; leave it out of --delete-volume",
-                    claim.name()
-                )));
-            }
-            let (action, fate) =
-                if is_named { (Action::Erase, "is lost") } else { (Action::Retain, "stays") };
-            self.add(
-                action,
-                Side::Source,
-                (&Kind::VOLUME, &volume),
-                format!("the data of claim {} {fate}", claim.name()),
-            );
+            let (action, note) = match (is_named, objection) {
+                (true, None) => (Action::Erase, format!("the data of claim {name} is lost")),
+                (false, None) => (Action::Retain, format!("the data of claim {name} stays")),
+                (false, Some(why)) => (Action::Retain, format!("the data of claim {name} stays; {why}")),
+                (true, Some(why)) => {
+                    return Err(Failure::permanent(format!(
+                        "the volume of claim {name} is not to be deleted: {why}; leave it out of --delete-volume"
+                    )));
+                }
+            };
+            self.add(action, Side::Source, (&Kind::VOLUME, &volume), note);
         }
         for content in sides.source.list_if_served(&Query::all(&SNAPSHOT_CONTENT)).await? {
             if content.text("/spec/volumeSnapshotRef/namespace") == sides.namespace.name() {
@@ -165,6 +162,7 @@ impl Retirement {
     /// The namespace, and what its owner should know goes with it. Gives its pairs.
     async fn add_objects(&mut self, sides: &Sides<'_>) -> Result<Vec<Object>> {
         let (name, mut pairs, mut count) = (sides.namespace.name(), Vec::new(), 0);
+        let mut listed = Vec::new();
         let is_stored =
             |group: &str| left_behind::staying((group, "*")).is_none_or(|staying| !staying.uncounted);
         let (here, there) =
@@ -179,10 +177,12 @@ impl Retirement {
             kinds.filter(|kind| left_behind::staying(kind.id()).is_none_or(|staying| !staying.uncounted))
         {
             let mut all = sides.source.list_if_served(&Query::within(kind, name)).await?;
-            all.retain(|one| !select::is_generated(kind, one) || one.label(keys::COMPONENT).is_some());
+            all.retain(|one| {
+                !select::is_generated(kind, one) || one.label(keys::COMPONENT).is_some() || is_custom(kind)
+            });
             let theirs = match there.preferred(kind.id()).filter(|_| !all.is_empty()) {
-                Some(kind) => names_in(sides.other, kind, &sides.other_namespace).await?,
-                None => Some(HashSet::new()),
+                Some(kind) => copies_in(sides.other, kind, &sides.other_namespace).await?,
+                None => Some(HashMap::new()),
             };
             all.retain(|one| {
                 one.label(keys::BRIDGE).is_none() && self.entries.iter().all(|known| known.uid != one.uid())
@@ -192,31 +192,49 @@ impl Retirement {
                 let is_drovers = object.label(keys::COMPONENT).is_some()
                     || hold::is_holder(&object)
                     || kind.is(&Kind::CLUSTER_PAIR);
-                let acts_when_deleted = select::is_custom(&kind.group)
-                    && !kind.group.ends_with("snapshot.storage.k8s.io")
-                    && !object.items("/metadata/finalizers").is_empty();
-                let note = match theirs.as_ref().map(|names| names.contains(object.name())) {
-                    _ if is_drovers || left_behind::staying(kind.id()).is_some() => "",
-                    Some(false) => "THE OTHER SIDE HAS NO COPY",
+                let note = match theirs.as_ref().map(|copies| copies.get(object.name())) {
+                    _ if is_drovers
+                        || left_behind::staying(kind.id()).is_some()
+                        || select::is_generated(kind, &object) =>
+                    {
+                        ""
+                    }
+                    Some(None) => "THE OTHER SIDE HAS NO COPY",
                     None => "these credentials cannot see whether the other side has a copy",
+                    Some(Some(copy)) if copy.is_behind(kind, &object, sides) => {
+                        "IT HAS CHANGED SINCE IT WAS COPIED"
+                    }
                     _ if object.text("/spec/type") == "LoadBalancer" || kind.name == "Ingress" => {
                         "its address stops answering"
                     }
                     _ => "",
                 };
-                if acts_when_deleted && !is_drovers {
-                    let why =
-                        "its finalizers are not run, since they could remove what the other side now uses";
-                    self.add(
-                        Action::Drop,
-                        Side::Source,
-                        (kind, &object),
-                        format!("{note}; {why}").trim_start_matches("; "),
-                    );
+                pairs.extend(kind.is(&Kind::CLUSTER_PAIR).then(|| object.clone()));
+                if is_custom(kind) && !is_drovers {
+                    listed.push((kind, object, note));
                 } else if !note.is_empty() || PERMANENT.contains(&name) {
                     self.add(Action::Delete, Side::Source, (kind, &object), note);
                 }
-                pairs.extend(kind.is(&Kind::CLUSTER_PAIR).then_some(object));
+            }
+        }
+        let dropped = to_drop(&Vec::from_iter(listed.iter().map(|(_, object, _)| object)));
+        listed.sort_by_key(|(_, object, _)| dropped.get(object.uid()).copied());
+        for (kind, object, note) in listed {
+            if dropped.contains_key(object.uid()) {
+                let why = match acts_when_deleted(&object) {
+                    true => {
+                        "its finalizers are not run, since they could remove what the other side now uses"
+                    }
+                    false => "it goes first, or it would make its dependents again",
+                };
+                self.add(
+                    Action::Drop,
+                    Side::Source,
+                    (kind, &object),
+                    format!("{note}; {why}").trim_start_matches("; "),
+                );
+            } else if !note.is_empty() || PERMANENT.contains(&name) {
+                self.add(Action::Delete, Side::Source, (kind, &object), note);
             }
         }
         let (action, note) = match PERMANENT.contains(&name) {
@@ -294,10 +312,35 @@ impl Retirement {
     }
 }
 
-/// `None` if they may not be listed.
-async fn names_in(cluster: &Cluster, kind: &Kind, namespace: &str) -> Result<Option<HashSet<String>>> {
-    match cluster.list_versions(&Query::within(kind, namespace)).await {
+/// What tells whether an object of the other side has all that the source's has.
+struct Counterpart {
+    uid: String,
+    source_digest: Option<Digest>,
+}
+
+impl Counterpart {
+    fn is_behind(&self, kind: &Kind, own: &Object, sides: &Sides<'_>) -> bool {
+        let lineage = Lineage::of(kind, own, sides.workloads.registry());
+        let is_the_original = own.annotation(keys::SOURCE_UID) == Some(&self.uid);
+        digest::is_kept_for(kind)
+            && (is_the_original || self.source_digest.is_some())
+            && self.source_digest != Some(lineage.own)
+            && !(is_the_original && lineage.is_as_copied)
+    }
+}
+
+/// By name. `None` if they may not be listed.
+async fn copies_in(
+    cluster: &Cluster,
+    kind: &Kind,
+    namespace: &str,
+) -> Result<Option<HashMap<String, Counterpart>>> {
+    let read = |copy: Object| {
+        let source_digest = Digest::noted(&copy, keys::SOURCE_DIGEST);
+        Some((copy.name().to_owned(), Counterpart { uid: copy.uid().to_owned(), source_digest }))
+    };
+    match cluster.list_as(&Query::within(kind, namespace), read).await {
         Err(error) if error.is_forbidden() => Ok(None),
-        listed => Ok(Some(listed?.into_iter().map(|(name, _)| name).collect())),
+        listed => Ok(Some(listed?.into_iter().collect())),
     }
 }

@@ -1,6 +1,7 @@
 //! Retiring a source that has been cut over, with the user's own rights: proving that it can go, listing what that
 //! takes, and carrying the list out.
 
+mod finalizers;
 mod list;
 mod proof;
 mod removal;

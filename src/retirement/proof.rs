@@ -7,7 +7,7 @@ use crate::api::{Active, CopyState, Kind, Mark, MigrationSpec, Object, is_final,
 use crate::bridge::End;
 use crate::cluster::{Cluster, Query};
 use crate::plan::park::Switches;
-use crate::plan::{application, fitness, hold, safeguard, select};
+use crate::plan::{application, fitness, hold, pods, safeguard, select};
 use crate::supervision::{Failure, Result};
 
 /// A source that has handed over, and the side that it has handed over to.
@@ -16,6 +16,8 @@ pub struct Sides<'a> {
     pub other: &'a Cluster,
     pub namespace: Object,
     pub other_namespace: String,
+    /// The UID of whatever last handed it over.
+    handed_over_by: String,
     pub(super) workloads: Workloads<'a>,
     /// The workloads, pods and claims of each.
     pub(super) ours: Vec<(Kind, Object)>,
@@ -31,7 +33,7 @@ impl<'a> Sides<'a> {
             namespace.ok_or_else(|| refuse(format!("is not on {}, or is being deleted", source.name())))?;
         let mark = read_mark(source, name).await?;
         if mark.active != Active::Elsewhere {
-            return Err(refuse(format!("has not been cut over from {}; check --context", source.name())));
+            return Err(refuse(format!("has not been cut over from {}; check --context", source.server())));
         }
         let other_namespace = Some(mark.record.other_namespace.clone()).filter(|known| !known.is_empty());
         let other_namespace = other_namespace.unwrap_or_else(|| name.to_owned());
@@ -53,7 +55,8 @@ impl<'a> Sides<'a> {
             )));
         }
         drop(far);
-        Ok(Self { source, other, namespace, other_namespace, workloads, ours, theirs })
+        let handed_over_by = mark.record.author.uid;
+        Ok(Self { source, other, namespace, other_namespace, handed_over_by, workloads, ours, theirs })
     }
 
     /// Every reason not to retire it. `idle` is how long its bridges must have carried nothing.
@@ -109,8 +112,41 @@ impl<'a> Sides<'a> {
         Ok(all)
     }
 
+    pub(super) fn shares_its_disk(&self, claim: &Object) -> bool {
+        let mut both = [claim].into_iter().chain(self.counterpart(&Kind::CLAIM, claim));
+        both.any(|one| CopyState::of(one) == Some(CopyState::Reattached))
+    }
+
+    /// Why a claim may hold writes that its copy lacks.
+    pub(super) fn doubt_about(&self, claim: &Object) -> Option<String> {
+        let Some(copy) = self.counterpart(&Kind::CLAIM, claim) else {
+            return Some("it has no copy".to_owned());
+        };
+        // A namespace may have gone in parts. A cutover that was rolled back has left no stamp here.
+        let has_handed_over = |run: &str| {
+            let mut workloads = self.ours.iter().filter(|(kind, _)| !kind.is(&Kind::CLAIM));
+            run == self.handed_over_by || workloads.any(|(_, one)| one.annotation(keys::CUTOVER) == Some(run))
+        };
+        let copied = copy.annotation(keys::COPY_TIME).unwrap_or("an unknown time");
+        if !copy.annotation(keys::CUTOVER).is_some_and(has_handed_over) {
+            return Some(format!("its copy is of {copied}, and was no part of a cutover"));
+        }
+        let came_since = |(kind, pod): &&(Kind, Object)| {
+            kind.is(&Kind::POD)
+                && pod.label(keys::COMPONENT).is_none()
+                && pods::uses_claim(pod, claim.name())
+                && pod.text("/metadata/creationTimestamp") > copied
+        };
+        match self.ours.iter().find(came_since) {
+            Some((_, pod)) => Some(format!("pod {} has had it since the cutover", pod.name())),
+            None => self
+                .was_started_by_hand()
+                .map(|one| format!("{one} has been started by hand since the cutover")),
+        }
+    }
+
     /// Whether anybody has turned one of its workloads on since it was parked, though it is off again.
-    pub(super) fn was_started_by_hand(&self) -> Option<String> {
+    fn was_started_by_hand(&self) -> Option<String> {
         let was_turned = |(kind, one): &&(Kind, Object)| {
             self.workloads.can_start(kind, one)
                 && Switches::of(kind, one, self.workloads.registry())
@@ -184,7 +220,10 @@ impl<'a> Sides<'a> {
             Some(theirs) if CopyState::of(theirs) == Some(CopyState::Reattached) => return None,
             Some(theirs) => fitness::flaw(theirs).map(|_| "the other side's is no whole copy".to_owned())?,
         };
-        Some(format!("{} has data, and {problem}; move it, or delete it here", claim.reference(&Kind::CLAIM)))
+        Some(format!(
+            "{} has data, and {problem}; move it, or if nobody needs that data, delete it here",
+            claim.reference(&Kind::CLAIM)
+        ))
     }
 
     async fn runs_in_the_way(&self) -> Result<Vec<String>> {

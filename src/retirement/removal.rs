@@ -2,23 +2,24 @@
 
 use serde_json::json;
 
+use super::finalizers::drop_quietly;
 use super::list::{Action, Entry, Retirement, Side};
 use super::proof::Sides;
-use crate::api::{Kind, Object, RECLAIM_POLICY, keys};
+use crate::api::{Kind, Mark, Object, RECLAIM_POLICY, keys};
 use crate::bridge::End;
 use crate::cluster::{Cluster, Dependents};
 use crate::supervision::{Failure, Result};
-
-/// A controller may put its finalizer back each time.
-const TRIES: usize = 5;
-const FINALIZERS: &str = "/metadata/finalizers";
 
 impl Retirement {
     pub async fn carry_out(&self, sides: &Sides<'_>) -> Result<()> {
         let (accounts, mut rest): (Vec<_>, Vec<_>) = self.entries.iter().partition(|entry| is_a_pairs(entry));
         // Whatever stops this before the namespace has gone, the same command finds the rest again.
         rest.sort_by_key(|entry| {
-            (entry.place.kind.is(&Kind::NAMESPACE), entry.place.name == crate::api::Mark::NAME)
+            (
+                entry.action == Action::Delete,
+                entry.place.kind.is(&Kind::NAMESPACE),
+                entry.place.name == Mark::NAME,
+            )
         });
         for entry in rest {
             let cluster = if entry.side == Side::Source { sides.source } else { sides.other };
@@ -61,7 +62,7 @@ async fn carry_out(Entry { action, place, uid, .. }: &Entry, cluster: &Cluster) 
             Some(end) => Ok(end.remove(cluster).await?),
             None => Ok(()),
         },
-        Action::Drop => drop_quietly(cluster, &place.kind, live).await,
+        Action::Drop => drop_quietly(cluster, &place.kind, &live).await,
         Action::Delete => Ok(cluster.delete(&place.kind, &live, Dependents::Delete).await?),
     }
 }
@@ -76,27 +77,4 @@ async fn set_policy(cluster: &Cluster, kind: &Kind, live: &Object, policy: &str)
         true => Ok(()),
         false => Err(Failure::permanent(format!("admission keeps {place} from becoming {policy}"))),
     }
-}
-
-/// Deletes it only as it is without its finalizers, so that its controller never sees it being deleted.
-async fn drop_quietly(cluster: &Cluster, kind: &Kind, live: Object) -> Result<()> {
-    let place = live.reference(kind);
-    for _ in 0..TRIES {
-        let bare = match cluster
-            .patch(&place, &json!({"metadata": {"uid": live.uid(), "finalizers": null}}))
-            .await
-        {
-            Err(error) if error.is_not_found() => return Ok(()),
-            patched => patched?,
-        };
-        if bare.items(FINALIZERS).is_empty() {
-            cluster.delete_if_unchanged(kind, &bare).await?;
-        }
-        if cluster.get(&place).await?.is_none_or(|found| found.uid() != live.uid()) {
-            return Ok(());
-        }
-    }
-    Err(Failure::permanent(format!(
-        "the controller of {place} keeps putting its finalizer back; stop that controller"
-    )))
 }

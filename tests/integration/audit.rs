@@ -77,6 +77,37 @@ fn every_difference_is_named_whichever_side_runs_and_neither_is_changed() {
 }
 
 #[test]
+fn what_a_run_would_leave_to_the_destination_is_compared_too() {
+    let scene = Scene::new("audited-shared");
+    scene.src.create("ServiceAccount", "app", json!({}));
+    scene.src.create("Pod", "bare", pod("bare"));
+    scene.maps(1);
+    scene.migrate(json!({"cutover": true})).succeeded();
+    assert_mentions(
+        &drover(&format!("audit {} --to dst -l no=such", scene.name)).unwrap_err(),
+        &["nothing was compared"],
+    );
+
+    let mut other = pod("bare");
+    other["spec"]["containers"][0]["args"] = json!(["other"]);
+    scene.dst.delete("Pod", "bare");
+    until("the pod to go", || !scene.dst.has("Pod", "bare"));
+    scene.dst.create("Pod", "bare", other);
+    let edit = |words: &str| scene.dst.kubectl(&Vec::from_iter(words.split(' '))).unwrap();
+    edit("annotate serviceaccount app role=admin");
+    edit(r#"patch serviceaccount app -p {"imagePullSecrets":[{"name":"more"}]}"#);
+    edit(&format!("label namespace {} tier=open", scene.name));
+    edit("annotate configmap map-0 seen=yes --field-manager controller");
+    let (report, _) = audit(&format!("{} --to dst", scene.name));
+    assert_mentions(
+        &report["differences"].to_string(),
+        &["args", "annotations", ".imagePullSecrets", "labels.tier"],
+    );
+    assert_eq!(items(&report["differences"]).len(), 3, "{report:#}");
+    assert_mentions(&report["skipped"].to_string(), &["/map-0", "controllers wrote"]);
+}
+
+#[test]
 fn differences_that_a_status_cannot_hold_are_named_and_a_missing_claim_is_no_success() {
     let scene = Scene::new("audited-many");
     let files = scene.claim_with("data", &[]);

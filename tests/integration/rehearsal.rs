@@ -35,7 +35,12 @@ fn a_copy_of_a_standby_starts_cut_off_and_only_where_that_is_enforced() {
     scene.src.create("Deployment", "db", workload(1, db));
     scene.src.create("Pod", "web", merged(pod("web"), json!({"spec": {"containers": [server(":")]}})));
     scene.src.create("Service", "web", node_port_for("web"));
-    scene.src.create("NetworkPolicy", "open", json!({"spec": {"podSelector": {}, "egress": [{}]}}));
+    scene.src.create(
+        "NetworkPolicy",
+        "open",
+        json!({"spec": {"podSelector": {}, "policyTypes": ["Egress"], "egress": [{}]}}),
+    );
+    scene.src.create("NetworkPolicy", "closed", json!({"spec": {"podSelector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}, "egress": [{}]}}));
     scene.src.create(
         "CronJob",
         "bill",

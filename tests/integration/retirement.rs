@@ -11,11 +11,8 @@ fn a_source_goes_only_once_the_other_side_has_it_all_and_its_volumes_stay() {
     scene.claim_with("scratch", &[]);
     let widget = scene.kind("Widget");
     scene.define(&scene.src, &widget, json!({}));
-    scene.src.create(
-        &widget,
-        "bucket",
-        json!({"metadata": {"finalizers": ["example.com/empty-the-bucket"]}}),
-    );
+    let guarded = json!({"metadata": {"finalizers": ["example.com/empty-the-bucket"]}});
+    scene.src.create(&widget, "bucket", guarded.clone());
     scene.src.create(
         "ConfigMap",
         "local",
@@ -50,7 +47,11 @@ fn a_source_goes_only_once_the_other_side_has_it_all_and_its_volumes_stay() {
         &shown,
         &["/local", "HAS NO COPY", "the data of claim data stays", "finalizers are not run", "pass --yes"],
     );
-    assert!(scene.src.has(&widget, "bucket"));
+    let bucket = scene.src.get(&widget, "bucket");
+    let owner = json!({"apiVersion": bucket["apiVersion"], "kind": bucket["kind"], "name": "bucket", "uid": uid(&bucket)});
+    scene.src.create(&widget, "a-folder", merged(guarded, json!({"metadata": {"ownerReferences": [owner]}})));
+    let shown = retire("--to dst --dry-run").unwrap();
+    assert!(shown.find("/bucket").unwrap() < shown.find("/a-folder").unwrap(), "{shown}");
 
     let done =
         retire(&format!("--pair dst -n {} --delete-volume scratch --yes -o json", scene.name)).unwrap();
@@ -68,4 +69,35 @@ fn a_source_goes_only_once_the_other_side_has_it_all_and_its_volumes_stay() {
     assert!(!SRC.within(ADMIN).has("Migration", &format!("{}-0", scene.name)));
     scene.dst.running("db", 1);
     scene.dst.patch(&widget, "bucket", json!({"metadata": {"finalizers": null}}));
+}
+
+#[test]
+fn what_may_be_newer_than_its_copy_is_named_and_never_erased() {
+    let scene = Scene::new("retired-stale");
+    let part = |body| labelled(body, "part", "one");
+    let uploads = scene.claim_with("uploads", &[]);
+    scene.claim_with("data", &[]);
+    scene.src.patch(CLAIM, "data", part(json!({})));
+    scene.src.create("Deployment", "db", part(workload(1, pod_on("db", "data"))));
+    scene.src.create("ConfigMap", "settings", data("1"));
+    scene.migrate(json!({})).succeeded();
+    std::fs::write(uploads.join("only-here"), "").unwrap();
+    scene.migrate(json!({"cutover": true, "selectors": {"part": "one"}})).succeeded();
+    let retire = |flags: &str| drover(&format!("retire {} --to dst {flags}", scene.name));
+    assert_mentions(&retire("--delete-volume uploads --yes").unwrap_err(), &["no part of a cutover"]);
+    assert_mentions(
+        &retire("--delete-volume data --dry-run").unwrap(),
+        &["Erase", "uploads stays; IT MAY HAVE WRITES"],
+    );
+
+    scene.src.patch("ConfigMap", "settings", data("2"));
+    let mut visitor = merged(pod_on("visitor", "data"), json!({"spec": {"restartPolicy": "Never"}}));
+    visitor["spec"]["containers"][0]["command"] = json!(["true"]);
+    scene.src.create("Pod", "visitor", visitor);
+    scene.src.wait("Pod", "visitor", |pod| pod["status"]["phase"] == "Succeeded");
+    assert_mentions(&retire("--delete-volume data --yes").unwrap_err(), &["pod visitor has had it"]);
+    let shown = retire("--dry-run").unwrap();
+    let changed: Vec<_> = shown.lines().filter(|line| line.contains("HAS CHANGED")).collect();
+    assert!(changed.len() == 1 && changed[0].contains("/settings"), "{shown}");
+    assert!(uploads.join("only-here").exists());
 }

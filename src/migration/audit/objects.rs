@@ -31,6 +31,11 @@ pub async fn compare_all(run: &RunContext, inventory: Inventory, namespaces: &[O
     let (start, planner, audit) =
         (Timestamp::now(), &run.planner, Audit { run, findings: RefCell::default() });
     let mut items = inventory.items;
+    if items.is_empty() {
+        return Err(Failure::permanent(
+            "nothing at the source is selected, so nothing was compared; check the namespaces and the selectors",
+        ));
+    }
     for namespace in namespaces.iter().filter(|_| planner.is_admin && planner.spec.includes_resources()) {
         items.push(planner.item(&Kind::NAMESPACE, namespace.clone()).map_err(Failure::permanent)?);
     }
@@ -98,7 +103,14 @@ impl Audit<'_> {
                 None => self.look_closely(item, parked).await,
             };
             let problem = match found {
-                Ok(Some(Comparison { prints: [original, copy], problem, .. })) => {
+                Ok(Some(Comparison { prints: [original, copy], problem, noted, .. })) => {
+                    if !noted.is_empty() {
+                        let reason = format!(
+                            "only its {}, which controllers wrote, and which differ",
+                            noted.join(", ")
+                        );
+                        self.run.reporter.unplanned(item.source.clone(), Outcome::Skipped(reason));
+                    }
                     let findings = &mut *self.findings.borrow_mut();
                     findings.source.add(&item.source, original);
                     findings.destination.add(&item.source, copy);
@@ -131,7 +143,7 @@ impl Audit<'_> {
         let Some(update) = &found.update else { return Ok(Some(found)) };
         Ok(Some(match destination.once().replace(&item.target.kind, update, Persist::DryRun).await {
             Ok(admitted) if crate::plan::diff::dropped(update, &admitted).is_empty() => {
-                planner.compare_merged(&item.target.kind, admitted, &live)
+                planner.compare_merged(item, admitted, &live)
             }
             _ => found,
         }))

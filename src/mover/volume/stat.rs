@@ -77,6 +77,21 @@ pub enum Kind {
     BlockDevice(u64),
 }
 
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let numbers = |device| format!("{}:{}", rustix::fs::major(device), rustix::fs::minor(device));
+        match *self {
+            Self::File => f.write_str("file"),
+            Self::Directory => f.write_str("directory"),
+            Self::Symlink => f.write_str("symlink"),
+            Self::Fifo => f.write_str("FIFO"),
+            Self::Socket => f.write_str("socket"),
+            Self::CharacterDevice(device) => write!(f, "character device {}", numbers(device)),
+            Self::BlockDevice(device) => write!(f, "block device {}", numbers(device)),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FileId {
     pub filesystem: u64,

@@ -164,6 +164,17 @@ fn somebody_elses_claim_is_never_written() {
 }
 
 #[test]
+fn a_claim_whose_author_named_its_volume_is_copied_again_and_cut_over() {
+    let scene = Scene::new("named-volume");
+    scene.claim_with("data", &[("file", b"kept")]);
+    let authored = json!({"metadata": {"annotations": {"pv.kubernetes.io/bound-by-controller": null}}});
+    scene.src.patch(CLAIM, "data", authored);
+    scene.migrate(json!({})).succeeded();
+    scene.migrate(json!({"cutover": true})).succeeded();
+    assert_eq!(std::fs::read_to_string(scene.dst.volume("data").join("file")).unwrap(), "kept");
+}
+
+#[test]
 fn a_claim_bound_after_the_copy_is_never_created_empty() {
     let scene = Scene::new("late");
     scene.claim_with("early", &[("big", &noise(4 << 20))]);
