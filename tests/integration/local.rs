@@ -58,7 +58,7 @@ fn it_needs_no_crd_and_logs_in_through_a_plugin() {
     assert!(!scene.dst.has("ConfigMap", "drover-migration-here") && scene.src.list("Lease").is_empty());
     assert_mentions(
         &drover(&format!("describe here -n {}", scene.name)).unwrap(),
-        &["Successful", "drover activate"],
+        &["Successful", "drover rehearse"],
     );
     scene.assert_no_movers();
 }

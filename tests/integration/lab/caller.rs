@@ -67,7 +67,9 @@ impl Caller {
         Self::with(move |_, answers| {
             let address = address.clone();
             Some(thread::spawn(move || {
-                let answer = call(&address, "/");
+                // The times tell a call that was under way at a stop from one that was held.
+                let (began, now) = (jiff::Timestamp::now(), jiff::Timestamp::now);
+                let answer = call(&address, "/").map_err(|why| format!("{began:.2} to {:.2}: {why}", now()));
                 answers.lock().push(answer);
             }))
         })
