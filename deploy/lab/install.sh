@@ -45,6 +45,7 @@ declare -A PACKAGE_OF=(
 # What only the tests need.
 declare -A TEST_PACKAGE_OF=(
   [bindfs]=bindfs
+  [crun]=crun
   [docker-registry]=docker-registry
   [mkfs.btrfs]=btrfs-progs
   [mkfs.xfs]=xfsprogs
@@ -174,6 +175,13 @@ install_helm_3() {
   ln -sf "$LAB_TOOLS/helm-3/bin/helm" "$LAB_TOOLS/bin/helm3"
 }
 
+# jq 1.6 takes ten times as long to start as its successors, and the provisioner starts it for every claim.
+replace_slow_jq() {
+  [[ -n $1 && $(jq --version 2>/dev/null) == jq-1.6 ]] || return 0
+  say "will install a later jq in $LAB_TOOLS"
+  install_with_conda "$1" jq || true
+}
+
 install_missing() {
   local packages versions version conda sign lacks_helm_3=false origin=$KUBERNETES_RELEASES lacks_helm=false
   if [[ ${1:-} == --for-tests ]]; then
@@ -187,6 +195,7 @@ install_missing() {
   mapfile -t versions < <(missing_versions)
   conda=$(type -P micromamba || type -P mamba || type -P conda || true)
   [[ -z $conda ]] || origin="conda-forge, with ${conda##*/}"
+  [[ ${1:-} != --for-tests ]] || replace_slow_jq "$conda"
 
   if ((${#packages[@]} + ${#versions[@]} == 0)) && have_kubernetes && have coredns && ! $lacks_helm && ! $lacks_helm_3; then
     say "everything is installed"

@@ -7,6 +7,7 @@ mod mark;
 mod operated;
 mod other_side;
 mod pauses;
+mod readiness;
 mod safeguard;
 mod source;
 pub mod staged;
@@ -27,7 +28,7 @@ pub use self::other_side::has_a_copy_of;
 use crate::api::{Active, Kind, Object, ObjectRef, keys};
 use crate::cluster::{Catalog, Cluster, Query};
 use crate::plan::park::{Switches, WORKLOADS};
-use crate::plan::{Registry, application, effects, fitness, hold, needs, select};
+use crate::plan::{Registry, effects, fitness, hold, needs, select};
 use crate::supervision::{Failure, Result};
 
 /// How long a webhook's backend may take to start.
@@ -207,25 +208,6 @@ impl<'a> Workloads<'a> {
         };
         Ok(mark.active != Active::Undecided
             || all.iter().filter(|(kind, one)| is_its_own(kind, one)).any(has_run))
-    }
-
-    /// Returns once all that it would start is ready, or gives the first that is not.
-    pub async fn await_ready(&self, patience: Duration) -> Result<Option<ObjectRef>> {
-        let pod = Kind::POD;
-        let unready = async |kind: &Kind| {
-            let is_late = |object: &Object| {
-                self.chooses(object) && !application::is_ready(kind, object, &self.registry)
-            };
-            let query = Query::within(kind, self.namespace);
-            match self.cluster.wait_until_all(&query, patience, |all| !all.iter().any(is_late)).await {
-                Err(error) if (error.is_forbidden() || error.is_not_found()) && kind.group.contains('.') => {
-                    Ok(None)
-                }
-                all => Ok::<_, Failure>(all?.into_iter().find(is_late).map(|late| late.reference(kind))),
-            }
-        };
-        let found = try_join_all(self.switchable_kinds().into_iter().chain([&pod]).map(unready)).await?;
-        Ok(found.into_iter().flatten().next())
     }
 
     fn warn(&self, warning: String) {

@@ -168,7 +168,8 @@ fn is_stopping(workloads: &Workloads<'_>, listing: &[(Kind, Object)], applicatio
 }
 
 pub fn has_a_copy_of(copies: &[(Kind, Object)], originals: &[(Kind, Object)]) -> bool {
-    let uids = uids(originals);
+    let mut uids = uids(originals);
+    uids.extend(originals.iter().flat_map(|(_, original)| original.former_uids()));
     copies.iter().any(|(_, copy)| copy.annotation(keys::SOURCE_UID).is_some_and(|uid| uids.contains(uid)))
 }
 

@@ -140,6 +140,8 @@ pub const SWAPPED_BY: &str = "drover.io/swapped-by";
 pub const SWAP: &str = "drover.io/swap";
 /// Label of the old volume, afterwards.
 pub const REPLACED: &str = "drover.io/replaced";
+/// On a claim or a StatefulSet that a swap has made again: the UIDs that it has had, between commas.
+pub const FORMER_UIDS: &str = "drover.io/former-uids";
 
 /// On a merged object: the list items that Drover added, so that it can take them out again.
 pub const MERGED: &str = "drover.io/merged";
@@ -169,7 +171,8 @@ pub const COPY_CHECKPOINT: &str = "drover.io/copy-checkpoint";
 /// On a claim whose author did not name its volume.
 pub const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 
-/// On a destination claim that somebody else made: it was empty, and has been taken for the copy.
+/// On a destination claim that was not made for its source, and so keeps its class: an empty one of somebody else's, or
+/// the copy from before a reclass.
 pub const ADOPTED: &str = "drover.io/adopted";
 
 /// On a claim that has the copy's attributes class: the one to give it afterwards.

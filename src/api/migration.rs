@@ -75,6 +75,8 @@ pub struct MigrationSpec {
     pub probe: bool,
     /// Compare the two sides, every object and every file, and change neither. The result is in `status.audit`.
     pub audit: bool,
+    /// With `audit`: instead read only these claims, at the source, and name a change to each since it was copied.
+    pub audit_since_copy: Vec<String>,
     /// Start a throw-away copy on the destination, cut off from the world, check it, and remove it.
     pub rehearsal: Option<Rehearsal>,
     /// Checks whose blockers count only as warnings.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Kind;
+use super::{Kind, keys};
 use crate::capacity::quantity;
 
 /// One Kubernetes object. Reads of absent or ill-typed fields give an empty value, and writes
@@ -44,6 +44,15 @@ impl Object {
             object.set("/metadata/namespace", namespace.as_str());
         }
         object
+    }
+
+    /// Those that it had before a reclass made it again.
+    pub fn former_uids(&self) -> impl Iterator<Item = &str> {
+        self.annotation(keys::FORMER_UIDS).into_iter().flat_map(|all| all.split(','))
+    }
+
+    pub fn is_or_was(&self, uid: &str) -> bool {
+        self.uid() == uid || self.former_uids().any(|former| former == uid)
     }
 
     pub fn set_kind(&mut self, kind: &Kind) {

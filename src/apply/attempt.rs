@@ -261,7 +261,7 @@ impl<'a> Attempt<'a> {
         let dependents = if is_stateful { Dependents::Keep } else { Dependents::Delete };
         if self.kind().is(&Kind::CLAIM) {
             // It may have been bound since.
-            self.cluster.delete_if_unchanged(self.kind(), live).await?;
+            self.cluster.delete_if_unchanged(self.kind(), live, Dependents::Delete).await?;
         } else {
             self.cluster.delete(self.kind(), live, dependents).await?;
         }

@@ -162,7 +162,10 @@ impl Remote {
                 .filter(|message| !message.is_empty())
                 .map_or(reason, str::to_owned);
             // Only as it was read: it may be admitted at this very moment.
-            self.cluster.delete_if_unchanged(&Kind::APP_WRAPPER, &copy).await.map_err(Failure::transient)?;
+            self.cluster
+                .delete_if_unchanged(&Kind::APP_WRAPPER, &copy, Dependents::Delete)
+                .await
+                .map_err(Failure::transient)?;
             if copy.is_terminating() {
                 return Err(Failure::transient(format!("its copy on {} is still being deleted", self.pair)));
             }

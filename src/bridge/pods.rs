@@ -12,10 +12,8 @@ use crate::cluster::{Cluster, ClusterError};
 use crate::relay::{self, Calls, Report, Request};
 use crate::supervision::{Failure, Result};
 
-/// Longer than a probe takes to fail.
+/// Longer than a probe takes to fail, or a hold waits for the calls under way.
 const ANSWER: Duration = Duration::from_secs(8);
-/// An application may be waiting.
-const OBEDIENCE: Duration = Duration::from_secs(2);
 
 impl End {
     /// Those that are draining too.
@@ -25,17 +23,14 @@ impl End {
     }
 
     pub(super) async fn ask(&self, cluster: &Cluster, pod: &Object, request: Request) -> Result<Report> {
-        let (pod, patience) =
-            (pod.reference(&Kind::POD), if let Request::Obey(_) = request { OBEDIENCE } else { ANSWER });
+        let pod = pod.reference(&Kind::POD);
         let ask = async {
             let stream = cluster.briefly().connect_to_port(&pod, self.settings.own_ports.control).await?;
             relay::ask(stream, request)
                 .await
                 .map_err(|error| Failure::transient(format!("{pod} did not answer: {error}")))
         };
-        timeout(patience, ask)
-            .await
-            .map_err(|_| Failure::transient(format!("{pod} did not answer in time")))?
+        timeout(ANSWER, ask).await.map_err(|_| Failure::transient(format!("{pod} did not answer in time")))?
     }
 
     /// Records what the entrance is to do with calls, if `may` allows it now, and then tells its relays. One that

@@ -132,7 +132,7 @@ impl Report {
                 "{outcome}: {}, {digest}\n\
                  It runs only on {architecture} nodes. If a cluster has others too, set \
                  DROVER_MOVER__ARCHITECTURE={architecture}.\n\
-                 {advice}\n  drover plan NAMESPACE --local --to CONTEXT --mover-image {mover_image}",
+                 {advice}\n  drover plan NAMESPACE --to CONTEXT --mover-image {mover_image}",
                 HumanBytes(*bytes)
             )
         }));

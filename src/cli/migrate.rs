@@ -37,11 +37,7 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
         .request
         .submit(connection, written, Purpose::Migrate { name: args.name, fields: args.how.fields() })
         .await?;
-    if run.store.is_local() {
-        say(format_args!("Running {} here; its record is {}", run.reference(), run.store.holder));
-    } else {
-        say(format_args!("Created {}", run.reference()));
-    }
+    say(run.news());
     if args.no_wait { Ok(()) } else { see_out(&run).await }
 }
 

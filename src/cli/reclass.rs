@@ -73,15 +73,11 @@ pub struct Args {
 pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
     let spec = args.spec();
     let run = args.place.submit(connection, args.name, spec).await?;
-    let news = match run.store.is_local() {
-        true => format!("Running {} here; its record is {}", run.reference(), run.store.holder),
-        false => format!("Created {}", run.reference()),
-    };
     if matches!(args.output, Format::Table | Format::Wide) {
-        say(news);
+        say(run.news());
         return if args.no_wait { Ok(()) } else { super::migrate::see_out(&run).await };
     }
-    remark!("{news}");
+    remark!("{}", run.news());
     let status = if args.no_wait { None } else { Some(run.see_out().await?) };
     let mut migration = run.migration.clone();
     migration.remove("/metadata/managedFields");

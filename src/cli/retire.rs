@@ -11,18 +11,18 @@ use super::connection::Flags;
 use super::findings::table;
 use super::others::through_pair;
 use super::output::{Format, plain, remark, say};
-use crate::api::names;
+use super::request::{LocalFlags, submit};
+use super::run::{Interruptions, NOTICE};
+use crate::api::{Kind, Object, State, names};
 use crate::cluster::Cluster;
 use crate::retirement::{Action, Retirement, Side, Sides};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "It shows the list, and asks. It works with your own rights at the source, so it needs no daemon.
+#[command(after_help = "It shows the list, and asks. It removes things with your own rights at the source.
 
 Examples:
   drover retire shop --to new
-  drover retire shop --pair new -n kube-system --delete-volume data --yes"
-)]
+  drover retire shop --pair new -n kube-system --delete-volume data --yes")]
 pub struct Args {
     /// The namespace at the source; by default, the one given with -n
     #[arg(value_name = "NAMESPACE")]
@@ -47,6 +47,14 @@ pub struct Args {
     /// Also delete the data of this claim or volume; every other volume is kept
     #[arg(long = "delete-volume", value_name = "NAME", value_delimiter = ',')]
     erased: Vec<String>,
+
+    /// The image of the movers that read those volumes first
+    #[arg(long, requires = "to", value_name = "IMAGE")]
+    mover_image: Option<String>,
+
+    /// A file of settings for them, as the daemon takes
+    #[arg(long, requires = "to", value_name = "FILE")]
+    config: Option<PathBuf>,
 
     /// How long its bridges must have carried nothing
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = humantime::parse_duration)]
@@ -97,20 +105,32 @@ pub async fn run(args: Args, connection: &Flags) -> anyhow::Result<()> {
             "namespace {name} was not retired: {}",
             plain(&obstacles.join("; also, "))
         );
+        if !args.dry_run && !args.yes {
+            ensure!(is_for_people && stdin().is_terminal(), "nothing was removed; to go ahead, pass --yes");
+            ask(name).await?;
+        }
+        // Following a run takes the signals over for good, so from here they must be heeded by hand.
+        let mut interruptions = Interruptions::listen()?;
+        args.check_unchanged(connection, &sides, &shown.erased).await?;
         if args.dry_run {
             return Ok(false);
         }
-        if args.yes {
-            return Ok(shown.carry_out(&sides).await.map(|()| true)?);
+        let remove = async {
+            if args.yes && shown.erased.is_empty() {
+                return Ok(shown.carry_out(&sides).await?);
+            }
+            let (sides, obstacles, list) = examine().await?;
+            ensure!(
+                obstacles.is_empty() && (args.yes || list.is_within(&shown)),
+                "something has changed meanwhile, so nothing was removed; run this again"
+            );
+            Ok(list.carry_out(&sides).await?)
+        };
+        tokio::select! {
+            biased;
+            () = interruptions.next() => bail!("interrupted; to finish, run this again"),
+            removed = remove => removed.map(|()| true),
         }
-        ensure!(is_for_people && stdin().is_terminal(), "nothing was removed; to go ahead, pass --yes");
-        ask(name).await?;
-        let (sides, obstacles, list) = examine().await?;
-        ensure!(
-            obstacles.is_empty() && list.is_within(&shown),
-            "something has changed meanwhile, so nothing was removed; run this again"
-        );
-        Ok(list.carry_out(&sides).await.map(|()| true)?)
     };
     let retired = retire.await;
     document(matches!(retired, Ok(true)))?;
@@ -129,6 +149,53 @@ impl Args {
                 Flags { kubeconfig, context: context.clone(), namespace: None }.connect().await
             }
         }
+    }
+
+    /// Has movers read these claims, since a pod that wrote to one and has gone leaves no other trace.
+    async fn check_unchanged(
+        &self,
+        connection: &Flags,
+        sides: &Sides<'_>,
+        claims: &[String],
+    ) -> anyhow::Result<()> {
+        if claims.is_empty() {
+            return Ok(());
+        }
+        let (name, local) = (sides.namespace.name(), self.to.is_some());
+        let home = if local { name } else { sides.source.default_namespace() };
+        let spec = json!({
+            "clusterPair": self.pair,
+            "namespaces": [name],
+            "namespaceMapping": {name: sides.other_namespace},
+            "audit": true,
+            "auditSinceCopy": claims,
+        });
+        let flags = LocalFlags {
+            local,
+            to: self.to.clone(),
+            to_kubeconfig: self.to_kubeconfig.clone(),
+            mover_image: self.mover_image.clone(),
+            config: self.config.clone(),
+            ..Default::default()
+        };
+        let connection = Flags { namespace: Some(home.to_owned()), ..connection.clone() };
+        let migration = Object::new(&Kind::MIGRATION.at(home, ""), json!({"spec": spec}));
+        let run =
+            submit(&flags, &connection, connection.connect().await?, migration, Some("retirement")).await?;
+        let status = run.see_out().await;
+        // Left to a daemon, it would be in the way of the next try. A local one's record says what is left to clean up.
+        if status.is_ok() || !local {
+            run.store.delete(&run.migration).await?;
+        }
+        let status = status?;
+        // Or the list would have grown by it.
+        run.cluster.wait_until(&run.store.holder, NOTICE, |record| record.is_none()).await?;
+        ensure!(
+            status.status == State::Successful,
+            "nothing was removed, since {}; to keep a volume, leave it out of --delete-volume",
+            plain(&status.reason)
+        );
+        Ok(())
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Run {
     foreground: Option<Foreground>,
     /// What to do, should a local run lose its process while this one follows it.
     remedy: Option<String>,
+    /// For the commands that it suggests.
+    flags: Vec<String>,
 }
 
 /// Ctrl-C, SIGTERM and a terminal that closes.
@@ -36,11 +38,15 @@ pub struct Interruptions(Vec<Signal>);
 
 impl Run {
     pub fn new(cluster: Cluster, store: Store, migration: Object) -> Self {
-        Self { cluster, store, migration, foreground: None, remedy: None }
+        Self { cluster, store, migration, foreground: None, remedy: None, flags: Vec::new() }
     }
 
     pub fn carried_out_by(self, foreground: Foreground) -> Self {
         Self { foreground: Some(foreground), ..self }
+    }
+
+    pub fn given(self, flags: Vec<String>) -> Self {
+        Self { flags, ..self }
     }
 
     pub fn if_abandoned(self, remedy: String) -> Self {
@@ -58,6 +64,13 @@ impl Run {
 
     pub fn reference(&self) -> ObjectRef {
         self.migration.reference(&Kind::MIGRATION)
+    }
+
+    pub fn news(&self) -> String {
+        match self.store.is_local() {
+            true => format!("Running {} here; its record is {}", self.reference(), self.store.holder),
+            false => format!("Created {}", self.reference()),
+        }
     }
 
     /// For example `drover cancel tonight -n shop`.
@@ -97,7 +110,8 @@ impl Run {
             None => vec!["--pair", run.text("/spec/clusterPair"), "-n", run.namespace().unwrap_or_default()],
         };
         let source = self.cluster.name().strip_prefix("context ").map(|context| ["--context", context]);
-        let flags = way.into_iter().chain(source.into_iter().flatten()).map(str::to_owned);
+        let flags =
+            way.into_iter().chain(source.into_iter().flatten()).map(str::to_owned).chain(self.flags.clone());
         // An `=` needs no quotes in an argument.
         let quote = |word: String| {
             if word.chars().all(|c| c.is_ascii_alphanumeric() || "-.=".contains(c)) {
@@ -169,10 +183,12 @@ impl Run {
         let (mut interruptions, mut progress) = (Interruptions::listen()?, Progress::default());
         let followed = self.follow(move |status| progress.show(status));
         let Some(foreground) = &self.foreground else {
+            let spec = self.migration.at("/spec");
+            let ends_with_the_command = spec["dryRun"] == true || spec["auditSinceCopy"].is_array();
             return tokio::select! {
                 status = followed => status,
                 error = self.abandonment() => Err(error),
-                () = interruptions.next() => if self.migration.at("/spec/dryRun") == true {
+                () = interruptions.next() => if ends_with_the_command {
                     bail!("interrupted")
                 } else {
                     bail!("no longer following; the run goes on, and `{}` stops it", self.command("cancel"))

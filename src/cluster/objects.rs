@@ -185,12 +185,12 @@ impl Cluster {
     }
 
     /// Does nothing if the object has changed since it was read.
-    pub async fn delete_if_unchanged(&self, kind: &Kind, object: &Object) -> Result<()> {
-        self.delete_as_read(kind, object, Dependents::Delete).await
-    }
-
-    /// The same, with a say in what becomes of its dependents.
-    pub async fn delete_as_read(&self, kind: &Kind, object: &Object, dependents: Dependents) -> Result<()> {
+    pub async fn delete_if_unchanged(
+        &self,
+        kind: &Kind,
+        object: &Object,
+        dependents: Dependents,
+    ) -> Result<()> {
         let as_read = json!({"uid": object.uid(), "resourceVersion": object.at("/metadata/resourceVersion")});
         self.delete_with(kind, object, dependents, as_read).await
     }

@@ -10,7 +10,7 @@ use tracing::debug;
 use super::leadership::Election;
 use super::logging::Logging;
 use crate::api::{Kind, Object, ObjectRef, age, is_final, keys};
-use crate::cluster::{Cluster, ClusterError};
+use crate::cluster::{Cluster, ClusterError, Dependents};
 use crate::config::{Config, Log, LogLevel, Settings};
 use crate::controller::{Controller, Reconciler, Updates};
 use crate::migration::{Local, Store};
@@ -111,7 +111,7 @@ impl Foreground {
     async fn remove_if_vacant(&self, lease: &ObjectRef) -> Result<(), ClusterError> {
         let source = self.source.once();
         match source.get(lease).await?.filter(|lease| lease.text("/spec/holderIdentity").is_empty()) {
-            Some(vacant) => source.delete_if_unchanged(&Kind::LEASE, &vacant).await,
+            Some(vacant) => source.delete_if_unchanged(&Kind::LEASE, &vacant, Dependents::Delete).await,
             None => Ok(()),
         }
     }

@@ -27,6 +27,9 @@ impl Archive {
         let save = || {
             let mut draft = self.draft()?;
             write(image, name, draft.as_file_mut())?;
+            if let Ok(earlier) = self.0.metadata() {
+                draft.as_file().set_permissions(earlier.permissions())?;
+            }
             draft.as_file().sync_all()?;
             draft.persist(&self.0).map(drop).map_err(|failure| failure.error)
         };

@@ -11,6 +11,8 @@ pub enum ImageError {
     Read(PathBuf, io::Error),
     #[error("cannot find {0}, which this program needs; if it has just been upgraded, run the command again")]
     NoLibrary(String),
+    #[error("this process was started through {0}, which would be packed in its place; run drover itself")]
+    NotItself(String),
     #[error("cannot pack the image: {0}")]
     Pack(io::Error),
     #[error("cannot write {0}: {1}; name a file in a directory that you may write to, and that has room")]

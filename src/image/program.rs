@@ -33,7 +33,10 @@ struct Links {
 impl Program {
     /// It follows what each file asks for, so that a library which was only preloaded stays behind.
     pub fn running() -> Result<Self> {
-        let (executable, Links { loader, needs: mut wanted, .. }) = read(Path::new(ITSELF))?;
+        let (executable, Links { name, loader, needs: mut wanted }) = read(Path::new(ITSELF))?;
+        if let Some(loader) = name {
+            return Err(ImageError::NotItself(loader));
+        }
         let mut program = Self { executable, loader: None, libraries: BTreeMap::new() };
         let Some(loader) = loader else { return Ok(program) };
         let (contents, Links { name: loaders_name, .. }) = read(Path::new(&loader))?;

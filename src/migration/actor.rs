@@ -69,8 +69,9 @@ impl MigrationActor {
 
     fn announce(&self, Notice { severity, reason, message }: Notice) {
         match severity {
-            Severity::Normal => info!("{message}"),
-            Severity::Warning => warn!("{message}"),
+            // The command of a local run says it better.
+            Severity::Warning if !self.migration.is_local() => warn!("{message}"),
+            _ => info!("{message}"),
         }
         let migration = self.migration.clone();
         // Not in this actor's context, so that the last event is not lost with it.

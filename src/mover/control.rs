@@ -53,7 +53,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Control<S> {
         Ok(Self { reader: FrameReader::new(reader), writer: FrameWriter::new(writer, None), mid_call: false })
     }
 
-    /// Asks a receiver whether its volume has been written to since the pass that gave `checkpoint`.
+    /// Asks a mover whether its volume has been written to since the pass that gave `checkpoint`.
     pub async fn inspect(&mut self, checkpoint: Option<&str>) -> Result<Contents> {
         match self.call(Command::Inspect { checkpoint: checkpoint.map(str::to_owned) }, |_| {}).await? {
             Reply::Inspected(contents) => Ok(contents),

@@ -5,10 +5,8 @@ use std::collections::BTreeSet;
 use super::gitops::Manager;
 use super::managers::ENTRIES;
 use super::ownership::LAST_APPLIED;
-use super::{pods, reclass, scope};
-use crate::api::{
-    Kind, MigrationSpec, MigrationStatus, Object, Reclass, ReclassStatus, Reclassed, Stage, State, keys,
-};
+use super::{pods, reclass};
+use crate::api::{Kind, MigrationStatus, Object, Reclass, ReclassStatus, Reclassed, Stage, State, keys};
 
 /// `claims` and `sets` are all those of the namespace.
 pub fn to_do(asked: &Reclass, claims: &[Object], sets: &[Object]) -> BTreeSet<String> {
@@ -37,6 +35,12 @@ pub fn to_do(asked: &Reclass, claims: &[Object], sets: &[Object]) -> BTreeSet<St
             }));
         }
         all.extend(redeclare(asked, claim, &format!("claim {}", claim.name())));
+        if !asked.to_class.is_empty() && !claim.at("/spec/selector").is_null() {
+            all.insert(format!(
+                "claim {} had a selector; take that out wherever it is declared",
+                claim.name()
+            ));
+        }
         if claim.annotation(keys::BOUND_BY_CONTROLLER).is_none() {
             all.insert(format!(
                 "claim {} was made with a volumeName; change that wherever it is declared",
@@ -49,22 +53,6 @@ pub fn to_do(asked: &Reclass, claims: &[Object], sets: &[Object]) -> BTreeSet<St
         Some(format!("claim {} was left out, since it {}", claim.name(), reclass::nothing_to_move(claim)?))
     }));
     all
-}
-
-/// For a schedule that keeps a standby of this namespace. Its runs refuse a claim that has been replaced.
-pub fn for_a_standby(schedule: &Object, namespace: &Object) -> Option<String> {
-    let MigrationSpec { namespaces, namespace_selectors, include_volumes, .. } =
-        schedule.parse("spec/template/spec").ok()?;
-    let spec = MigrationSpec { namespaces, namespace_selectors, include_volumes, ..Default::default() };
-    let own = schedule.namespace()?;
-    scope::resolve(&spec, std::slice::from_ref(namespace), own, own).ok()?;
-    spec.includes_volumes().then(|| {
-        format!(
-            "{} will not refresh its copies of these claims, which are new objects now; delete those copies on its \
-             destination, and its next run makes them again",
-            schedule.reference(&Kind::SCHEDULE)
-        )
-    })
 }
 
 /// Whatever declared the object would try to put it back.
@@ -103,7 +91,8 @@ pub fn account(status: &MigrationStatus) -> Option<Vec<String>> {
     }
     if !copies.is_empty() {
         lines.push(
-            "Left behind: temporary claims, which the same command goes on from. To give them up:".to_owned(),
+            "Left behind: temporary claims, which a repeat of this command can use. To give them up:"
+                .to_owned(),
         );
         lines.push(format!("    kubectl delete pvc -n {namespace} {}", list(copies)));
     }
@@ -134,28 +123,4 @@ fn whereabouts(status: &MigrationStatus) -> Option<String> {
         _ if cutover.stops > 0 => "The application has been started again, on its old volumes.".to_owned(),
         _ => "The application was not stopped, and its claims are as they were.".to_owned(),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_a_schedule_that_copies_the_namespace_is_named() {
-        let namespace = Object::from(json!({"metadata": {"name": "shop", "labels": {"tier": "gold"}}}));
-        let is_named = |spec| {
-            let schedule = json!({"metadata": {"name": "s", "namespace": "admin"}, "spec": {"template": {"spec": spec}}});
-            for_a_standby(&schedule.into(), &namespace).is_some()
-        };
-        let specs = [
-            json!({"namespaces": ["shop", "bank"]}),
-            json!({"namespaces": ["shop", "bank"], "skipDeletedNamespaces": false}),
-            json!({"namespaceSelectors": {"tier": "gold"}}),
-            json!({"namespaces": ["bank"]}),
-            json!({"namespaces": ["shop"], "includeVolumes": false}),
-        ];
-        assert_eq!(specs.map(is_named), [true, true, true, false, false]);
-    }
 }

@@ -174,6 +174,17 @@ pub fn is_ready(kind: &Kind, workload: &Object, registry: &Registry) -> bool {
     }
 }
 
+/// Some versions of an operator write no status. Then only the workloads and pods that it has made can tell.
+pub fn is_silently_ready(resource: &Object, listing: &[(Kind, Object)], registry: &Registry) -> bool {
+    let is_its_own = |(kind, one): &&(Kind, Object)| {
+        !kind.is(&Kind::CLAIM) && one.owners().iter().any(|owner| owner.uid == resource.uid())
+    };
+    let mut made = listing.iter().filter(is_its_own).peekable();
+    resource.at("/status").is_null()
+        && made.peek().is_some()
+        && made.all(|(kind, one)| one.at("/spec/replicas") != 0 && is_ready(kind, one, registry))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -115,6 +115,9 @@ impl Planner {
                 .for_each(|switches| switches.unpark(&mut desired));
             [keys::LENT_FIELDS, keys::CUTOVER].into_iter().for_each(|key| desired.remove_annotation(key));
         }
+        if self.is_of_a_former_self(item, live) {
+            desired.annotate(keys::ADOPTED, "true");
+        }
         let is_ours = self.is_ours(item, live) || desired.annotation(keys::ADOPTED).is_some();
         if is_ours && let Some(refusal) = self.guard(item, &desired, live) {
             return Step::Refuse(refusal);
@@ -190,7 +193,7 @@ impl Planner {
     }
 
     pub fn is_ours(&self, item: &Item, live: &Object) -> bool {
-        let is_the_original = item.copied_from.as_deref() == Some(live.uid());
+        let is_the_original = item.was_copied_from(live);
         let is_storks =
             live.annotation(keys::SOURCE_CLUSTER).is_none() && keys::is_true(live.annotation(keys::MIGRATED));
         // A bare Pod that was stopped for a move has left only its holder, with a UID of its own.
@@ -209,6 +212,12 @@ impl Planner {
             && live.annotation(keys::SOURCE_NAMESPACE) == source_namespace
     }
 
+    /// Whether it is a copy of this claim from before a reclass.
+    fn is_of_a_former_self(&self, item: &Item, live: &Object) -> bool {
+        item.former_uids.iter().any(|uid| live.annotation(keys::SOURCE_UID) == Some(uid))
+            && self.is_stamped(live, item.source.namespace.as_deref())
+    }
+
     fn guard(&self, item: &Item, desired: &Object, live: &Object) -> Option<Refusal> {
         if self.may_overwrite(&item.target) {
             return None;
@@ -223,6 +232,7 @@ impl Planner {
         }
         let holds_another = live.annotation(keys::SOURCE_UID).is_some_and(|uid| uid != item.source_uid);
         (holds_another
+            && !self.is_of_a_former_self(item, live)
             && CopyState::is_a_copy(live)
             && self.is_stamped(live, item.source.namespace.as_deref()))
         .then(|| Refusal::EarlierClaim(overwrite_entry(&item.target)))

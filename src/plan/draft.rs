@@ -22,6 +22,8 @@ use crate::api::{CopyState, Kind, Object, ObjectRef, Owner, Packed, RegisteredKi
 pub struct Item {
     pub source: ObjectRef,
     pub source_uid: String,
+    /// Of a claim that has been reclassed.
+    pub former_uids: Vec<String>,
     /// Where it goes, which for a held object is a ConfigMap.
     pub target: ObjectRef,
     pub desired: Packed,
@@ -82,6 +84,7 @@ impl Planner {
         }
         let (source, source_uid, owners) = (object.reference(kind), object.uid().to_owned(), object.owners());
         let copied_from = object.annotation(keys::SOURCE_UID).map(str::to_owned);
+        let former_uids = object.former_uids().filter(|_| kind.is(&Kind::CLAIM)).map(str::to_owned).collect();
         let is_bound_claim = kind.is(&Kind::CLAIM) && object.text("/status/phase") == "Bound";
         let volume = is_bound_claim.then(|| object.text("/spec/volumeName").to_owned());
         let (lineage, mut notes) = (Lineage::of(kind, &object, &self.registry), digest::notes(&object));
@@ -156,6 +159,7 @@ impl Planner {
         Ok(Item {
             source,
             source_uid,
+            former_uids,
             target,
             desired,
             managers,
@@ -290,10 +294,16 @@ impl Item {
         std::iter::once(&self.source_uid).chain(&self.intermediates)
     }
 
+    /// Whether this object of the destination is what the source's was itself migrated from.
+    pub fn was_copied_from(&self, live: &Object) -> bool {
+        self.copied_from.as_deref().is_some_and(|uid| live.is_or_was(uid))
+    }
+
     /// An object that is not a copy of any other.
     pub fn plain(target: ObjectRef, object: &Object) -> Self {
         Self {
             source: target.clone(),
+            former_uids: Vec::new(),
             source_uid: String::new(),
             wave: wave(&target.kind, object),
             target,

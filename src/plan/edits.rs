@@ -26,7 +26,7 @@ impl Planner {
             return None;
         }
         let (lineage, found) = (item.lineage, self.digest(item, live));
-        let is_the_original = item.copied_from.as_deref() == Some(live.uid());
+        let is_the_original = item.was_copied_from(live);
         let edits = Edits {
             on_destination: !(is_as_written(live, found)
                 || is_the_original && lineage.original == Some(found)

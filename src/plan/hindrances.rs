@@ -6,8 +6,27 @@ use crate::api::{Check, Finding, Kind, MigrationSpec, Object, ObjectRef};
 pub const PAUSED: &str = "its rollout is paused, so its copy would make no pods; run `kubectl rollout resume`, or take \
                           spec.paused out by a transformation";
 
+const PARTITION: &str = "/spec/updateStrategy/rollingUpdate/partition";
+
 pub fn is_paused(kind: &Kind, workload: &Object) -> bool {
     kind.is(&Kind::DEPLOYMENT) && workload.at("/spec/paused") == true && workload.at("/spec/replicas") != 0
+}
+
+/// Whether some of its pods are of an earlier template. They would come back with the latest.
+pub fn is_rolling_out(kind: &Kind, workload: &Object, spec: &MigrationSpec) -> bool {
+    let status = workload.at("/status");
+    let lags =
+        |updated: &str, all: &str| status[updated].as_u64().unwrap_or(0) < status[all].as_u64().unwrap_or(0);
+    match kind.id() {
+        ("apps", "Deployment") => lags("updatedReplicas", "replicas"),
+        ("apps", "DaemonSet") => lags("updatedNumberScheduled", "currentNumberScheduled"),
+        // One that is only stopped and started keeps the revision that its partition holds.
+        ("apps", "StatefulSet") if spec.brief_stop && workload.at(PARTITION).as_u64() > Some(0) => false,
+        ("apps", "StatefulSet") => {
+            status["currentRevision"] != status["updateRevision"] && lags("updatedReplicas", "replicas")
+        }
+        _ => false,
+    }
 }
 
 pub fn unmoved_data(source: &ObjectRef, workload: &Object, spec: &MigrationSpec) -> Option<Finding> {

@@ -69,7 +69,7 @@ impl Planner {
             ("", "Pod") => pod(&mut merged, live),
             ("", "PersistentVolumeClaim") => {
                 // Several classes may have been mapped to the one that it comes back from.
-                let is_the_original = item.copied_from.as_deref() == Some(live.uid());
+                let is_the_original = item.was_copied_from(live);
                 if is_the_original || merged.annotation(keys::ADOPTED).is_some() {
                     keep(&mut merged, live, "/spec/storageClassName");
                 }
@@ -111,7 +111,7 @@ impl Planner {
         let keeps_mark = item.target.kind.is(&Kind::CLAIM) || !self.may_overwrite(&item.target);
         carry(&mut merged, live, ANNOTATIONS, |key| match key {
             keys::STARTED => keeps_mark,
-            keys::FENCING_TOKEN | keys::ADOPTED => true,
+            keys::FENCING_TOKEN | keys::ADOPTED | keys::FORMER_UIDS => true,
             // Unless this run is to start it, or has been told to overwrite that side.
             keys::OPENED => {
                 self.cutover.is_none() && !item.corrects_drift && keeps_mark && !self.keeps_a_standby

@@ -112,7 +112,9 @@ impl Switches {
 
     /// Whether anybody but Drover was the last to turn one, though it may be off again.
     pub fn were_turned_by_hand(&self, object: &Object) -> bool {
-        let mut owners = self.0.iter().flat_map(|switch| managers::owners_of(object, &switch.pointer));
+        // A guard that was safe already has not been parked, and is still its author's.
+        let starters = self.0.iter().filter(|switch| !matches!(switch.role, Role::Guard));
+        let mut owners = starters.flat_map(|switch| managers::owners_of(object, &switch.pointer));
         owners.any(|entry| !managers::is_drovers(entry))
     }
 

@@ -72,10 +72,7 @@ pub fn writes_claim(object: &Object, claim: &str) -> bool {
 pub fn writable_host_paths(workload: &Object) -> Vec<&str> {
     let holds_files =
         |path: &Value| path.is_object() && path["type"] != "Socket" && path["type"] != "CharDevice";
-    let volumes = pod_spec(workload)["volumes"].as_array().into_iter().flatten();
-    let writable =
-        volumes.filter(|volume| holds_files(&volume["hostPath"]) && is_mounted_to_write(workload, volume));
-    writable.filter_map(|volume| volume["name"].as_str()).collect()
+    writable_volumes(workload, |volume| holds_files(&volume["hostPath"]))
 }
 
 /// The names of the volumes through which a workload can write to a share or a disk that no claim stands for.
@@ -97,8 +94,12 @@ pub fn writable_inline_storage(workload: &Object) -> Vec<&str> {
         let mut sources = volume.as_object().into_iter().flatten();
         sources.any(|(kind, source)| !OTHERS.contains(&&**kind) && source["readOnly"] != true)
     };
+    writable_volumes(workload, is_storage)
+}
+
+fn writable_volumes(workload: &Object, is_one: impl Fn(&Value) -> bool) -> Vec<&str> {
     let volumes = pod_spec(workload)["volumes"].as_array().into_iter().flatten();
-    let writable = volumes.filter(|volume| is_storage(volume) && is_mounted_to_write(workload, volume));
+    let writable = volumes.filter(|volume| is_one(volume) && is_mounted_to_write(workload, volume));
     writable.filter_map(|volume| volume["name"].as_str()).collect()
 }
 

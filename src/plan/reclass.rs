@@ -155,6 +155,8 @@ pub fn change(Reclass { to_class, size, .. }: &Reclass, claim: &mut Object) {
     if !to_class.is_empty() {
         claim.remove_annotation(LEGACY_CLASS);
         claim.set(CLASS, to_class.as_str());
+        // It chose among the old class's volumes, and no provisioner serves a claim that has one.
+        claim.remove("/spec/selector");
     }
     if !size.is_empty() {
         claim.set(CLAIM_SIZE, size.as_str());

@@ -152,6 +152,10 @@ fn check_bridge(
 
 fn check_looking(spec: &MigrationSpec) -> Result<(), SpecError> {
     spec.rehearsal.iter().try_for_each(|rehearsal| check_rehearsal("rehearsal", rehearsal))?;
+    if !spec.audit && !spec.audit_since_copy.is_empty() {
+        let problem = "is for an audit; set audit, or remove it";
+        return Err(SpecError::Misplaced { field: "auditSinceCopy", problem });
+    }
     let field = if spec.audit { "audit" } else { "rehearsal" };
     let purposes = [
         spec.audit,

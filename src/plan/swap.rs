@@ -208,6 +208,8 @@ fn manifest(stored: &Object) -> Object {
     object.retain_keys("/metadata", |key| {
         matches!(key, "name" | "namespace" | "labels" | "annotations" | "ownerReferences")
     });
+    // Its copies know it by these.
+    object.annotate(keys::FORMER_UIDS, &Vec::from_iter(stored.former_uids().chain([stored.uid()])).join(","));
     object
 }
 
@@ -217,7 +219,8 @@ mod tests {
     use super::*;
 
     fn set(name: &str, class: &str) -> Object {
-        let template = |name| json!({"metadata": {"name": name}, "spec": {"storageClassName": class}});
+        let template =
+            |name| json!({"metadata": {"name": name}, "spec": {"storageClassName": class, "selector": {}}});
         let metadata = json!({"name": name, "namespace": "shop", "uid": name});
         json!({"metadata": metadata, "spec": {"volumeClaimTemplates": [template("log"), template("data")]}})
             .into()
@@ -255,12 +258,15 @@ mod tests {
 
     #[test]
     fn only_the_template_that_made_the_claim_follows_and_its_set_is_no_owner_meanwhile() {
-        assert!(swap(&[set("db", "fast")]).sets.is_empty());
+        let mut moved = set("db", "fast");
+        moved.remove(&format!("{TEMPLATES}/1/spec/selector"));
+        assert!(swap(&[moved.clone()]).sets.is_empty());
         let swap = swap(&[set("db", "slow"), set("cache", "slow")]);
         let [db] = &swap.sets[..] else { panic!("{:?}", swap.sets) };
         let followed = followed(db, [&swap]);
         let classes = followed.items(TEMPLATES).iter().map(|template| &template["spec"]["storageClassName"]);
         assert_eq!(Vec::from_iter(classes), ["slow", "fast"]);
+        assert_eq!(followed.items(TEMPLATES)[1], moved.items(TEMPLATES)[1], "with no selector");
         assert_eq!(swap.manifest(New, &[db]).items("/metadata/ownerReferences"), [json!({"uid": "other"})]);
     }
 

@@ -49,6 +49,7 @@ async fn answer(mut socket: TcpStream, tally: Arc<Tally>, entrance: Option<Arc<E
     let outcome = match (read_line(&mut socket).await?, &entrance) {
         (Request::Obey(order), Some(entrance)) => {
             entrance.obey(order);
+            entrance.await_lull().await;
             Ok(())
         }
         (Request::ProbeLink, Some(entrance)) => entrance.probe_link().await,

@@ -33,6 +33,7 @@ const REREAD: Duration = Duration::from_secs(1);
 /// A caller that closes its side sooner has only finished asking.
 const HALF_CLOSE: Duration = Duration::from_millis(500);
 const GLANCE: Duration = Duration::from_millis(100);
+const LULL: Duration = Duration::from_millis(10);
 
 pub struct Entrance {
     settings: Settings,
@@ -63,6 +64,13 @@ impl Entrance {
             }
             is_newer
         });
+    }
+
+    /// A hold is for a stop. That would reset each call still in a server's backlog, however gracefully it stopped.
+    pub async fn await_lull(&self) {
+        while self.order().calls == Calls::Hold && self.tally.awaits_a_first_word() {
+            sleep(LULL).await;
+        }
     }
 
     /// The kubelet brings the file up to date, for a relay that has missed an order.

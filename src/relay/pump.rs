@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::time::timeout;
 
 use super::link::Stream;
 use super::read_ahead::BUFFER;
@@ -18,11 +19,19 @@ use super::tally::Tally;
 
 /// On a link, each piece follows its length. An empty one ends its direction.
 const HEADER: usize = size_of::<u32>();
+/// Some servers never speak, and some callers connect long before they ask.
+const FIRST_WORD: Duration = Duration::from_secs(3);
 
 /// Within one cluster.
 pub async fn join(mut near: TcpStream, mut far: TcpStream, tally: &Tally) {
-    let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
-    if tokio::try_join!(copy(from_near, to_far, tally), copy(from_far, to_near, tally)).is_err() {
+    let ((from_near, to_near), (mut from_far, to_far)) = (near.split(), far.split());
+    let silence = tally.await_first_word();
+    let answer = async {
+        timeout(FIRST_WORD, from_far.peek(&mut [0])).await.unwrap_or(Ok(0))?;
+        drop(silence);
+        copy(from_far, to_near, tally).await
+    };
+    if tokio::try_join!(copy(from_near, to_far, tally), answer).is_err() {
         reset(near);
         reset(far);
     }

@@ -11,6 +11,8 @@ pub struct Tally {
     open: AtomicU64,
     held: AtomicU64,
     unanswered: AtomicU64,
+    /// Passed on within this cluster, to a server that has said nothing yet.
+    unacknowledged: AtomicU64,
     total: AtomicU64,
     failed: AtomicU64,
     /// In seconds, and zero for never.
@@ -41,8 +43,10 @@ pub struct Counted<'a>(&'a AtomicU64);
 
 impl Tally {
     pub fn new() -> Self {
-        let (open, held, unanswered, total, failed, last_used, link_problem) = Default::default();
-        Self { open, held, unanswered, total, failed, last_used, began: Timestamp::now(), link_problem }
+        let (open, held, unanswered, unacknowledged, total, failed, last_used, link_problem) =
+            Default::default();
+        let began = Timestamp::now();
+        Self { open, held, unanswered, unacknowledged, total, failed, last_used, began, link_problem }
     }
 
     pub fn open(&self) -> Counted<'_> {
@@ -56,6 +60,14 @@ impl Tally {
 
     pub fn await_answer(&self) -> Counted<'_> {
         Counted::new(&self.unanswered)
+    }
+
+    pub fn await_first_word(&self) -> Counted<'_> {
+        Counted::new(&self.unacknowledged)
+    }
+
+    pub fn awaits_a_first_word(&self) -> bool {
+        self.unacknowledged.load(Relaxed) > 0
     }
 
     pub fn note_failure(&self) {

@@ -54,7 +54,7 @@ pub async fn drop_quietly(cluster: &Cluster, kind: &Kind, live: &Object) -> Resu
             patched => patched?,
         };
         if !acts_when_deleted(&bare) {
-            cluster.delete_as_read(kind, &bare, Dependents::Keep).await?;
+            cluster.delete_if_unchanged(kind, &bare, Dependents::Keep).await?;
         }
         is_going = cluster.get(&place).await?.filter(is_it).is_none_or(|found| found.is_terminating());
     }

@@ -1,21 +1,17 @@
 //! All that retiring a source would do, in the order in which it is done.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use serde::Serialize;
 
-use super::finalizers::{acts_when_deleted, is_custom, to_drop};
 use super::proof::Sides;
 use crate::api::{Kind, Mark, MigrationSpec, Object, ObjectRef, is_final, keys, kind, names};
-use crate::cluster::{Cluster, Query};
-use crate::plan::digest::{self, Digest, Lineage};
-use crate::plan::{Arrivals, hold, left_behind, needs, select};
+use crate::cluster::Query;
+use crate::plan::{Arrivals, needs};
 use crate::supervision::{Failure, Result};
 
 pub(super) const SNAPSHOT_CONTENT: Kind =
     kind!("snapshot.storage.k8s.io", "v1", "VolumeSnapshotContent", "volumesnapshotcontents");
-/// Kubernetes lets nobody delete these.
-const PERMANENT: [&str; 3] = ["default", "kube-public", "kube-system"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum Side {
@@ -52,6 +48,8 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Retirement {
     pub entries: Vec<Entry>,
+    /// The claims whose data is to go.
+    pub erased: Vec<String>,
 }
 
 impl Retirement {
@@ -76,7 +74,13 @@ impl Retirement {
         self.entries.iter().all(|one| known.contains(&(one.action, &one.uid)))
     }
 
-    fn add(&mut self, action: Action, side: Side, (kind, object): (&Kind, &Object), note: impl Into<String>) {
+    pub(super) fn add(
+        &mut self,
+        action: Action,
+        side: Side,
+        (kind, object): (&Kind, &Object),
+        note: impl Into<String>,
+    ) {
         let (place, uid) = (object.reference(kind), object.uid().to_owned());
         self.entries.push(Entry { action, side, object: place.to_string(), note: note.into(), place, uid });
     }
@@ -102,10 +106,12 @@ impl Retirement {
                 continue;
             };
             let (name, is_named) = (claim.name(), names_of(claim).iter().any(|name| erased.contains(name)));
+            // One that is to be erased will be read, which says more than any sign.
             let objection = match sides.shares_its_disk(claim) {
                 true => Some("THE OTHER SIDE USES THE SAME DISK".to_owned()),
                 false => sides
                     .doubt_about(claim)
+                    .or_else(|| sides.sign_of_use(claim).filter(|_| !is_named))
                     .map(|why| format!("IT MAY HAVE WRITES THAT THE OTHER SIDE LACKS, since {why}")),
             };
             let (action, note) = match (is_named, objection) {
@@ -118,6 +124,7 @@ impl Retirement {
                     )));
                 }
             };
+            self.erased.extend((action == Action::Erase).then(|| name.to_owned()));
             self.add(action, Side::Source, (&Kind::VOLUME, &volume), note);
         }
         for content in sides.source.list_if_served(&Query::all(&SNAPSHOT_CONTENT)).await? {
@@ -157,92 +164,6 @@ impl Retirement {
             }
         }
         Ok(schedules)
-    }
-
-    /// The namespace, and what its owner should know goes with it. Gives its pairs.
-    async fn add_objects(&mut self, sides: &Sides<'_>) -> Result<Vec<Object>> {
-        let (name, mut pairs, mut count) = (sides.namespace.name(), Vec::new(), 0);
-        let mut listed = Vec::new();
-        let is_stored =
-            |group: &str| left_behind::staying((group, "*")).is_none_or(|staying| !staying.uncounted);
-        let (here, there) =
-            tokio::try_join!(sides.source.discover(is_stored), sides.other.discover(is_stored))?;
-        if let Some((group, cause)) = here.gaps.iter().next() {
-            return Err(Failure::permanent(format!(
-                "API group {group} did not answer, so the list would not be whole: {cause}"
-            )));
-        }
-        let kinds = here.kinds().filter(|served| served.namespaced).map(|served| served.preferred());
-        for kind in
-            kinds.filter(|kind| left_behind::staying(kind.id()).is_none_or(|staying| !staying.uncounted))
-        {
-            let mut all = sides.source.list_if_served(&Query::within(kind, name)).await?;
-            all.retain(|one| {
-                !select::is_generated(kind, one) || one.label(keys::COMPONENT).is_some() || is_custom(kind)
-            });
-            let theirs = match there.preferred(kind.id()).filter(|_| !all.is_empty()) {
-                Some(kind) => copies_in(sides.other, kind, &sides.other_namespace).await?,
-                None => Some(HashMap::new()),
-            };
-            all.retain(|one| {
-                one.label(keys::BRIDGE).is_none() && self.entries.iter().all(|known| known.uid != one.uid())
-            });
-            count += all.len();
-            for object in all {
-                let is_drovers = object.label(keys::COMPONENT).is_some()
-                    || hold::is_holder(&object)
-                    || kind.is(&Kind::CLUSTER_PAIR);
-                let note = match theirs.as_ref().map(|copies| copies.get(object.name())) {
-                    _ if is_drovers
-                        || left_behind::staying(kind.id()).is_some()
-                        || select::is_generated(kind, &object) =>
-                    {
-                        ""
-                    }
-                    Some(None) => "THE OTHER SIDE HAS NO COPY",
-                    None => "these credentials cannot see whether the other side has a copy",
-                    Some(Some(copy)) if copy.is_behind(kind, &object, sides) => {
-                        "IT HAS CHANGED SINCE IT WAS COPIED"
-                    }
-                    _ if object.text("/spec/type") == "LoadBalancer" || kind.name == "Ingress" => {
-                        "its address stops answering"
-                    }
-                    _ => "",
-                };
-                pairs.extend(kind.is(&Kind::CLUSTER_PAIR).then(|| object.clone()));
-                if is_custom(kind) && !is_drovers {
-                    listed.push((kind, object, note));
-                } else if !note.is_empty() || PERMANENT.contains(&name) {
-                    self.add(Action::Delete, Side::Source, (kind, &object), note);
-                }
-            }
-        }
-        let dropped = to_drop(&Vec::from_iter(listed.iter().map(|(_, object, _)| object)));
-        listed.sort_by_key(|(_, object, _)| dropped.get(object.uid()).copied());
-        for (kind, object, note) in listed {
-            if dropped.contains_key(object.uid()) {
-                let why = match acts_when_deleted(&object) {
-                    true => {
-                        "its finalizers are not run, since they could remove what the other side now uses"
-                    }
-                    false => "it goes first, or it would make its dependents again",
-                };
-                self.add(
-                    Action::Drop,
-                    Side::Source,
-                    (kind, &object),
-                    format!("{note}; {why}").trim_start_matches("; "),
-                );
-            } else if !note.is_empty() || PERMANENT.contains(&name) {
-                self.add(Action::Delete, Side::Source, (kind, &object), note);
-            }
-        }
-        let (action, note) = match PERMANENT.contains(&name) {
-            true => (Action::Keep, "it cannot be deleted".to_owned()),
-            false => (Action::Delete, format!("with its {count} objects")),
-        };
-        self.add(action, Side::Source, (&Kind::NAMESPACE, &sides.namespace), note);
-        Ok(pairs)
     }
 
     /// The accounts of its pairs come last, since the other side may be reached through one.
@@ -309,38 +230,5 @@ impl Retirement {
             });
         }
         Ok(())
-    }
-}
-
-/// What tells whether an object of the other side has all that the source's has.
-struct Counterpart {
-    uid: String,
-    source_digest: Option<Digest>,
-}
-
-impl Counterpart {
-    fn is_behind(&self, kind: &Kind, own: &Object, sides: &Sides<'_>) -> bool {
-        let lineage = Lineage::of(kind, own, sides.workloads.registry());
-        let is_the_original = own.annotation(keys::SOURCE_UID) == Some(&self.uid);
-        digest::is_kept_for(kind)
-            && (is_the_original || self.source_digest.is_some())
-            && self.source_digest != Some(lineage.own)
-            && !(is_the_original && lineage.is_as_copied)
-    }
-}
-
-/// By name. `None` if they may not be listed.
-async fn copies_in(
-    cluster: &Cluster,
-    kind: &Kind,
-    namespace: &str,
-) -> Result<Option<HashMap<String, Counterpart>>> {
-    let read = |copy: Object| {
-        let source_digest = Digest::noted(&copy, keys::SOURCE_DIGEST);
-        Some((copy.name().to_owned(), Counterpart { uid: copy.uid().to_owned(), source_digest }))
-    };
-    match cluster.list_as(&Query::within(kind, namespace), read).await {
-        Err(error) if error.is_forbidden() => Ok(None),
-        listed => Ok(Some(listed?.into_iter().collect())),
     }
 }

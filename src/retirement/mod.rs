@@ -3,6 +3,7 @@
 
 mod finalizers;
 mod list;
+mod objects;
 mod proof;
 mod removal;
 

@@ -117,7 +117,7 @@ impl<'a> Sides<'a> {
         both.any(|one| CopyState::of(one) == Some(CopyState::Reattached))
     }
 
-    /// Why a claim may hold writes that its copy lacks.
+    /// Why a claim may hold writes that its copy lacks, and that not even reading it would show.
     pub(super) fn doubt_about(&self, claim: &Object) -> Option<String> {
         let Some(copy) = self.counterpart(&Kind::CLAIM, claim) else {
             return Some("it has no copy".to_owned());
@@ -128,9 +128,13 @@ impl<'a> Sides<'a> {
             run == self.handed_over_by || workloads.any(|(_, one)| one.annotation(keys::CUTOVER) == Some(run))
         };
         let copied = copy.annotation(keys::COPY_TIME).unwrap_or("an unknown time");
-        if !copy.annotation(keys::CUTOVER).is_some_and(has_handed_over) {
-            return Some(format!("its copy is of {copied}, and was no part of a cutover"));
-        }
+        let is_final = copy.annotation(keys::CUTOVER).is_some_and(has_handed_over);
+        (!is_final).then(|| format!("its copy is of {copied}, and was no part of a cutover"))
+    }
+
+    /// What may have written to a claim since its cutover.
+    pub(super) fn sign_of_use(&self, claim: &Object) -> Option<String> {
+        let copied = self.counterpart(&Kind::CLAIM, claim)?.annotation(keys::COPY_TIME)?;
         let came_since = |(kind, pod): &&(Kind, Object)| {
             kind.is(&Kind::POD)
                 && pod.label(keys::COMPONENT).is_none()
@@ -178,7 +182,10 @@ impl<'a> Sides<'a> {
             !kind.is(&Kind::CLAIM) && !select::is_replica(kind, one) && !select::is_finished(kind, one)
         };
         for (kind, theirs) in self.theirs.iter().filter(is_a_workload) {
-            if !application::is_ready(kind, theirs, far.registry()) {
+            let is_ready = application::is_ready(kind, theirs, far.registry())
+                || kind.group.contains('.')
+                    && application::is_silently_ready(theirs, &self.theirs, far.registry());
+            if !is_ready {
                 all.push(format!("{} is not ready on the other side; mend that", theirs.reference(kind)));
             }
         }
@@ -208,7 +215,9 @@ impl<'a> Sides<'a> {
     }
 
     fn lack_of(&self, claim: &Object) -> Option<String> {
-        let is_kin = |one: &Object, other: &Object| one.annotation(keys::SOURCE_UID) == Some(other.uid());
+        let is_kin = |one: &Object, other: &Object| {
+            one.annotation(keys::SOURCE_UID).is_some_and(|uid| other.is_or_was(uid))
+        };
         let problem = match self.counterpart(&Kind::CLAIM, claim) {
             None => "the other side lacks it".to_owned(),
             Some(theirs) if !is_kin(theirs, claim) && !is_kin(claim, theirs) => {

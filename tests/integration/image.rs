@@ -133,6 +133,7 @@ fn a_cutover_says_that_its_image_is_missing_and_goes_on_once_that_is_pushed_or_l
     );
 
     assert!(run.exit().success());
+    assert_mentions(run.log().split("`drover retire").last().unwrap(), &["--mover-image", image]);
     assert_eq!(fs::read(scene.dst.volume("data").join("file")).unwrap(), b"kept");
     // The exit finds its Service by name.
     until("the bridge", || call(&address, "/").as_deref() == Ok(NODES[1]));
@@ -202,6 +203,15 @@ fn a_saved_image_holds_nothing_of_this_machine_and_a_failed_save_keeps_the_last(
     assert!(read() == archive && fs::read_dir(&directory).unwrap().count() == 1);
     assert_mentions(&save("", "absent/drover.tar").unwrap_err(), &["absent/drover.tar: No such file"]);
     assert_mentions(&save("mkfifo pipe;", "pipe").unwrap_err(), &["not a regular file"]);
+    assert_mentions(
+        &save("$(ldd /bin/sh | grep -o '/lib.*/ld-[^ ]*')", "other.tar").unwrap_err(),
+        &["run drover itself"],
+    );
+    save("chmod 600 drover.tar;", "drover.tar").unwrap();
+    assert_eq!(
+        fs::metadata(directory.path().join("drover.tar")).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
 
     let parts = unpack(&*archive);
     let parse = |path: &str| serde_json::from_slice::<Value>(&parts[path]).unwrap();

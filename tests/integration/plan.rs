@@ -189,8 +189,8 @@ fn what_the_destination_would_refuse_is_named() {
 
 #[test]
 fn what_would_not_fit_not_move_or_fight_the_move_is_named() {
-    let scene = Scene::new("rivals");
     let _kinds = GITOPS_KINDS.lock();
+    let scene = Scene::new("rivals");
     let asking = |cpu: &str| json!({"containers": [{"name": "main", "image": "lab.local/busybox:1", "resources": {"requests": {"cpu": cpu}}}]});
     scene.src.create("Deployment", "huge", with_spec(asking("900")));
     scene.src.create("Deployment", "picky", with_spec(json!({"nodeSelector": {"gpu": "yes"}})));

@@ -96,6 +96,13 @@ fn a_class_of_claims_moves_with_its_template_and_nothing_else_is_stopped() {
     apply("late").unwrap();
     assert_mentions(&apply("standard").unwrap_err(), &["Forbidden"]);
     assert_mentions(&reclass(&scene, "data-db-0 --to-class late").unwrap(), &["as asked already"]);
+
+    scene.src.patch(SET, "db", json!({"spec": {"template": {"spec": {"nodeSelector": {"no": "such"}}}}}));
+    scene.src.wait(SET, "db", |set| set["status"]["readyReplicas"] != 2);
+    let mut repeat = std::process::Command::new(DROVER);
+    repeat.args(["reclass", "data-db-0", "--to-class", "late", "--local", "-n", &scene.name]);
+    let repeated = output(repeat.env("DROVER_CUTOVER__READY_TIMEOUT", "1s"));
+    assert_mentions(&repeated.unwrap_err(), &["/db was not ready"]);
 }
 
 #[test]
@@ -181,6 +188,29 @@ fn what_cannot_work_is_refused_before_anything_is_made() {
     assert_eq!(scene.src.names(CLAIM), ["data", "operated", "synced", "unbound"]);
 }
 
+#[test]
+fn no_stop_finishes_a_rollout_that_is_held_or_stuck() {
+    let scene = Scene::new("canary");
+    scene.src.create(SET, "db", stateful_set(1, &["data"], "standard"));
+    scene.src.create("Deployment", "web", workload(1, pod("web")));
+    ["db", "web"].into_iter().for_each(|app| drop(scene.src.running(app, 1)));
+    let held = json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}, "template": annotated(json!({}), "v", "2")});
+    scene.src.patch(SET, "db", json!({"spec": held}));
+    scene.src.patch(
+        "Deployment",
+        "web",
+        json!({"spec": {"template": {"spec": {"nodeSelector": {"no": "such"}}}}}),
+    );
+    scene.src.wait(SET, "db", |set| set["status"]["observedGeneration"] == 2);
+    scene.src.wait("Deployment", "web", |web| web["status"]["replicas"] == 2);
+    let found = plan(&scene, "--cutover");
+    for workload in ["/db", "/web"] {
+        found.finds("Blocker", "Rollout", &[workload, "earlier template"]);
+    }
+    assert_mentions(&reclass(&scene, "data-db-0 --to-class late").unwrap_err(), &["earlier template"]);
+    await_log(&scene.src, "data-db-0", "start");
+}
+
 fn start(scene: &Scene) -> Run {
     let asked = json!({"claims": ["data-db-0", "wal-db-0"], "toClass": "late"});
     scene.start_in(&scene.name, json!({"clusterPair": null, "reclass": asked}))
@@ -204,6 +234,39 @@ fn assert_whole(scene: &Scene, wanted: &str, stops: usize) {
         assert_eq!([class(&scene.src.get(CLAIM, claim)), class(template)], [wanted; 2]);
         assert_eq!(state(&volume(scene, claim)), "Bound Delete");
     }
+}
+
+#[test]
+fn an_earlier_copy_goes_on_being_refreshed_and_can_be_cut_over_to() {
+    let scene = two_claims("reclass-copied");
+    scene.migrate(json!({"stageChanges": true})).succeeded();
+    let copy = scene.dst.get(CLAIM, "wal-db-0");
+    start(&scene).end().succeeded();
+    fs::write(scene.src.volume("wal-db-0").join("file"), "next").unwrap();
+    scene.migrate(json!({"stageChanges": true})).succeeded();
+    assert_eq!(fs::read_to_string(scene.dst.volume("wal-db-0").join("file")).unwrap(), "next");
+
+    scene.migrate(json!({"cutover": true})).succeeded();
+    await_log(&scene.dst, "data-db-0", "start stop start stop start");
+    assert_eq!(uid(&scene.dst.get(CLAIM, "wal-db-0")), uid(&copy));
+    let flags = "--to dst --delete-volume wal-db-0 --dry-run";
+    let shown = drover(&format!("retire {} {flags}", scene.name)).unwrap();
+    assert!(shown.contains("Erase") && !shown.contains("MAY HAVE WRITES"), "{shown}");
+}
+
+#[test]
+fn a_copy_that_has_taken_over_can_come_back_to_claims_that_were_reclassed_meanwhile() {
+    let scene = two_claims("reclass-back");
+    scene.migrate(json!({})).succeeded();
+    start(&scene).end().succeeded();
+    drover(&format!("deactivate -n {} --all", scene.name)).unwrap();
+    drover(&format!("activate -n {} --context dst --source-context src", scene.name)).unwrap();
+    await_log(&scene.dst, "data-db-0", "start start");
+    let back = |flags| drover(&format!("migrate {} --context dst --to src --cutover{flags}", scene.name));
+    assert_mentions(&back("").unwrap_err(), &["took writes after it was last copied"]);
+    back(" --discard-stale-writes").unwrap();
+    await_log(&scene.src, "data-db-0", "start start stop start");
+    assert_eq!(class(&scene.src.get(CLAIM, "data-db-0")), "late");
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Removing a source that has been cut over.
 
+use std::os::unix::fs::FileExt;
+use std::process::Command;
+
 use crate::lab::*;
 
 const VOLUME: &str = "PersistentVolume";
@@ -55,7 +58,9 @@ fn a_source_goes_only_once_the_other_side_has_it_all_and_its_volumes_stay() {
 
     let done =
         retire(&format!("--pair dst -n {} --delete-volume scratch --yes -o json", scene.name)).unwrap();
-    assert_eq!(serde_json::from_str::<Value>(&done).unwrap()["retired"], true);
+    // The mover's progress follows, from standard error.
+    let report = serde_json::Deserializer::from_str(&done).into_iter::<Value>().next().unwrap().unwrap();
+    assert_eq!(report["retired"], true);
     until("the source to go", || !SRC.cluster().has("Namespace", &scene.name) && !erased.exists());
     let volume = kept.file_name().unwrap().to_str().unwrap();
     SRC.cluster().wait(VOLUME, volume, |volume| volume["status"]["phase"] == "Released");
@@ -72,11 +77,25 @@ fn a_source_goes_only_once_the_other_side_has_it_all_and_its_volumes_stay() {
 }
 
 #[test]
+fn at_a_terminal_it_goes_ahead_only_for_the_namespaces_name() {
+    let scene = database("asked-for", ":");
+    scene.migrate(json!({"cutover": true})).succeeded();
+    let volume = scene.src.volume("data");
+    let answering = |answer: &str| {
+        let retire = format!("{DROVER} retire {} --pair dst -n {ADMIN} --delete-volume data", scene.name);
+        output(Command::new("sh").args(["-c", &format!("echo {answer} | script -qec '{retire}' /dev/null")]))
+    };
+    assert_mentions(&answering("yes").unwrap_err(), &["nothing was removed"]);
+    assert_mentions(&answering(&scene.name).unwrap(), &["Retired namespace", "no volume"]);
+    until("its data to go", || !volume.exists());
+}
+
+#[test]
 fn what_may_be_newer_than_its_copy_is_named_and_never_erased() {
     let scene = Scene::new("retired-stale");
     let part = |body| labelled(body, "part", "one");
     let uploads = scene.claim_with("uploads", &[]);
-    scene.claim_with("data", &[]);
+    let data_files = scene.claim_with("data", &[("rows", b"old")]);
     scene.src.patch(CLAIM, "data", part(json!({})));
     scene.src.create("Deployment", "db", part(workload(1, pod_on("db", "data"))));
     scene.src.create("ConfigMap", "settings", data("1"));
@@ -95,7 +114,29 @@ fn what_may_be_newer_than_its_copy_is_named_and_never_erased() {
     visitor["spec"]["containers"][0]["command"] = json!(["true"]);
     scene.src.create("Pod", "visitor", visitor);
     scene.src.wait("Pod", "visitor", |pod| pod["status"]["phase"] == "Succeeded");
-    assert_mentions(&retire("--delete-volume data --yes").unwrap_err(), &["pod visitor has had it"]);
+    assert_mentions(&retire("--dry-run").unwrap(), &["pod visitor has had it"]);
+    assert_mentions(&retire("--delete-volume data --dry-run").unwrap(), &["Erase"]);
+    scene.src.delete("Pod", "visitor");
+    std::fs::create_dir_all(data_files.join("lost+found/#12")).unwrap();
+    assert_mentions(&retire("--delete-volume data --yes").unwrap_err(), &["lost+found/#12"]);
+    std::fs::remove_dir(data_files.join("lost+found/#12")).unwrap();
+    // As a pod that has since been deleted might: the same size, behind the same time.
+    let file = std::fs::File::options().write(true).open(data_files.join("rows")).unwrap();
+    let modified = file.metadata().unwrap().modified().unwrap();
+    file.write_all_at(b"new", 0).and_then(|()| file.set_modified(modified)).unwrap();
+    for way in ["--to dst", "--pair dst -n kube-system"] {
+        let refusal = drover(&format!("retire {} {way} --delete-volume data --yes", scene.name)).unwrap_err();
+        assert_mentions(&refusal, &["nothing was removed", "claim data has something", "rows"]);
+    }
+    scene.assert_no_movers();
+    assert_eq!(std::fs::read(data_files.join("rows")).unwrap(), b"new");
+
+    let namesake = data_files.file_name().unwrap().to_str().unwrap();
+    scene.claim_with(namesake, &[]);
+    let refusal = retire(&format!("--delete-volume {namesake} --dry-run")).unwrap_err();
+    assert_mentions(&refusal, &["names a claim, and the volume of another"]);
+    scene.src.delete(CLAIM, namesake);
+
     let shown = retire("--dry-run").unwrap();
     let changed: Vec<_> = shown.lines().filter(|line| line.contains("HAS CHANGED")).collect();
     assert!(changed.len() == 1 && changed[0].contains("/settings"), "{shown}");

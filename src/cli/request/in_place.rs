@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::local::LocalFlags;
-use super::{create, stamped};
+use super::{stamped, submit};
 use crate::api::{Kind, Object, names};
 use crate::cli::connection::Flags;
 use crate::cli::run::Run;
-use crate::plan::scope;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "With no daemon")]
@@ -41,11 +40,9 @@ impl InPlace {
         let name = name.or(lasting).unwrap_or_else(|| stamped("reclass"));
         let migration =
             Object::new(&Kind::MIGRATION.at(cluster.default_namespace(), &name), json!({"spec": spec}));
-        if self.local {
-            let flags = LocalFlags::within(connection.context.clone(), self.mover_image, self.config);
-            return flags.submit(connection, cluster, migration, None).await;
-        }
-        scope::check(&migration.parse("spec")?)?;
-        create(cluster, &migration).await
+        let Self { local, mover_image, config } = self;
+        let flags =
+            LocalFlags { local, to: connection.context.clone(), mover_image, config, ..Default::default() };
+        submit(&flags, connection, cluster, migration, None).await
     }
 }

@@ -32,35 +32,26 @@ pub struct LocalFlags {
     pub local: bool,
     /// The destination's context. The work is done in this process; Ctrl-C cleans up, and the same command resumes
     #[arg(long, value_name = "CONTEXT")]
-    to: Option<String>,
+    pub to: Option<String>,
     /// The kubeconfig that has that context, if it is another
     #[arg(long, requires = "to", value_name = "FILE")]
-    to_kubeconfig: Option<PathBuf>,
+    pub to_kubeconfig: Option<PathBuf>,
     /// The movers' image, which both clusters must be able to pull
     #[arg(long, requires = "to", value_name = "IMAGE")]
-    mover_image: Option<String>,
+    pub mover_image: Option<String>,
     /// How volume data travels; a tunnel passes through this machine
     #[arg(long, requires = "to", ignore_case = true)]
-    transport: Option<Transport>,
+    pub transport: Option<Transport>,
     /// Declare that both clusters reach the same volumes
     #[arg(long, requires = "to")]
-    shared_storage: bool,
+    pub shared_storage: bool,
     /// A file of settings, as the daemon takes
     #[arg(long, requires = "to", value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 }
 
 impl LocalFlags {
-    pub fn toward(to: Option<String>, to_kubeconfig: Option<PathBuf>) -> Self {
-        Self { to, to_kubeconfig, ..Default::default() }
-    }
-
-    /// For a run whose destination is its source.
-    pub fn within(context: Option<String>, mover_image: Option<String>, config: Option<PathBuf>) -> Self {
-        Self { to: context, mover_image, config, ..Default::default() }
-    }
-
-    pub async fn submit(
+    pub(super) async fn submit(
         &self,
         connection: &Flags,
         cluster: Cluster,
@@ -110,7 +101,9 @@ impl LocalFlags {
             }
             if is_open && stem.is_none() && can_resume(&earlier, &migration)? {
                 remark!("Resuming {}", store.holder);
-                return Ok(Run::new(cluster, store, earlier).carried_out_by(foreground));
+                return Ok(Run::new(cluster, store, earlier)
+                    .carried_out_by(foreground)
+                    .given(self.given(connection)));
             } else if is_open {
                 remark!("Cleaning up after {}", store.holder);
                 foreground.run(&store, earlier.uid()).await;
@@ -118,7 +111,19 @@ impl LocalFlags {
             store.delete(&earlier).await?;
         }
         let created = store.create(&migration).await?;
-        Ok(Run::new(cluster, store, created).carried_out_by(foreground))
+        Ok(Run::new(cluster, store, created).carried_out_by(foreground).given(self.given(connection)))
+    }
+
+    /// Those that the next command needs too, and that no record keeps.
+    fn given(&self, connection: &Flags) -> Vec<String> {
+        let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+        let flags = [
+            ("--kubeconfig", path(&connection.kubeconfig)),
+            ("--to-kubeconfig", path(&self.to_kubeconfig)),
+            ("--mover-image", self.mover_image.clone()),
+            ("--config", path(&self.config)),
+        ];
+        flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten().collect()
     }
 
     /// Also notes the destination on `record`.

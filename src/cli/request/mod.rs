@@ -9,6 +9,7 @@ mod take_over;
 
 pub use self::flags::{RunFlags, assignment};
 pub use self::in_place::InPlace;
+pub use self::local::LocalFlags;
 pub use self::plan::PlanRequest;
 pub use self::take_over::take_over;
 
@@ -52,7 +53,7 @@ pub struct Request {
     #[arg(long, short, value_name = "FILE", conflicts_with = "SpecFlags")]
     filename: Option<PathBuf>,
     #[command(flatten)]
-    local: local::LocalFlags,
+    local: LocalFlags,
 }
 
 pub enum Purpose {
@@ -114,20 +115,7 @@ impl Request {
         let mut spec = migration.at("/spec").clone();
         json_patch::merge(&mut spec, &fields);
         migration.set("/spec", spec);
-        if self.local.local {
-            return self.local.submit(connection, cluster, migration, stem).await;
-        }
-
-        let spec: MigrationSpec = migration.parse("spec")?;
-        scope::check(&spec)?;
-        if migration.name().is_empty() {
-            let usual = if spec.reclass.is_some() { "reclass" } else { &spec.cluster_pair };
-            migration.set("/metadata/name", stamped(stem.unwrap_or(usual)));
-        }
-        if spec.reclass.is_none() {
-            check_pair(&cluster, &spec.cluster_pair).await?;
-        }
-        create(cluster, &migration).await
+        submit(&self.local, connection, cluster, migration, stem).await
     }
 
     /// Where the Migration goes, unless that is left to the context.
@@ -142,10 +130,28 @@ impl Request {
     }
 }
 
-/// For the daemon.
-async fn create(cluster: Cluster, migration: &Object) -> anyhow::Result<Run> {
+/// To the daemon, unless the flags say otherwise. An audit or a rehearsal has a `stem` for its name.
+pub async fn submit(
+    flags: &LocalFlags,
+    connection: &Flags,
+    cluster: Cluster,
+    mut migration: Object,
+    stem: Option<&str>,
+) -> anyhow::Result<Run> {
+    if flags.local {
+        return flags.submit(connection, cluster, migration, stem).await;
+    }
+    let spec: MigrationSpec = migration.parse("spec")?;
+    scope::check(&spec)?;
+    if migration.name().is_empty() {
+        let usual = if spec.reclass.is_some() { "reclass" } else { &spec.cluster_pair };
+        migration.set("/metadata/name", stamped(stem.unwrap_or(usual)));
+    }
+    if spec.reclass.is_none() {
+        check_pair(&cluster, &spec.cluster_pair).await?;
+    }
     let store = Store::new(&cluster, migration.reference(&Kind::MIGRATION), false);
-    let created = match store.create(migration).await {
+    let created = match store.create(&migration).await {
         Err(error) if error.is_not_found() => Err(error).context(NO_DAEMON)?,
         created => created?,
     };

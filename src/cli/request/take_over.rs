@@ -35,7 +35,7 @@ pub async fn take_over(
 
     let to =
         run.migration.annotation(keys::DESTINATION_CONTEXT).filter(|to| !to.is_empty()).map(str::to_owned);
-    let flags = LocalFlags::toward(to, to_kubeconfig);
+    let flags = LocalFlags { to, to_kubeconfig, ..Default::default() };
     let settings = flags.settings(own)?;
     let is_the_same = |found: &Connection| {
         Some(found.cluster.server()) == run.migration.annotation(keys::DESTINATION_SERVER)

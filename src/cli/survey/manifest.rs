@@ -59,7 +59,7 @@ impl Home {
         match (&self.pair, &self.context) {
             (Some(_), _) => "drover migrate -f FILE".to_owned(),
             (None, context) => {
-                format!("drover migrate -f FILE --local --to {}", context.as_deref().unwrap_or("CONTEXT"))
+                format!("drover migrate -f FILE --to {}", context.as_deref().unwrap_or("CONTEXT"))
             }
         }
     }

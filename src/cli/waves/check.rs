@@ -6,56 +6,26 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use futures::{StreamExt, stream};
-use indicatif::{HumanBytes, ProgressBar};
+use indicatif::ProgressBar;
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{Check, Counts, Finding, FindingSeverity, Forecast, Kind, Object, PlanStatus, age, names};
+use super::outlook::{Checked, Expected, Report};
+use crate::api::{Check, Counts, Finding, FindingSeverity, Forecast, Kind, Object, PlanStatus, names};
 use crate::cli::connection::Flags;
-use crate::cli::findings::{exit_code, forecast_of, show_causes, table};
-use crate::cli::output::{Format, say, some_of};
+use crate::cli::findings::{exit_code, forecast_of};
+use crate::cli::output::{Format, say};
 use crate::cli::request::{PlanRequest, Request, stamped};
 use crate::cli::run::{Interruptions, Run};
 use crate::cluster::Query;
 use crate::config::Config;
 use crate::migration::Store;
-use crate::plan::causes::{self, Cause};
+use crate::plan::causes;
 use crate::waves::{Member, Task, Timetable, overdrafts};
 
 const AT_ONCE: usize = 6;
 /// For a group whose volumes were not measured.
 const RESTART: Duration = Duration::from_secs(2);
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Report<'a> {
-    counts: Counts,
-    causes: Vec<Cause>,
-    groups: Vec<Checked<'a>>,
-    /// Those that an earlier run of the plan has moved, or skipped. They are not checked.
-    finished_groups: Vec<&'a str>,
-    waves: Vec<Expected<'a>>,
-    /// The source's namespaces that are in no group.
-    unlisted: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Checked<'a> {
-    name: &'a str,
-    #[serde(skip)]
-    member: &'a Member,
-    #[serde(flatten)]
-    forecast: Forecast,
-}
-
-#[derive(Serialize)]
-struct Expected<'a> {
-    name: &'a str,
-    start: Option<String>,
-    end: Option<String>,
-}
 
 pub async fn check(
     request: &Request,
@@ -182,53 +152,4 @@ async fn unlisted(request: &PlanRequest) -> anyhow::Result<Vec<String>> {
     let all = request.cluster.list_if_allowed(&Query::all(&Kind::NAMESPACE)).await?;
     let all: BTreeSet<_> = all.iter().map(|namespace| namespace.name().to_owned()).collect();
     Ok(Vec::from_iter(&all - &request.programme.namespaces()))
-}
-
-impl Report<'_> {
-    fn show(&self, timetable: &Timetable, now: Timestamp, format: Format) {
-        let clock = |time: Timestamp| time.to_zoned(TimeZone::system()).strftime("%a %H:%M %Z").to_string();
-        let length =
-            |start, end: Timestamp| age::roughly(end.duration_since(start).try_into().unwrap_or_default());
-        let row = |(at, (wave, span)): (usize, (&Expected, &Option<std::ops::Range<Timestamp>>))| {
-            let groups: Vec<_> = self.groups.iter().filter(|group| group.member.wave == at).collect();
-            let sum = |each: fn(&Checked) -> u64| groups.iter().map(|group| each(group)).sum::<u64>();
-            let bytes = sum(|it| it.forecast.estimate.as_ref().map_or(0, |estimate| estimate.bytes));
-            vec![
-                wave.name.to_owned(),
-                groups.len().to_string(),
-                sum(|it| it.member.spec.namespaces.len() as u64).to_string(),
-                if self.is_measured() { HumanBytes(bytes).to_string() } else { "?".to_owned() },
-                sum(|it| u64::from(it.forecast.counts.blockers > 0)).to_string(),
-                span.as_ref().map(|span| clock(span.start)).unwrap_or_default(),
-                span.as_ref().map(|span| length(span.start, span.end)).unwrap_or_default(),
-            ]
-        };
-        let rows = self.waves.iter().zip(&timetable.waves).enumerate().map(row);
-        table(&["WAVE", "GROUPS", "NAMESPACES", "DATA", "BLOCKED", "STARTS", "TAKES"], rows.collect());
-        show_causes(&self.causes, "GROUPS", format);
-
-        let most = if format == Format::Wide { usize::MAX } else { 10 };
-        if !self.finished_groups.is_empty() {
-            say(format_args!("Finished earlier, and not checked: {}.", some_of(&self.finished_groups, most)));
-        }
-        if !self.unlisted.is_empty() {
-            say(format_args!("In no group, and so staying: {}.", some_of(&self.unlisted, most)));
-        }
-        if let Some(end) =
-            timetable.waves.iter().flatten().map(|span| span.end).max().filter(|_| timetable.misfit.is_none())
-        {
-            let copies = if self.is_measured() { "" } else { ", the first copies, which --probe measures," };
-            say(format_args!(
-                "Begun now, it would end in about {}, at {}. Add to that any approvals{copies} and the applications' own stops and starts.",
-                length(now, end),
-                clock(end)
-            ));
-        }
-        let Counts { blockers, warnings, unchecked, .. } = self.counts;
-        say(format_args!("Blockers: {blockers}. Warnings: {warnings}. Not checked: {unchecked}."));
-    }
-
-    fn is_measured(&self) -> bool {
-        self.groups.iter().any(|group| group.forecast.estimate.is_some())
-    }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod follow;
+mod outlook;
 mod submit;
 mod summary;
 

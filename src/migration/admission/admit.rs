@@ -115,6 +115,7 @@ pub async fn admit<'a>(
 fn name_destination(migration: &MigrationContext, spec: &MigrationSpec, server: &str) -> String {
     let server = server.trim_end_matches('/');
     match migration.last_seen().annotation(keys::DESTINATION_CONTEXT).filter(|_| migration.is_local()) {
+        _ if spec.reclass.is_some() => "the same cluster".to_owned(),
         Some(context) => format!("context {context} ({server})"),
         None => format!("pair {} ({server})", spec.cluster_pair),
     }

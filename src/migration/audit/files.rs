@@ -40,10 +40,7 @@ struct Reader<'a> {
 }
 
 /// Gives how many could not be compared.
-pub async fn compare_all(run: &RunContext, claims: &[Rc<Claim>]) -> Result<usize> {
-    let namespaces: BTreeSet<_> =
-        claims.iter().map(|claim| claim.destination_namespace().to_owned()).collect();
-    run.reporter.commit(RunEvent::MoverNamespaces(Vec::from_iter(namespaces))).await?;
+pub async fn compare_all(run: &RunContext, claims: &[Rc<Claim>]) -> usize {
     let report = async |claim: &Rc<Claim>| {
         claim.report(VolumeEvent::Queued(claim.item.volume.clone().unwrap_or_default()));
         let supervisor = run.migration.shared.supervisor("volume", claim.item.source.path());
@@ -64,7 +61,7 @@ pub async fn compare_all(run: &RunContext, claims: &[Rc<Claim>]) -> Result<usize
             }
         }
     };
-    Ok(join_all(claims.iter().map(report)).await.into_iter().sum())
+    join_all(claims.iter().map(report)).await.into_iter().sum()
 }
 
 async fn compare(claim: &Claim) -> Result<Findings> {

@@ -2,7 +2,9 @@
 
 mod files;
 mod objects;
+mod since_copy;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use crate::api::{Object, Stage};
@@ -18,7 +20,14 @@ pub async fn audit(run: &Rc<RunContext>, namespaces: &[Object]) -> Result<()> {
     reporter.tell(RunEvent::Audit(AuditEvent::Begun));
 
     reporter.tell(RunEvent::Entered(Stage::Volumes));
-    let unread = files::compare_all(run, &copy::read_claims(run).await?).await?;
+    let claims = copy::read_claims(run).await?;
+    let namespaces_of_movers: BTreeSet<_> =
+        claims.iter().map(|claim| claim.destination_namespace().to_owned()).collect();
+    reporter.commit(RunEvent::MoverNamespaces(Vec::from_iter(namespaces_of_movers))).await?;
+    if !planner.spec.audit_since_copy.is_empty() {
+        return since_copy::check_all(run, &claims).await;
+    }
+    let unread = files::compare_all(run, &claims).await;
     reporter.tell(RunEvent::VolumesDone);
 
     reporter.tell(RunEvent::Entered(Stage::Applications));

@@ -1,5 +1,7 @@
 //! Whether the source can be stopped, and brought back.
 
+use std::time::Duration;
+
 use futures::future::try_join_all;
 
 use super::context::{Preflight, check_for};
@@ -9,9 +11,13 @@ use crate::activation::Workloads;
 use crate::api::{Check, Finding, Kind, Object};
 use crate::cluster::Persist;
 use crate::plan::application::Application;
+use crate::plan::hindrances::is_rolling_out;
 use crate::plan::needs::guards_a_restart;
 use crate::plan::pods;
 use crate::supervision::Result;
+
+/// For a rollout that is going well to end.
+const ROLLOUT: Duration = Duration::from_secs(30);
 
 pub async fn check_source(checks: &Preflight<'_>) -> Result<()> {
     let (source, run) = (checks.clusters.source(), checks.run);
@@ -39,9 +45,30 @@ pub async fn check_source(checks: &Preflight<'_>) -> Result<()> {
                 dry_run_stop(checks, &workloads, kind.clone(), workload.clone())
             };
             let running = workloads.running(&listing, &application);
+            try_join_all(running.iter().map(|(kind, one)| check_rollout(checks, kind, one))).await?;
             dry_run_safeguard(checks, &workloads, namespace, &running).await?;
             try_join_all(running.into_iter().map(dry_run)).await?;
         }
+    }
+    Ok(())
+}
+
+/// A stop would finish a rollout that is held or stuck: upgrade a database, say, or end the only pods that work.
+async fn check_rollout(checks: &Preflight<'_>, kind: &Kind, workload: &Object) -> Result<()> {
+    let is_settled =
+        |live: Option<&Object>| live.is_none_or(|live| !is_rolling_out(kind, live, checks.run.spec()));
+    if is_settled(Some(workload)) {
+        return Ok(());
+    }
+    let (reference, is_waived) =
+        (workload.reference(kind), checks.spec.waive_checks.contains(&Check::Rollout));
+    if checks.spec.dry_run
+        || is_waived
+        || !is_settled(checks.clusters.source().wait_until(&reference, ROLLOUT, is_settled).await?.as_ref())
+    {
+        let problem = "some of its pods are of an earlier template, and would come back with the latest; finish its \
+                       rollout, or undo that";
+        checks.block(Check::Rollout, reference, problem);
     }
     Ok(())
 }

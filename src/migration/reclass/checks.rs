@@ -43,9 +43,7 @@ pub async fn check(
     preflight::before_a_stop(run, claims, &inventory).await?;
 
     let mut status = run.reporter.status().await?.reclass().unwrap_or_default();
-    status
-        .to_do
-        .extend(aftermath::to_do(asked, &all, &sets).into_iter().chain(standbys(run, namespace).await?));
+    status.to_do.extend(aftermath::to_do(asked, &all, &sets));
     run.reporter.commit(RunEvent::Reclass(ReclassStatus { namespace: namespace.to_owned(), ..status })).await
 }
 
@@ -105,12 +103,4 @@ async fn check_gitops(checks: &Preflight<'_>) -> Result<()> {
         one.workload.iter().for_each(|managed| checks.block(Check::GitOps, managed, &problem));
     }
     Ok(())
-}
-
-async fn standbys(run: &RunContext, namespace: &str) -> Result<Vec<String>> {
-    let cluster = run.clusters.source();
-    let home = cluster.get(&Kind::NAMESPACE.named(namespace)).await?.unwrap_or_default();
-    let schedules = cluster.list_if_served(&Query::all(&Kind::SCHEDULE)).await?;
-    // A local run does not know the daemon's admin namespace, so each schedule is taken at its word.
-    Ok(schedules.iter().filter_map(|schedule| aftermath::for_a_standby(schedule, &home)).collect())
 }

@@ -1,7 +1,7 @@
 //! The temporary claims of a reclass that has ended.
 
 use crate::api::{CopyState, Kind, MigrationSpec, Object, keys, names};
-use crate::cluster::Query;
+use crate::cluster::{Dependents, Query};
 use crate::migration::context::MigrationContext;
 use crate::migration::status::{Reporter, RunEvent};
 use crate::plan::reclass;
@@ -28,7 +28,7 @@ pub async fn take_stock(
             && copy.annotation(keys::MIGRATION_NAME) == Some(&migration.reference.name)
     };
     for unused in Vec::from_iter(copies.extract_if(.., is_unused)) {
-        cluster.delete_if_unchanged(&Kind::CLAIM, &unused).await?;
+        cluster.delete_if_unchanged(&Kind::CLAIM, &unused, Dependents::Delete).await?;
     }
     let mut status = reporter.status().await?.reclass().unwrap_or_default();
     status.namespace.clone_from(namespace);

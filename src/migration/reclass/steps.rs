@@ -85,14 +85,14 @@ fn check_final(volumes: &Volumes) -> Result<()> {
 
 async fn await_ready(run: &RunContext, namespace: &str) -> Result<()> {
     let mut status = run.reporter.status().await?.reclass().unwrap_or_default();
-    if status.claims.is_empty() {
-        return Ok(());
-    }
+    // A repeat finds them moved, but must not pass an application that the move has left down.
+    let named = run.migration.last_seen().parse::<Reclass>("spec/reclass").unwrap_or_default().claims;
+    let claims: Vec<_> = status.claims.keys().cloned().chain(named).collect();
     let (cluster, patience) = (&run.migration.shared.source, run.config().cutover.ready_timeout);
     let workloads = run.workloads(cluster).within(namespace);
     let mut users = workloads.list_all().await?;
     users.retain(|(kind, one)| {
-        workloads.runs(kind, one) && status.claims.keys().any(|claim| pods::uses_claim(one, claim))
+        workloads.runs(kind, one) && claims.iter().any(|claim| pods::uses_claim(one, claim))
     });
     let wait = async |(kind, user): &(Kind, Object)| {
         let is_ready = |live: Option<&Object>| {
@@ -101,13 +101,15 @@ async fn await_ready(run: &RunContext, namespace: &str) -> Result<()> {
         let reference = user.reference(kind);
         if !is_ready(cluster.wait_until(&reference, patience, is_ready).await?.as_ref()) {
             return Err(Failure::permanent(format!(
-                "{reference} was not ready on its new storage within cutover.ready_timeout; see its pods' events"
+                "{reference} was not ready after the move, within cutover.ready_timeout; see its pods' events"
             )));
         }
         Ok(format!("{kind}/{}", user.name()))
     };
     status.workloads = try_join_all(users.iter().map(wait)).await?.into_iter().collect();
-    run.reporter.tell(RunEvent::Reclass(status));
-    run.reporter.cutover(CutoverEvent::DestinationReady);
+    if !status.claims.is_empty() {
+        run.reporter.tell(RunEvent::Reclass(status));
+        run.reporter.cutover(CutoverEvent::DestinationReady);
+    }
     Ok(())
 }

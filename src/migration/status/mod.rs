@@ -1,12 +1,15 @@
 //! A run's status, and the messages by which its steps and its volume actors change it.
 
+mod cutover;
 mod events;
 mod forecast;
+mod published;
 mod rehearsal;
 mod report;
 mod reporter;
 mod run_status;
 mod size;
+mod volume;
 
 pub use self::events::{
     AuditEvent, CutoverEvent, Outcome, PreflightEvent, RehearsalEvent, RunEvent, VolumeEvent,

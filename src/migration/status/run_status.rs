@@ -1,27 +1,21 @@
-//! Turns what has happened in a run into its status: exact counts, and lists that stay small.
+//! Turns what has happened in a run into its status, with exact counts.
 
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::events::{AuditEvent, CutoverEvent, Outcome, RunEvent, VolumeEvent};
 use super::report::{Entry, Report};
 use super::size::{KEPT_PER_RANK, brief, fitting};
-use super::{forecast, rehearsal};
+use super::{cutover, forecast, rehearsal, volume};
 use crate::api::{
-    ClassEntry, ClassState, Condition, Consistency, CutoverPhase, CutoverStatus, FindingSeverity, Kind,
-    MigrationStatus, Object, ObjectRef, ReclassStatus, ResourceEntry, RuleCleanup, Stage, State, VolumeEntry,
+    ClassEntry, ClassState, Condition, CutoverStatus, FindingSeverity, Kind, MigrationStatus, Object,
+    ObjectRef, ReclassStatus, ResourceEntry, RuleCleanup, Stage, State, VolumeEntry,
 };
 use crate::cluster::Severity;
 
-/// With the findings and the rest of the status, the two lists stay under 256 KiB.
-const HANDOFF_BYTES: usize = 48 << 10;
-const VOLUME_BYTES: usize = 80 << 10;
-const RESOURCE_BYTES: usize = 140 << 10;
-const DIFFERENCE_BYTES: usize = 60 << 10;
 const OVERWRITE_BYTES: usize = 16 << 10;
 /// Past this many, failures are only in the status.
 const FAILURE_EVENTS: u64 = 20;
@@ -37,14 +31,14 @@ pub struct Notice {
 #[derive(Clone, Default)]
 pub struct RunStatus {
     /// Everything but the two lists.
-    status: MigrationStatus,
+    pub(super) status: MigrationStatus,
     planned: u64,
     /// Failures, then whatever else has something to say, then plain successes.
-    resources: [Vec<ResourceEntry>; 3],
+    pub(super) resources: [Vec<ResourceEntry>; 3],
     /// Every entry, including those that do not fit in the status.
-    report: Report,
+    pub(super) report: Report,
     /// By namespace and claim.
-    volumes: BTreeMap<(String, String), VolumeEntry>,
+    pub(super) volumes: BTreeMap<(String, String), VolumeEntry>,
     /// Hashes of the objects that this run has written, though a later round may find them unchanged.
     written: HashSet<u64>,
 }
@@ -84,6 +78,12 @@ impl RunStatus {
 
     pub fn reclass(&self) -> Option<ReclassStatus> {
         self.status.reclass.clone()
+    }
+
+    pub(super) fn total_resources(&self) -> u64 {
+        let summary = &self.status.summary;
+        let settled = summary.num_of_migrated_resources.saturating_add(summary.num_of_failed_resources);
+        self.planned.saturating_sub(summary.num_of_skipped_resources).max(settled)
     }
 
     /// How many objects failed, and the first.
@@ -259,36 +259,7 @@ impl RunStatus {
     fn record_cutover(&mut self, event: CutoverEvent, now: Timestamp) -> Option<Notice> {
         let before = self.status.cutover.as_ref().map(|cutover| cutover.phase);
         let cutover = self.status.cutover.get_or_insert_default();
-        let down_for = cutover.seconds_since_stop(now);
-        if matches!(event, CutoverEvent::SourceStarted { .. }) {
-            cutover.git_ops.clear();
-        }
-        match event {
-            CutoverEvent::Entered(phase) => cutover.phase = phase,
-            CutoverEvent::WarmPassEnded { expected } => {
-                cutover.warm_passes = cutover.warm_passes.saturating_add(1);
-                let tenths = expected.map(|time| (time.as_secs_f64() * 10.0).round() / 10.0);
-                cutover.expected_downtime_seconds = tenths.or(cutover.expected_downtime_seconds);
-            }
-            CutoverEvent::Holding(namespaces) => cutover.namespaces = namespaces,
-            CutoverEvent::Paused(all) => cutover.git_ops = fitting(&all, HANDOFF_BYTES),
-            CutoverEvent::Stopping { rebuilt } => {
-                (cutover.phase, cutover.rebuilt) = (CutoverPhase::Stopping, rebuilt);
-                (cutover.stops, cutover.stop_timestamp) = (cutover.stops + 1, Some(MicroTime(now)));
-            }
-            CutoverEvent::SourceStarted { .. } if !cutover.phase.has_stopped_the_source() => {}
-            CutoverEvent::SourceStarted { after_a_brief_stop } => {
-                let (phase, total) = match after_a_brief_stop {
-                    true => (CutoverPhase::Resumed, &mut cutover.brief_stop_seconds),
-                    false => (CutoverPhase::RolledBack, &mut cutover.rolled_back_seconds),
-                };
-                (cutover.phase, *total) = (phase, down_for.map(|seconds| seconds + total.unwrap_or(0.0)));
-            }
-            CutoverEvent::DestinationReady => {
-                (cutover.phase, cutover.downtime_seconds) =
-                    (CutoverPhase::Done, cutover.downtime_seconds.or(down_for));
-            }
-        }
+        cutover::record(cutover, event, now);
         let phase = cutover.phase;
         (before != Some(phase)).then(|| Notice::new(State::InProgress, format!("Cutover: {phase:?}")))
     }
@@ -297,29 +268,8 @@ impl RunStatus {
         let (namespace, name) = (claim.namespace.unwrap_or_default(), claim.name);
         let known = self.volumes.get(&(namespace.clone(), name.clone())).cloned();
         let mut entry = known.or(matches!(event, VolumeEvent::Queued(_)).then(VolumeEntry::default))?;
-        match event {
-            VolumeEvent::Queued(volume) => {
-                entry = VolumeEntry { namespace, volume, bytes_sent: entry.bytes_sent, ..Default::default() };
-                entry.persistent_volume_claim = name;
-                (entry.status, entry.reason) = (State::Pending, "Waiting for its turn".to_owned());
-            }
-            VolumeEvent::Entered(state, reason) => (entry.status, entry.reason) = (state, reason),
-            VolumeEvent::Delayed(reason) => entry.reason = reason,
-            VolumeEvent::Progress { total, done, newly_sent, rate, path } => {
-                (entry.bytes_total, entry.bytes_done, entry.transport) = (total, done, Some(path));
-                entry.bytes_sent = entry.bytes_sent.saturating_add(newly_sent);
-                entry.bytes_per_second = rate.unwrap_or(entry.bytes_per_second);
-            }
-            VolumeEvent::Ended { state, consistency, reason, notes } => {
-                (entry.status, entry.consistency, entry.note) =
-                    (state, Some(consistency), brief(notes.join("; ")));
-                entry.reason = [vec![reason], notes].concat().join("; ");
-            }
-            VolumeEvent::Compared(evidence) => entry.evidence = Some(evidence),
-            VolumeEvent::Class(class) => {
-                entry.attributes_class = Some(ClassEntry { reason: brief(class.reason), ..class })
-            }
-        }
+        volume::record(&mut entry, event);
+        (entry.namespace, entry.persistent_volume_claim) = (namespace, name);
         self.store_volume(entry)
     }
 
@@ -340,7 +290,7 @@ impl RunStatus {
         has_ended.then(|| Notice::new(status, format!("Claim {namespace}/{claim}: {reason}")))
     }
 
-    fn end(&mut self, failure: Option<String>, now: Timestamp) -> Notice {
+    pub(super) fn end(&mut self, failure: Option<String>, now: Timestamp) -> Notice {
         let unfinished =
             self.volumes.values().filter(|entry| matches!(entry.status, State::Pending | State::InProgress));
         for entry in unfinished.cloned().collect::<Vec<_>>() {
@@ -363,7 +313,7 @@ impl RunStatus {
                 ("Complete", "Nothing blocks it".to_owned())
             }
             State::Successful if self.status.audit.is_some() => {
-                ("Complete", "The two sides are the same".to_owned())
+                ("Complete", "The audit found no difference".to_owned())
             }
             State::Successful if self.status.rehearsal.is_some() => {
                 ("Complete", "The rehearsal passed".to_owned())
@@ -381,61 +331,6 @@ impl RunStatus {
         (self.status.stage, self.status.status, self.status.reason) = (Stage::Final, state, reason);
         self.status.finish_timestamp = Some(Time(now));
         Notice::new(state, message)
-    }
-
-    /// Every entry, if the final status will not list them all.
-    pub fn overflow(mut self) -> Option<Report> {
-        self.end(None, Timestamp::now());
-        let MigrationStatus { resources, volumes, audit, .. } = self.to_api(Timestamp::now());
-        let listed = resources.len() + audit.unwrap_or_default().differences.len();
-        let is_cut = listed < self.report.entries || volumes.unwrap_or_default().len() < self.volumes.len();
-        // A status that was read back from a Migration has only the entries that it listed.
-        let is_whole = self.report.entries >= listed;
-        self.volumes.into_values().for_each(|volume| self.report.add(&Entry::Volume(volume)));
-        (is_cut && is_whole).then_some(self.report)
-    }
-
-    fn total_resources(&self) -> u64 {
-        let summary = &self.status.summary;
-        let settled = summary.num_of_migrated_resources.saturating_add(summary.num_of_failed_resources);
-        self.planned.saturating_sub(summary.num_of_skipped_resources).max(settled)
-    }
-
-    pub fn to_api(&self, now: Timestamp) -> MigrationStatus {
-        let mut status = self.status.clone();
-        let mut volumes: Vec<_> = self.volumes.values().collect();
-        let rank = |entry: &VolumeEntry| (entry.status != State::Failed, entry.status != State::InProgress);
-        // A run that is taken up again tells from this list which copies are torn, so those are not left out.
-        volumes.sort_by_key(|entry| (rank(entry), entry.consistency != Some(Consistency::Live)));
-        let mut listed = fitting(volumes, VOLUME_BYTES);
-        listed.sort_by_cached_key(|entry| (rank(entry), key(entry)));
-        status.volumes = status.volumes.and(Some(listed));
-        // Listing successes as they come would make each save large.
-        let ranks = if status.stage == Stage::Final { 3 } else { 1 };
-        status
-            .audit
-            .iter_mut()
-            .for_each(|audit| audit.differences = fitting(&audit.differences, DIFFERENCE_BYTES));
-        // What has to be undone is never cut short.
-        let MigrationStatus { mover_namespaces, cutover, rules, audit, rehearsal, overwrite_needed, .. } =
-            &status;
-        let owed = serde_json::json!([mover_namespaces, cutover, rules, audit, rehearsal, overwrite_needed])
-            .to_string()
-            .len();
-        status.resources =
-            fitting(self.resources[..ranks].iter().flatten(), RESOURCE_BYTES.saturating_sub(owed));
-
-        status.plan.iter_mut().for_each(forecast::cut);
-
-        let volumes_done = &status.volume_migration_finish_timestamp;
-        let or_now =
-            |end: &Option<Time>| end.as_ref().or(status.finish_timestamp.as_ref()).map_or(now, |end| end.0);
-        status.summary.total_number_of_resources = self.total_resources();
-        status.summary.elapsed_time_for_volume_migration =
-            elapsed(&status.start_timestamp, or_now(volumes_done));
-        status.summary.elapsed_time_for_resource_migration =
-            elapsed(volumes_done, or_now(&status.resource_migration_finish_timestamp));
-        status
     }
 }
 
@@ -458,105 +353,6 @@ fn hash(object: &ObjectRef) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(object)
 }
 
-fn key(entry: &VolumeEntry) -> (String, String) {
+pub(super) fn key(entry: &VolumeEntry) -> (String, String) {
     (entry.namespace.clone(), entry.persistent_volume_claim.clone())
-}
-
-/// As Stork writes it: `1m37s`, or `NA` before the start.
-fn elapsed(start: &Option<Time>, end: Timestamp) -> String {
-    let Some(start) = start else { return "NA".to_owned() };
-    match Duration::try_from(end.duration_since(start.0)).unwrap_or_default().as_secs() {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h{}m{}s", seconds / 3600, seconds / 60 % 60, seconds % 60),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::api::NetworkPath;
-
-    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
-
-    fn volume(name: &str, end: VolumeEvent) -> [RunEvent; 3] {
-        let progress =
-            VolumeEvent::Progress { total: 7, done: 7, newly_sent: 7, rate: None, path: NetworkPath::Direct };
-        [VolumeEvent::Queued("pv".into()), progress, end]
-            .map(|event| RunEvent::Volume(Kind::CLAIM.at("shop", name), event))
-    }
-
-    fn copied(consistency: Consistency) -> VolumeEvent {
-        VolumeEvent::Ended { state: State::Successful, consistency, reason: String::new(), notes: Vec::new() }
-    }
-
-    fn status_after(events: impl IntoIterator<Item = RunEvent>) -> MigrationStatus {
-        let mut run = RunStatus::default();
-        events.into_iter().for_each(|event| drop(run.record(event, NOW)));
-        run.to_api(NOW)
-    }
-
-    #[test]
-    fn a_live_copy_is_listed_however_many_others_there_are() {
-        let copy = |index: usize| {
-            volume(
-                &format!("{index:0>100}"),
-                copied(if index == 999 { Consistency::Live } else { Consistency::Snapshot }),
-            )
-        };
-        let listed = status_after((0..1000).flat_map(copy)).volumes.unwrap();
-        assert!(listed.len() < 1000 && listed.last().unwrap().consistency == Some(Consistency::Live));
-    }
-
-    #[test]
-    fn a_huge_run_has_exact_counts_and_a_small_status_with_failures_first() {
-        let resource = |index: usize| {
-            let outcome = match index {
-                ..49_000 => Outcome::Migrated { unchanged: false, note: None, transformed_by: String::new() },
-                49_000..49_100 => Outcome::Skipped("asked".into()),
-                _ => Outcome::Failed("é".repeat(5000)),
-            };
-            RunEvent::Object(Kind::SECRET.at("shop", &index.to_string()), outcome)
-        };
-        let volumes =
-            (0..1000).flat_map(|index| volume(&format!("{index:0200}"), copied(Consistency::Quiet)));
-        let namespaces = RunEvent::MoverNamespaces((0..1000).map(|index| format!("{index:063}")).collect());
-        let events = (0..50_000).map(resource).chain(volumes).chain([
-            namespaces,
-            RunEvent::Planned(50_000),
-            RunEvent::Ended(None),
-        ]);
-        let status = status_after(events);
-        let summary = &status.summary;
-        assert_eq!((summary.total_number_of_resources, summary.num_of_failed_resources), (49_900, 900));
-        assert_eq!((summary.num_of_migrated_volumes, summary.total_bytes_migrated), (1000, 7000));
-        assert_eq!((status.status, status.resources[0].status), (State::PartialSuccess, State::Failed));
-        assert_eq!(status.conditions[0].r#type, "Failed");
-        assert!(json!(status).to_string().len() < 256 << 10);
-    }
-
-    #[test]
-    fn a_volume_that_was_never_done_is_a_failure() {
-        let status = status_after(
-            volume("a", VolumeEvent::Delayed("slow".into()))
-                .into_iter()
-                .chain([RunEvent::Ended(Some("cut short".into()))]),
-        );
-        assert_eq!((status.status, status.summary.num_of_failed_volumes), (State::Failed, 1));
-    }
-
-    #[test]
-    fn a_resumed_run_counts_its_objects_afresh_and_keeps_its_debts() {
-        let cleanup = RuleCleanup { post_rule_due: vec!["shop".into()], ..Default::default() };
-        let failed = RunEvent::Object(Kind::SECRET.at("shop", "db"), Outcome::Failed("no".into()));
-        let stored =
-            Object::from(json!({"status": status_after([failed, RunEvent::RuleCleanup(cleanup.clone())])}));
-        let status = RunStatus::resumed(&stored).to_api(NOW);
-        assert_eq!(
-            (status.summary.num_of_failed_resources, status.resources.len(), status.rules),
-            (0, 0, cleanup)
-        );
-    }
 }

@@ -132,7 +132,7 @@ pub async fn check_contents(claim: &Claim, receiver: &MoverPod) -> Result<()> {
         format!("the destination's volume holds data that no migration put there, such as {example}");
     if live.annotation(keys::COPY_CHECKPOINT).is_none()
         && !is_unfinished
-        && claim.item.copied_from.as_deref() != Some(live.uid())
+        && !claim.item.was_copied_from(&live)
     {
         return Err(Failure::permanent(format!(
             "{finding}, which may be somebody else's; make volume {} Retain, and then delete the claim there, so that \
@@ -200,5 +200,5 @@ async fn has_handed_over(claim: &Claim) -> Result<bool> {
 pub async fn is_an_original(claim: &Claim, live: &Object) -> Result<bool> {
     let was_in_use = live.annotation(keys::STARTED).is_some()
         || matches!(CopyState::of(live), None | Some(CopyState::Pending));
-    Ok(was_in_use && claim.item.copied_from.as_deref() == Some(live.uid()) && has_handed_over(claim).await?)
+    Ok(was_in_use && claim.item.was_copied_from(live) && has_handed_over(claim).await?)
 }

@@ -119,8 +119,7 @@ pub async fn run(
 
 /// Whether the pass is staged, to protect a whole copy. Otherwise it is written in place.
 fn stages_over(claim: &Claim, live: &Object) -> bool {
-    let is_counted_on = claim.item.copied_from.as_deref() == Some(live.uid())
-        || live.annotation(keys::COPY_STANDBY).is_some();
+    let is_counted_on = claim.item.was_copied_from(live) || live.annotation(keys::COPY_STANDBY).is_some();
     CopyState::is_whole(live)
         && live.annotation(keys::STARTED).is_none()
         && claim.run.spec().stage_changes.unwrap_or(is_counted_on)

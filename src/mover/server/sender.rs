@@ -12,10 +12,14 @@ use tokio_util::sync::CancellationToken;
 use super::blocking::until_cancelled;
 use super::turn::Turns;
 use crate::mover::keys::{Tls, TlsStream};
+use crate::mover::memory::Check;
 use crate::mover::send::{self, Kept, Tally};
 use crate::mover::volume::Volume;
 use crate::mover::wire::{Protocol, SILENCE_LIMIT, greet};
-use crate::mover::{Budget, MoverError, Page, PassReport, PassRequest, Result, Route, catalogue, net};
+use crate::mover::{
+    Budget, Contents, MoverError, Notice, Page, PassReport, PassRequest, Result, Route, catalogue, net,
+    receive,
+};
 
 /// Connections to the data port that have proved to be from the receiver, oldest first.
 type Arrivals = mpsc::Receiver<TlsStream>;
@@ -60,6 +64,22 @@ impl Sender {
     pub async fn confirm(&self, checkpoint: String, cancel: CancellationToken) -> Result<Option<String>> {
         let (path, kept) = (self.path.clone(), Arc::clone(&self.kept));
         until_cancelled(cancel, move |check| send::confirm(&path, &checkpoint, &mut kept.lock(), check)).await
+    }
+
+    /// Stricter than a receiver, since nothing has any business with a source that has been left.
+    pub async fn inspect(&self, checkpoint: Option<String>, cancel: CancellationToken) -> Result<Contents> {
+        let path = self.path.clone();
+        let inspect = move |check: Check<'_>| {
+            // No pass copies what fsck has rescued.
+            let rescued = std::fs::read_dir(path.join("lost+found")).into_iter().flatten().flatten().next();
+            match rescued {
+                Some(entry) => {
+                    Ok(Contents::Written { path: format!("lost+found/{}", entry.file_name().display()) })
+                }
+                None => receive::inspect(&path, checkpoint.as_deref(), Notice::AnyChange, check),
+            }
+        };
+        until_cancelled(cancel, inspect).await
     }
 
     pub async fn begin_catalogue(&self, most_bytes: u64) {

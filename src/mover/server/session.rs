@@ -34,6 +34,9 @@ impl Mover {
             (Self::Receiver(receiver), Command::Inspect { checkpoint }) => {
                 receiver.inspect(checkpoint, cancel).await.map(Reply::Inspected)
             }
+            (Self::Sender(sender), Command::Inspect { checkpoint }) => {
+                sender.inspect(checkpoint, cancel).await.map(Reply::Inspected)
+            }
             (Self::Receiver(receiver), Command::Commit { checkpoint }) => receiver
                 .alter(move |path, kept| {
                     receive::check_staged(path).and_then(|()| kept.commit(path, &checkpoint, &|| Ok(())))

@@ -98,7 +98,7 @@ async fn another_version_is_refused_for_good() {
     let (near, mut far) = duplex(64);
     far.write_all(b"DROVER/C\x00\x63").await.unwrap();
     let error = Control::open(near).await.err().unwrap();
-    assert_eq!(error, MoverError::Version { ours: 4, theirs: 99 });
+    assert_eq!(error, MoverError::Version { ours: 5, theirs: 99 });
     assert!(!error.is_transient() && error.to_string().contains("the daemon's own image"));
 }
 
@@ -108,7 +108,7 @@ async fn a_silent_mover_is_a_transient_failure() {
     assert!(Control::open(near).await.err().unwrap().is_transient());
 
     let (near, mut far) = duplex(64);
-    far.write_all(b"DROVER/C\x00\x04").await.unwrap();
+    far.write_all(b"DROVER/C\x00\x05").await.unwrap();
     let mut control = Control::open(near).await.unwrap();
     assert!(control.inspect(None).await.unwrap_err().is_transient());
 }

@@ -17,7 +17,7 @@ pub const MAX_PAYLOAD: usize = 1024 * 1024;
 /// A peer that sends not one byte for this long is lost.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(30);
 
-const VERSION: u16 = 4;
+const VERSION: u16 = 5;
 const HEADER_LEN: usize = 6;
 /// One TLS record.
 const READ_AHEAD: usize = 16 * 1024;

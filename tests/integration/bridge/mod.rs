@@ -153,6 +153,22 @@ fn exclusive_the_stop_waits_for_a_node_whose_proxy_is_behind() {
 }
 
 #[test]
+fn calls_that_a_busy_server_has_yet_to_answer_are_not_cut_by_the_stop() {
+    let (scene, original) = site("slow", ":");
+    let script = "#!/bin/sh\nsleep 1; printf \"Content-Type: text/plain\\r\\n\\r\\nanswered\"";
+    let install =
+        format!("mkdir /tmp/www/cgi-bin; cd /tmp/www/cgi-bin; echo '{script}' >slow; chmod +x slow");
+    scene.src.exec(&scene.src.running("web", 1)[0], "server", &install);
+    let caller = Caller::asking(node_port(&original), "/cgi-bin/slow");
+    caller.hears("answered");
+    scene.migrate(bridged(json!({}))).succeeded();
+    // The destination's pod has no such page, and says so.
+    let mut failures = caller.stop();
+    failures.retain(|reply| reply.as_ref().is_err_and(|why| !why.contains("404 Not Found")));
+    assert_eq!(failures, []);
+}
+
+#[test]
 fn pods_keep_their_names_and_a_cutover_back_undoes_the_bridges_with_no_daemon() {
     let (scene, original) = site("names", "sleep 1");
     scene.src.create(

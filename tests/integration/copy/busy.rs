@@ -22,6 +22,8 @@ fn while_counting<T>(file: &Path, work: impl FnOnce() -> T) -> T {
     let mut mapped = unsafe { memmap2::MmapMut::map_mut(&file) }.unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
+            // A pass with nothing to read takes a moment, and a writer that had no turn in it has truly kept still.
+            rustix::process::setpriority_process(None, -20).unwrap();
             for count in (1_u64..).take_while(|_| !is_over.load(Relaxed)) {
                 mapped.copy_from_slice(&count.to_le_bytes());
                 thread::sleep(Duration::from_micros(200));

@@ -44,6 +44,10 @@ const GROUPS: [(&str, &str); 18] = [
     ("snapshot.storage.k8s.io/v1", "VolumeSnapshot"),
 ];
 
+/// Those that keep something at work, or that a test may list in every namespace. Owners come first.
+const LIVELY: &str = "MigrationPlan MigrationSchedule Action Migration ClusterPair AppWrapper HorizontalPodAutoscaler CronJob \
+    Job Deployment StatefulSet DaemonSet ReplicaSet Pod Service Ingress VolumeSnapshot PersistentVolumeClaim ConfigMap Secret";
+
 pub struct Side {
     pub context: &'static str,
     pub client: kube::Client,
@@ -199,6 +203,20 @@ impl Place {
         let options = json!({"propagationPolicy": "Background"});
         let outcome = self.call("DELETE", format!("{}/{name}", self.url(kind)), &options);
         assert!(matches!(outcome, Ok(_) | Err((404 | 409, _))), "{outcome:?}");
+    }
+
+    /// Much cheaper than deleting the namespace, whose controller goes over every kind until the last pod has ended.
+    /// `tests/run` does that afterwards.
+    pub fn vacate(&self) {
+        let labels =
+            json!({"metadata": {"labels": {"lab.local/vacated": "true", "lab.local/enforced": null}}});
+        if self.call("PATCH", format!("/api/v1/namespaces/{}", self.namespace), &labels).is_err() {
+            return;
+        }
+        for kind in LIVELY.split(' ') {
+            let all = format!("{}?fieldSelector=metadata.name!=kube-root-ca.crt", self.url(kind));
+            let _ = self.call("DELETE", all, &json!({"propagationPolicy": "Background"}));
+        }
     }
 
     #[track_caller]

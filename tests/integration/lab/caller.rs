@@ -62,14 +62,18 @@ pub fn call(address: &str, path: &str) -> Reply {
 }
 
 impl Caller {
-    /// Whether or not the last call has been answered.
     pub fn start(address: String) -> Self {
+        Self::asking(address, "/")
+    }
+
+    /// Whether or not the last call has been answered.
+    pub fn asking(address: String, path: &'static str) -> Self {
         Self::with(move |_, answers| {
             let address = address.clone();
             Some(thread::spawn(move || {
                 // The times tell a call that was under way at a stop from one that was held.
                 let (began, now) = (jiff::Timestamp::now(), jiff::Timestamp::now);
-                let answer = call(&address, "/").map_err(|why| format!("{began:.2} to {:.2}: {why}", now()));
+                let answer = call(&address, path).map_err(|why| format!("{began:.2} to {:.2}: {why}", now()));
                 answers.lock().push(answer);
             }))
         })

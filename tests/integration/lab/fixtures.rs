@@ -5,7 +5,7 @@ use super::*;
 pub const CLAIM: &str = "PersistentVolumeClaim";
 pub const CRD: &str = "CustomResourceDefinition";
 
-/// Held by a test that defines Argo CD's or Flux's kinds, once it has its scene.
+/// Held by a test that defines Argo CD's or Flux's kinds, for longer than the scene that deletes them.
 pub static GITOPS_KINDS: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 pub fn manifest(kind: &str, name: &str, body: Value) -> Value {

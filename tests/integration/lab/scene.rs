@@ -142,6 +142,8 @@ impl Scene {
 
 impl Drop for Scene {
     fn drop(&mut self) {
-        self.litter.take().iter().rev().for_each(|(place, kind, name)| place.discard(kind, name));
+        for (place, kind, name) in self.litter.take().iter().rev() {
+            if kind == "Namespace" { place.side.within(name).vacate() } else { place.discard(kind, name) }
+        }
     }
 }

@@ -29,8 +29,9 @@ fn authored(place: &Place, objects: &[(&str, &str)]) -> Vec<Value> {
 
 #[test]
 fn argo_cd_is_paused_from_the_top_resumed_by_a_rollback_and_pointed_at_the_destination_by_the_report() {
+    let _kinds = GITOPS_KINDS.lock();
     let scene = Scene::new("argo");
-    let (_kinds, argo) = (GITOPS_KINDS.lock(), scene.sibling("argocd"));
+    let argo = scene.sibling("argocd");
     [APPLICATION, SET].into_iter().for_each(|kind| drop(scene.define(&scene.src, kind, json!({}))));
     let [root, set, shop, old] = ["root", "set", "shop", "old"].map(|stem| format!("{stem}-{}", scene.name));
     let syncing = json!({"automated": {"prune": true, "selfHeal": true}});
@@ -115,8 +116,9 @@ fn argo_cd_is_paused_from_the_top_resumed_by_a_rollback_and_pointed_at_the_desti
 
 #[test]
 fn flux_stays_suspended_at_the_source_and_a_release_that_moves_is_resumed_on_the_destination() {
+    let _kinds = GITOPS_KINDS.lock();
     let scene = Scene::new("flux");
-    let (_kinds, flux) = (GITOPS_KINDS.lock(), scene.sibling("flux-system"));
+    let flux = scene.sibling("flux-system");
     [KUSTOMIZATION, RELEASE].into_iter().for_each(|kind| drop(scene.define(&scene.src, kind, json!({}))));
     let managed = |body, group: &str, namespace: &str, name: &str| {
         let label = |field| format!("{group}.toolkit.fluxcd.io/{field}");
@@ -174,8 +176,9 @@ fn flux_stays_suspended_at_the_source_and_a_release_that_moves_is_resumed_on_the
 
 #[test]
 fn no_mark_hides_an_application_one_that_is_resumed_ends_the_stop_and_an_operators_own_stays_paused() {
+    let _kinds = GITOPS_KINDS.lock();
     let scene = database("resumed", "until rm /data/go; do sleep 0.1; done");
-    let (_kinds, argo) = (GITOPS_KINDS.lock(), scene.sibling("argocd"));
+    let argo = scene.sibling("argocd");
     [APPLICATION, KUSTOMIZATION].into_iter().for_each(|kind| drop(scene.define(&scene.src, kind, json!({}))));
     let [root, shop, tools] = ["root", "shop", "tools"].map(|stem| format!("{stem}-{}", scene.name));
     let syncing = || json!({"spec": {"syncPolicy": {"automated": {"selfHeal": true}}}});

@@ -149,3 +149,26 @@ fn an_operator_beside_its_resource_is_stopped_last_and_a_destination_where_it_do
     await_log(&scene.src, "data-store-0", "start stop");
     assert_eq!([replicas(&scene.src, "operator"), replicas(&scene.dst, "operator")], [0, 1]);
 }
+
+#[test]
+fn a_resource_whose_operator_writes_no_status_is_ready_once_its_workload_is() {
+    let scene = Scene::new("silent");
+    let _daemon = Daemon::start(&scene, &[]);
+    let (group, kind) = (format!("{}.test", scene.name), scene.kind("Store"));
+    define(&scene, &kind);
+    let entry = json!({
+        "group": group, "version": "v1", "kind": "Store", "suspendOptions": {"path": "spec.size", "type": "int"},
+        "stopsItsPods": true, "readyWhen": [{"condition": "Serving"}],
+    });
+    scene.create_outside(&SRC.cluster(), REGISTRATION, &scene.name, json!({"resources": [entry]}));
+    scene.discard_later(&DST.cluster(), REGISTRATION, &scene.name);
+    scene.src.create(&kind, "store", json!({"spec": {"size": 1}}));
+
+    let run = scene.start(json!({"startApplications": true, "awaitReady": true}));
+    let copy = scene.dst.wait(&kind, "store", |copy| copy["spec"]["size"] == 1);
+    scene.dst.create("Deployment", "store", controlled_by(workload(1, idle_pod("store")), &copy));
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    assert_eq!(run.place.get("Migration", &run.name)["status"]["status"], "InProgress");
+    scene.dst.patch("Deployment", "store", json!({"spec": {"template": {"spec": {"schedulerName": null}}}}));
+    run.end().succeeded();
+}
