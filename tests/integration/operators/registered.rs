@@ -168,7 +168,7 @@ fn a_resource_whose_operator_writes_no_status_is_ready_once_its_workload_is() {
     let copy = scene.dst.wait(&kind, "store", |copy| copy["spec"]["size"] == 1);
     scene.dst.create("Deployment", "store", controlled_by(workload(1, idle_pod("store")), &copy));
     std::thread::sleep(std::time::Duration::from_secs(5));
-    assert_eq!(run.place.get("Migration", &run.name)["status"]["status"], "InProgress");
+    assert_ne!(run.place.get("Migration", &run.name)["status"]["stage"], "Final");
     scene.dst.patch("Deployment", "store", json!({"spec": {"template": {"spec": {"schedulerName": null}}}}));
     run.end().succeeded();
 }

@@ -60,7 +60,13 @@ fn a_running_job_is_waited_for_and_its_slot_is_not_run_again() {
 
 #[test]
 fn the_runs_of_two_daemons_exclude_each_other_through_the_cluster() {
-    let scene = database("rivals", LINGER);
+    let scene = database("rivals", ":");
+    // It keeps the first run between its hold and its stop.
+    let mut chore = merged(pod_on("chore", "data"), json!({"spec": {"restartPolicy": "Never"}}));
+    chore["spec"]["containers"][0]["command"] =
+        json!(["sh", "-c", "until [ -e /data/go ]; do sleep 1; done"]);
+    scene.src.create("Job", "chore", json!({"spec": {"template": chore}}));
+    scene.src.running("chore", 1);
     let (rival, third) = (scene.sibling("rival"), format!("{}-c", scene.name));
     scene.discard_later(&DST.cluster(), "Namespace", &third);
     let _daemon = Daemon::start(&rival, &[]);
@@ -78,7 +84,7 @@ fn the_runs_of_two_daemons_exclude_each_other_through_the_cluster() {
         run.place.patch("Migration", &run.name, json!({"spec": {"cutoverOptions": {"waitForGo": false}}}))
     };
     go(&runs[0]);
-    runs[0].wait(|status| status["cutover"]["phase"] == "Stopping");
+    scene.src.wait("ConfigMap", MARK, |mark| mark["data"].to_string().contains(&runs[0].name));
     go(&runs[1]);
     runs[1].wait(|status| text(&status["reason"]).contains(&runs[0].name));
     fs::write(scene.src.volume("data").join("go"), "").unwrap();
